@@ -1,0 +1,10 @@
+//! kvplan gives Consul KV a plan and an apply. `docs/code-map.md` says what each module is for.
+//!
+//! The product is the `kvplan` binary and its HTTP API. This library exists for the binary, and promises nothing else.
+#![allow(dead_code, unused_imports)]
+
+mod config;
+mod consul;
+mod git;
+mod hcl;
+mod model;

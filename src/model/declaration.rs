@@ -1,0 +1,127 @@
+//! What a configuration asks for, whatever its format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Address, Content, Diagnostic, Key, Place, Prefix, Scope, Target};
+
+#[derive(Clone, Debug, Default)]
+pub struct Declaration {
+    pub resources: Vec<Resource>,
+    pub outputs: Outputs,
+    /// What was read from Consul to arrive at this. A change to any of it makes the plan stale.
+    pub reads: BTreeSet<Target>,
+    /// What reads were told a key would hold after the apply. The planner warns where the diff disagrees.
+    pub predictions: BTreeMap<Key, Option<Content>>,
+    /// Resources of the state whose keys are to be left in Consul, by a `removed` block.
+    pub released: BTreeSet<Address>,
+    /// Resources of the state that `prevent_destroy` protects, with the place that says so.
+    pub protected: BTreeMap<Address, Option<Place>>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// A group of keys, which may own all else under a prefix.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub address: Address,
+    /// Its address in the state, if a `moved` block gave it a new one.
+    pub moved_from: Option<Address>,
+    pub scope: Scope,
+    pub prefix: Option<Arc<str>>,
+    pub keys: Vec<DeclaredKey>,
+    pub comment: String,
+    /// The depth in the dependency graph. Lower stages are written first.
+    pub stage: u32,
+    /// Set if the configuration has already used it. Else the planner works it out.
+    pub version: Option<u64>,
+    /// An `import` block lets it claim a prefix that is in use.
+    pub imported: bool,
+    /// `ignore_changes` covers the whole prefix, so once it exists its strays stay.
+    pub keeps_strays: bool,
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeclaredKey {
+    /// The full path, with the resource's prefix.
+    pub path: Arc<str>,
+    pub content: Content,
+    /// Whether to delete the key when it is no longer declared.
+    pub delete: bool,
+    pub sensitive: bool,
+    /// Once the key is in the state, its live content is left alone.
+    pub ignore_changes: bool,
+}
+
+pub type Outputs = BTreeMap<String, Output>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    /// JSON text, so that numbers keep every digit.
+    pub json: String,
+    pub sensitive: bool,
+}
+
+pub type Variables = BTreeMap<String, Variable>;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Variable {
+    /// JSON text, so that numbers keep every digit.
+    pub json: String,
+    pub sensitive: bool,
+}
+
+impl Resource {
+    pub fn new(address: Address, scope: Scope) -> Self {
+        Self {
+            address,
+            moved_from: None,
+            scope,
+            prefix: None,
+            keys: Vec::new(),
+            comment: String::new(),
+            stage: 0,
+            version: None,
+            imported: false,
+            keeps_strays: false,
+            place: None,
+        }
+    }
+
+    pub fn address_in_state(&self) -> &Address {
+        self.moved_from.as_ref().unwrap_or(&self.address)
+    }
+
+    pub fn owned_prefix(&self) -> Option<Prefix> {
+        self.prefix.clone().map(|path| self.scope.prefix(path))
+    }
+
+    pub fn key(&self, declared: &DeclaredKey) -> Key {
+        self.scope.key(declared.path.clone())
+    }
+
+    /// What must be read from Consul to plan this resource.
+    pub fn targets(&self) -> impl Iterator<Item = Target> {
+        let is_loose = |key: &&DeclaredKey| !self.prefix.as_deref().is_some_and(|prefix| key.path.starts_with(prefix));
+        let loose = self.keys.iter().filter(is_loose).map(|declared| Target::Key(self.key(declared)));
+        self.owned_prefix().map(Target::Prefix).into_iter().chain(loose)
+    }
+
+    /// A hash of which keys it declares. The state keeps it, because a key that two resources declare has one owner.
+    /// It is stored, so it is spelled out here (FNV-1a) and must never change.
+    pub fn fingerprint(&self) -> u64 {
+        let mut paths: Vec<&str> = self.keys.iter().map(|key| &*key.path).collect();
+        paths.sort_unstable();
+        paths.dedup();
+        let scope =
+            [self.scope.datacenter(), self.scope.partition().unwrap_or(""), self.scope.namespace().unwrap_or("")];
+        let bytes = scope.into_iter().chain(paths).flat_map(|text| text.bytes().chain([0xff]));
+        bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+    }
+}
+
+impl DeclaredKey {
+    pub fn new(path: impl Into<Arc<str>>, content: Content) -> Self {
+        Self { path: path.into(), content, delete: true, sensitive: false, ignore_changes: false }
+    }
+}

@@ -1,0 +1,27 @@
+//! A configuration as it is stored: not yet compiled, and the same however it was uploaded.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// File contents by clean relative path, with `/` between the segments.
+pub type Files = BTreeMap<String, Arc<[u8]>>;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Document {
+    pub format: Format,
+    /// Every field but `format` and `files`, as a compact JSON object with sorted names and numbers as typed.
+    /// Equal content thus gives an equal document.
+    pub fields: String,
+    pub files: Files,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::Display, strum::VariantNames,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Format {
+    Kv,
+    ConsulExport,
+    Tree,
+    Terraform,
+}

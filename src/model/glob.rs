@@ -1,0 +1,183 @@
+//! Patterns over paths and names.
+//!
+//! `globset` is not used here because it gives `**` its meaning only as a whole segment, and `team-**` must cross `/`.
+
+use std::str::Chars;
+
+use regex::RegexSet;
+
+/// A list of globs, each of which matches a whole path. `*` and `?` stop at `/`, and `**` does not.
+/// `[a-z]`, `{one,two}` and a `\` before a special character work as in a shell.
+#[derive(Clone, Debug, Default)]
+pub struct Globs {
+    patterns: Vec<String>,
+    compiled: Option<RegexSet>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the glob {pattern:?} {problem}")]
+pub struct GlobError {
+    pattern: String,
+    problem: &'static str,
+}
+
+impl Globs {
+    pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Result<Self, GlobError> {
+        let patterns: Vec<String> = patterns.into_iter().map(|pattern| pattern.as_ref().to_owned()).collect();
+        if patterns.is_empty() {
+            return Ok(Self::default());
+        }
+        let expressions = patterns
+            .iter()
+            .map(|pattern| to_regex(pattern).map_err(|problem| GlobError { pattern: pattern.clone(), problem }))
+            .collect::<Result<Vec<_>, _>>()?;
+        let compiled = RegexSet::new(expressions)
+            .map_err(|_| GlobError { pattern: patterns.join(", "), problem: "is too complex" })?;
+        Ok(Self { patterns, compiled: Some(compiled) })
+    }
+
+    pub fn patterns(&self) -> &[String] {
+        &self.patterns
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        self.compiled.as_ref().is_some_and(|set| set.is_match(path))
+    }
+
+    /// Whether every path that starts with `prefix` matches.
+    pub fn covers(&self, prefix: &str) -> bool {
+        let is_open_ended = |pattern: &str| pattern.ends_with("**") && !pattern.ends_with("\\**");
+        self.compiled
+            .as_ref()
+            .is_some_and(|set| set.matches(prefix).iter().any(|index| is_open_ended(&self.patterns[index])))
+    }
+}
+
+impl PartialEq for Globs {
+    fn eq(&self, other: &Self) -> bool {
+        self.patterns == other.patterns
+    }
+}
+
+impl Eq for Globs {}
+
+fn to_regex(pattern: &str) -> Result<String, &'static str> {
+    if pattern.is_empty() {
+        return Err("is empty");
+    }
+    let mut regex = String::from("(?s)^(?:");
+    let mut open_braces = 0;
+    let mut rest = pattern.chars();
+    loop {
+        let at_segment_start = regex.ends_with("/") || regex.ends_with("/)?") || rest.as_str() == pattern;
+        let Some(next) = rest.next() else { break };
+        match next {
+            '*' if rest.as_str().starts_with("**") => return Err("has three stars in a row"),
+            // `a/**/b` also matches `a/b`.
+            '*' if at_segment_start && rest.as_str().starts_with("*/") => {
+                rest.nth(1);
+                regex.push_str("(?:.*/)?");
+            }
+            '*' if rest.as_str().starts_with('*') => {
+                rest.next();
+                regex.push_str(".*");
+            }
+            '*' => regex.push_str("[^/]*"),
+            '?' => regex.push_str("[^/]"),
+            '[' => regex.push_str(&class(&mut rest)?),
+            '{' => {
+                open_braces += 1;
+                regex.push_str("(?:");
+            }
+            ',' if open_braces > 0 => regex.push('|'),
+            '}' if open_braces == 0 => return Err("closes a { that was never opened"),
+            '}' => {
+                open_braces -= 1;
+                regex.push(')');
+            }
+            '\\' => regex.push_str(&literal(rest.next().ok_or("ends in a lone backslash")?)),
+            other => regex.push_str(&literal(other)),
+        }
+    }
+    if open_braces > 0 {
+        return Err("has a { that is never closed");
+    }
+    Ok(regex + ")$")
+}
+
+fn class(rest: &mut Chars<'_>) -> Result<String, &'static str> {
+    let (members, after) = rest.as_str().split_once(']').ok_or("has a [ that is never closed")?;
+    *rest = after.chars();
+    let excluded = members.strip_prefix(['!', '^']);
+    let members: Vec<char> = excluded.unwrap_or(members).chars().collect();
+    if members.is_empty() {
+        return Err("has an empty []");
+    }
+    let mut regex = String::from(if excluded.is_some() { "[^/" } else { "[" });
+    let mut unread = members.as_slice();
+    while !unread.is_empty() {
+        unread = match unread {
+            [low, '-', high, ..] if low > high => return Err("has a range that runs backwards"),
+            [low, '-', high, after @ ..] => {
+                regex.push_str(&format!("{}-{}", literal(*low), literal(*high)));
+                after
+            }
+            _ => {
+                regex.push_str(&literal(unread[0]));
+                &unread[1..]
+            }
+        };
+    }
+    Ok(regex + "]")
+}
+
+fn literal(character: char) -> String {
+    regex::escape(character.encode_utf8(&mut [0; 4]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn globs_match_whole_paths() {
+        for (pattern, path, expected) in [
+            ("web/*", "web/a", true),
+            ("web/*", "web/a/b", false),
+            ("web/**", "web/a/b", true),
+            ("web/**", "web/", true),
+            ("web/**", "web", false),
+            ("team-**", "team-a/b", true),
+            ("**/secret", "secret", true),
+            ("**/secret", "a/b/secret", true),
+            ("**/secret", "a/top-secret", false),
+            ("a/**/b", "a/b", true),
+            ("a.b", "axb", false),
+            ("*.{pem,key}", "tls.key", true),
+            ("v[0-9]", "v7", true),
+            ("v[!0-9]", "v7", false),
+            ("\\*", "*", true),
+            ("**", "line\nbreak", true),
+        ] {
+            assert_eq!(Globs::new([pattern]).unwrap().matches(path), expected, "{pattern} on {path}");
+        }
+    }
+
+    #[test]
+    fn only_an_open_end_covers_a_prefix() {
+        assert!(Globs::new(["web/*/**"]).unwrap().covers("web/db/"));
+        assert!(!Globs::new(["web/db/*"]).unwrap().covers("web/db/"));
+        assert!(!Globs::new(["web/db/**"]).unwrap().covers("web/db"));
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        for pattern in ["", "[", "a{b", "a}", "***", "[z-a]", "[]", "a\\"] {
+            assert!(Globs::new([pattern]).is_err(), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The bounds on what one request can make the server do.
+
+use super::{Code, Diagnostic};
+
+/// Each limit is a setting: the field `keys` is `KVPLAN_MAX_KEYS`, and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// A request body, and an archive once unpacked.
+    pub body_bytes: usize,
+    /// Files in a configuration.
+    pub files: usize,
+    /// Keys in a workspace.
+    pub keys: usize,
+    /// Resource and module instances.
+    pub instances: usize,
+    pub path_bytes: usize,
+    /// Nesting of expressions, JSON and YAML.
+    pub nesting: usize,
+    pub module_depth: usize,
+    pub evaluation_seconds: u64,
+    /// The values built in one evaluation.
+    pub evaluation_bytes: usize,
+}
+
+impl Limits {
+    pub const DEFAULT: Self = Self {
+        body_bytes: 128 << 20,
+        files: 100_000,
+        keys: 500_000,
+        instances: 200_000,
+        path_bytes: 2048,
+        nesting: 128,
+        module_depth: 32,
+        evaluation_seconds: 60,
+        evaluation_bytes: 1 << 30,
+    };
+
+    /// The refusal for going past the limit in `field`, which names its setting.
+    pub fn exceeded(summary: impl Into<String>, field: &str, limit: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::error(Code::LimitExceeded, summary)
+            .detail(format!("The server's limit is {limit}, set by KVPLAN_MAX_{}.", field.to_uppercase()))
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}

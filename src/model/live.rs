@@ -1,0 +1,98 @@
+//! What Consul held when it was read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Content, Diagnostic, Key, Prefix, PrefixSet, Target};
+
+/// The parts of Consul that have been read so far. A key in those parts that has no entry is absent.
+#[derive(Clone, Debug, Default)]
+pub struct Live {
+    entries: BTreeMap<Key, Entry>,
+    read_prefixes: PrefixSet,
+    read_keys: BTreeSet<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub content: Content,
+    pub modify_index: u64,
+    /// A Consul session holds the key as a lock.
+    pub locked: bool,
+}
+
+/// How the pure modules see Consul. The service implements it, and blocks while it reads.
+pub trait Reader {
+    /// The real name of the datacenter that is meant where a configuration names none.
+    fn default_datacenter(&mut self) -> Result<String, Diagnostic>;
+
+    /// Adds to [`Reader::live`] whatever of `targets` it lacks. Ask for much at once: each call is a round trip.
+    fn fetch(&mut self, targets: &[Target]) -> Result<(), Vec<Diagnostic>>;
+
+    fn live(&self) -> &Live;
+
+    /// Whether any workspace on the cluster holds this key as sensitive.
+    fn is_sensitive(&mut self, key: &Key) -> Result<bool, Diagnostic>;
+}
+
+impl Live {
+    pub fn get(&self, key: &Key) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    pub fn content(&self, key: &Key) -> Option<&Content> {
+        self.get(key).map(|entry| &entry.content)
+    }
+
+    pub fn under(&self, prefix: &Prefix) -> impl Iterator<Item = (&Key, &Entry)> + use<'_> {
+        prefix.select(&self.entries)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.entries.iter()
+    }
+
+    pub fn has_read(&self, target: &Target) -> bool {
+        match target {
+            Target::Key(key) => self.has_read_key(key),
+            Target::Prefix(prefix) => self.read_prefixes.encloses(prefix),
+        }
+    }
+
+    /// The fewest targets that cover what of `wanted` has not been read.
+    pub fn unread<'a>(&self, wanted: impl IntoIterator<Item = &'a Target>) -> Vec<Target> {
+        let (mut prefixes, mut keys) = (Vec::new(), BTreeSet::new());
+        for target in wanted.into_iter().filter(|target| !self.has_read(target)) {
+            match target {
+                Target::Prefix(prefix) => prefixes.push(prefix.clone()),
+                Target::Key(key) => drop(keys.insert(key)),
+            }
+        }
+        let prefixes: PrefixSet = prefixes.into_iter().collect();
+        let keys = keys.into_iter().filter(|key| !prefixes.holds(key)).cloned().map(Target::Key);
+        prefixes.iter().cloned().map(Target::Prefix).chain(keys).collect()
+    }
+
+    /// Records the result of reading `targets`. A key keeps its first reading, so one plan sees one value for it.
+    pub fn record(&mut self, targets: &[Target], found: Vec<(Key, Entry)>) {
+        if self.read_keys.is_empty() && self.read_prefixes.iter().len() == 0 {
+            self.entries = found.into_iter().collect();
+        } else {
+            let fresh: Vec<_> = found.into_iter().filter(|(key, _)| !self.has_read_key(key)).collect();
+            self.entries.extend(fresh);
+        }
+        let mut prefixes = Vec::new();
+        for target in targets {
+            match target {
+                Target::Key(key) => drop(self.read_keys.insert(key.clone())),
+                Target::Prefix(prefix) => prefixes.push(prefix.clone()),
+            }
+        }
+        if !prefixes.is_empty() {
+            self.read_prefixes = self.read_prefixes.iter().cloned().chain(prefixes).collect();
+        }
+    }
+
+    fn has_read_key(&self, key: &Key) -> bool {
+        self.read_prefixes.holds(key) || self.read_keys.contains(key)
+    }
+}

@@ -1,0 +1,84 @@
+//! The settings of a workspace and its cluster that bear on a diff.
+
+use super::{Content, Entry, Globs, Key, TransactionLimits};
+
+pub const DEFAULT_FENCE_PREFIX: &str = "_kvplan/";
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    /// Paths under an owned prefix that belong to others.
+    pub ignore: Globs,
+    pub sensitive: Globs,
+    pub whitespace: Whitespace,
+    /// `None` allows every path.
+    pub allowed_prefixes: Option<Vec<String>>,
+    pub fence_prefix: String,
+    pub transaction: TransactionLimits,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Whitespace {
+    #[default]
+    Exact,
+    Ignore,
+    Reject,
+}
+
+impl Rules {
+    /// Whether two contents count as equal.
+    pub fn same(&self, a: &Content, b: &Content) -> bool {
+        a == b || (self.whitespace == Whitespace::Ignore && a.flags == b.flags && a.trimmed() == b.trimmed())
+    }
+
+    pub fn allows(&self, path: &str) -> bool {
+        self.allowed_prefixes.as_ref().is_none_or(|allowed| allowed.iter().any(|prefix| path.starts_with(prefix)))
+    }
+
+    pub fn is_fence(&self, path: &str) -> bool {
+        path.starts_with(&self.fence_prefix)
+    }
+
+    /// Why a stray cannot be deleted, if it cannot.
+    pub fn reason_to_leave(key: &Key, entry: &Entry) -> Option<&'static str> {
+        if entry.locked {
+            Some("a Consul session holds it as a lock, and deleting it would break an election")
+        } else if key.path.contains(char::REPLACEMENT_CHARACTER) {
+            Some("its name is not UTF-8, so Consul's API cannot address it")
+        } else {
+            None
+        }
+    }
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            ignore: Globs::default(),
+            sensitive: Globs::default(),
+            whitespace: Whitespace::default(),
+            allowed_prefixes: None,
+            fence_prefix: DEFAULT_FENCE_PREFIX.to_owned(),
+            transaction: TransactionLimits::default(),
+        }
+    }
+}
+
+/// Why `path` may not be declared, as the end of a sentence about it. Consul's URLs could not name such a key.
+pub fn path_problem(path: &str) -> Option<&'static str> {
+    let mut segments = path.strip_suffix('/').unwrap_or(path).split('/');
+    if path.is_empty() {
+        Some("is empty")
+    } else if path.starts_with('/') {
+        Some("starts with a slash")
+    } else if path.chars().any(char::is_control) {
+        Some("has a control character")
+    } else if path.starts_with(' ') || path.ends_with(' ') {
+        Some("has a space at one end")
+    } else {
+        segments.find_map(|segment| match segment {
+            "" => Some("has an empty segment"),
+            "." | ".." => Some("has a . or .. segment"),
+            _ => None,
+        })
+    }
+}
