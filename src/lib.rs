@@ -8,3 +8,4 @@ mod consul;
 mod git;
 mod hcl;
 mod model;
+mod planner;

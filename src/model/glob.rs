@@ -48,6 +48,11 @@ impl Globs {
         self.compiled.as_ref().is_some_and(|set| set.is_match(path))
     }
 
+    /// The patterns that both have. It matches no path that either of them would not.
+    pub fn intersection(&self, other: &Self) -> Self {
+        Self::new(self.patterns.iter().filter(|pattern| other.patterns.contains(pattern))).unwrap_or_default()
+    }
+
     /// Whether every path that starts with `prefix` matches.
     pub fn covers(&self, prefix: &str) -> bool {
         let is_open_ended = |pattern: &str| pattern.ends_with("**") && !pattern.ends_with("\\**");

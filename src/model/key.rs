@@ -135,6 +135,10 @@ impl PrefixSet {
         self.outermost[..after].last().filter(|prefix| path.starts_with(&*prefix.path) && prefix.scope == *scope)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.outermost.is_empty()
+    }
+
     pub fn iter(&self) -> std::slice::Iter<'_, Prefix> {
         self.outermost.iter()
     }
@@ -171,6 +175,15 @@ impl fmt::Display for Key {
 impl fmt::Display for Prefix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} in {}", self.path, self.scope)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key(key) => write!(f, "the key {key}"),
+            Self::Prefix(prefix) => write!(f, "the prefix {prefix}"),
+        }
     }
 }
 

@@ -74,7 +74,7 @@ impl Live {
 
     /// Records the result of reading `targets`. A key keeps its first reading, so one plan sees one value for it.
     pub fn record(&mut self, targets: &[Target], found: Vec<(Key, Entry)>) {
-        if self.read_keys.is_empty() && self.read_prefixes.iter().len() == 0 {
+        if self.read_keys.is_empty() && self.read_prefixes.is_empty() {
             self.entries = found.into_iter().collect();
         } else {
             let fresh: Vec<_> = found.into_iter().filter(|(key, _)| !self.has_read_key(key)).collect();

@@ -2,6 +2,8 @@
 
 mod address;
 mod baseline;
+mod change;
+mod claims;
 mod content;
 mod declaration;
 mod diagnostic;
@@ -10,12 +12,15 @@ mod glob;
 mod key;
 mod limits;
 mod live;
+mod names;
 mod rules;
 mod state;
 mod transaction;
 
 pub use address::Address;
 pub use baseline::Baseline;
+pub use change::{Change, Made, OutputChange, Read, Script};
+pub use claims::Claims;
 pub use content::Content;
 pub use declaration::{Declaration, DeclaredKey, Output, Outputs, Resource, Variable, Variables};
 pub use diagnostic::{Code, Diagnostic, Place, Severity, has_errors, nearest_name};
@@ -24,6 +29,7 @@ pub use glob::{GlobError, Globs};
 pub use key::{Key, Prefix, PrefixSet, Scope, Target};
 pub use limits::Limits;
 pub use live::{Entry, Live, Reader};
-pub use rules::{DEFAULT_FENCE_PREFIX, Rules, Whitespace, path_problem};
+pub use names::{Action, AutoApply, Mode, NotificationFormat, OnDrift, Role, Status, SyncStatus, Whitespace};
+pub use rules::{DEFAULT_FENCE_PREFIX, Rules, path_problem};
 pub use state::{State, StateKey, StateResource};
 pub use transaction::{Operation, TransactionLimits};

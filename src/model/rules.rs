@@ -1,6 +1,6 @@
 //! The settings of a workspace and its cluster that bear on a diff.
 
-use super::{Content, Entry, Globs, Key, TransactionLimits};
+use super::{Content, Entry, Globs, Key, TransactionLimits, Whitespace};
 
 pub const DEFAULT_FENCE_PREFIX: &str = "_kvplan/";
 
@@ -14,14 +14,6 @@ pub struct Rules {
     pub allowed_prefixes: Option<Vec<String>>,
     pub fence_prefix: String,
     pub transaction: TransactionLimits,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Whitespace {
-    #[default]
-    Exact,
-    Ignore,
-    Reject,
 }
 
 impl Rules {

@@ -1,0 +1,102 @@
+//! What a plan will do, key by key.
+
+use std::ops::Range;
+
+use super::{Action, Address, Content, Key, Target};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub key: Key,
+    pub action: Action,
+    pub resource: Option<Address>,
+    /// The owner in the state, where that is another resource.
+    pub moved_from: Option<Address>,
+    /// What Consul held when the plan was made.
+    pub before: Option<Content>,
+    /// What Consul will hold.
+    pub after: Option<Content>,
+    /// Consul differed from the state.
+    pub drift: bool,
+    pub sensitive: bool,
+    /// For a write, its place in the order in which the apply sends them.
+    pub turn: Option<u32>,
+}
+
+/// All that an apply needs in order to write. It leaves the apply nothing to decide.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Script {
+    /// In key order.
+    pub changes: Vec<Change>,
+    /// What the configuration read from Consul.
+    pub reads: Vec<Read>,
+    /// The cheapest way to read the written keys again.
+    pub recheck: Vec<Target>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Read {
+    pub target: Target,
+    /// In key order.
+    pub found: Vec<(Key, Content)>,
+}
+
+/// The writes that have reached Consul, as sorted ranges of turns.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Made(pub Vec<Range<u32>>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OutputChange {
+    pub name: String,
+    /// JSON text.
+    pub before: Option<String>,
+    pub after: Option<String>,
+    pub sensitive: bool,
+}
+
+impl Change {
+    pub fn is_whitespace_only(&self) -> bool {
+        self.before.as_ref().zip(self.after.as_ref()).is_some_and(|(before, after)| {
+            before != after && before.flags == after.flags && before.trimmed() == after.trimmed()
+        })
+    }
+}
+
+impl Script {
+    /// The changes that write, by turn.
+    pub fn writes(&self) -> Vec<&Change> {
+        let mut writes: Vec<&Change> = self.changes.iter().filter(|change| change.turn.is_some()).collect();
+        writes.sort_by_key(|change| change.turn);
+        writes
+    }
+}
+
+impl Made {
+    pub fn first(count: usize) -> Self {
+        (0..count as u32).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.iter().map(ExactSizeIterator::len).sum()
+    }
+
+    pub fn includes(&self, change: &Change) -> bool {
+        change.turn.is_some_and(|turn| {
+            let candidate = self.0.partition_point(|range| range.end <= turn);
+            self.0.get(candidate).is_some_and(|range| range.contains(&turn))
+        })
+    }
+}
+
+/// Collects turns given in ascending order.
+impl FromIterator<u32> for Made {
+    fn from_iter<I: IntoIterator<Item = u32>>(turns: I) -> Self {
+        let mut ranges: Vec<Range<u32>> = Vec::new();
+        for turn in turns {
+            match ranges.last_mut() {
+                Some(last) if last.end == turn => last.end += 1,
+                _ => ranges.push(turn..turn + 1),
+            }
+        }
+        Self(ranges)
+    }
+}

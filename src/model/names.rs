@@ -1,0 +1,71 @@
+//! Small closed sets whose names mean the same in the database, the API and the command line.
+//!
+//! They are the only core types that serialize. Scripts and stored data rely on the names, so none may change.
+
+macro_rules! names {
+    ($($(#[$about:meta])* $name:ident { $($(#[$note:meta])* $variant:ident),+ $(,)? })+) => {$(
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        pub enum $name { $($(#[$note])* $variant),+ }
+    )+};
+}
+
+names! {
+    /// What a plan does to one key. Only `create`, `update` and `delete` write to Consul.
+    Action { Create, Update, Delete, Adopt, Move, Forget }
+
+    /// Where a plan is in its life.
+    Status { Queued, Planning, Planned, Approved, Applying, Applied, NoChanges, Errored, Rejected, Canceled, Stale, Failed }
+
+    #[derive(Default)]
+    Mode { #[default] Normal, Destroy, Revert }
+
+    /// How whitespace at either end of a value is treated.
+    #[derive(Default)]
+    Whitespace { #[default] Exact, Ignore, Reject }
+
+    /// Which plans start to apply as soon as they are approved.
+    #[derive(Default)]
+    AutoApply { #[default] Off, WithoutDeletes, Always }
+
+    /// What follows when Consul no longer matches the state.
+    #[derive(Default)]
+    OnDrift { #[default] Report, Plan, Off }
+
+    /// Each role includes `viewer`, and `admin` includes all.
+    Role { Viewer, Planner, Approver, Operator, Admin }
+
+    /// A workspace at a glance.
+    SyncStatus { InSync, Drifted, WaitingForApproval, Applying, Failing }
+
+    #[derive(Default)]
+    NotificationFormat { #[default] Json, Slack }
+}
+
+impl Action {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Create | Self::Update | Self::Delete)
+    }
+}
+
+impl Status {
+    /// A job is at work on the plan, or will be.
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Queued | Self::Planning | Self::Applying)
+    }
+
+    /// The plan waits for a person.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Planned | Self::Approved)
+    }
+}
+
+impl Role {
+    pub fn includes(self, other: Role) -> bool {
+        self == other || self == Self::Admin || other == Self::Viewer
+    }
+}

@@ -1,0 +1,150 @@
+//! A finished plan, and the last steps that every kind of plan shares: ordering, sizes and what to read again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::batches::{batch_ends, check_size};
+use super::{Findings, Situation, not_allowed};
+use crate::model::{
+    Action, Change, Claims, Code, Content, Diagnostic, Key, Live, OutputChange, Prefix, PrefixSet, Read, Rules, Script,
+    State, Target,
+};
+
+/// Reading a key by name costs about as much as reading this many under a prefix.
+const KEYS_PER_LOOKUP: usize = 16;
+
+/// Every write, the resulting state and the resulting outputs.
+#[derive(Debug)]
+pub struct Blueprint {
+    pub script: Script,
+    pub state: State,
+    /// What the workspace must hold while it applies: the resulting state's claims, and each key written.
+    pub claims: Claims,
+    pub outputs: Vec<OutputChange>,
+    /// Whether all writes fit one transaction.
+    pub atomic: bool,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Changes in key order, each with the stage of its resource.
+#[derive(Default)]
+pub(super) struct Draft {
+    changes: Vec<Change>,
+    stages: Vec<u32>,
+}
+
+impl Blueprint {
+    pub fn changes_nothing(&self, state: &State) -> bool {
+        self.script.changes.is_empty() && self.state == *state
+    }
+}
+
+impl Draft {
+    pub fn push(&mut self, change: Change, stage: u32) {
+        self.changes.push(change);
+        self.stages.push(stage);
+    }
+
+    /// Warns of each key that will not hold what a read was told it would.
+    pub fn contradictions(&self, predictions: &BTreeMap<Key, Option<Content>>, at: Situation<'_>) -> Vec<Diagnostic> {
+        let outcome = |key: &Key| match self.changes.binary_search_by(|change| change.key.cmp(key)) {
+            Ok(index) => self.changes[index].after.as_ref(),
+            Err(_) => at.live.content(key),
+        };
+        let contradicted = predictions.iter().filter(|(key, predicted)| predicted.as_ref() != outcome(key));
+        contradicted
+            .map(|(key, _)| {
+                Diagnostic::warning(Code::SecondPlanNeeded, format!("a read of {key} does not see its final value"))
+                    .detail("A resource that the read does not depend on decides it. Plan again after this apply.")
+            })
+            .collect()
+    }
+
+    pub fn finish(
+        mut self,
+        state: State,
+        reads: &BTreeSet<Target>,
+        at: Situation<'_>,
+        mut findings: Findings,
+    ) -> Result<Blueprint, Vec<Diagnostic>> {
+        self.assign_turns();
+        let reads = reads.iter().map(|target| observe(target, at)).collect();
+        let mut script = Script { changes: self.changes, reads, recheck: Vec::new() };
+        let writes = script.writes();
+        for write in &writes {
+            findings.extend(check_size(write, at.rules));
+            if write.action == Action::Delete && !at.rules.allows(&write.key.path) {
+                findings.push(not_allowed(&Target::Key(write.key.clone()), at.rules));
+            }
+        }
+        let warnings = findings.finish()?;
+        let atomic = batch_ends(&writes, at.rules).len() <= 1;
+        let mut claims = Claims::of(&state);
+        claims.add_keys(writes.iter().map(|write| &write.key));
+        script.recheck = recheck(&writes, at.state.prefixes().chain(state.prefixes()).cloned().collect(), at);
+        Ok(Blueprint { script, claims, outputs: output_changes(at.state, &state), state, atomic, warnings })
+    }
+
+    /// Writes go by stage, then deletes in reverse, so a reader may see a key too many but never one too few.
+    fn assign_turns(&mut self) {
+        let mut order: Vec<usize> =
+            (0..self.changes.len()).filter(|index| self.changes[*index].action.writes()).collect();
+        order.sort_by_key(|index| {
+            let (change, stage) = (&self.changes[*index], i64::from(self.stages[*index]));
+            let deletes = change.action == Action::Delete;
+            (deletes, if deletes { -stage } else { stage }, change.key.scope.datacenter())
+        });
+        for (turn, index) in (0..).zip(order) {
+            self.changes[index].turn = Some(turn);
+        }
+    }
+}
+
+/// What is live at `target`. Markers move with every apply, and no read sees them.
+pub(super) fn found_at(target: &Target, live: &Live, rules: &Rules) -> Vec<(Key, Content)> {
+    match target {
+        Target::Key(key) => live.content(key).map(|content| (key.clone(), content.clone())).into_iter().collect(),
+        Target::Prefix(prefix) => live
+            .under(prefix)
+            .filter(|(key, _)| !rules.is_fence(&key.path))
+            .map(|(key, entry)| (key.clone(), entry.content.clone()))
+            .collect(),
+    }
+}
+
+fn observe(target: &Target, at: Situation<'_>) -> Read {
+    Read { target: target.clone(), found: found_at(target, at.live, at.rules) }
+}
+
+fn recheck(writes: &[&Change], prefixes: PrefixSet, at: Situation<'_>) -> Vec<Target> {
+    let mut targets = Vec::new();
+    let mut by_prefix: BTreeMap<&Prefix, Vec<&Key>> = BTreeMap::new();
+    for Change { key, .. } in writes {
+        match prefixes.around(&key.scope, &key.path) {
+            Some(prefix) => by_prefix.entry(prefix).or_default().push(key),
+            None => targets.push(Target::Key(key.clone())),
+        }
+    }
+    for (prefix, keys) in by_prefix {
+        let prefix_is_larger = at.live.under(prefix).nth(keys.len() * KEYS_PER_LOOKUP).is_some();
+        if prefix_is_larger || !at.live.has_read(&Target::Prefix(prefix.clone())) {
+            targets.extend(keys.into_iter().cloned().map(Target::Key));
+        } else {
+            targets.push(Target::Prefix(prefix.clone()));
+        }
+    }
+    targets
+}
+
+fn output_changes(old: &State, new: &State) -> Vec<OutputChange> {
+    let names: BTreeSet<&String> = old.outputs.keys().chain(new.outputs.keys()).collect();
+    let change = |name: &String| {
+        let (before, after) = (old.outputs.get(name), new.outputs.get(name));
+        OutputChange {
+            name: name.clone(),
+            before: before.map(|output| output.json.clone()),
+            after: after.map(|output| output.json.clone()),
+            sensitive: before.into_iter().chain(after).any(|output| output.sensitive),
+        }
+    };
+    names.into_iter().map(change).collect()
+}

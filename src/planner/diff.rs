@@ -1,0 +1,246 @@
+//! The diff: for each key that is declared, in the state or under an owned prefix, what to do about it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::blueprint::Draft;
+use super::declared::{Wanted, wanted_keys};
+use super::drift::has_drifted;
+use super::ownership::{Owners, check_protected};
+use super::{Blueprint, Findings, Situation};
+use crate::model::{
+    Action, Address, Baseline, Change, Code, Declaration, Diagnostic, Entry, Globs, Key, Prefix, PrefixSet, Resource,
+    Rules, State, StateKey, StateResource,
+};
+
+/// `at.live` must have read the targets of the state and of every resource, and the declaration's reads.
+pub fn plan(declaration: &Declaration, at: Situation<'_>) -> Result<Blueprint, Vec<Diagnostic>> {
+    let mut findings = Findings::default();
+    let wanted = wanted_keys(declaration, at, &mut findings);
+    check_protected(declaration, at.state, &mut findings);
+
+    let mut diff = Diff::new(declaration, at, findings);
+    let mut keys = Vec::with_capacity(wanted.len());
+    let mut wanted = wanted.into_iter().peekable();
+    let mut held = at.state.keys.iter().peekable();
+    let mut live = at.live.iter().peekable();
+    // The three are sorted alike, so one pass pairs them up.
+    loop {
+        let heads =
+            [wanted.peek().map(|next| &next.key), held.peek().map(|next| next.0), live.peek().map(|next| next.0)];
+        let Some(key) = heads.into_iter().flatten().min().cloned() else { break };
+        let held = held.next_if(|next| *next.0 == key).map(|next| next.1);
+        let live = live.next_if(|next| *next.0 == key).map(|next| next.1);
+        match wanted.next_if(|next| next.key == key) {
+            Some(wanted) => keys.push((key, diff.declared(wanted, held, live))),
+            None => diff.undeclared(key, held, live),
+        }
+    }
+    diff.finish(keys.into_iter().collect())
+}
+
+struct Diff<'a> {
+    declaration: &'a Declaration,
+    at: Situation<'a>,
+    owners: Owners<'a>,
+    /// The prefixes that the state owns.
+    held_prefixes: PrefixSet,
+    /// Those of them that `removed` blocks let go of.
+    released_prefixes: PrefixSet,
+    /// The declared prefixes whose strays stay, by `ignore_changes`, and the resources that own them.
+    tolerant_prefixes: PrefixSet,
+    tolerant_resources: HashSet<&'a Address>,
+    /// Keys in the way of a new claim, by the prefix that claims them.
+    foreign: BTreeMap<Prefix, Vec<Key>>,
+    draft: Draft,
+    findings: Findings,
+}
+
+impl<'a> Diff<'a> {
+    fn new(declaration: &'a Declaration, at: Situation<'a>, findings: Findings) -> Self {
+        let released = at.state.resources.iter().filter(|(address, _)| declaration.released.contains(address));
+        let exists = |resource: &Resource| {
+            let held = at.state.resources.get(resource.address_in_state());
+            held.is_some_and(|held| held.prefixes.iter().any(|prefix| Some(prefix) == resource.owned_prefix().as_ref()))
+        };
+        let tolerant = || {
+            let is_tolerant =
+                move |resource: &&Resource| resource.keeps_strays && (exists(resource) || adopts(resource, at));
+            declaration.resources.iter().filter(is_tolerant)
+        };
+        Self {
+            declaration,
+            at,
+            owners: Owners::new(declaration, at.state),
+            held_prefixes: at.state.prefixes().cloned().collect(),
+            released_prefixes: released.flat_map(|(_, resource)| resource.prefixes.clone()).collect(),
+            tolerant_prefixes: tolerant().filter_map(Resource::owned_prefix).collect(),
+            tolerant_resources: tolerant().map(Resource::address_in_state).collect(),
+            foreign: BTreeMap::new(),
+            draft: Draft::default(),
+            findings,
+        }
+    }
+
+    /// Records the change to a declared key, if there is one, and returns what the state will say of it.
+    fn declared(&mut self, wanted: Wanted<'_>, held: Option<&StateKey>, entry: Option<&Entry>) -> StateKey {
+        let Wanted { key, owner, declared, stage } = wanted;
+        let rules = self.at.rules;
+        let live = entry.map(|entry| &entry.content);
+        let mut next = StateKey {
+            owner: owner.address.clone(),
+            content: declared.content,
+            delete: declared.delete,
+            sensitive: declared.sensitive,
+            ignore_changes: declared.ignore_changes,
+        };
+        if let Some(held) = held.filter(|_| next.ignore_changes) {
+            // The old value stays, and so must its secrecy.
+            return StateKey { content: held.content.clone(), sensitive: held.sensitive || next.sensitive, ..next };
+        }
+        // Whoever takes over a key under `ignore_changes` means to keep what it has become.
+        let keeps_live = next.ignore_changes && adopts(owner, self.at);
+        let action = match (live, held) {
+            (None, _) => Action::Create,
+            (Some(live), _) if !keeps_live && !rules.same(live, &next.content) => Action::Update,
+            (_, Some(held)) if held.owner != next.owner => Action::Move,
+            (_, Some(held)) if records_alike(held, &next, rules) => {
+                next.content = held.content.clone();
+                return next;
+            }
+            _ => Action::Adopt,
+        };
+        let change = Change {
+            action,
+            resource: Some(next.owner.clone()),
+            moved_from: held.map(|held| &held.owner).filter(|old| **old != next.owner).cloned(),
+            before: live.cloned(),
+            after: if action.writes() { Some(next.content.clone()) } else { live.cloned() },
+            drift: has_drifted(&key, held, entry, &self.held_prefixes, self.at),
+            sensitive: next.sensitive || held.is_some_and(|held| held.sensitive) || rules.sensitive.matches(&key.path),
+            turn: None,
+            key,
+        };
+        self.draft.push(change, stage);
+        next
+    }
+
+    fn undeclared(&mut self, key: Key, held: Option<&StateKey>, entry: Option<&Entry>) {
+        let deletes = entry.is_some_and(|entry| self.deletes(&key, held, entry));
+        if !deletes && held.is_none() {
+            return;
+        }
+        let (resource, stage) = match (held, self.owners.innermost(&key)) {
+            (Some(held), _) => (Some(&held.owner), self.at.state.resources.get(&held.owner).map_or(0, |old| old.stage)),
+            (None, owner) => (owner.map(|owner| owner.address), owner.map_or(0, |owner| owner.stage)),
+        };
+        let live = entry.map(|entry| entry.content.clone());
+        let is_hidden = self.at.rules.sensitive.matches(&key.path) || !self.at.rules.allows(&key.path);
+        let change = Change {
+            action: if deletes { Action::Delete } else { Action::Forget },
+            resource: resource.cloned(),
+            moved_from: None,
+            after: live.clone().filter(|_| !deletes),
+            before: live,
+            drift: has_drifted(&key, held, entry, &self.held_prefixes, self.at),
+            sensitive: is_hidden || held.is_some_and(|held| held.sensitive),
+            turn: None,
+            key,
+        };
+        self.draft.push(change, stage);
+    }
+
+    /// Whether a live key that nothing declares is to go.
+    fn deletes(&mut self, key: &Key, held: Option<&StateKey>, entry: &Entry) -> bool {
+        let rules = self.at.rules;
+        if rules.is_fence(&key.path) || rules.ignore.matches(&key.path) {
+            return false;
+        }
+        let owner = self.owners.innermost(key).filter(|_| !self.tolerant_prefixes.holds(key));
+        let declared_around = owner.and_then(|_| self.owners.declared_around(key));
+        let goes = match held {
+            Some(held) if self.declaration.released.contains(&held.owner) => {
+                self.findings.extend(declared_around.map(|around| release_conflict(key, &held.owner, around)));
+                false
+            }
+            Some(held) => owner.is_some() || (held.delete && !self.tolerant_resources.contains(&held.owner)),
+            None => declared_around.is_some() || (owner.is_some() && !self.released_prefixes.holds(key)),
+        };
+        if !goes {
+            return false;
+        }
+        let was_owned = held.is_some() || (self.held_prefixes.holds(key) && !self.at.state.ignore.matches(&key.path));
+        if let Some(owner) = owner.filter(|_| !was_owned && !self.at.adopt && !self.owners.imports(key)) {
+            self.foreign.entry(key.scope.prefix(owner.prefix)).or_default().push(key.clone());
+        }
+        let reason = Rules::reason_to_leave(key, entry);
+        self.findings.extend(reason.map(|reason| {
+            Diagnostic::warning(Code::StrayLeft, format!("the key {key} is left in Consul"))
+                .detail(format!("It would be deleted, but {reason}."))
+        }));
+        reason.is_none()
+    }
+
+    fn finish(mut self, keys: BTreeMap<Key, StateKey>) -> Result<Blueprint, Vec<Diagnostic>> {
+        let Situation { state, live, rules, .. } = self.at;
+        for (prefix, foreign) in &self.foreign {
+            let place = self.owners.declared_around(&foreign[0]).and_then(|resource| resource.place.clone());
+            self.findings.push(prefix_not_empty(prefix, foreign).at(place));
+        }
+        let baseline = Baseline { state, live, rules };
+        let record = |resource: &Resource| StateResource {
+            prefixes: resource.owned_prefix().into_iter().collect(),
+            keeps_strays: resource.keeps_strays,
+            version: resource.version.unwrap_or_else(|| baseline.version(resource)),
+            fingerprint: resource.fingerprint(),
+            comment: resource.comment.clone(),
+            stage: resource.stage,
+        };
+        let resources = self.declaration.resources.iter().map(|resource| (resource.address.clone(), record(resource)));
+        let mut next = State {
+            keys,
+            resources: resources.collect(),
+            ignore: Globs::default(),
+            outputs: self.declaration.outputs.clone(),
+        };
+        if next.prefixes().next().is_some() {
+            next.ignore = rules.ignore.clone();
+        }
+        self.findings.extend(self.declaration.warnings.iter().cloned());
+        self.findings.extend(self.draft.contradictions(&self.declaration.predictions, self.at));
+        self.draft.finish(next, &self.declaration.reads, self.at, self.findings)
+    }
+}
+
+fn adopts(resource: &Resource, at: Situation<'_>) -> bool {
+    at.adopt || resource.imported
+}
+
+fn records_alike(held: &StateKey, next: &StateKey, rules: &Rules) -> bool {
+    (held.delete, held.sensitive, held.ignore_changes) == (next.delete, next.sensitive, next.ignore_changes)
+        && rules.same(&held.content, &next.content)
+}
+
+fn release_conflict(key: &Key, released: &Address, around: &Resource) -> Diagnostic {
+    Diagnostic::error(Code::OwnershipConflict, format!("the key {key} of {released} cannot be left in Consul"))
+        .detail(format!(
+            "It lies under the prefix of {}, which would delete it as a stray. Add it to the `ignore` setting.",
+            around.address
+        ))
+        .at(around.place.clone())
+}
+
+fn prefix_not_empty(prefix: &Prefix, foreign: &[Key]) -> Diagnostic {
+    let mut examples: Vec<String> = foreign.iter().take(5).map(|key| format!("{:?}", key.path)).collect();
+    if foreign.len() > examples.len() {
+        examples.push(format!("and {} more", foreign.len() - examples.len()));
+    }
+    Diagnostic::error(
+        Code::PrefixNotEmpty,
+        format!("the prefix {prefix} holds keys that the workspace does not manage"),
+    )
+    .detail(format!(
+        "Found {}. Declare them, add them to the `ignore` setting, or plan with \"adopt\": true to take the prefix \
+             over and see each key that would be deleted.",
+        examples.join(", ")
+    ))
+}

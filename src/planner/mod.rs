@@ -1,0 +1,38 @@
+//! From a declaration, a state and what is live, to a complete plan. Nothing here does I/O or knows the time.
+
+mod batches;
+mod blueprint;
+mod declared;
+mod diff;
+mod drift;
+mod findings;
+mod ownership;
+mod preflight;
+mod revert;
+mod settle;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+pub use batches::batch_ends;
+pub use blueprint::Blueprint;
+pub use diff::plan;
+pub use drift::drift;
+pub use findings::Findings;
+pub use ownership::{Neighbour, check_allowed, check_neighbours, not_allowed};
+pub use preflight::{made_by_content, preflight};
+pub use revert::{Reverted, revert};
+pub use settle::state_after_failure;
+
+use crate::model::{Limits, Live, Rules, State};
+
+/// All that a plan is made from, besides what it is asked to reach.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub state: &'a State,
+    pub live: &'a Live,
+    pub rules: &'a Rules,
+    pub limits: &'a Limits,
+    /// The request allows it to take over prefixes that are in use.
+    pub adopt: bool,
+}

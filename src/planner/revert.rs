@@ -1,0 +1,88 @@
+//! Plans the undoing of an apply.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::blueprint::Draft;
+use super::drift::has_drifted;
+use super::{Blueprint, Findings, Situation, not_allowed};
+use crate::model::{Action, Change, Code, Diagnostic, Key, Made, PrefixSet, Rules, Script, State, Target};
+
+/// The apply to undo.
+#[derive(Clone, Copy)]
+pub struct Reverted<'a> {
+    pub script: &'a Script,
+    pub made: &'a Made,
+    pub state_before: &'a State,
+}
+
+impl Reverted<'_> {
+    /// What must be read, besides the current state's targets.
+    pub fn targets(&self) -> Vec<Target> {
+        self.state_before.targets().into_iter().chain(self.script.recheck.iter().cloned()).collect()
+    }
+}
+
+/// Puts back what the apply overwrote or deleted, strays included, and the state from before it. Keys that the apply
+/// did not write are not written now, whatever has happened to them since.
+pub fn revert(reverted: Reverted<'_>, at: Situation<'_>) -> Result<Blueprint, Vec<Diagnostic>> {
+    let Reverted { script, made, state_before } = reverted;
+    let undone: BTreeMap<&Key, &Change> =
+        script.changes.iter().filter(|change| made.includes(change)).map(|change| (&change.key, change)).collect();
+    let keys: BTreeSet<&Key> =
+        undone.keys().copied().chain(at.state.keys.keys()).chain(state_before.keys.keys()).collect();
+    let prefixes: PrefixSet = at.state.prefixes().cloned().collect();
+
+    let (mut draft, mut findings) = (Draft::default(), Findings::default());
+    for key in keys {
+        let (held, restored, entry) = (at.state.keys.get(key), state_before.keys.get(key), at.live.get(key));
+        let live = entry.map(|entry| &entry.content);
+        let wanted = undone.get(key).map_or(live, |change| change.before.as_ref());
+        let action = match (live, wanted, held, restored) {
+            (None, Some(_), ..) => Action::Create,
+            (Some(_), None, ..) => Action::Delete,
+            _ if live != wanted => Action::Update,
+            _ if held == restored => continue,
+            (.., None) => Action::Forget,
+            (.., Some(held), Some(restored)) if held.owner != restored.owner => Action::Move,
+            _ => Action::Adopt,
+        };
+        if action.writes() {
+            let reason_to_leave =
+                entry.filter(|_| action == Action::Delete).and_then(|entry| Rules::reason_to_leave(key, entry));
+            findings.extend(obstacle(key, reason_to_leave, at.rules));
+        }
+        let owner = restored.or(held).map(|recorded| &recorded.owner);
+        let stage = owner.and_then(|owner| state_before.resources.get(owner).or(at.state.resources.get(owner)));
+        let change = Change {
+            key: key.clone(),
+            action,
+            resource: owner.cloned(),
+            moved_from: held.map(|held| &held.owner).filter(|old| Some(*old) != owner).cloned(),
+            before: live.cloned(),
+            after: wanted.cloned(),
+            drift: has_drifted(key, held, entry, &prefixes, at),
+            sensitive: held.into_iter().chain(restored).any(|recorded| recorded.sensitive)
+                || undone.get(key).is_some_and(|change| change.sensitive)
+                || at.rules.sensitive.matches(&key.path)
+                || !at.rules.allows(&key.path),
+            turn: None,
+        };
+        draft.push(change, stage.map_or(0, |resource| resource.stage));
+    }
+    draft.finish(state_before.clone(), &BTreeSet::new(), at, findings)
+}
+
+fn obstacle(key: &Key, reason_to_leave: Option<&str>, rules: &Rules) -> Option<Diagnostic> {
+    if !rules.allows(&key.path) {
+        Some(not_allowed(&Target::Key(key.clone()), rules))
+    } else if rules.ignore.matches(&key.path) {
+        Some(Diagnostic::error(
+            Code::IgnoredKey,
+            format!("the revert would write {key}, which the workspace now ignores"),
+        ))
+    } else {
+        reason_to_leave.map(|reason| {
+            Diagnostic::error(Code::ConsulChanged, format!("the revert would delete {key}, but {reason}"))
+        })
+    }
+}

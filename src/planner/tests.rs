@@ -1,0 +1,218 @@
+//! Random histories, played against a model of Consul by a checker that knows nothing of the diff.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::model::{
+    Action, Address, Code, Content, Declaration, DeclaredKey, Entry, Globs, Key, Made, Resource, Scope, Script, Target,
+    TransactionLimits,
+};
+
+type Store = BTreeMap<Key, Content>;
+
+const PREFIXES: [&str; 4] = ["a/", "a/b/", "b/", "c"];
+const FOLDERS: [&str; 6] = ["a/", "a/b/", "a/theirs/", "b/", "cc/", "free/"];
+
+#[derive(Clone, Debug)]
+struct Round {
+    outside_writes: Vec<(Key, Option<Content>)>,
+    resources: Vec<Resource>,
+    /// How many writes reach Consul before the first try fails.
+    fails_after: Option<usize>,
+}
+
+fn scope() -> impl Strategy<Value = Scope> {
+    prop_oneof![3 => Just("dc1"), 1 => Just("dc2")].prop_map(Scope::of_datacenter)
+}
+
+fn path() -> impl Strategy<Value = String> {
+    (prop::sample::select(&FOLDERS[..]), 0..3).prop_map(|(folder, leaf)| format!("{folder}{leaf}"))
+}
+
+fn content() -> impl Strategy<Value = Content> {
+    (prop::sample::select(&["", "x", "x\n", "y"][..]), 0..2u64)
+        .prop_map(|(text, flags)| Content::new(text.as_bytes(), flags))
+}
+
+fn resource() -> impl Strategy<Value = Resource> {
+    let keys = prop::collection::vec((path(), content(), any::<bool>()), 0..6);
+    (scope(), prop::option::of(prop::sample::select(&PREFIXES[..])), keys, 0..3u32).prop_map(
+        |(scope, prefix, keys, stage)| {
+            let keys = keys.into_iter().filter(|(path, ..)| !path.starts_with("a/theirs/"));
+            let keys =
+                keys.map(|(path, content, delete)| DeclaredKey { delete, ..DeclaredKey::new(path, content) }).collect();
+            Resource { prefix: prefix.map(Into::into), keys, stage, ..Resource::new(Address::new(""), scope) }
+        },
+    )
+}
+
+fn round() -> impl Strategy<Value = Round> {
+    let write =
+        (scope(), path(), prop::option::of(content())).prop_map(|(scope, path, content)| (scope.key(path), content));
+    (prop::collection::vec(write, 0..5), prop::collection::vec(resource(), 0..4), prop::option::of(1..6usize)).prop_map(
+        |(outside_writes, mut resources, fails_after)| {
+            let mut agreed = Store::new();
+            for (number, resource) in resources.iter_mut().enumerate() {
+                resource.address = Address::new(format!("r{number}"));
+                for key in &mut resource.keys {
+                    let content = agreed.entry(resource.scope.key(key.path.clone())).or_insert(key.content.clone());
+                    key.content = content.clone();
+                }
+            }
+            Round { outside_writes, resources, fails_after }
+        },
+    )
+}
+
+static RULES: LazyLock<Rules> = LazyLock::new(|| {
+    let transaction = TransactionLimits { operations: 4, ..TransactionLimits::default() };
+    Rules { ignore: Globs::new(["a/theirs/**"]).unwrap(), transaction, ..Rules::default() }
+});
+
+fn read_all(store: &Store) -> Live {
+    let entry = |content: &Content| Entry { content: content.clone(), modify_index: 1, locked: false };
+    let everything = ["dc1", "dc2"].map(|name| Target::Prefix(Scope::of_datacenter(name).prefix("")));
+    let mut live = Live::default();
+    live.record(&everything, store.iter().map(|(key, content)| (key.clone(), entry(content))).collect());
+    live
+}
+
+fn with_situation<T>(state: &State, store: &Store, adopt: bool, job: impl FnOnce(Situation<'_>) -> T) -> T {
+    job(Situation { state, live: &read_all(store), rules: &RULES, limits: &Limits::DEFAULT, adopt })
+}
+
+fn set(store: &mut Store, key: &Key, content: Option<&Content>) {
+    match content {
+        Some(content) => store.insert(key.clone(), content.clone()),
+        None => store.remove(key),
+    };
+}
+
+fn write_first(count: usize, script: &Script, store: &mut Store) -> Made {
+    let writes = script.writes();
+    for write in writes.iter().take(count) {
+        assert_eq!(store.get(&write.key), write.before.as_ref(), "the plan did not show what it overwrites");
+        set(store, &write.key, write.after.as_ref());
+    }
+    Made::first(count.min(writes.len()))
+}
+
+fn check_order(script: &Script) {
+    let writes = script.writes();
+    assert!(writes.is_sorted_by_key(|write| write.action == Action::Delete), "a delete comes before a write");
+    let mut start = 0;
+    for end in batch_ends(&writes, &RULES) {
+        let batch = &writes[start..end as usize];
+        assert!((1..4).contains(&batch.len()));
+        assert!(batch.iter().all(|write| write.key.scope == batch[0].key.scope));
+        start = end as usize;
+    }
+    assert_eq!(start, writes.len());
+}
+
+fn check_result(declaration: &Declaration, old: &State, before: &Store, after: &Store) {
+    let declared =
+        declaration.resources.iter().flat_map(|r| r.keys.iter().map(|key| (r.key(key), key.content.clone())));
+    let declared: Store = declared.collect();
+    let prefixes: Vec<_> =
+        declaration.resources.iter().filter_map(Resource::owned_prefix).chain(old.prefixes().cloned()).collect();
+    for key in before.keys().chain(after.keys()).chain(declared.keys()) {
+        let is_owned = prefixes.iter().any(|prefix| prefix.holds(key)) && !key.path.starts_with("a/theirs/");
+        let expected = match declared.get(key) {
+            None if is_owned || old.keys.get(key).is_some_and(|held| held.delete) => None,
+            None => before.get(key),
+            content => content,
+        };
+        assert_eq!(after.get(key), expected, "{key}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(8700), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn an_apply_reaches_the_declaration_touches_nothing_else_and_can_be_undone(rounds in prop::collection::vec(round(), 1..6)) {
+        let (mut state, mut store) = (State::default(), Store::new());
+        for Round { outside_writes, resources, fails_after } in rounds {
+            for (key, content) in &outside_writes {
+                set(&mut store, key, content.as_ref());
+            }
+            let declaration = Declaration { resources, ..Declaration::default() };
+            let replan = |state: &State, store: &Store, adopt| with_situation(state, store, adopt, |at| plan(&declaration, at));
+            let mut blueprint = replan(&state, &store, false).unwrap_or_else(|errors| {
+                assert!(errors.iter().filter(|d| d.is_error()).all(|d| d.code == Code::PrefixNotEmpty), "{errors:?}");
+                replan(&state, &store, true).unwrap()
+            });
+            if let Some(count) = fails_after {
+                let made = write_first(count, &blueprint.script, &mut store);
+                state = state_after_failure(&state, &blueprint.state, &blueprint.script, &made);
+                let left = blueprint.script.writes().len() - made.count();
+                blueprint = replan(&state, &store, false).unwrap();
+                prop_assert_eq!(blueprint.script.writes().len(), left);
+            }
+
+            let before = store.clone();
+            check_order(&blueprint.script);
+            let made = write_first(usize::MAX, &blueprint.script, &mut store);
+            check_result(&declaration, &state, &before, &store);
+            prop_assert!(replan(&blueprint.state, &store, false).unwrap().changes_nothing(&blueprint.state));
+            prop_assert_eq!(with_situation(&blueprint.state, &store, false, drift), []);
+
+            let reverted = Reverted { script: &blueprint.script, made: &made, state_before: &state };
+            let undo = with_situation(&blueprint.state, &store, false, |at| revert(reverted, at)).unwrap();
+            let mut undone = store.clone();
+            write_first(usize::MAX, &undo.script, &mut undone);
+            prop_assert_eq!((&undone, &undo.state), (&before, &state));
+            state = blueprint.state;
+        }
+    }
+}
+
+#[test]
+fn writes_go_by_stage_and_deletes_in_reverse() {
+    let scope = Scope::of_datacenter("dc1");
+    let declare = |paths: [&str; 2]| {
+        let resources = (0..).zip(paths).map(|(stage, path)| Resource {
+            stage,
+            keys: vec![DeclaredKey::new(path, "1".into())],
+            ..Resource::new(Address::new(path), scope.clone())
+        });
+        Declaration { resources: resources.collect(), ..Declaration::default() }
+    };
+    let mut store = Store::new();
+    let first = with_situation(&State::default(), &store, false, |at| plan(&declare(["old/a", "old/b"]), at)).unwrap();
+    write_first(usize::MAX, &first.script, &mut store);
+    let second = with_situation(&first.state, &store, false, |at| plan(&declare(["z", "y"]), at)).unwrap();
+    let order: Vec<&str> = second.script.writes().iter().map(|write| &*write.key.path).collect();
+    assert_eq!(order, ["z", "y", "old/b", "old/a"]);
+}
+
+#[test]
+fn the_text_shows_whitespace_and_obeys_no_escape() {
+    let update = |before: &str, after: &str| {
+        let change = crate::model::Change {
+            key: Scope::of_datacenter("dc1").key("web/conf"),
+            action: Action::Update,
+            resource: None,
+            moved_from: None,
+            before: Some(before.into()),
+            after: Some(after.into()),
+            drift: false,
+            sensitive: false,
+            turn: None,
+        };
+        let mut out = String::new();
+        text::change(&mut out, &change, text::Tense::Planned, None);
+        out
+    };
+    assert_eq!(update("a", "a\n"), "~ web/conf  (updated; only whitespace differs)\n    - \"a\"\n    + \"a\\n\"\n");
+    assert_eq!(update("a", "\x1b[2J"), "~ web/conf  (updated)\n    - \"a\"\n    + \"\\u{1b}[2J\"\n");
+    assert_eq!(
+        update("a\nb\nc\n", "a\nb \nc\n"),
+        "~ web/conf  (updated)\n      | a\n    - | b\n    + | b·\n      | c\n"
+    );
+}

@@ -1,0 +1,83 @@
+//! Plans and diagnostics as a person reads them in a terminal.
+//!
+//! Each line of a change starts with its sign, so that a client can colour the text without parsing it.
+
+mod diagnostics;
+mod values;
+
+use std::fmt::Write;
+
+pub use diagnostics::diagnostics;
+pub use values::{printable, quoted};
+
+use crate::model::{Action, Change, OutputChange};
+
+/// How to word a list of changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tense {
+    /// What a plan will do.
+    Planned,
+    /// What others did to Consul.
+    Observed,
+}
+
+/// Appends one change. `note` is added to what the heading says of it.
+pub fn change(out: &mut String, change: &Change, tense: Tense, note: Option<&str>) {
+    let (sign, verb) = match (change.action, tense) {
+        (Action::Create, Tense::Planned) => ('+', "created"),
+        (Action::Update, Tense::Planned) => ('~', "updated"),
+        (Action::Delete, Tense::Planned) => ('-', "deleted from Consul"),
+        (Action::Create, Tense::Observed) => ('+', "added outside kvplan"),
+        (Action::Update, Tense::Observed) => ('~', "changed outside kvplan"),
+        (Action::Delete, Tense::Observed) => ('-', "deleted outside kvplan"),
+        (Action::Adopt, _) => ('=', "adopted, nothing is written"),
+        (Action::Move, _) => ('>', "moved, nothing is written"),
+        (Action::Forget, _) if change.before.is_some() => ('.', "no longer managed, stays in Consul"),
+        (Action::Forget, _) => ('.', "no longer managed"),
+    };
+    let mut remarks = vec![verb.to_owned()];
+    if let (Some(old), Some(new)) = (&change.moved_from, &change.resource) {
+        remarks.push(printable(&format!("from {old} to {new}")));
+    }
+    if change.is_whitespace_only() {
+        remarks.push("only whitespace differs".to_owned());
+    }
+    remarks.extend(note.map(str::to_owned));
+    let _ = writeln!(out, "{sign} {}  ({})", path(&change.key.path), remarks.join("; "));
+    if change.drift && tense == Tense::Planned {
+        let what = if change.before.is_some() { "written" } else { "deleted" };
+        let _ = writeln!(out, "    ! drift: this key was {what} outside kvplan");
+    }
+    match change.action.writes() {
+        true if change.sensitive => out.push_str("    (sensitive value)\n"),
+        true => values::difference(out, change.before.as_ref(), change.after.as_ref()),
+        false => {}
+    }
+}
+
+/// Appends the outputs that change.
+pub fn outputs(out: &mut String, outputs: &[OutputChange]) {
+    for output in outputs.iter().filter(|output| output.before != output.after) {
+        let sign = match (&output.before, &output.after) {
+            (None, _) => '+',
+            (_, None) => '-',
+            _ => '~',
+        };
+        let _ = writeln!(out, "{sign} output {}", printable(&output.name));
+        if output.sensitive {
+            out.push_str("    (sensitive value)\n");
+            continue;
+        }
+        for (sign, json) in [('-', &output.before), ('+', &output.after)] {
+            if let Some(json) = json {
+                let _ = writeln!(out, "    {sign} {}", printable(json));
+            }
+        }
+    }
+}
+
+/// A path as it is, or in quotes where its ends would not show.
+fn path(path: &str) -> String {
+    let plain = printable(path);
+    if plain == path && path.trim() == path && !path.starts_with('"') { plain } else { quoted(path) }
+}
