@@ -1,1 +1,17 @@
-//! A thin client for Consul KV.
+//! A thin client for Consul's KV store. It never takes a failed or filtered read for an empty one, and never
+//! retries a write.
+
+mod access;
+mod client;
+mod error;
+mod read;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod wire;
+mod write;
+
+pub use client::Client;
+pub use error::Error;
+pub use settings::ClientSettings;
+pub use write::Outcome;

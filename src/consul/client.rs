@@ -1,0 +1,216 @@
+//! Sends one request, and sorts its failure into an [`Error`].
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use reqwest::{RequestBuilder, Response, StatusCode};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::{ClientSettings, Error};
+use crate::model::Scope;
+
+/// One cluster. Clones share its connections.
+#[derive(Clone)]
+pub struct Client(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    address: String,
+    base: String,
+    /// Writes and single keys, so that an apply never queues behind a large read.
+    pub quick: Lane,
+    pub bulk: Lane,
+    pub watches: reqwest::Client,
+    datacenter: OnceLock<String>,
+    /// Whether each datacenter has ACLs, and when it said so.
+    pub acls: Mutex<HashMap<String, (bool, Instant)>>,
+    /// Scopes with a namespace or a partition that Consul is known to honour.
+    pub honoured_scopes: Mutex<HashSet<Scope>>,
+}
+
+/// A bounded pool of connections. Consul resets the 201st from one address, idle ones included.
+pub(super) struct Lane {
+    pub http: reqwest::Client,
+    permits: Semaphore,
+    timeout: Duration,
+}
+
+/// An answer that is not a failure in itself: 200, 404 or 409, or 401 and 403 for the caller to put in context.
+pub(super) struct Reply {
+    pub status: StatusCode,
+    pub index: Option<u64>,
+    /// Consul 1.11 and later say when ACLs hid some results, if a token was sent.
+    pub filtered: bool,
+    pub body: Bytes,
+}
+
+impl Client {
+    pub fn new(settings: &ClientSettings) -> Result<Self, Error> {
+        let endpoint = settings.endpoint()?;
+        let lane = |connections: usize, seconds: u64| -> Result<Lane, Error> {
+            let http = settings.http_client(&endpoint, connections)?;
+            Ok(Lane { http, permits: Semaphore::new(connections), timeout: Duration::from_secs(seconds) })
+        };
+        let datacenter = settings.datacenter.clone().filter(|name| !name.is_empty());
+        Ok(Self(Arc::new(Shared {
+            address: settings.address.trim().to_owned(),
+            // Without a leader Consul takes 7 s to say so, and its reason is worth waiting for.
+            quick: lane(12, 20)?,
+            bulk: lane(12, 120)?,
+            watches: settings.http_client(&endpoint, 4)?,
+            base: endpoint.base,
+            datacenter: datacenter.map_or_else(OnceLock::new, OnceLock::from),
+            acls: Mutex::default(),
+            honoured_scopes: Mutex::default(),
+        })))
+    }
+
+    /// The datacenter of the settings, or else the agent's own.
+    pub async fn default_datacenter(&self) -> Result<String, Error> {
+        if let Some(name) = self.0.datacenter.get() {
+            return Ok(name.clone());
+        }
+        let name = self.agent_datacenter().await?;
+        Ok(self.0.datacenter.get_or_init(|| name).clone())
+    }
+
+    async fn agent_datacenter(&self) -> Result<String, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Agent {
+            config: AgentConfig,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct AgentConfig {
+            datacenter: String,
+        }
+
+        let lane = &self.0.quick;
+        let reply = self.send("datacenters", lane, "", lane.http.get(self.url("catalog/datacenters"))).await?;
+        let names: Vec<String> = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let nearest = names.first().ok_or_else(|| self.unexpected(&reply, "a list of datacenters"))?;
+        if names.len() > 1 {
+            // The agent knows for certain, but tells only a token with an agent permission.
+            let reply = self.send("agent", lane, "", lane.http.get(self.url("agent/self"))).await?;
+            if let Ok(agent) = serde_json::from_slice::<Agent>(&reply.body) {
+                return Ok(agent.config.datacenter);
+            }
+        }
+        Ok(nearest.clone())
+    }
+
+    pub(super) fn address(&self) -> String {
+        self.0.address.clone()
+    }
+
+    pub(super) fn url(&self, route: &str) -> String {
+        format!("{}/v1/{route}", self.0.base)
+    }
+
+    pub(super) async fn send(
+        &self,
+        call: &'static str,
+        lane: &Lane,
+        datacenter: &str,
+        request: RequestBuilder,
+    ) -> Result<Reply, Error> {
+        let _permit = lane.permits.acquire().await;
+        measured(call, async {
+            let response = request.timeout(lane.timeout).send().await.map_err(|error| self.broken(&error))?;
+            self.receive(response, datacenter).await
+        })
+        .await
+    }
+
+    pub(super) async fn receive(&self, response: Response, datacenter: &str) -> Result<Reply, Error> {
+        let (status, index) = (response.status(), index_of(&response));
+        let filtered = response.headers().get("x-consul-results-filtered-by-acls").is_some_and(|flag| flag == "true");
+        let body = response.bytes().await.map_err(|error| self.broken(&error))?;
+        let reply = Reply { status, index, filtered, body };
+        if matches!(status.as_u16(), 200 | 404 | 409) {
+            return Ok(reply);
+        }
+
+        // A refusal that was forwarded from a server can arrive as a 500, so the text counts before the status.
+        let (address, cause) = (self.address(), reply.summary());
+        Err(match status.as_u16() {
+            _ if cause.contains("ACL not found") => Error::UnknownToken { address },
+            _ if cause.contains("No path to datacenter") => {
+                Error::UnknownDatacenter { address, datacenter: datacenter.to_owned() }
+            }
+            401 | 403 => return Ok(reply),
+            413 => Error::TooLarge { address, cause },
+            408 | 429 | 500.. => Error::Unavailable { address, cause },
+            400 => Error::Refused { address, cause },
+            _ => Error::NotConsul { address, cause },
+        })
+    }
+
+    pub(super) fn broken(&self, error: &reqwest::Error) -> Error {
+        let address = self.address();
+        if error.is_timeout() {
+            return Error::Unavailable { address, cause: "it did not answer in time".to_owned() };
+        }
+        let cause = root_cause(error);
+        let lower = cause.to_lowercase();
+        let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+        // Under TLS 1.3 the refusal of a client certificate comes after the connection seems made.
+        if says(&["certificate", "unknownca"]) || (error.is_connect() && says(&["fatal alert", "corrupt message"])) {
+            Error::Tls { address, cause }
+        } else if says(&["invalid http version"]) {
+            Error::NotConsul { address, cause: "it does not speak HTTP".to_owned() }
+        } else {
+            Error::Unavailable { address, cause }
+        }
+    }
+
+    /// The error for a reply that is not the `wanted` one.
+    pub(super) fn unexpected(&self, reply: &Reply, wanted: &str) -> Error {
+        let address = self.address();
+        match reply.status.as_u16() {
+            401 | 403 => Error::Refused { address, cause: reply.summary() },
+            _ => Error::NotConsul { address, cause: format!("it answered {}, and not with {wanted}", reply.status) },
+        }
+    }
+}
+
+impl Reply {
+    pub fn is_denial(&self) -> bool {
+        self.status == StatusCode::FORBIDDEN && self.summary().contains("Permission denied")
+    }
+
+    /// The status, with the reason if it is one line of plain text, as Consul's are. Another server's page could
+    /// repeat the request.
+    pub fn summary(&self) -> String {
+        let text = String::from_utf8_lossy(&self.body[..self.body.len().min(400)]);
+        let text = text.trim();
+        if text.is_empty() || text.starts_with(['<', '{', '[']) || text.contains(char::is_control) {
+            return self.status.to_string();
+        }
+        format!("{} ({text})", self.status)
+    }
+}
+
+pub(super) fn index_of(response: &Response) -> Option<u64> {
+    response.headers().get("x-consul-index")?.to_str().ok()?.parse().ok()
+}
+
+pub(super) async fn measured<T>(call: &'static str, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let started = Instant::now();
+    let result = work.await;
+    let outcome = result.as_ref().map_or_else(Error::label, |_| "answered");
+    metrics::counter!("kvplan_consul_requests_total", "call" => call, "outcome" => outcome).increment(1);
+    metrics::histogram!("kvplan_consul_request_seconds", "call" => call).record(started.elapsed());
+    result
+}
+
+/// The innermost error says what happened; those around it only say that a request was under way.
+pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}

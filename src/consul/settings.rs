@@ -1,0 +1,182 @@
+//! Where Consul is and how to prove who we are, and the HTTP clients that follow from it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::{HOST, HeaderMap, HeaderValue};
+use reqwest::{Certificate, ClientBuilder, Identity, Url};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::Error;
+
+#[derive(Clone, Debug)]
+pub struct ClientSettings {
+    /// `host:port`, `http://…`, `https://…` or `unix:///path`. The first three may end in a path prefix.
+    pub address: String,
+    pub token: Option<SecretString>,
+    pub datacenter: Option<String>,
+    /// Trusted in place of the system's authorities.
+    pub ca_pem: Option<String>,
+    pub client_cert_pem: Option<String>,
+    pub client_key_pem: Option<SecretString>,
+    /// The name that the agent's certificate must have, if not the address's host.
+    pub tls_server_name: Option<String>,
+    pub tls_verify: bool,
+}
+
+/// An address, taken apart.
+pub(super) struct Endpoint {
+    /// What `/v1/…` is appended to.
+    pub base: String,
+    socket: Option<PathBuf>,
+    /// The real host and its `Host` header, where `base` has the TLS server name in its place.
+    renamed: Option<(String, String)>,
+}
+
+/// Resolves every name to one host, which lets a URL carry the TLS server name.
+struct FixedHost(String);
+
+impl ClientSettings {
+    /// Reads the variables that the `consul` command reads.
+    pub fn from_environment() -> Result<Self, Error> {
+        Self::from_variables(&|name| std::env::var(name).ok())
+    }
+
+    pub(super) fn from_variables(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        let text = |name: &str| lookup(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+        let file = |name: &str| text(name).map(|path| read_file(name, Path::new(&path))).transpose();
+        let switch = |name: &str| match text(name).map(|value| value.to_lowercase()).as_deref() {
+            None => Ok(None),
+            Some("1" | "t" | "true") => Ok(Some(true)),
+            Some("0" | "f" | "false") => Ok(Some(false)),
+            Some(other) => Err(Error::Settings(format!("{name} is {other:?}, and must be true or false"))),
+        };
+
+        let mut address = text("CONSUL_HTTP_ADDR").unwrap_or_else(|| "127.0.0.1:8500".to_owned());
+        if switch("CONSUL_HTTP_SSL")? == Some(true) {
+            // As with the `consul` command, the switch wins over a written `http://`.
+            let bare = address.strip_prefix("http://").unwrap_or(&address);
+            if !bare.contains("://") {
+                address = format!("https://{bare}");
+            }
+        }
+        let token_in_file = file("CONSUL_HTTP_TOKEN_FILE")?.filter(|token| !token.is_empty());
+        let ca_pem = match file("CONSUL_CACERT")? {
+            Some(pem) => Some(pem),
+            None => text("CONSUL_CAPATH").map(|folder| read_authorities(Path::new(&folder))).transpose()?,
+        };
+        Ok(Self {
+            address,
+            token: token_in_file.or_else(|| text("CONSUL_HTTP_TOKEN")).map(SecretString::from),
+            datacenter: None,
+            ca_pem,
+            client_cert_pem: file("CONSUL_CLIENT_CERT")?,
+            client_key_pem: file("CONSUL_CLIENT_KEY")?.map(SecretString::from),
+            tls_server_name: text("CONSUL_TLS_SERVER_NAME"),
+            tls_verify: switch("CONSUL_HTTP_SSL_VERIFY")?.unwrap_or(true),
+        })
+    }
+
+    pub(super) fn endpoint(&self) -> Result<Endpoint, Error> {
+        let address = self.address.trim();
+        if let Some(path) = address.strip_prefix("unix://").filter(|path| !path.is_empty()) {
+            return Ok(Endpoint { base: "http://consul".to_owned(), socket: Some(path.into()), renamed: None });
+        }
+        if address.contains(['@', '?', '#']) {
+            // It is not repeated, since those parts may hold a password or a token.
+            return Err(Error::Settings("the address may not have a user, a query or a fragment".to_owned()));
+        }
+        let spelled = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+        let mut url =
+            Url::parse(&spelled).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+                Error::Settings(format!("the address {address:?} is not host:port, http://, https:// or unix://"))
+            })?;
+
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let mut renamed = None;
+        let server_name = self.tls_server_name.as_deref().filter(|name| !name.is_empty() && *name != host);
+        if let Some(name) = server_name.filter(|_| url.scheme() == "https") {
+            renamed = Some((host, url.authority().to_owned()));
+            if url.set_host(Some(name)).is_err() || url.domain().is_none() {
+                return Err(Error::Settings(format!("the TLS server name {name:?} is not a DNS name")));
+            }
+        }
+        Ok(Endpoint { base: url.as_str().trim_end_matches('/').to_owned(), socket: None, renamed })
+    }
+
+    pub(super) fn http_client(&self, endpoint: &Endpoint, idle_connections: usize) -> Result<reqwest::Client, Error> {
+        // Consul redirects odd paths to other keys, and a redirect or a proxy would be handed the token.
+        let mut builder = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .no_proxy()
+            .user_agent(concat!("kvplan/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(Duration::from_secs(5))
+            .pool_idle_timeout(Duration::from_secs(30))
+            .pool_max_idle_per_host(idle_connections);
+
+        let mut headers = HeaderMap::new();
+        if let Some(token) = self.token.as_ref().map(|token| token.expose_secret().trim()).filter(|t| !t.is_empty()) {
+            let mut value = HeaderValue::from_str(token)
+                .map_err(|_| Error::Settings("the token has a character that no HTTP header can carry".to_owned()))?;
+            value.set_sensitive(true);
+            headers.insert("x-consul-token", value);
+        }
+        if let Some((host, authority)) = &endpoint.renamed {
+            builder = builder.dns_resolver(FixedHost(host.clone()));
+            headers.extend(HeaderValue::from_str(authority).ok().map(|value| (HOST, value)));
+        }
+        if let Some(socket) = &endpoint.socket {
+            builder = builder.unix_socket(socket.clone());
+        }
+        // Plain HTTP has no use for the system's authorities, which are slow to load and may be missing.
+        builder = if endpoint.base.starts_with("https:") { self.with_tls(builder)? } else { builder.tls_certs_only([]) };
+        builder.default_headers(headers).build().map_err(|error| {
+            Error::Settings(format!("the TLS material was refused: {}", super::client::root_cause(&error)))
+        })
+    }
+
+    fn with_tls(&self, mut builder: ClientBuilder) -> Result<ClientBuilder, Error> {
+        let problem = |text: &str| Error::Settings(text.to_owned());
+        if let Some(pem) = &self.ca_pem {
+            let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
+            builder = builder.tls_certs_only(authorities.ok_or_else(|| problem("the CA holds no PEM certificate"))?);
+        }
+        match (&self.client_cert_pem, &self.client_key_pem) {
+            (None, None) => {}
+            (Some(certificate), Some(key)) => {
+                let identity = Identity::from_pem(format!("{certificate}\n{}\n", key.expose_secret()).as_bytes())
+                    .map_err(|_| problem("the client's certificate and key must be PEM, and the key unencrypted"))?;
+                builder = builder.identity(identity);
+            }
+            _ => return Err(problem("a client certificate and its key must be given together")),
+        }
+        Ok(builder.tls_danger_accept_invalid_certs(!self.tls_verify))
+    }
+}
+
+impl Resolve for FixedHost {
+    fn resolve(&self, _: Name) -> Resolving {
+        let host = self.0.clone();
+        Box::pin(async move {
+            let addresses: Addrs = Box::new(tokio::net::lookup_host((host, 0)).await?);
+            Ok(addresses)
+        })
+    }
+}
+
+fn read_file(variable: &str, path: &Path) -> Result<String, Error> {
+    let text = std::fs::read_to_string(path).map_err(|error| unreadable(variable, path, &error))?;
+    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+}
+
+fn read_authorities(folder: &Path) -> Result<String, Error> {
+    let entries = std::fs::read_dir(folder).map_err(|error| unreadable("CONSUL_CAPATH", folder, &error))?;
+    let files = entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
+    Ok(files.map(|path| read_file("CONSUL_CAPATH", &path)).collect::<Result<Vec<_>, _>>()?.join("\n"))
+}
+
+fn unreadable(variable: &str, path: &Path, error: &std::io::Error) -> Error {
+    Error::Settings(format!("{variable} names {}, which cannot be read: {error}", path.display()))
+}
