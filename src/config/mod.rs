@@ -1,19 +1,28 @@
-//! The formats that keys are declared in. Each compiles to a `Declaration`.
+//! The formats that keys are declared in. An upload becomes a `Document`, which compiles, and then declares.
 
+mod archive;
+mod compiled;
+mod consul_export;
+mod data;
+mod download;
+mod fields;
+mod flat;
 mod graph;
 mod inputs;
+mod kv;
+mod paths;
+mod report;
+mod selection;
 pub mod terraform;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod upload;
 
+pub use archive::{is_archive, unpack};
+pub use compiled::{Compiled, compile};
+pub use download::{Exported, export, redacted_json, to_json};
 pub use graph::{Graph, GraphNode};
 pub use inputs::Inputs;
-
-use crate::model::Content;
-
-/// A live key that is to be written out as a declaration.
-pub struct Exported {
-    /// The full path.
-    pub path: std::sync::Arc<str>,
-    pub content: Content,
-    /// The export must not hold its value.
-    pub sensitive: bool,
-}
+pub use selection::Selection;
+pub use upload::{Rejection, from_files, from_json};

@@ -58,7 +58,8 @@ impl Client {
         measured("watch", async {
             let response = request.send().await.map_err(|error| self.broken(&error))?;
             // The index is a header. A long list of names comes without a length, and is dropped unread.
-            if let (StatusCode::OK, Some(index), None) = (response.status(), index_of(&response), response.content_length())
+            if let (StatusCode::OK, Some(index), None) =
+                (response.status(), index_of(&response), response.content_length())
             {
                 return Ok(index);
             }

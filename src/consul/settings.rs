@@ -131,7 +131,8 @@ impl ClientSettings {
             builder = builder.unix_socket(socket.clone());
         }
         // Plain HTTP has no use for the system's authorities, which are slow to load and may be missing.
-        builder = if endpoint.base.starts_with("https:") { self.with_tls(builder)? } else { builder.tls_certs_only([]) };
+        builder =
+            if endpoint.base.starts_with("https:") { self.with_tls(builder)? } else { builder.tls_certs_only([]) };
         builder.default_headers(headers).build().map_err(|error| {
             Error::Settings(format!("the TLS material was refused: {}", super::client::root_cause(&error)))
         })

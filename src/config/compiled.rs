@@ -1,0 +1,107 @@
+//! A document of any format, validated and ready to declare its keys.
+
+use std::collections::BTreeMap;
+
+use super::data::{Node, json};
+use super::fields::Fields;
+use super::flat::Flat;
+use super::report::Report;
+use super::tree::Tree;
+use super::{Graph, Inputs, consul_export, kv, paths, terraform, tree};
+use crate::model::{Address, Code, Declaration, Diagnostic, Document, Files, Format, Limits, Place, State};
+
+pub struct Compiled(pub(super) Form);
+
+pub(super) enum Form {
+    Flat(Flat),
+    Tree(Tree),
+    Terraform(Box<terraform::Configuration>),
+}
+
+/// Finds every mistake that can be found without variables and without Consul.
+pub fn compile(document: &Document, limits: &Limits) -> Result<Compiled, Vec<Diagnostic>> {
+    let mut report = Report::default();
+    let fields = match json::parse(&document.fields, limits.nesting) {
+        Ok(parsed) => parsed.root,
+        Err(broken) => {
+            report.broken("JSON", broken, limits);
+            return Err(report.into_diagnostics());
+        }
+    };
+    let form = match document.format {
+        Format::Kv => Form::Flat(kv::read(&fields, limits, &mut report)),
+        Format::ConsulExport => Form::Flat(consul_export::read(&fields, limits, &mut report)),
+        Format::Tree => {
+            let options = tree::Options::read(&fields, limits, &mut report);
+            report.finish()?;
+            return Ok(Compiled(Form::Tree(Tree::build(options, &document.files, limits)?)));
+        }
+        Format::Terraform => {
+            let root = terraform_root(&fields, &mut report);
+            Form::Terraform(Box::new(load_terraform(&root, &document.files, limits)?))
+        }
+    };
+    report.finish()?;
+    Ok(Compiled(form))
+}
+
+impl Compiled {
+    pub fn warnings(&self) -> &[Diagnostic] {
+        match &self.0 {
+            Form::Flat(_) => &[],
+            Form::Tree(tree) => &tree.warnings,
+            Form::Terraform(configuration) => configuration.warnings(),
+        }
+    }
+
+    /// The declaration's warnings are those of this evaluation, and do not repeat [`Compiled::warnings`].
+    pub fn declare(&self, inputs: &mut Inputs<'_>) -> Result<Declaration, Vec<Diagnostic>> {
+        match &self.0 {
+            Form::Flat(flat) => flat.declare(inputs),
+            Form::Tree(tree) => tree.declare(inputs),
+            Form::Terraform(configuration) => configuration.declare(inputs),
+        }
+    }
+
+    /// The resources of `state` that `prevent_destroy` protects.
+    pub fn protected(&self, state: &State) -> BTreeMap<Address, Option<Place>> {
+        match &self.0 {
+            Form::Flat(_) | Form::Tree(_) => BTreeMap::new(),
+            Form::Terraform(configuration) => configuration.protected(state),
+        }
+    }
+
+    pub fn graph(&self) -> Graph {
+        match &self.0 {
+            Form::Flat(flat) | Form::Tree(Tree { flat, .. }) => flat.graph(),
+            Form::Terraform(configuration) => configuration.graph(),
+        }
+    }
+}
+
+pub(super) fn terraform_root(fields: &Node<'_>, report: &mut Report<'_>) -> String {
+    let fields = Fields::of(fields, &|| "the terraform format".to_owned(), &["root", "files"], report);
+    fields.path("root", report).unwrap_or_default()
+}
+
+/// A root without Terraform files is a mistake, and never a wish to delete everything.
+pub(super) fn load_terraform(
+    root: &str,
+    files: &Files,
+    limits: &Limits,
+) -> Result<terraform::Configuration, Vec<Diagnostic>> {
+    if files.keys().any(|path| is_terraform_file(path) && paths::is_directly_in(path, root)) {
+        return terraform::Configuration::load(root, files, limits);
+    }
+    let advice = match files.keys().filter(|path| is_terraform_file(path)).min_by_key(|path| path.len()) {
+        Some(path) => format!("There is {path:?}. Set root to the folder of the root module."),
+        None => "To delete the keys, make a destroy plan.".to_owned(),
+    };
+    let summary = format!("{} has no .tf files", paths::describe_root(root));
+    Err(Diagnostic::error(Code::InvalidConfig, summary).detail(advice).into())
+}
+
+pub(super) fn is_terraform_file(path: &str) -> bool {
+    let name = paths::name(path).to_ascii_lowercase();
+    !name.starts_with('.') && [".tf", ".tf.json", ".tofu", ".tofu.json"].iter().any(|end| name.ends_with(end))
+}
