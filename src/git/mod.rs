@@ -1,1 +1,16 @@
-//! Repositories and forges.
+//! Fetches commits with the `git` command, verifies webhook deliveries, and reports back to the forges.
+
+mod command;
+mod delivery;
+mod error;
+mod forge_api;
+mod mirror;
+mod remote;
+#[cfg(test)]
+mod tests;
+
+pub use delivery::{BadSignature, Delivery, verify_delivery};
+pub use error::Error;
+pub use forge_api::{ForgeApi, PullRequest, Status, StatusState};
+pub use mirror::{Commit, Mirror, Revision};
+pub use remote::{Forge, Remote, validate_branch};
