@@ -9,3 +9,9 @@ mod git;
 mod hcl;
 mod model;
 mod planner;
+
+// The unit tests use only some of what the integration tests do.
+#[cfg(test)]
+#[allow(dead_code, unused_imports)]
+#[path = "../tests/integration/support/servers/mod.rs"]
+mod test_servers;

@@ -1,1 +1,397 @@
-//! Tests.
+//! The kv, consul_export and tree formats, from upload to declaration.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tar::EntryType;
+
+use super::*;
+use crate::model::*;
+
+const LIMITS: &Limits = &Limits::DEFAULT;
+
+/// These formats ask Consul only for its datacenter.
+struct OnlyDatacenter(Live);
+
+impl Reader for OnlyDatacenter {
+    fn default_datacenter(&mut self) -> Result<String, Diagnostic> {
+        Ok("dc1".to_owned())
+    }
+
+    fn fetch(&mut self, targets: &[Target]) -> Result<(), Vec<Diagnostic>> {
+        panic!("read {targets:?}")
+    }
+
+    fn live(&self) -> &Live {
+        &self.0
+    }
+
+    fn is_sensitive(&mut self, _: &Key) -> Result<bool, Diagnostic> {
+        Ok(false)
+    }
+}
+
+fn declare(document: &Document) -> Result<Declaration, Vec<Diagnostic>> {
+    let secret = Variable { json: json!("<a&b>").to_string(), sensitive: true };
+    compile(document, LIMITS)?.declare(&mut Inputs {
+        workspace: "test",
+        variables: &[("PASSWORD".to_owned(), secret)].into(),
+        state: &State::default(),
+        rules: &Rules::default(),
+        limits: LIMITS,
+        now: jiff::Timestamp::UNIX_EPOCH,
+        seed: 0,
+        out_of_time: &|| false,
+        consul: &mut OnlyDatacenter(Live::default()),
+    })
+}
+
+/// The declared keys as an object of texts, or every error as `code place: text`, a line each.
+fn outcome(upload: Result<Document, Rejection>) -> Result<Value, String> {
+    let show = |all: Vec<Diagnostic>| all.iter().map(|one| format!("{} {one}\n", one.code)).collect::<String>();
+    let document = upload.map_err(|rejection| match rejection {
+        Rejection::Unreadable(problem) => format!("400 {problem}"),
+        Rejection::TooLarge(diagnostic) => format!("413 {diagnostic}"),
+        Rejection::Invalid(diagnostics) => show(diagnostics),
+    })?;
+    let keys = declare(&document).map_err(show)?.resources.into_iter().flat_map(|resource| resource.keys);
+    Ok(keys.map(|key| (key.path.to_string(), String::from_utf8_lossy(&key.content.bytes).into_owned())).collect())
+}
+
+fn keys(body: impl ToString) -> Result<Value, String> {
+    outcome(document(body))
+}
+
+fn document(body: impl ToString) -> Result<Document, Rejection> {
+    from_json(body.to_string().as_bytes(), LIMITS)
+}
+
+fn uploaded(query: &str, files: &[(&str, &[u8])]) -> Result<Document, Rejection> {
+    let fields: Vec<(String, String)> = serde_urlencoded::from_str(query).unwrap();
+    from_files(&fields, files.iter().map(|(path, bytes)| ((*path).to_owned(), Arc::from(*bytes))).collect(), LIMITS)
+}
+
+fn expanded(name: &str, content: impl AsRef<[u8]>) -> Result<Value, String> {
+    outcome(uploaded("prefix=&expand", &[(name, content.as_ref())]))
+}
+
+#[track_caller]
+fn assert_refused(result: Result<Value, String>, words: &[&str]) {
+    let errors = result.unwrap_err();
+    assert!(words.iter().all(|word| errors.contains(word)), "{words:?} are not all in {errors}");
+    assert!(!errors.contains("s3cret"), "{errors}");
+}
+
+#[test]
+fn equal_content_gives_an_equal_document() {
+    let clean = document(r#"{"format":"kv","keys":{"a":1.10,"b":"é\n"}}"#).unwrap();
+    let saved =
+        "\u{feff}{ \"keys\": {\"b\": \"\\u00e9\\n\",\r\n \"a\": 1.10}, \"datacenter\": null, \"format\": \"kv\" }\r\n";
+    assert!(document(saved).unwrap() == clean);
+    assert!(uploaded("", &[("./any.JSON", saved.as_bytes()), ("README.md", b"")]).unwrap() == clean);
+    assert!(document(to_json(&clean)).unwrap() == clean);
+    assert_eq!(outcome(Ok(clean)), Ok(json!({"a": "1.10", "b": "é\n"})));
+
+    let tree =
+        document(json!({"format": "tree", "prefix": "p/", "root": "./c/", "files": {"c//a": {"base64": "/w=="}}}))
+            .unwrap();
+    assert!(
+        uploaded("prefix=p/&root=c", &[("c/a", b"\xff"), (".git/HEAD", b""), ("c/x.tfstate", b"")]).unwrap() == tree
+    );
+    assert!(document(to_json(&tree)).unwrap() == tree);
+}
+
+#[test]
+fn every_mistake_is_reported_at_its_place() {
+    let body = r#"{"format": "kv", "prefix": {},
+"keys": {"a": "s3cret", "a": "s3cret",
+"b//c": 1, "d": null, "e": {"host": "s3cret"},
+"f": {"value": "s3cret", "flags": -1, "sensitve": true}, "g": {"base64": "s3cret!"},
+"p/h": {"value": 1, "delete": false}, "p/i": 1, "j": {"sensitive": true}},
+"prefixes": {"p/": {"i": 2}, "/q": {}}}"#;
+    assert_refused(
+        keys(body),
+        &[
+            r#"config.json:1:18: the kv format has no field "prefix". Did you mean "prefixes"?"#,
+            r#"config.json:2:25: the name "a" is given twice"#,
+            r#"invalid_path config.json:3:1: the path "b//c""#,
+            r#""d" is null"#,
+            "Objects do not nest",
+            "flags must be",
+            r#"Did you mean "sensitive"?"#,
+            "not valid base64",
+            r#""p/h" has "delete": false"#,
+            r#"ownership_conflict config.json:5:39: the key "p/i""#,
+            r#""j" is marked sensitive, and has no value"#,
+            r#""/q" starts with a slash"#,
+        ],
+    );
+    assert_refused(keys(""), &["must name its format"]);
+    assert_refused(keys(json!({"format": "terrafrom"})), &[r#"Did you mean "terraform"?"#]);
+    assert_refused(
+        keys(json!({"format": "terraform", "files": {"env/main.tf": ""}})),
+        &["no .tf files", "env/main.tf"],
+    );
+    assert_refused(keys(json!({"format": "tree", "files": {"../a": ""}})), &["needs a prefix", "leads out"]);
+    assert_refused(keys("{\n\"a\": s3cret}"), &["400", "line 2, column 6"]);
+    assert_refused(keys("[".repeat(100_000)), &["limit_exceeded", "KVPLAN_MAX_NESTING"]);
+    let three = json!({"format": "kv", "keys": {"a": 1, "b": 1, "c": 1}}).to_string();
+    assert_refused(outcome(from_json(three.as_bytes(), &Limits { keys: 2, ..*LIMITS })), &["KVPLAN_MAX_KEYS"]);
+}
+
+#[test]
+fn addresses_follow_ownership() {
+    let addresses = |body: Value| -> Vec<String> {
+        declare(&document(body).unwrap()).unwrap().resources.iter().map(|found| found.address.to_string()).collect()
+    };
+    let entries = json!([{"key": "web/a", "flags": 0, "value": "MQ=="}, {"key": "b", "flags": 0, "value": ""}]);
+    assert_eq!(addresses(json!({"format": "kv", "prefixes": {"web/": {}}, "keys": {}})), [r#"prefixes["web/"]"#]);
+    assert_eq!(
+        addresses(json!({"format": "consul_export", "prefix": "web/", "entries": entries})),
+        [r#"prefixes["web/"]"#, "keys"]
+    );
+    assert_eq!(addresses(entries), ["keys"]);
+}
+
+#[test]
+fn files_read_the_same_however_they_were_saved() {
+    let expected = json!({"a/n": "1.10", "a/text": "é\nb"});
+    for (name, clean) in [
+        ("a.json", "{\"n\": 1.10,\n\"text\": \"é\\nb\"}\n"),
+        ("a.YAML", "n: 1.10\ntext: |-\n  é\n  b\n"),
+        ("a.Toml", "n = 1.10\ntext = \"\"\"\né\nb\"\"\"\n"),
+        ("a.properties", "n = 1.10\n! note\ntext:é\\n\\\n   b\n"),
+    ] {
+        let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+        let little: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [clean.as_bytes(), clean.trim_end().as_bytes(), windows.as_bytes(), &little, &big] {
+            assert_eq!(expanded(name, bytes), Ok(expected.clone()), "{name}");
+        }
+    }
+    assert_eq!(expanded("a.properties", b"a=\xe9\nb\\ c \\uD83D\\uDE00"), Ok(json!({"a/a": "é", "a/b c": "😀"})));
+}
+
+#[test]
+fn expansion_keeps_spelling_and_order() {
+    let yaml = "---\nb: &b {x: 1, y: 2}\nw: {<<: *b, y: ~}\nl: [007, 1.10, no, true, '1', ~, {z: 1, a: 2}]\nq: 'null'\ne:\n---\n";
+    let list = r#"["007",1.10,"no",true,"1",null,{"z":1,"a":2}]"#;
+    let expected =
+        json!({"a/b/x": "1", "a/b/y": "2", "a/w/x": "1", "a/w/y": "", "a/l": list, "a/q": "null", "a/e": ""});
+    assert_eq!(expanded("a.yml", yaml), Ok(expected));
+    let toml = "n = 1_000\nd = 2026-01-02 03:04:05\n[[t]]\nz = 1\na = 'x'\n";
+    assert_eq!(
+        expanded("a.toml", toml),
+        Ok(json!({"a/n": "1_000", "a/d": "2026-01-02 03:04:05", "a/t": r#"[{"z":1,"a":"x"}]"#}))
+    );
+    assert_eq!(expanded("a.json", "[1, 2]"), Ok(json!({"a": "[1,2]"})));
+    assert_eq!(expanded("a.yaml", "# nothing yet\n"), Ok(json!({})));
+}
+
+#[test]
+fn a_file_that_would_lose_something_is_an_error() {
+    assert_refused(expanded("a.yaml", "k: s3cret\nk: 2\n"), &["a.yaml:2:1", "twice"]);
+    assert_refused(expanded("a.yaml", "k: 1\n---\nj: 2\n"), &["a.yaml:3:1", "second document"]);
+    assert_refused(expanded("a.yaml", "k: !vault s3cret\n"), &["tags"]);
+    assert_refused(expanded("a.toml", "j = 1\nk = s3cret\n"), &["a.toml:2"]);
+    assert_refused(expanded("a.json", r#"{"a/b": 1, "a": {"b": 2}}"#), &["ownership_conflict", "two fields of a.json"]);
+    assert_refused(expanded("a.json", r#"{"..": 1}"#), &["invalid_path"]);
+    assert_refused(expanded("a.json", b"\"\xe9\""), &["a.json", "not UTF-8"]);
+    let bomb: String = (1..30).map(|level| format!("k{level}: &k{level} [*k{0}, *k{0}, *k{0}]\n", level - 1)).collect();
+    assert_refused(expanded("a.yaml", format!("k0: &k0 x\n{bomb}")), &["aliases expand"]);
+    assert_refused(expanded("a.yaml", "- ".repeat(10_000)), &["KVPLAN_MAX_NESTING"]);
+}
+
+#[test]
+fn gonsul_keeps_its_tools_keys() {
+    let files: &[(&str, &[u8])] = &[
+        ("a.b.json", br#"{"e": "", "l": [1e6, null, {"k": "v", "a": true}], "n": 1, "n": 0.00001}"#),
+        ("c.yaml", b"on: yes\nbig: 10000000\n"),
+        ("d.yml", b"k: v\n"),
+        ("e.JSON", b"{}"),
+        ("empty.txt", b""),
+        ("s.txt", b"{{{PASSWORD}}} {{ PASSWORD }} {{ .Go }}"),
+    ];
+    let query = "prefix=p/&gonsul.expand_json&gonsul.expand_yaml=true&gonsul.secrets&gonsul.input_ext=json,txt&gonsul.input_ext=yaml&gonsul.input_ext=yml";
+    let expected = json!({
+        "p/a.b/l": "[1e+06 <nil> map[a:true k:v]]", "p/a.b/n": "1e-05", "p/c/on": "true", "p/c/big": "10000000",
+        "p/d": "k: v\n", "p/s": "<a&b> &lt;a&amp;b&gt; {{ .Go }}",
+    });
+    assert_eq!(outcome(uploaded(query, files)), Ok(expected));
+    let document = uploaded(query, files).unwrap();
+    assert_eq!(compile(&document, LIMITS).unwrap().warnings().len(), 3);
+    assert!(declare(&document).unwrap().resources[0].keys.iter().all(|key| key.sensitive == (&*key.path == "p/s")));
+
+    assert_eq!(outcome(uploaded("prefix=&gonsul.keep_ext", &[("a.json", b"{ }")])), Ok(json!({"a.json": "{ }"})));
+    assert_refused(outcome(uploaded("prefix=&gonsul", &[("a.json", b"{")])), &["a.json:1"]);
+    assert_refused(
+        outcome(uploaded("prefix=&gonsul.secrets", &[("a.txt", b"{{PASWORD}}")])),
+        &["a.txt", "\"PASSWORD\"?"],
+    );
+    assert_refused(outcome(uploaded("prefix=&gonsul&expand", &[("a.txt", b"1")])), &["at most one"]);
+}
+
+#[test]
+fn git2consul_keeps_its_tools_keys() {
+    let files: &[(&str, &[u8])] = &[
+        ("common.properties", b"host=db\n"),
+        ("c/.dot", b"\xef\xbb\xbf x \n"),
+        ("c/a b.json", br#"[{"a/b": 1e7, "l": []}, "x"]"#),
+        ("c/broken.json", b"{\n"),
+        ("c/p.properties", b"port=007\nurl=${host}:${port}\n"),
+        ("c/unknown.properties", b"a=${nothing}\n"),
+        ("c/y.yml", b"a: yes\nb: 010\nc: 2026-01-02\n"),
+    ];
+    let query = "prefix=&root=c&git2consul.expand_keys&git2consul.ignore_file_extension&git2consul.common_properties=common.properties";
+    let expected = json!({
+        ".dot": "x", "a b/0/a%2Fb": "10000000", "a b/1": "x", "broken": "{", "p/port": "7", "p/url": "db:7",
+        "unknown": "a=${nothing}", "y/a": "yes", "y/b": "8",
+    });
+    assert_eq!(outcome(uploaded(query, files)), Ok(expected));
+}
+
+#[test]
+fn hidden_values_cannot_come_back_as_empty_ones() {
+    for body in [
+        json!({"format": "kv", "prefixes": {"p/": {"a": "s3cret", "open": "shown"}}, "keys": {"p/a": {"value": "s3cret", "sensitive": true}}}),
+        json!({"format": "kv", "keys": {"known": {"base64": "s3cretAA", "flags": 1}, "x/glob": "s3cret", "open": "shown"}}),
+        json!({"format": "consul_export", "entries": [{"key": "known", "value": "s3cretAA"}, {"key": "shown", "value": ""}]}),
+        json!({"format": "tree", "prefix": "", "expand": true, "files": {"x.yaml": "glob: s3cret", "open": "shown"}}),
+    ] {
+        let document = document(body).unwrap();
+        let globs = Globs::new(["*/glob"]).unwrap();
+        let shown = redacted_json(&document, &compile(&document, LIMITS).unwrap(), &|path| path == "known", &globs);
+        assert!(shown.contains("shown") && !shown.contains("s3cret"), "{shown}");
+        assert_refused(keys(shown), &["is marked sensitive, and has no value"]);
+    }
+}
+
+#[test]
+fn an_export_declares_exactly_what_is_live() {
+    let prefix = Scope::new("dc2", "", "team").prefix("web/");
+    let exported = |path: &str, content| Exported { path: path.into(), content, sensitive: false };
+    let live = [
+        exported("web/", "".into()),
+        exported("web/a\"", Content::new([0xff], u64::MAX)),
+        exported("web/b", "007".into()),
+    ];
+    for format in [Format::Kv, Format::ConsulExport] {
+        let declared =
+            declare(&document(export(format, &prefix, &live).unwrap()).unwrap()).unwrap().resources.remove(0);
+        assert_eq!(declared.owned_prefix().as_ref(), Some(&prefix));
+        assert!(
+            declared
+                .keys
+                .iter()
+                .map(|key| (&key.path, &key.content))
+                .eq(live.iter().map(|key| (&key.path, &key.content)))
+        );
+        let secret = [Exported { sensitive: true, ..exported("web/a", "s3cret".into()) }];
+        assert_refused(keys(export(format, &prefix, &secret).unwrap()), &["is marked sensitive"]);
+    }
+    assert_eq!(export(Format::Kv, &prefix, &[exported("web//a", "".into())]).unwrap_err()[0].code, Code::InvalidPath);
+}
+
+/// Each entry is a type, a name, and a file's content or a link's target.
+fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (kind, name, content) in entries {
+        let mut header = tar::Header::new_gnu();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_entry_type(*kind);
+        let data = if kind.is_file() { content } else { "" };
+        header.set_link_name_literal(if kind.is_file() { "" } else { content }).unwrap();
+        header.set_size(data.len() as u64);
+        header.set_cksum();
+        builder.append(&header, data.as_bytes()).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+#[test]
+fn an_archive_is_whole_and_confined() {
+    use EntryType::{Directory, Link, Regular, Symlink};
+    let read = |body: &[u8], limits: &Limits| {
+        assert!(is_archive(body));
+        outcome(unpack(body, limits).and_then(|files| from_files(&[("prefix".into(), String::new())], files, limits)))
+    };
+    let gzip = |plain: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(plain).unwrap();
+        encoder.finish().unwrap()
+    };
+    let plain = archive(&[
+        (Directory, "./", ""),
+        (Regular, "./d/a", "1"),
+        (Regular, "./d/._a", "x"),
+        (Symlink, "./e", "d"),
+        (Link, "./h", "./d/a"),
+        (Symlink, "./.terraform/plugin", "/elsewhere"),
+    ]);
+    let packed = gzip(&plain);
+    for body in [&plain, &packed] {
+        assert_eq!(read(body, LIMITS), Ok(json!({"d/a": "1", "e/a": "1", "h": "1"})));
+    }
+    for cut in [&plain[..1536], &plain[..1025], &packed[..packed.len() - 4]] {
+        assert_refused(read(cut, LIMITS), &["400", "cut short"]);
+    }
+    for entry in
+        [(Regular, "../a", ""), (Regular, "/a", ""), (Symlink, "a", "../b"), (Symlink, "a", "/b"), (Link, "a", "../b")]
+    {
+        assert_refused(read(&archive(&[entry]), LIMITS), &["invalid_path"]);
+    }
+    let large = gzip(&archive(&[(Regular, "a", &"0".repeat(5000))]));
+    assert_refused(read(&large, &Limits { body_bytes: 1000, ..*LIMITS }), &["413", "KVPLAN_MAX_BODY_BYTES"]);
+    assert_refused(read(&plain, &Limits { files: 2, ..*LIMITS }), &["413", "KVPLAN_MAX_FILES"]);
+    assert!(!is_archive(format!("\"{}ustar\"", "x".repeat(256)).as_bytes()));
+}
+
+#[test]
+fn a_source_keeps_only_the_files_in_use() {
+    let select = |fields: Value, unrelated: &str| {
+        let repository = [
+            ("kv/web.json", r#"{"keys": {"a": 1}}"#),
+            ("cfg/a", "1"),
+            ("cfg/b.md", unrelated),
+            ("x.json", unrelated),
+            ("y.json", ""),
+        ];
+        let selection = Selection::new(&fields.to_string(), LIMITS).map_err(Rejection::Invalid)?;
+        let needed = repository.iter().filter(|(path, _)| selection.needs_first(path));
+        let files = needed.map(|(path, text)| ((*path).to_owned(), text.as_bytes().into())).collect();
+        selection.document(files, LIMITS).map_err(Rejection::Invalid)
+    };
+    for fields in [
+        json!({"format": "kv", "root": "kv"}),
+        json!({"format": "kv", "root": "kv/web.json", "datacenter": "dc2"}),
+        json!({"format": "tree", "root": "/cfg/", "prefix": "", "exclude": ["*.md"]}),
+    ] {
+        assert!(select(fields.clone(), "one").unwrap() == select(fields.clone(), "two").unwrap());
+        assert_eq!(outcome(select(fields, "")), Ok(json!({"a": "1"})));
+    }
+    assert_refused(outcome(select(json!({"format": "kv"}), "")), &["several JSON files"]);
+    assert_refused(outcome(select(json!({"format": "kv", "root": "vk"}), "")), &["no JSON file", "vk"]);
+    assert_refused(outcome(select(json!({"format": "tree", "root": "cgf", "prefix": ""}), "")), &["empty_tree", "cgf"]);
+    assert_refused(outcome(select(json!({"format": "terraform", "root": "cfg"}), "")), &["no .tf files"]);
+    assert_refused(outcome(select(json!({"format": "terraform", "rot": "cfg"}), "")), &["\"root\"?"]);
+}
+
+proptest::proptest! {
+    #[test]
+    fn json_is_accepted_exactly_when_serde_accepts_it(text in r#"([\[\]{},:" \n\\0-9e.é-]|"a"|true|null|\\u00e9){0,10}"#) {
+        let theirs = serde_json::from_str::<serde::de::IgnoredAny>(&text);
+        proptest::prop_assert_eq!(data::json::parse(&text, 128).is_ok(), theirs.is_ok());
+    }
+
+    #[test]
+    fn no_file_panics(text in r#"([\[\]{},:"'= \n\r\t\\0-9a-cé&*!|>#$?.-]|<<|\\u|\$\{){0,30}"#) {
+        for name in ["a.json", "a.yaml", "a.toml", "a.properties"] {
+            for query in ["expand", "gonsul.input_ext=json,yaml&gonsul.expand_yaml", "git2consul.expand_keys"] {
+                if let Err(errors) = outcome(uploaded(&format!("prefix=p/&{query}"), &[(name, text.as_bytes())])) {
+                    proptest::prop_assert!(errors.contains(name) || errors.contains("empty_tree"), "{}", errors);
+                }
+            }
+        }
+    }
+}

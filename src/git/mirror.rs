@@ -204,13 +204,15 @@ impl Mirror {
             } else {
                 Ok(Blob { id, size: size.parse().map_err(|_| unreadable())? })
             };
-            match listed {
-                Ok(blob) if mode == "120000" && blob.size <= 1024 => links.push((path, blob)),
-                Ok(_) if mode == "120000" => {
-                    drop(files.insert(path.to_owned(), Err("is a link with too long a target")))
+            let listed = match listed {
+                Ok(blob) if mode == "120000" && blob.size <= 1024 => {
+                    links.push((path, blob));
+                    continue;
                 }
-                _ => drop(files.insert(path.to_owned(), listed)),
-            }
+                Ok(_) if mode == "120000" => Err("is a link with too long a target"),
+                other => other,
+            };
+            files.insert(path.to_owned(), listed);
         }
         let targets = self.contents(&links.iter().map(|(_, blob)| *blob).collect::<Vec<_>>()).await?;
         let targets = targets.iter().map(|target| String::from_utf8_lossy(target).into_owned());

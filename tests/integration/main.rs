@@ -1,0 +1,5 @@
+//! Tests of the `kvplan` binary against real servers. They share one test binary, since each takes long to link.
+
+mod scenarios;
+#[allow(dead_code, unused_imports)]
+mod support;

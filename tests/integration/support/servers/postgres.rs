@@ -1,0 +1,68 @@
+//! A real Postgres server.
+
+use rustix::process::Signal;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+
+use super::process::{Port, Process, program, run};
+
+pub struct Postgres {
+    pub process: Process,
+    port: Port,
+}
+
+impl Postgres {
+    pub async fn start() -> Self {
+        let process = Process::unprivileged("Postgres");
+        let options =
+            ["--pgdata=data", "--username=kvplan", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"];
+        run(process.command(program("initdb")).args(options));
+        let mut postgres = Self { process, port: Port::claim() };
+        postgres.restart().await;
+        postgres
+    }
+
+    /// The URL of a new, empty database.
+    pub async fn create_database(&self) -> String {
+        let name = format!("test_{}", fastrand::u64(..));
+        let mut connection = PgConnection::connect(&self.url("postgres")).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut connection).await.unwrap();
+        self.url(&name)
+    }
+
+    /// Stops at once, as in a crash. Every connection breaks, and the next start recovers from the log.
+    pub async fn stop(&mut self) {
+        self.process.signal(Signal::QUIT);
+        self.process.exited().await;
+    }
+
+    /// Starts it again after [`Postgres::stop`], on the same port.
+    pub async fn restart(&mut self) {
+        let mut command = self.process.command(program("postgres"));
+        command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &self.port.number.to_string()]);
+        for setting in ["fsync=off", "shared_buffers=32MB", "dynamic_shared_memory_type=mmap"] {
+            command.args(["-c", setting]);
+        }
+        self.process.spawn(&mut command);
+        let url = self.url("postgres");
+        self.process.until(async || PgConnection::connect(&url).await.is_ok()).await;
+    }
+
+    fn url(&self, database: &str) -> String {
+        format!("postgres://kvplan@{}/{database}", self.port.address())
+    }
+}
+
+impl Drop for Postgres {
+    /// After `kill -9` its shared memory would stay allocated until the machine restarts.
+    fn drop(&mut self) {
+        if self.process.is_running() {
+            self.process.signal(Signal::QUIT);
+        }
+        for _ in 0..500 {
+            if !self.process.is_running() {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+    }
+}
