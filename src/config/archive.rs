@@ -18,6 +18,7 @@ const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 /// Room for one file's header, long name and padding, which do not count as content.
 const OVERHEAD_PER_FILE: u64 = 2048;
 
+type NamedFile = (String, Arc<[u8]>);
 type Tree = LinkedTree<Arc<[u8]>>;
 
 /// A zip file counts, so that [`unpack`] can say what to send instead.
@@ -28,7 +29,7 @@ pub fn is_archive(body: &[u8]) -> bool {
 }
 
 /// The files of a tar archive, gzipped or not. A link becomes a copy of what it leads to.
-pub fn unpack(body: &[u8], limits: &Limits) -> Result<Vec<(String, Arc<[u8]>)>, Rejection> {
+pub fn unpack(body: &[u8], limits: &Limits) -> Result<Vec<NamedFile>, Rejection> {
     if body.starts_with(ZIP_MAGIC) {
         return Err(Rejection::Unreadable(
             "the body is a zip file; send a tar archive, as `tar cz .` makes".to_owned(),
