@@ -45,7 +45,13 @@ impl<'a> Report<'a> {
     pub fn broken(&mut self, language: &str, broken: Broken, limits: &Limits) {
         match broken {
             Broken::Syntax { at, problem } => {
-                self.add_at(at, Diagnostic::error(Code::Syntax, format!("invalid {language}: {problem}")));
+                let diagnostic = Diagnostic::error(Code::Syntax, format!("invalid {language}: {problem}"));
+                // Text that was pasted from a page has them, and they cannot be seen.
+                let no_break = self.source.as_ref().and_then(|(_, text)| text.find('\u{a0}'));
+                let hint = no_break.and_then(|offset| self.place(offset)).map(|Place { line, column, .. }| {
+                    format!("Line {line} has a no-break space at column {column}, which {language} reads as text.")
+                });
+                self.add_at(at, diagnostic.detail(hint.unwrap_or_default()));
             }
             Broken::TooDeep { at } => {
                 self.add_at(

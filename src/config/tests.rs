@@ -186,13 +186,18 @@ fn expansion_keeps_spelling_and_order() {
         Ok(json!({"a/n": "1_000", "a/d": "2026-01-02 03:04:05", "a/t": r#"[{"z":1,"a":"x"}]"#}))
     );
     assert_eq!(expanded("a.json", "[1, 2]"), Ok(json!({"a": "[1,2]"})));
-    assert_eq!(expanded("a.yaml", "# nothing yet\n"), Ok(json!({})));
+    for (name, empty) in [("a.yaml", "# nothing yet\n"), ("a.toml", ""), ("a.json", r#"{"b": {}}"#)] {
+        assert_eq!(expanded(name, empty), Ok(json!({})));
+        let compiled = compile(&uploaded("prefix=&expand", &[(name, empty.as_bytes())]).unwrap(), LIMITS).unwrap();
+        assert_eq!(compiled.warnings()[0].code, Code::FieldDropped);
+    }
 }
 
 #[test]
 fn a_file_that_would_lose_something_is_an_error() {
     assert_refused(expanded("a.yaml", "k: s3cret\nk: 2\n"), &["a.yaml:2:1", "twice"]);
     assert_refused(expanded("a.yaml", "k: 1\n---\nj: 2\n"), &["a.yaml:3:1", "second document"]);
+    assert_refused(expanded("a.toml", "k =\u{a0}1\n"), &["no-break space at column 4"]);
     assert_refused(expanded("a.yaml", "k: !vault s3cret\n"), &["tags"]);
     assert_refused(expanded("a.toml", "j = 1\nk = s3cret\n"), &["a.toml:2"]);
     assert_refused(expanded("a.json", r#"{"a/b": 1, "a": {"b": 2}}"#), &["ownership_conflict", "two fields of a.json"]);

@@ -91,7 +91,7 @@ pub(super) fn assemble(mut fields: Vec<Member<'_>>, files: Files, limits: &Limit
     let detected = match format {
         Some(Format::Kv | Format::ConsulExport) => return from_json_file(sole_json?, fields, &files, limits),
         Some(Format::Tree | Format::Terraform) => None,
-        None if has_terraform() => Some(Format::Terraform),
+        None if given.get("prefix").is_none() && has_terraform() => Some(Format::Terraform),
         None => match sole_json {
             Ok(path) if is_configuration(&files[path], &given, limits) => {
                 return from_json_file(path, fields, &files, limits);

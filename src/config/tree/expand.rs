@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::collector::Collector;
+use super::collector::{Collector, dropped};
 use crate::config::data::json::{self, Order};
 use crate::config::data::{self, Broken, Node, Parsed, Value, properties, toml, yaml};
 use crate::config::paths;
@@ -35,7 +35,9 @@ pub fn add_file(name: &str, bytes: &Arc<[u8]>, collector: &mut Collector<'_>) {
                 report.refuse_repeats(&parsed);
             }
             // A YAML file of comments alone says nothing, which differs from saying null.
-            if !(language == Language::Yaml && matches!(parsed.root.value, Value::Null)) {
+            if language == Language::Yaml && matches!(parsed.root.value, Value::Null) {
+                report.add_at(0, dropped(folder, "it is empty"));
+            } else {
                 add_node(folder, &parsed.root, collector, &mut report);
             }
         }
@@ -97,6 +99,7 @@ pub fn warn_of_repeats(parsed: &Parsed<'_>, report: &mut Report<'_>) {
 
 fn add_node(name: &str, node: &Node<'_>, collector: &mut Collector<'_>, report: &mut Report<'_>) {
     let value = match &node.value {
+        Value::Object(members) if members.is_empty() => return report.add_at(node.at, dropped(name, "it is empty")),
         Value::Object(members) => {
             if collector.may_enter(name, node.at, report) {
                 for member in members {
