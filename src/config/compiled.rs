@@ -21,7 +21,7 @@ pub(super) enum Form {
 /// Finds every mistake that can be found without variables and without Consul.
 pub fn compile(document: &Document, limits: &Limits) -> Result<Compiled, Vec<Diagnostic>> {
     let mut report = Report::default();
-    let fields = match json::parse(&document.fields, limits.nesting) {
+    let fields = match json::parse(&document.fields, limits) {
         Ok(parsed) => parsed.root,
         Err(broken) => {
             report.broken("JSON", broken, limits);

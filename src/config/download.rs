@@ -13,7 +13,7 @@ use super::flat::Flat;
 use super::report::{Report, quoted};
 use super::upload::format_member;
 use super::{Compiled, terraform};
-use crate::model::{Code, Content, Diagnostic, Document, Files, Format, Globs, Prefix, path_problem};
+use crate::model::{Code, Content, Diagnostic, Document, Files, Format, Globs, Limits, Prefix, path_problem};
 
 /// A live key that is to be written out as a declaration.
 pub struct Exported {
@@ -92,9 +92,10 @@ fn check_declarable(prefix: &Prefix, keys: &[Exported]) -> Result<(), Vec<Diagno
     report.finish().map(drop)
 }
 
-/// They were within the nesting limit when they were stored.
+/// They were within the limits when they were stored.
 fn stored_fields(document: &Document) -> Vec<Member<'_>> {
-    match json::parse(&document.fields, usize::MAX).map(|parsed| parsed.root.value) {
+    let unlimited = Limits { nesting: usize::MAX, evaluation_bytes: usize::MAX, ..Limits::DEFAULT };
+    match json::parse(&document.fields, &unlimited).map(|parsed| parsed.root.value) {
         Ok(Value::Object(members)) => members,
         _ => Vec::new(),
     }

@@ -53,6 +53,10 @@ impl<'a> Report<'a> {
                 });
                 self.add_at(at, diagnostic.detail(hint.unwrap_or_default()));
             }
+            Broken::TooLarge => {
+                let summary = format!("the {language} would take too much memory to read");
+                self.add_at(0, Limits::exceeded(summary, "evaluation_bytes", limits.evaluation_bytes));
+            }
             Broken::TooDeep { at } => {
                 self.add_at(
                     at,

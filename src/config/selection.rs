@@ -94,7 +94,7 @@ impl Selection {
 fn parse<'a>(fields_json: &'a str, limits: &Limits) -> Result<Vec<Member<'a>>, Vec<Diagnostic>> {
     let mut report = Report::default();
     let mut members = Vec::new();
-    match json::parse(fields_json, limits.nesting) {
+    match json::parse(fields_json, limits) {
         Ok(parsed) => {
             report.refuse_repeats(&parsed);
             match parsed.root.value {

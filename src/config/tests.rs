@@ -136,6 +136,9 @@ fn every_mistake_is_reported_at_its_place() {
     assert_refused(keys(json!({"format": "tree", "files": {"../a": ""}})), &["needs a prefix", "leads out"]);
     assert_refused(keys("{\n\"a\": s3cret}"), &["400", "line 2, column 6"]);
     assert_refused(keys("[".repeat(100_000)), &["limit_exceeded", "KVPLAN_MAX_NESTING"]);
+    let dense = format!("[{}1]", "1,".repeat(1000));
+    let frugal = Limits { evaluation_bytes: 10_000, ..*LIMITS };
+    assert_refused(outcome(from_json(dense.as_bytes(), &frugal)), &["KVPLAN_MAX_EVALUATION_BYTES"]);
     let three = json!({"format": "kv", "keys": {"a": 1, "b": 1, "c": 1}}).to_string();
     assert_refused(outcome(from_json(three.as_bytes(), &Limits { keys: 2, ..*LIMITS })), &["KVPLAN_MAX_KEYS"]);
 }
@@ -386,7 +389,7 @@ proptest::proptest! {
     #[test]
     fn json_is_accepted_exactly_when_serde_accepts_it(text in r#"([\[\]{},:" \n\\0-9e.é-]|"a"|true|null|\\u00e9){0,10}"#) {
         let theirs = serde_json::from_str::<serde::de::IgnoredAny>(&text);
-        proptest::prop_assert_eq!(data::json::parse(&text, 128).is_ok(), theirs.is_ok());
+        proptest::prop_assert_eq!(data::json::parse(&text, LIMITS).is_ok(), theirs.is_ok());
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub fn from_json(body: &[u8], limits: &Limits) -> Result<Document, Rejection> {
     let text = data::decode(body).ok_or_else(|| Rejection::Unreadable("the body is not UTF-8 text".to_owned()))?;
     let text = if text.trim_ascii().is_empty() { "{}" } else { &text };
     let mut report = Report::of_file(BODY_NAME, text);
-    match json::parse(text, limits.nesting) {
+    match json::parse(text, limits) {
         Ok(parsed) => {
             report.refuse_repeats(&parsed);
             let root = if consul_export::is_export(&parsed.root) { wrap_export(parsed.root) } else { parsed.root };
@@ -42,8 +42,8 @@ pub fn from_json(body: &[u8], limits: &Limits) -> Result<Document, Rejection> {
             let (line, column) = report.place(at).map_or((1, 1), |place| (place.line, place.column));
             Err(Rejection::Unreadable(format!("invalid JSON at line {line}, column {column}: {problem}")))
         }
-        Err(too_deep) => {
-            report.broken("JSON", too_deep, limits);
+        Err(past_limit) => {
+            report.broken("JSON", past_limit, limits);
             Err(report.into())
         }
     }
@@ -189,7 +189,7 @@ fn from_json_file(path: &str, fields: Vec<Member<'_>>, files: &Files, limits: &L
     let not_text = || Rejection::Invalid(Diagnostic::error(Code::Syntax, format!("{path} is not UTF-8 text")).into());
     let text = data::decode(&files[path]).ok_or_else(not_text)?;
     let mut report = Report::of_file(path, &text);
-    let mut root = match json::parse(&text, limits.nesting) {
+    let mut root = match json::parse(&text, limits) {
         Ok(parsed) => {
             report.refuse_repeats(&parsed);
             let is_declared =
@@ -240,7 +240,7 @@ fn is_configuration(bytes: &[u8], fields: &Node<'_>, limits: &Limits) -> bool {
         root.get("format").and_then(Node::as_str).is_some_and(|name| Format::VARIANTS.contains(&name))
     };
     fields.get("prefix").is_none()
-        || json::parse(&text, limits.nesting)
+        || json::parse(&text, limits)
             .is_ok_and(|parsed| names_format(&parsed.root) || consul_export::is_export(&parsed.root))
 }
 
@@ -307,7 +307,7 @@ fn add_query_field<'a>(
         _ if !inner.is_empty() => Value::Object(Vec::new()),
         ("include" | "exclude" | "input_ext", _) => Value::Array(vec![Node { at: 0, value: string }]),
         (_, "" | "true") if is_preset(outer) => Value::Object(Vec::new()),
-        _ if is_preset(outer) => json::parse(text, limits.nesting).map_or(string, |parsed| parsed.root.value),
+        _ if is_preset(outer) => json::parse(text, limits).map_or(string, |parsed| parsed.root.value),
         (_, "" | "true" | "false") if tree::SWITCHES.contains(&outer) => Value::Bool(text != "false"),
         _ => string,
     };

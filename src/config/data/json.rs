@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Broken, Member, Node, Parsed, Value, object, yaml};
+use crate::model::Limits;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
@@ -10,9 +11,11 @@ pub enum Order {
     ByName,
 }
 
-pub fn parse(text: &str, nesting: usize) -> Result<Parsed<'_>, Broken> {
-    let mut parser = Parser { text, at: 0, repeated: Vec::new() };
-    let root = parser.node(nesting)?;
+pub fn parse<'a>(text: &'a str, limits: &Limits) -> Result<Parsed<'a>, Broken> {
+    // Two bytes of text can make a value, which takes far more, and twice that while its list grows.
+    let values_left = limits.evaluation_bytes / (2 * size_of::<Member<'_>>());
+    let mut parser = Parser { text, at: 0, values_left, repeated: Vec::new() };
+    let root = parser.node(limits.nesting)?;
     match parser.peek() {
         None => Ok(Parsed { root, repeated: parser.repeated }),
         Some(_) => Err(parser.expected("the end of the text")),
@@ -83,11 +86,13 @@ fn is_number(text: &str) -> bool {
 struct Parser<'a> {
     text: &'a str,
     at: usize,
+    values_left: usize,
     repeated: Vec<(Cow<'a, str>, usize)>,
 }
 
 impl<'a> Parser<'a> {
     fn node(&mut self, depth_left: usize) -> Result<Node<'a>, Broken> {
+        self.values_left = self.values_left.checked_sub(1).ok_or(Broken::TooLarge)?;
         let first = self.peek();
         let at = self.at;
         let value = match first {

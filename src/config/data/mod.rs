@@ -46,6 +46,7 @@ pub struct Parsed<'a> {
 pub enum Broken {
     Syntax { at: usize, problem: String },
     TooDeep { at: usize },
+    TooLarge,
 }
 
 impl<'a> Node<'a> {

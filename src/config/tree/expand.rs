@@ -8,7 +8,7 @@ use crate::config::data::json::{self, Order};
 use crate::config::data::{self, Broken, Node, Parsed, Value, properties, toml, yaml};
 use crate::config::paths;
 use crate::config::report::{Report, quoted};
-use crate::model::{Code, Diagnostic};
+use crate::model::{Code, Diagnostic, Limits};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Language {
@@ -27,7 +27,7 @@ pub fn add_file(name: &str, bytes: &Arc<[u8]>, collector: &mut Collector<'_>) {
         return collector.remark(not_text());
     };
     let mut report = collector.report_on(&text);
-    match language.parse(&text, collector.limits.nesting) {
+    match language.parse(&text, collector.limits) {
         Ok(parsed) => {
             if language == Language::Properties {
                 warn_of_repeats(&parsed, &mut report);
@@ -75,11 +75,13 @@ impl Language {
         Some(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text })
     }
 
-    pub fn parse(self, text: &str, nesting: usize) -> Result<Parsed<'_>, Broken> {
+    pub fn parse<'a>(self, text: &'a str, limits: &Limits) -> Result<Parsed<'a>, Broken> {
         match self {
-            Self::Json => json::parse(text, nesting),
-            Self::Yaml => yaml::parse(text, nesting),
-            Self::Toml => toml::parse(text, nesting),
+            Self::Json => json::parse(text, limits),
+            // The other parsers cannot be stopped midway, and may take this many times the text's size.
+            _ if text.len() > limits.evaluation_bytes / 64 => Err(Broken::TooLarge),
+            Self::Yaml => yaml::parse(text, limits.nesting),
+            Self::Toml => toml::parse(text, limits.nesting),
             Self::Properties => properties::parse(text),
         }
     }

@@ -66,7 +66,7 @@ impl Git2consul {
         let (path, bytes) = found.ok_or_else(missing)?;
         let text =
             Language::Properties.decode(bytes).ok_or_else(|| not_text().at(Report::of_file(path, "").place(0)))?;
-        let read = Language::Properties.parse(&text, limits.nesting);
+        let read = Language::Properties.parse(&text, limits);
         match read.and_then(|mut parsed| substitute(&mut parsed.root, None)) {
             Ok(values) => Ok(Some(Common { path: path.clone(), values })),
             Err(broken) => {
@@ -100,7 +100,7 @@ impl Git2consul {
                         Diagnostic::warning(Code::FieldDropped, summary).detail(format!("Here: {problem}.")),
                     );
                 }
-                Err(too_deep) => report.broken(language.name(), too_deep, collector.limits),
+                Err(past_limit) => report.broken(language.name(), past_limit, collector.limits),
             }
             collector.absorb(report);
         }
@@ -116,7 +116,7 @@ fn parse<'a>(
     common: Option<&Common>,
     limits: &Limits,
 ) -> Result<Parsed<'a>, Broken> {
-    let mut parsed = language.parse(text, limits.nesting)?;
+    let mut parsed = language.parse(text, limits)?;
     if language == Language::Properties {
         substitute(&mut parsed.root, common)?;
     } else if let (Language::Yaml, Some((name, at))) = (language, parsed.repeated.first()) {

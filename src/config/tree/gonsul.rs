@@ -57,7 +57,7 @@ impl Gonsul {
                 return collector.remark(not_text());
             };
             let mut report = collector.report_on(&text);
-            match language.parse(&text, collector.limits.nesting) {
+            match language.parse(&text, collector.limits) {
                 Ok(parsed) if expands && matches!(parsed.root.value, Value::Object(_) | Value::Null) => {
                     warn_of_repeats(&parsed, &mut report);
                     add_node(name, &parsed.root, collector, &mut report);
