@@ -1,1 +1,28 @@
-//! The HCL language.
+//! The HCL language as Terraform has it: syntax, values, expressions and functions. It knows nothing of Consul.
+
+mod constraint;
+mod context;
+mod convert;
+mod error;
+mod evaluate;
+mod functions;
+mod number;
+mod operators;
+pub mod path;
+mod print;
+mod source;
+pub mod syntax;
+mod types;
+mod value;
+
+pub use constraint::type_constraint;
+pub use context::{Context, Surroundings};
+pub use convert::convert;
+pub use error::{Error, Result, suggestion};
+pub use evaluate::{Binding, NoVariables, Scope};
+pub use functions::{check_call, function_names, reads_files};
+pub use number::Number;
+pub use print::{quoted, to_json};
+pub use source::{Source, Span};
+pub use types::Type;
+pub use value::{Data, Mark, Name, Value, normalized};

@@ -1,0 +1,169 @@
+//! Functions on paths, files and templates. They see the configuration's files, and never a disk.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::encoding::to_base64;
+use super::{Arguments, Function, Marks, function};
+use crate::hcl::syntax::{Expr, Input, Node, Step, parse_template, walk};
+use crate::hcl::{Error, Result, Scope, Source, Type, Value, path, print, suggestion};
+use crate::model::Code;
+
+pub const FUNCTIONS: &[Function] = &[
+    function("abspath", 1..=1, abspath),
+    function("basename", 1..=1, basename),
+    function("dirname", 1..=1, dirname),
+    function("file", 1..=1, file),
+    function("filebase64", 1..=1, |a| to_base64(a, read(a)?.1)),
+    function("fileexists", 1..=1, fileexists),
+    function("fileset", 2..=2, fileset),
+    function("templatefile", 2..=2, templatefile).marks(Marks::PerElement),
+    function("templatestring", 2..=2, templatestring).marks(Marks::PerElement),
+];
+
+/// Where `abspath` says that the files are.
+const MOUNT: &str = "/configuration";
+
+/// The name and the content of the file that the first argument names.
+pub fn read<'a>(a: &Arguments<'a>) -> Result<(&'a str, &'a Arc<[u8]>)> {
+    let (name, files) = (resolve(a)?, a.context.surroundings.files);
+    let Some((name, bytes)) = files.get_key_value(&name) else {
+        let hint = if a.context.catching.get() { String::new() } else { suggestion(&name, files.keys().map(|n| &**n)) };
+        return Err(a.invalid(0, format!("The configuration has no file {}. {hint}", print::excerpt(&a[0])).trim_end()));
+    };
+    a.context.work(bytes.len()).map(|()| (name.as_str(), bytes))
+}
+
+fn resolve(a: &Arguments<'_>) -> Result<String> {
+    let given = a.text(0)?;
+    let resolved = match given.strip_prefix(MOUNT).filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+        Some(rest) => path::resolve("", &format!(".{rest}")),
+        None if given.starts_with("~/") => None,
+        None => path::resolve(a.context.surroundings.folder, &given),
+    };
+    resolved.ok_or_else(|| a.invalid(0, format!("{} lies outside the configuration's files.", print::excerpt(&a[0]))))
+}
+
+fn abspath(a: &Arguments<'_>) -> Result<Value> {
+    let (given, folder) = (a.text(0)?, a.context.surroundings.folder);
+    let whole = if given.starts_with('/') { given.to_string() } else { format!("{MOUNT}/{folder}/{given}") };
+    Ok(path::clean(&whole).into())
+}
+
+fn basename(a: &Arguments<'_>) -> Result<Value> {
+    let given = a.text(0)?;
+    let fallback = if given.is_empty() { "." } else { "/" };
+    Ok(Value::string(given.rsplit('/').find(|segment| !segment.is_empty()).unwrap_or(fallback)))
+}
+
+fn dirname(a: &Arguments<'_>) -> Result<Value> {
+    let given = a.text(0)?;
+    Ok(path::clean(given.rfind('/').map_or("", |last| &given[..=last])).into())
+}
+
+fn file(a: &Arguments<'_>) -> Result<Value> {
+    let (name, bytes) = read(a)?;
+    if let Some(text) = a.context.texts.borrow().get(name) {
+        return Ok(text.clone());
+    }
+    let text = std::str::from_utf8(bytes).map_err(|_| a.invalid(0, "The file is not UTF-8. Use filebase64."))?;
+    Ok(a.context.texts.borrow_mut().entry(name.to_owned()).or_insert(Value::string(text)).clone())
+}
+
+fn fileexists(a: &Arguments<'_>) -> Result<Value> {
+    let (name, files) = (resolve(a)?, a.context.surroundings.files);
+    if path::files_in(files, &name).next().is_some() {
+        return Err(a.invalid(0, "It is a folder."));
+    }
+    Ok(files.contains_key(&name).into())
+}
+
+fn fileset(a: &Arguments<'_>) -> Result<Value> {
+    let (folder, pattern) = (resolve(a)?, path::clean(&format!("./{}", a.text(1)?)));
+    // The segments before the first wildcard say where to look, and may lead upwards.
+    let fixed = pattern.find(['*', '?', '[', '{', '\\']).map_or(&*pattern, |wildcard| &pattern[..wildcard]);
+    let (start, pattern) = pattern.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
+    let start = path::resolve(&folder, start).ok_or_else(|| a.invalid(1, "It leads outside the configuration."))?;
+    let glob = globset::GlobBuilder::new(pattern).literal_separator(true).empty_alternates(true).build();
+    let glob = glob.and_then(|glob| globset::GlobSet::builder().add(glob).build());
+    let glob = glob.map_err(|error| a.invalid(1, format!("It is not a valid pattern: {}.", error.kind())))?;
+    let mut names = Vec::new();
+    for (name, within, _) in path::files_in(a.context.surroundings.files, &start) {
+        a.context.work(name.len())?;
+        if glob.is_match(within) {
+            a.context.charge(size_of::<Value>() + name.len())?;
+            names.push(path::relative(&folder, name).into());
+        }
+    }
+    Ok(Value::set(Type::String, names))
+}
+
+fn templatefile(a: &Arguments<'_>) -> Result<Value> {
+    let (name, bytes) = read(a)?;
+    let source = Source::new(name, bytes.clone(), 0);
+    let cached = a.context.templates.borrow().get(name).cloned();
+    let template = match cached {
+        Some(template) => template,
+        None => {
+            let template = Rc::new(parse(a, &source)?);
+            a.context.templates.borrow_mut().insert(name.to_owned(), template.clone());
+            template
+        }
+    };
+    render(a, &template, &source)
+}
+
+fn templatestring(a: &Arguments<'_>) -> Result<Value> {
+    let source = Source::new("the template", a.text(0)?.into(), 0);
+    render(a, &parse(a, &source)?, &source)
+}
+
+fn parse(a: &Arguments<'_>, source: &Source) -> Result<Expr> {
+    let lines_and_parts = memchr::memchr2_iter(b'\n', b'{', source.bytes()).count();
+    a.context.charge_elements(lines_and_parts)?;
+    let template = Input::of(source).and_then(|input| parse_template(input, a.context.limits()));
+    template.map_err(|error| in_template(a, source, error))
+}
+
+fn render(a: &Arguments<'_>, template: &Expr, source: &Source) -> Result<Value> {
+    let variables = Variables(&a[1]);
+    a[1].entries().ok_or_else(|| a.wrong_kind(1, "a map or an object"))?;
+    let mut missing = Ok(());
+    walk(template, &mut |node, _| {
+        if let (Node::Reference(name, _, span), Ok(())) = (node, &missing) {
+            missing = variables.lookup(name, &[]).map(drop).map_err(|error| error.at(span));
+        }
+    });
+    let depth = a.context.template_depth.get();
+    if depth >= a.context.nesting() {
+        return Err(Error::limit("Templates include each other too deeply", "nesting", a.context.nesting()));
+    }
+    a.context.template_depth.set(depth + 1);
+    let result = missing.and_then(|()| a.context.evaluate(template, &variables));
+    a.context.template_depth.set(depth);
+    result.map_err(|error| in_template(a, source, error))
+}
+
+/// A template is not among the files that spans point into, so its error moves to the call.
+fn in_template(a: &Arguments<'_>, source: &Source, error: Error) -> Error {
+    let place = source.place(error.span().unwrap_or_default());
+    let code = error.diagnostic().code;
+    let error = error.explaining(code, "The template cannot be rendered").at(a.call.name_span);
+    if error.is_fatal() {
+        return error;
+    }
+    let detail = format!("In {}:{}:{}: {}", place.file, place.line, place.column, error.diagnostic().detail);
+    error.detail(detail)
+}
+
+struct Variables<'a>(&'a Value);
+
+impl Scope for Variables<'_> {
+    fn lookup(&self, root: &str, _: &[Step]) -> Result<(Value, usize)> {
+        self.0.get(root).map(|value| (value.clone(), 0)).ok_or_else(|| {
+            let names = self.0.entries().into_iter().flatten().map(|(name, _)| &**name);
+            Error::new(Code::InvalidReference, format!("The variable {root:?} is not given"))
+                .detail(suggestion(root, names))
+        })
+    }
+}
