@@ -38,8 +38,9 @@ pub fn type_constraint(context: &Context<'_>, expr: &Expr) -> Result<Type> {
             }
         }
         ("optional", _) => Err(invalid("Only the attribute of an object can be optional", expr)),
-        _ if KEYWORDS.contains(&name) => Err(invalid(format!("The type {name} has the wrong arguments"), expr)
-            .detail("The forms are list(string), set(string), map(string), tuple([string]) and object({ a = string }).")),
+        _ if KEYWORDS.contains(&name) => Err(invalid(format!("The type {name} has the wrong arguments"), expr).detail(
+            "The forms are list(string), set(string), map(string), tuple([string]) and object({ a = string }).",
+        )),
         _ => Err(invalid(format!("There is no type {name:?}"), expr).detail(suggestion(name, KEYWORDS))),
     }
 }

@@ -64,8 +64,9 @@ pub fn unify_values(context: &Context<'_>, values: &mut [Value]) -> Result<Type>
 }
 
 fn collection(context: &Context<'_>, value: &Value, to: &Type) -> Result<Value> {
-    if let (Data::List(_), Type::List(element)) | (Data::Set(_), Type::Set(element)) | (Data::Map(_), Type::Map(element)) =
-        (&value.data, to)
+    if let (Data::List(_), Type::List(element))
+    | (Data::Set(_), Type::Set(element))
+    | (Data::Map(_), Type::Map(element)) = (&value.data, to)
         && (**element == Type::Any || value.element_type() == Some(element))
     {
         return Ok(value.clone());
@@ -73,15 +74,18 @@ fn collection(context: &Context<'_>, value: &Value, to: &Type) -> Result<Value> 
     context.charge_elements(value.count())?;
     match (value.items(), value.entries(), to) {
         (Some(_), _, Type::List(element)) => elements(context, value, element).map(|(ty, all)| Value::list(ty, all)),
-        (Some(_), _, Type::Set(element)) => elements(context, value, element).and_then(|(ty, all)| context.set(ty, all)),
+        (Some(_), _, Type::Set(element)) => {
+            elements(context, value, element).and_then(|(ty, all)| context.set(ty, all))
+        }
         (_, Some(entries), Type::Map(element)) => {
             let (ty, values) = elements(context, value, element)?;
             Ok(Value::map(ty, entries.iter().map(|(name, _)| name.clone()).zip(values).collect()))
         }
         (Some(items), _, Type::Tuple(types)) if items.len() == types.len() && !value.is_set() => {
-            let items = items.iter().zip(types.iter()).enumerate().map(|(index, (item, ty))| {
-                convert(context, item, ty).map_err(|error| inside(error, &index.into()))
-            });
+            let items =
+                items.iter().zip(types.iter()).enumerate().map(|(index, (item, ty))| {
+                    convert(context, item, ty).map_err(|error| inside(error, &index.into()))
+                });
             items.collect::<Result<_>>().map(Value::tuple)
         }
         (Some(_), _, Type::Tuple(types)) => Err(Error::value(format!("A tuple of {} is required", types.len()))),

@@ -128,6 +128,10 @@ impl Context<'_> {
     fn object_literal(&self, items: &[(Expr, Expr)], scope: &dyn Scope) -> Result<Value> {
         let (mut entries, mut mark) = (Vec::with_capacity(items.len()), Mark::Plain);
         for (key, value) in items {
+            if key.as_reference().is_some_and(|(_, steps)| steps.iter().all(Step::is_constant)) {
+                let advice = "Put a reference in parentheses, and a name with dots in quotes.";
+                return Err(Error::syntax("The key is ambiguous", key.span).detail(advice));
+            }
             entries.push((self.name(key, scope, &mut mark)?, self.evaluate(value, scope)?));
         }
         Ok(self.object(entries)?.marked(mark))
@@ -224,7 +228,8 @@ impl Context<'_> {
                 body(&scope, &scope)?;
                 continue;
             }
-            let (key, value) = (key.clone().marked_if(collection.is_set(), collection.mark), value.clone().marked(collection.mark));
+            let (key, value) =
+                (key.clone().marked_if(collection.is_set(), collection.mark), value.clone().marked(collection.mark));
             let outer = &Binding { name: key_name, value: &key, outer };
             body(&scope, &Binding { name: &head.value_name, value: &value, outer }).map_err(|e| e.redacted_if(true))?;
         }
@@ -325,7 +330,11 @@ impl Context<'_> {
         let result = match (&value.data, value.element_type()) {
             (Data::List(_) | Data::Set(_), Some(element)) => {
                 let ty = results.first().map_or_else(|| type_after(element, steps), Value::ty);
-                if results.iter().all(|item| item.ty() == ty) { Value::list(ty, results) } else { Value::tuple(results) }
+                if results.iter().all(|item| item.ty() == ty) {
+                    Value::list(ty, results)
+                } else {
+                    Value::tuple(results)
+                }
             }
             _ => Value::tuple(results),
         };

@@ -38,7 +38,9 @@ pub fn excerpt(value: &Value) -> String {
     const LONGEST: usize = 120;
     match &value.data {
         _ if value.is_sensitive() => "(sensitive)".to_owned(),
-        Data::String(text) if text.len() > LONGEST => format!("{}…", quoted(&text[..text.floor_char_boundary(LONGEST)])),
+        Data::String(text) if text.len() > LONGEST => {
+            format!("{}…", quoted(&text[..text.floor_char_boundary(LONGEST)]))
+        }
         Data::String(text) => quoted(text),
         Data::Number(number) => number.to_string(),
         Data::Bool(truth) => truth.to_string(),

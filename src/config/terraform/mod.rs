@@ -1,63 +1,81 @@
-//! The Terraform format.
+//! The Terraform format. `load` checks a configuration once, without expanding it; `evaluate` runs it for a plan.
+
+mod address;
+mod evaluate;
+mod export;
+mod graph;
+mod load;
+mod module;
+mod moves;
+mod reference;
+mod report;
+mod schema;
+mod secrets;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
+pub use export::export;
+pub use load::{is_source_file, read_variable_file};
+
+use self::graph::Dependencies;
+use self::load::UsedFiles;
+use self::module::Module;
+use self::moves::Moves;
+use self::report::Sources;
 use super::{Graph, Inputs};
-use crate::model::{Address, Code, Declaration, Diagnostic, Files, Globs, Key, Limits, Place, State};
+use crate::hcl::{Name, Span, Value};
+use crate::model::{Address, Declaration, Diagnostic, Files, Globs, Limits, Place, State};
 
 /// A parsed and validated configuration. It is `Send + Sync`, since the service caches it between plans.
-pub struct Configuration;
+pub struct Configuration {
+    /// The root module's folder, which is "" at the top.
+    root: String,
+    files: Files,
+    used_files: UsedFiles,
+    sources: Sources,
+    /// One for each folder, however often it is called.
+    modules: Vec<Module>,
+    dependencies: Dependencies,
+    /// What the tfvars files give to the root module's variables.
+    file_values: BTreeMap<Name, (Value, Span)>,
+    warnings: Vec<Diagnostic>,
+}
 
 impl Configuration {
     /// Parses and validates the module in the folder `root` ("" for the top) and all that it calls.
-    pub fn load(_root: &str, _files: &Files, _limits: &Limits) -> Result<Self, Vec<Diagnostic>> {
-        Err(Diagnostic::error(Code::Unsupported, "the terraform format is not built yet").into())
+    pub fn load(root: &str, files: &Files, limits: &Limits) -> Result<Self, Vec<Diagnostic>> {
+        load::load(root, files, limits)
     }
 
     pub fn warnings(&self) -> &[Diagnostic] {
-        &[]
+        &self.warnings
     }
 
-    pub fn declare(&self, _inputs: &mut Inputs<'_>) -> Result<Declaration, Vec<Diagnostic>> {
-        Ok(Declaration::default())
+    pub fn declare(&self, inputs: &mut Inputs<'_>) -> Result<Declaration, Vec<Diagnostic>> {
+        evaluate::declare(self, inputs)
     }
 
     /// The resources of `state` that `prevent_destroy` protects. It evaluates nothing, so that a destroy can ask.
-    pub fn protected(&self, _state: &State) -> BTreeMap<Address, Option<Place>> {
-        BTreeMap::new()
+    pub fn protected(&self, state: &State) -> BTreeMap<Address, Option<Place>> {
+        Moves::new(self, state).protected()
     }
 
     pub fn graph(&self) -> Graph {
-        Graph::default()
+        self.dependencies.picture(&self.modules)
     }
 
     /// Whether the file at `path` can bear on the result: a source file of a module in use, or one that a file
     /// function may name.
-    pub fn may_use(&self, _path: &str) -> bool {
-        true
+    pub fn may_use(&self, path: &str) -> bool {
+        let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        self.used_files.holds(path)
+            || (is_source_file(path) && self.modules.iter().any(|module| module.folder == folder))
     }
 
     /// The files that spell out a value known to be sensitive, which are not shown when the configuration is read back.
-    pub fn secret_files(&self, _sensitive: &Globs) -> Vec<String> {
-        Vec::new()
+    pub fn secret_files(&self, sensitive: &Globs) -> Vec<String> {
+        secrets::secret_files(self, sensitive)
     }
-}
-
-/// Whether `path` is named like a file that [`Configuration::load`] reads.
-pub fn is_source_file(_path: &str) -> bool {
-    true
-}
-
-/// Reads a tfvars file, in either syntax, into JSON text by variable name.
-pub fn read_variable_file(
-    _name: &str,
-    _bytes: &[u8],
-    _limits: &Limits,
-) -> Result<BTreeMap<String, String>, Vec<Diagnostic>> {
-    Ok(BTreeMap::new())
-}
-
-/// The files of a configuration that owns `prefix` and declares `keys`.
-pub fn export(_prefix: &crate::model::Prefix, _keys: &[super::Exported]) -> Result<Files, Vec<Diagnostic>> {
-    Ok(Files::new())
 }

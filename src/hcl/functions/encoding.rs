@@ -112,7 +112,10 @@ fn urldecode(a: &Arguments<'_>) -> Result<Value> {
 enum Charset {
     /// Each byte is the code point, up to this one.
     Direct(u8),
-    Utf16 { little_endian: bool, marked: bool },
+    Utf16 {
+        little_endian: bool,
+        marked: bool,
+    },
     Other(&'static encoding_rs::Encoding),
 }
 

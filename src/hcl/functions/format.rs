@@ -34,7 +34,8 @@ fn formatlist(a: &Arguments<'_>) -> Result<Value> {
     }
     a.context.charge_elements(count)?;
     let rows = (0..count).map(|row| {
-        let values: Vec<Value> = values.iter().map(|value| value.items().map_or(value, |all| &all[row]).clone()).collect();
+        let values: Vec<Value> =
+            values.iter().map(|value| value.items().map_or(value, |all| &all[row]).clone()).collect();
         format(a, &template, &values)
     });
     Ok(Value::list(Type::String, rows.collect::<Result<_>>()?))
@@ -100,7 +101,11 @@ impl<'a> Verb<'a> {
             ('s' | 'q', _) => {
                 let text = context.text(value)?;
                 let text = self.precision.filter(|most| *most > 0).map_or(&*text, |n| split_characters(&text, n).0);
-                if self.letter == 's' { self.pad(text, out) } else { self.pad(&to_json(context, &Value::string(text))?, out) }
+                if self.letter == 's' {
+                    self.pad(text, out)
+                } else {
+                    self.pad(&to_json(context, &Value::string(text))?, out)
+                }
             }
             ('b' | 'd' | 'o' | 'x' | 'X', _) => self.write_whole(a, &context.number(value)?, out),
             ('e' | 'E' | 'f' | 'g' | 'G', _) => {
@@ -137,7 +142,14 @@ impl<'a> Verb<'a> {
         self.write_number(number, if self.has('#') { prefix } else { "" }, digits, zeros, out)
     }
 
-    fn write_number(&self, number: &Number, prefix: &str, digits: String, zeros: bool, out: &mut Text<'_>) -> Result<()> {
+    fn write_number(
+        &self,
+        number: &Number,
+        prefix: &str,
+        digits: String,
+        zeros: bool,
+        out: &mut Text<'_>,
+    ) -> Result<()> {
         let digits = if self.letter.is_ascii_uppercase() { digits.to_ascii_uppercase() } else { digits };
         let positive = ["+", " "].into_iter().find(|sign| self.flags.contains(sign)).unwrap_or("");
         let sign = if *number < Number::ZERO { "-" } else { positive };

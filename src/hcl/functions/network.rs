@@ -18,7 +18,8 @@ pub const FUNCTIONS: &[Function] = &[
 
 fn network(a: &Arguments<'_>, index: usize) -> Result<IpNet> {
     let text = a.text(index)?;
-    let parsed = text.split_once('/').and_then(|(start, length)| IpNet::new(address(start)?, length.parse().ok()?).ok());
+    let parsed =
+        text.split_once('/').and_then(|(start, length)| IpNet::new(address(start)?, length.parse().ok()?).ok());
     parsed.map(|network| network.trunc()).ok_or_else(|| a.invalid(index, "It must look like 10.0.0.0/16."))
 }
 
@@ -43,7 +44,9 @@ fn at_offset(network: IpNet, offset: u128) -> IpAddr {
 
 fn longer_prefix(a: &Arguments<'_>, network: IpNet, index: usize) -> Result<u8> {
     let length = u8::try_from(a.natural(index)?).ok().and_then(|more| more.checked_add(network.prefix_len()));
-    length.filter(|length| *length <= network.max_prefix_len()).ok_or_else(|| a.invalid(index, "The prefix gets too long."))
+    length
+        .filter(|length| *length <= network.max_prefix_len())
+        .ok_or_else(|| a.invalid(index, "The prefix gets too long."))
 }
 
 fn magnitude(number: &Number) -> Option<u128> {
@@ -63,7 +66,8 @@ fn cidrhost(a: &Arguments<'_>) -> Result<Value> {
     let (network, number) = (network(a, 0)?, a.number(1)?);
     let last = last_offset(network, network.prefix_len());
     let offset = magnitude(&number).and_then(|n| if number < Number::ZERO { last.checked_sub(n - 1) } else { Some(n) });
-    let offset = offset.filter(|offset| *offset <= last).ok_or_else(|| a.invalid(1, "The network has no such host."))?;
+    let offset =
+        offset.filter(|offset| *offset <= last).ok_or_else(|| a.invalid(1, "The network has no such host."))?;
     Ok(at_offset(network, offset).to_string().into())
 }
 

@@ -45,7 +45,9 @@ fn truths(a: &Arguments<'_>) -> Result<Vec<bool>> {
 
 fn position(a: &Arguments<'_>, items: &[Value]) -> Result<Option<usize>> {
     if let (true, Some(wanted), Some(Type::String)) = (a[0].is_set(), a[1].as_string(), a[0].element_type()) {
-        return Ok(items.binary_search_by(|item| item.as_string().map_or(std::cmp::Ordering::Greater, |s| s.cmp(wanted))).ok());
+        return Ok(items
+            .binary_search_by(|item| item.as_string().map_or(std::cmp::Ordering::Greater, |s| s.cmp(wanted)))
+            .ok());
     }
     a.context.work(a[0].weight())?;
     Ok(items.iter().position(|item| *item == a[1]))

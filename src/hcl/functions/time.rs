@@ -14,7 +14,9 @@ pub const FUNCTIONS: &[Function] = &[
     function("formatdate", 2..=2, formatdate),
     function("plantimestamp", 0..=0, now),
     function("timeadd", 2..=2, timeadd),
-    function("timecmp", 2..=2, |a| Ok(Number::Small(moment(a, 0)?.instant().cmp(&moment(a, 1)?.instant()) as i64).into())),
+    function("timecmp", 2..=2, |a| {
+        Ok(Number::Small(moment(a, 0)?.instant().cmp(&moment(a, 1)?.instant()) as i64).into())
+    }),
     function("timestamp", 0..=0, now),
 ];
 
@@ -28,11 +30,15 @@ impl Moment {
     pub fn parse(text: &str) -> Option<Self> {
         let fits = |text: &str, form: &str| {
             text.len() == form.len()
-                && text.bytes().zip(form.bytes()).all(|(got, want)| if want == b'0' { got.is_ascii_digit() } else { got == want })
+                && text
+                    .bytes()
+                    .zip(form.bytes())
+                    .all(|(got, want)| if want == b'0' { got.is_ascii_digit() } else { got == want })
         };
         let (local, zone) = text.split_at(text.rfind(['Z', '+', '-'])?);
         let (whole, fraction) = local.split_once('.').unwrap_or((local, "0"));
-        if !fits(whole, "0000-00-00T00:00:00") || whole.ends_with("60") || !fraction.bytes().all(|b| b.is_ascii_digit()) {
+        if !fits(whole, "0000-00-00T00:00:00") || whole.ends_with("60") || !fraction.bytes().all(|b| b.is_ascii_digit())
+        {
             return None;
         }
         let offset = match zone {
@@ -156,7 +162,8 @@ fn formatdate(a: &Arguments<'_>) -> Result<Value> {
             out.push(&rest[..length])?;
         } else {
             length = rest.len() - rest.trim_start_matches(first).len();
-            let unknown = || a.invalid(0, format!("{:.20} stands for nothing. Put text in single quotes.", &rest[..length]));
+            let unknown =
+                || a.invalid(0, format!("{:.20} stands for nothing. Put text in single quotes.", &rest[..length]));
             out.push(&moment.field(&rest[..length]).ok_or_else(unknown)?)?;
         }
         rest = &rest[length..];

@@ -39,7 +39,9 @@ impl<'a> Reader<'a> {
                 self.line = span.start.line();
                 Ok(event)
             }
-            Some(Err(error)) if error.info().contains("recursion limit") => Err(Error::too_deep(self.context.nesting())),
+            Some(Err(error)) if error.info().contains("recursion limit") => {
+                Err(Error::too_deep(self.context.nesting()))
+            }
             Some(Err(error)) => {
                 self.line = error.marker().line();
                 Err(self.invalid(error.info()))

@@ -170,6 +170,10 @@ impl Expr {
 }
 
 impl Step {
+    pub fn is_constant(&self) -> bool {
+        matches!(self.kind, StepKind::Attribute(_) | StepKind::Index(Expr { kind: ExprKind::Literal(_), .. }))
+    }
+
     /// The name in `.name` or `["name"]`.
     pub fn name(&self) -> Option<&Name> {
         match &self.kind {

@@ -203,7 +203,7 @@ impl Lexer<'_> {
             if self.take_if(Token::Symbol(b'}'))? {
                 return Ok(ExprKind::Object(items.into()));
             }
-            let key = object_key(self.expression()?)?;
+            let key = object_key(self.expression()?);
             if !self.take_if(Token::Symbol(b':'))? {
                 self.expect(Token::Symbol(b'='), "\"=\" after the key")?;
             }
@@ -237,16 +237,10 @@ fn number(text: &str, span: Span) -> Result<Expr> {
     Ok(Expr { kind: ExprKind::Literal(Data::Number(number)), span })
 }
 
-fn object_key(key: Expr) -> Result<Expr> {
-    let is_constant = |step: &Step| match &step.kind {
-        StepKind::Index(index) => matches!(index.kind, ExprKind::Literal(_)),
-        kind => matches!(kind, StepKind::Attribute(_)),
-    };
-    match (&key.kind, key.as_reference()) {
-        (ExprKind::Variable(name), _) => Ok(Expr::string(name, key.span)),
-        (ExprKind::Literal(Data::Null(_)), _) => Ok(Expr::string("null", key.span)),
-        (_, Some((_, steps))) if steps.iter().all(is_constant) => Err(Error::syntax("The key is ambiguous", key.span)
-            .detail("Put a reference in parentheses, and a name with dots in quotes.")),
-        _ => Ok(key),
+fn object_key(key: Expr) -> Expr {
+    match &key.kind {
+        ExprKind::Variable(name) => Expr::string(name, key.span),
+        ExprKind::Literal(Data::Null(_)) => Expr::string("null", key.span),
+        _ => key,
     }
 }

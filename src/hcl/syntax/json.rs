@@ -7,7 +7,9 @@ use crate::model::Limits;
 
 /// What a property of a body is. JSON does not tell a block from an attribute; only a schema does.
 pub enum Role {
-    Block { labels: usize },
+    Block {
+        labels: usize,
+    },
     /// An attribute whose strings are templates.
     Expression,
     /// An attribute whose strings are taken as they are.

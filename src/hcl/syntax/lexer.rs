@@ -187,7 +187,9 @@ impl<'a> Lexer<'a> {
                 [b'#', ..] | [b'/', b'/', ..] => memchr::memchr(b'\n', rest).unwrap_or(rest.len()),
                 [b'/', b'*', comment @ ..] => match memchr::memmem::find(comment, b"*/") {
                     Some(length) => length + 4,
-                    None => return Err(Error::syntax("The comment never ends", self.input.span(position, position + 2))),
+                    None => {
+                        return Err(Error::syntax("The comment never ends", self.input.span(position, position + 2)));
+                    }
                 },
                 _ => return Ok(position),
             };

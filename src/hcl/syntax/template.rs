@@ -83,7 +83,11 @@ impl<'a> Lexer<'a> {
             }
             self.seek(self.position + 2 + usize::from(strip_previous));
             self.enclosed(true, |lexer| {
-                pieces.push(if rest.starts_with('$') { Piece::Value(lexer.expression()?) } else { lexer.directive()? });
+                pieces.push(if rest.starts_with('$') {
+                    Piece::Value(lexer.expression()?)
+                } else {
+                    lexer.directive()?
+                });
                 strip_next = lexer.take_if(Token::StripAndClose)?;
                 if strip_next { Ok(()) } else { lexer.expect(Token::Symbol(b'}'), "\"}\"").map(drop) }
             })?;

@@ -1,0 +1,259 @@
+//! Reads and validates a configuration. Each folder is checked once, with no variables, no Consul and no expansion.
+
+mod decode;
+mod overrides;
+mod resource;
+mod used_files;
+mod validate;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub use decode::is_reserved;
+pub use used_files::UsedFiles;
+
+use super::Configuration;
+use super::graph::Dependencies;
+use super::module::{Definition, Module};
+use super::report::{Report, Sources, SpanSet, invalid, unsupported, warning};
+use super::schema::json_role;
+use super::secrets::Secrets;
+use crate::hcl::syntax::json::{self, Role};
+use crate::hcl::syntax::{Body, Input, parse_body};
+use crate::hcl::{Context, Error, Name, Result, Span, Surroundings, Value, path, suggestion, to_json};
+use crate::model::{Code, Diagnostic, Files, Globs, Limits};
+
+pub fn load(root: &str, files: &Files, limits: &Limits) -> Result<Configuration, Vec<Diagnostic>> {
+    let outside = || Diagnostic::error(Code::InvalidConfig, format!("The root {root:?} lies outside the files"));
+    let root = path::resolve("", root).ok_or_else(outside)?;
+    let mut loader = Loader::new(files, limits);
+    if let Err(error) = loader.module(&root) {
+        return Err(error.into_diagnostic().into());
+    }
+    let file_values = loader.variable_files(&root);
+    let Loader { mut report, mut sources, mut hidden, modules, .. } = loader;
+    let dependencies = if modules.iter().any(|module| module.incomplete) {
+        Dependencies::default()
+    } else {
+        Dependencies::build(&modules, limits, &mut report)
+    };
+    hidden.extend(Secrets::find(&modules, &Globs::default()).spans);
+    sources.hide(hidden);
+    let failed = report.has_errors();
+    let warnings = report.finish(&sources, &SpanSet::default());
+    if failed {
+        return Err(warnings);
+    }
+    let used_files = UsedFiles::find(&root, files, &modules);
+    Ok(Configuration { root, files: files.clone(), used_files, sources, modules, dependencies, file_values, warnings })
+}
+
+/// Whether `path` is named like a file that [`Configuration::load`] reads.
+pub fn is_source_file(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    module_file(name).is_some() || variable_file_rank(name).is_some()
+}
+
+/// Reads a tfvars file, in either syntax, into JSON text by variable name.
+pub fn read_variable_file(
+    name: &str,
+    bytes: &[u8],
+    limits: &Limits,
+) -> Result<BTreeMap<String, String>, Vec<Diagnostic>> {
+    let files = Files::new();
+    let mut loader = Loader::new(&files, limits);
+    let mut texts = BTreeMap::new();
+    for (name, (value, _)) in loader.variable_file(name, &bytes.into()) {
+        texts.extend(loader.report.ok(to_json(&loader.constants, &value)).map(|json| (name.to_string(), json)));
+    }
+    loader.sources.hide(loader.hidden);
+    if loader.report.has_errors() { Err(loader.report.finish(&loader.sources, &SpanSet::default())) } else { Ok(texts) }
+}
+
+struct Loader<'a> {
+    files: &'a Files,
+    constants: Context<'static>,
+    report: Report,
+    sources: Sources,
+    /// Where a secret may be, though nothing says that one is.
+    hidden: Vec<Span>,
+    modules: Vec<Module>,
+    /// By folder: the module, and how deep the calls in it go.
+    loaded: HashMap<String, (usize, usize)>,
+    calling: Vec<String>,
+}
+
+impl<'a> Loader<'a> {
+    fn new(files: &'a Files, limits: &Limits) -> Self {
+        let (report, sources, hidden, modules, loaded, calling) = Default::default();
+        let constants = Context::new(limits, Surroundings::none());
+        Self { files, constants, report, sources, hidden, modules, loaded, calling }
+    }
+
+    /// Loads a folder and all that it calls. The error is one for the call to answer for.
+    fn module(&mut self, folder: &str) -> Result<(usize, usize)> {
+        if let Some(first) = self.calling.iter().position(|outer| outer == folder) {
+            let round = self.calling[first..].iter().map(String::as_str).chain([folder]);
+            let round: Vec<_> = round.map(|folder| format!("./{folder}")).collect();
+            return Err(Error::new(Code::Cycle, "The module calls itself").detail(round.join(" → ")));
+        }
+        let (known, deepest) = (self.loaded.get(folder).copied(), self.constants.limits().module_depth);
+        if self.calling.len() + known.map_or(0, |(_, height)| height) > deepest {
+            return Err(Error::limit("Modules are nested too deeply", "module_depth", deepest));
+        }
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        let (mut module, mut height) = (self.decode_folder(folder)?, 0);
+        self.calling.push(folder.to_owned());
+        for item in &mut module.items {
+            let Definition::Call(call) = &mut item.definition else { continue };
+            let Some((source, span)) = &call.source else { continue };
+            let called = local_folder(folder, source, *span).and_then(|folder| self.module(&folder));
+            if let Some((index, below)) = self.report.ok(called.map_err(|error| error.within(*span))) {
+                (call.module, height) = (Some(index), height.max(below + 1));
+            }
+        }
+        self.calling.pop();
+        validate::validate(&mut module, &self.modules, &mut self.report);
+        self.modules.push(module);
+        Ok(*self.loaded.entry(folder.to_owned()).or_insert((self.modules.len() - 1, height)))
+    }
+
+    fn decode_folder(&mut self, folder: &str) -> Result<Module> {
+        let files = self.files;
+        let (mut blocks, mut overriding, mut incomplete, mut found) = (Vec::new(), Vec::new(), false, false);
+        for (full, name, bytes) in path::files_in(files, folder) {
+            let Some(stem) = module_file(name).filter(|_| !is_shadowed(files, full)) else { continue };
+            let (mut body, complete) = self.parse(full, bytes, json_role);
+            (incomplete, found) = (incomplete || !complete, true);
+            decode::check_file(&mut body, &mut self.report);
+            let is_override = stem == "override" || stem.ends_with("_override");
+            if is_override { &mut overriding } else { &mut blocks }.append(&mut body.blocks);
+        }
+        if !found {
+            return Err(self.no_module(folder));
+        }
+        if !incomplete {
+            overrides::apply(&mut blocks, overriding, &mut self.report);
+        }
+        let module = Module { folder: folder.to_owned(), incomplete, ..Module::default() };
+        let (constants, report, is_root) = (&self.constants, &mut self.report, self.calling.is_empty());
+        let mut decoder = decode::Decoder { module, constants, report, is_root, credentials: Vec::new() };
+        blocks.into_iter().for_each(|block| decoder.block(block));
+        self.sources.note_credentials(decoder.credentials);
+        Ok(decoder.module)
+    }
+
+    fn no_module(&self, folder: &str) -> Error {
+        let files = self.files.keys().filter(|_| !self.report.is_full()).filter_map(|name| name.rsplit_once('/'));
+        let mut folders: Vec<_> = files.filter(|(_, name)| module_file(name).is_some()).map(|(at, _)| at).collect();
+        folders.dedup();
+        let detail = match (suggestion(folder, folders.iter().copied()), folders.first()) {
+            (hint, _) if !hint.is_empty() => hint,
+            (_, Some(other)) if self.calling.is_empty() => {
+                format!("Set root to a folder that has some, such as {other:?}.")
+            }
+            _ => "Upload the folder with the rest of the configuration.".to_owned(),
+        };
+        let place = if folder.is_empty() { "at the top".to_owned() } else { format!("in the folder {folder:?}") };
+        Error::new(Code::InvalidConfig, format!("There are no .tf files {place}")).detail(detail)
+    }
+
+    /// What could be parsed, and whether that is all.
+    fn parse(&mut self, name: &str, bytes: &Arc<[u8]>, schema: json::Schema) -> (Body, bool) {
+        let limits = self.constants.limits();
+        let Some(source) = self.sources.add(name, bytes) else {
+            self.report.add(Error::new(Code::LimitExceeded, "The source files exceed 4 GiB"));
+            return (Body::default(), false);
+        };
+        let parsed = Input::of(source).and_then(|input| {
+            if name.ends_with(".json") {
+                Ok((json::parse_body(input, limits, schema)?, Vec::new()))
+            } else {
+                Ok(parse_body(input, limits))
+            }
+        });
+        let (body, errors) = parsed.unwrap_or_else(|error| (Body::default(), vec![error]));
+        let complete = errors.is_empty();
+        // What a broken part holds cannot be traced, so any sign of a secret hides the whole file.
+        let mentions = |word: &&str| memchr::memmem::find(bytes, word.as_bytes()).is_some();
+        if !complete && ["sensitive", "token", "password", "secret"].iter().any(mentions) {
+            self.hidden.push(source.span());
+        }
+        errors.into_iter().for_each(|error| self.report.add(error));
+        (body, complete)
+    }
+
+    fn variable_files(&mut self, root: &str) -> BTreeMap<Name, (Value, Span)> {
+        let ranked = path::files_in(self.files, root).filter_map(|file| Some((variable_file_rank(file.1)?, file)));
+        let mut ranked: Vec<_> = ranked.collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        let values: BTreeMap<_, _> =
+            ranked.into_iter().flat_map(|(_, (name, _, bytes))| self.variable_file(name, bytes)).collect();
+        let root = self.modules.last().filter(|root| !root.incomplete);
+        for (name, (_, span)) in &values {
+            if let Some(root) = root.filter(|root| root.variable(name).is_none()) {
+                self.report.add(root.unused_variable(name).at(*span));
+            }
+        }
+        values
+    }
+
+    fn variable_file(&mut self, name: &str, bytes: &Arc<[u8]>) -> Vec<(Name, (Value, Span))> {
+        let (body, _) = self.parse(name, bytes, |_, _| Role::Constant);
+        self.hidden.extend(self.sources.last_span());
+        for block in &body.blocks {
+            self.report.add(invalid("A tfvars file holds no blocks", block.span).detail("Write name = value."));
+        }
+        let values = body.attributes.into_iter().filter_map(|attribute| {
+            let value = self.constants.constant(&attribute.value).map_err(|error| error.redacted_if(true));
+            Some((attribute.name, (self.report.ok(value)?, attribute.value.span)))
+        });
+        values.collect()
+    }
+}
+
+impl Module {
+    pub fn unused_variable(&self, name: &str) -> Error {
+        let declared = self.all(super::module::Namespace::Variable).map(|(name, _)| &**name);
+        warning(Code::UnusedVariable, format!("The variable {name:?} is given a value, but is not declared"))
+            .detail(suggestion(name, declared))
+    }
+}
+
+/// The name without its ending, if it is that of a module's source file.
+fn module_file(name: &str) -> Option<&str> {
+    let native = name.strip_suffix(".json").unwrap_or(name);
+    native
+        .strip_suffix(".tf")
+        .or(native.strip_suffix(".tofu"))
+        .filter(|_| !name.starts_with('.') && !name.contains('/'))
+}
+
+/// As in OpenTofu, `main.tofu` stands in for `main.tf`.
+fn is_shadowed(files: &Files, name: &str) -> bool {
+    let twin = |ending: &str, other: &str| Some(format!("{}{other}", name.strip_suffix(ending)?));
+    twin(".tf", ".tofu").or_else(|| twin(".tf.json", ".tofu.json")).is_some_and(|twin| files.contains_key(&twin))
+}
+
+/// A file of a higher rank overrules one of a lower.
+fn variable_file_rank(name: &str) -> Option<u8> {
+    match name.strip_suffix(".json").unwrap_or(name) {
+        "terraform.tfvars" => Some(0),
+        // macOS puts a binary `._name` beside each file in an archive.
+        stem => (stem.ends_with(".auto.tfvars") && !name.contains('/') && !name.starts_with("._")).then_some(1),
+    }
+}
+
+fn local_folder(from: &str, source: &str, span: Span) -> Result<String> {
+    let source = source.replace('\\', "/");
+    if !(source.starts_with("./") || source.starts_with("../") || source == "." || source == "..") {
+        return Err(unsupported("The module's source is not a local folder", span)
+            .detail("Copy the module among the configuration's files, and give a source that starts with ./ or ../."));
+    }
+    path::resolve(from, &source).ok_or_else(|| {
+        invalid(format!("The source {source:?} lies outside the configuration's files"), span)
+            .detail("Upload a folder that holds both modules, and set root to the one to start from.")
+    })
+}

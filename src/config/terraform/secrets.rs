@@ -1,0 +1,180 @@
+//! Finds the places in the source that spell out a sensitive value.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::Configuration;
+use super::load::{UsedFiles, is_source_file};
+use super::module::{Definition, Item, Module, Namespace, Resource};
+use super::reference::{Reference, resolve, selected};
+use crate::hcl::syntax::{Expr, ExprKind, Node, walk};
+use crate::hcl::{Name, Span};
+use crate::model::Globs;
+
+/// The literals that flow into something sensitive, through locals, variables and outputs.
+pub struct Secrets<'a> {
+    pub spans: Vec<Span>,
+    /// The root module's variables whose values do.
+    pub variables: BTreeSet<&'a Name>,
+    /// A file's content does.
+    reads_files: bool,
+    modules: &'a [Module],
+    /// The calls of each module, and the modules that they are in.
+    callers: Vec<Vec<(usize, &'a Item)>>,
+    pending: Vec<(usize, &'a Expr)>,
+    followed: HashSet<(usize, usize)>,
+}
+
+pub fn secret_files(configuration: &Configuration, sensitive: &Globs) -> Vec<String> {
+    let Configuration { modules, sources, files, used_files, .. } = configuration;
+    let secrets = Secrets::find(modules, sensitive);
+    let mut names: BTreeSet<&str> = secrets.spans.iter().filter_map(|span| Some(&*sources.file(*span)?.name)).collect();
+    names.extend(configuration.sources.names_with_credentials());
+    for (name, bytes) in files {
+        // Any tfvars file counts, since the one that is not in use may be meant for another workspace.
+        let sets = |variable: &&Name| memchr::memmem::find(bytes, variable.as_bytes()).is_some();
+        let is_tfvars = name.ends_with(".tfvars") || name.ends_with(".tfvars.json");
+        let is_read = secrets.reads_files && !is_source_file(name) && UsedFiles::holds(used_files, name);
+        if is_read || (is_tfvars && secrets.variables.iter().any(sets)) || name.contains(".tfstate") {
+            names.insert(name);
+        }
+    }
+    names.into_iter().map(str::to_owned).collect()
+}
+
+impl<'a> Secrets<'a> {
+    /// `sensitive` is the workspace's setting. The last of `modules` is the root.
+    pub fn find(modules: &'a [Module], sensitive: &Globs) -> Self {
+        let (spans, variables, pending, followed) = Default::default();
+        let callers = vec![Vec::new(); modules.len()];
+        let mut secrets = Self { spans, variables, reads_files: false, modules, callers, pending, followed };
+        let items =
+            || modules.iter().enumerate().flat_map(|(m, module)| module.items.iter().enumerate().map(move |i| (m, i)));
+        for (module, (_, item)) in items() {
+            if let Some(called) = item.as_call().and_then(|call| call.module) {
+                secrets.callers[called].push((module, item));
+            }
+        }
+        for (module, (index, item)) in items() {
+            match &item.definition {
+                Definition::Variable(variable) if variable.sensitive => secrets.follow(module, index),
+                Definition::Output(output) if output.sensitive => secrets.follow(module, index),
+                Definition::Resource(resource) if !sensitive.is_empty() && !resource.kind.is_read() => {
+                    secrets.pending.extend(matching_values(resource, sensitive).into_iter().map(|expr| (module, expr)));
+                }
+                _ => {}
+            }
+            for expr in item.expressions() {
+                walk(expr, &mut |node, _| match node {
+                    Node::Call(call) if &*call.name == "sensitive" => {
+                        secrets.pending.extend(call.arguments.iter().map(|argument| (module, argument)));
+                    }
+                    _ => {}
+                });
+            }
+        }
+        while let Some((module, expr)) = secrets.pending.pop() {
+            secrets.trace(module, expr);
+        }
+        secrets
+    }
+
+    /// Treats the root module's variables of these names as sensitive too.
+    pub fn with_variables(mut self, names: impl Iterator<Item = &'a str>) -> Self {
+        let root = self.modules.len() - 1;
+        for item in names.filter_map(|name| self.modules[root].find(Namespace::Variable, name)) {
+            self.follow(root, item);
+        }
+        self
+    }
+
+    fn trace(&mut self, module: usize, expr: &'a Expr) {
+        let (modules, mut has_literal) = (self.modules, false);
+        walk(expr, &mut |node, _| match node {
+            Node::Literal => has_literal = true,
+            Node::Call(call) => self.reads_files |= crate::hcl::reads_files(&call.name),
+            Node::Reference(root, steps, _) => {
+                let Ok((Reference::Item(item), taken)) = resolve(&modules[module], root, steps) else { return };
+                self.follow(module, item);
+                if let Some((call, called)) = modules[module].items[item].as_call().and_then(|c| Some((c, c.module?))) {
+                    let wanted = selected(&call.repetition, &steps[taken..]);
+                    let outputs = modules[called].all(Namespace::Output);
+                    outputs
+                        .filter(|(name, _)| wanted.is_none_or(|w| w == *name))
+                        .for_each(|(_, o)| self.follow(called, o));
+                }
+            }
+        });
+        if has_literal {
+            self.spans.push(expr.span);
+        }
+        self.trace_repetition(module, expr);
+    }
+
+    /// `each.value` and an iterator stand for part of a collection, which is then as secret as they are.
+    fn trace_repetition(&mut self, module: usize, expr: &'a Expr) {
+        let mut roots = Vec::new();
+        walk(expr, &mut |node, _| match node {
+            Node::Reference(root, steps, _)
+                if steps.first().and_then(|s| s.name()).is_some_and(|n| &**n == "value") =>
+            {
+                roots.push(root);
+            }
+            _ => {}
+        });
+        let items = &self.modules[module].items;
+        let owner = items.partition_point(|item| item.span.start <= expr.span.start).checked_sub(1);
+        let Some(owner) = owner.filter(|_| roots.iter().any(|root| !matches!(&***root, "var" | "local"))) else {
+            return;
+        };
+        if self.followed.insert((module, usize::MAX - owner)) {
+            let collections: Vec<&Expr> = match &items[owner].definition {
+                Definition::Call(call) => call.repetition.expression().into_iter().collect(),
+                Definition::Resource(resource) => {
+                    let dynamic = resource.blocks.iter().flat_map(|block| &block.dynamic).map(|(_, all)| all);
+                    dynamic.chain(resource.repetition.expression()).collect()
+                }
+                _ => Vec::new(),
+            };
+            self.pending.extend(collections.into_iter().map(|collection| (module, collection)));
+        }
+    }
+
+    fn follow(&mut self, module: usize, index: usize) {
+        let item = &self.modules[module].items[index];
+        match &item.definition {
+            _ if !self.followed.insert((module, index)) => {}
+            Definition::Local(value) => self.pending.push((module, value)),
+            Definition::Output(output) => self.pending.push((module, &output.value)),
+            Definition::Variable(variable) => {
+                self.spans.extend(variable.default.iter().filter(|(value, _)| !value.is_null()).map(|(_, span)| *span));
+                for (outer, caller) in &self.callers[module] {
+                    let argument = caller.as_call().and_then(|call| call.arguments.get(&item.name));
+                    self.pending.extend(argument.map(|argument| (*outer, &argument.value)));
+                }
+                if module == self.modules.len() - 1 {
+                    self.variables.insert(&item.name);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The values whose paths match, or may match since they are not constant.
+fn matching_values<'a>(resource: &'a Resource, sensitive: &Globs) -> Vec<&'a Expr> {
+    let prefix =
+        resource.arguments.get("path_prefix").map_or(Some(""), |prefix| prefix.as_string().map(|text| &**text));
+    let may_match = |path: Option<&Expr>| match (prefix, path.and_then(Expr::as_string)) {
+        (Some(prefix), Some(path)) => sensitive.matches(&format!("{prefix}{path}")),
+        _ => true,
+    };
+    let blocks = resource.blocks.iter().map(|block| &block.arguments).filter(|block| may_match(block.get("path")));
+    let mut values: Vec<&Expr> = blocks.filter_map(|block| block.get("value")).collect();
+    match resource.arguments.get("subkeys") {
+        Some(Expr { kind: ExprKind::Object(entries), .. }) => {
+            values.extend(entries.iter().filter(|(name, _)| may_match(Some(name))).map(|(_, value)| value));
+        }
+        other => values.extend(other),
+    }
+    values
+}
