@@ -88,7 +88,10 @@ impl Type {
 
     /// The type that values of all of `types` convert to, if there is one.
     pub fn unify<'a>(types: impl IntoIterator<Item = &'a Type>) -> Option<Type> {
-        let mut types: Vec<&Type> = types.into_iter().filter(|ty| **ty != Self::Any).collect();
+        Self::unify_known(types.into_iter().filter(|ty| **ty != Self::Any).collect())
+    }
+
+    fn unify_known(mut types: Vec<&Type>) -> Option<Type> {
         types.dedup();
         let all = |test: fn(&Type) -> bool| types.iter().all(|ty| test(ty));
         let any = |test: fn(&Type) -> bool| types.iter().any(|ty| test(ty));

@@ -171,7 +171,7 @@ impl Dependencies {
                 }
             }
             Definition::Call(call) => {
-                call.providers.values().for_each(|passed| drop(report.ok(self.provider(modules, frame, passed))));
+                call.providers.values().for_each(|passed| _ = report.ok(self.provider(modules, frame, passed)));
             }
             Definition::Import(import) => {
                 let target = self.find(modules, frame, import.to.iter().map(|(step, _)| step.as_str()));
