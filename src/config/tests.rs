@@ -385,6 +385,30 @@ fn a_source_keeps_only_the_files_in_use() {
     assert_refused(outcome(select(json!({"format": "terraform", "rot": "cfg"}), "")), &["\"root\"?"]);
 }
 
+#[test]
+fn a_terraform_source_takes_its_modules_and_the_files_that_they_name() {
+    let repository: Files = [
+        ("envs/prod/main.tf", "module \"web\" {\n source = \"../../modules/web\"\n}\n"),
+        ("envs/prod/terraform.tfvars", ""),
+        ("envs/test/main.tf", "broken {"),
+        ("modules/web/main.tf", "output \"motd\" {\n value = file(\"${path.module}/motd.txt\")\n}\n"),
+        ("modules/web/motd.txt", "hello"),
+        ("src/main.c", ""),
+    ]
+    .map(|(path, text)| (path.to_owned(), Arc::from(text.as_bytes())))
+    .into();
+    let selection = Selection::new(r#"{"format": "terraform", "root": "envs/prod"}"#, LIMITS).unwrap();
+    let matching = |wanted: &dyn Fn(&str) -> bool| -> Files {
+        repository.clone().into_iter().filter(|(path, _)| wanted(path)).collect()
+    };
+    let mut files = matching(&|path| selection.needs_first(path));
+    files.extend(matching(&selection.needs_too(&files, LIMITS)));
+    let document = selection.document(files, LIMITS).unwrap();
+    let used = ["envs/prod/main.tf", "envs/prod/terraform.tfvars", "modules/web/main.tf", "modules/web/motd.txt"];
+    assert_eq!(Vec::from_iter(document.files.keys()), used);
+    assert!(compile(&document, LIMITS).is_ok());
+}
+
 proptest::proptest! {
     #[test]
     fn json_is_accepted_exactly_when_serde_accepts_it(text in r#"([\[\]{},:" \n\\0-9e.é-]|"a"|true|null|\\u00e9){0,10}"#) {
