@@ -1,0 +1,49 @@
+//! Recently used values by the digest of their content. Such a value never changes, so no entry can be out of date.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use hashlink::LruCache;
+
+use super::Digest;
+
+/// What the smallest entry counts as, since a decoded value takes more room than its bytes.
+const LEAST_WEIGHT: usize = 4096;
+
+pub struct Cache<T: ?Sized> {
+    budget: usize,
+    entries: Mutex<Entries<T>>,
+}
+
+struct Entries<T: ?Sized> {
+    by_digest: LruCache<Digest, (Arc<T>, usize)>,
+    weight: usize,
+}
+
+impl<T: ?Sized> Cache<T> {
+    pub fn new(budget: usize) -> Self {
+        Self { budget, entries: Mutex::new(Entries { by_digest: LruCache::new_unbounded(), weight: 0 }) }
+    }
+
+    pub fn get(&self, digest: Digest) -> Option<Arc<T>> {
+        self.lock().by_digest.get(&digest).map(|(value, _)| value.clone())
+    }
+
+    /// `weight` is the size of the value's stored form. The newest entry stays, however large.
+    pub fn insert(&self, digest: Digest, value: Arc<T>, weight: usize) {
+        let weight = weight.max(LEAST_WEIGHT);
+        let mut entries = self.lock();
+        let mut evicted: Vec<_> = entries.by_digest.insert(digest, (value, weight)).into_iter().collect();
+        entries.weight = entries.weight + weight - evicted.first().map_or(0, |(_, weight)| *weight);
+        while entries.weight > self.budget && entries.by_digest.len() > 1 {
+            let Some((_, oldest)) = entries.by_digest.remove_lru() else { break };
+            entries.weight -= oldest.1;
+            evicted.push(oldest);
+        }
+        // Freeing a large value takes a while, so the lock goes first.
+        drop(entries);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Entries<T>> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

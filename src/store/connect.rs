@@ -1,0 +1,168 @@
+//! Opens a database: the pools, the migrations, and the check of the encryption key.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, Connection, PgPool, SqlSafeStr, SqlitePool};
+use tokio::sync::broadcast;
+
+use super::vault::{Vault, random};
+use super::{Cache, EncryptionKey, Error, Result, Shared, Store};
+
+/// Each migration's name, and its text for SQLite and for Postgres. A released one never changes.
+const MIGRATIONS: [(&str, &str, &str); 1] = [(
+    "initial",
+    include_str!("../../migrations/sqlite/0001_initial.sql"),
+    include_str!("../../migrations/postgres/0001_initial.sql"),
+)];
+
+const BLOB_CACHE_BYTES: usize = 40 << 20;
+
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    Postgres(Box<PgConnectOptions>),
+}
+
+pub(super) enum Pools {
+    /// `_lock` keeps a second server away for as long as it is open.
+    Sqlite {
+        writer: SqlitePool,
+        readers: SqlitePool,
+        _lock: File,
+    },
+    Postgres(PgPool),
+}
+
+impl FromStr for Location {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        match url.split_once(':') {
+            Some(("sqlite", _)) if url.contains(":memory:") || url.contains("mode=memory") => Err(Error::Refused(
+                "an in-memory database would lose the state at every restart; name a file".to_owned(),
+            )),
+            Some(("sqlite", _)) => Ok(Self::Sqlite(SqliteConnectOptions::from_str(url)?.get_filename().to_owned())),
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(url.parse()?))),
+            _ => Err(Error::UnknownScheme),
+        }
+    }
+}
+
+impl Store {
+    /// Opens and migrates the database. A job's lease lasts `lease` unless it is renewed.
+    pub async fn open(location: &Location, key: EncryptionKey, lease: Duration) -> Result<Self> {
+        let pools = match location {
+            Location::Sqlite(path) => open_sqlite(path).await?,
+            Location::Postgres(options) => open_postgres(options, lease).await?,
+        };
+        let hash_key = hash_key(&pools, &key).await?;
+        let store = Self(Arc::new(Shared {
+            pools,
+            vault: Vault { key, hash_key },
+            blobs: Cache::new(BLOB_CACHE_BYTES),
+            signals: broadcast::Sender::new(4096),
+            origin: uuid::Uuid::new_v4(),
+            lease,
+        }));
+        if let Location::Sqlite(_) = location {
+            store.jobs_expire_leases().await?;
+        }
+        Ok(store)
+    }
+
+    pub async fn close(&self) {
+        match &self.0.pools {
+            Pools::Sqlite { writer, readers, .. } => {
+                readers.close().await;
+                writer.close().await;
+            }
+            Pools::Postgres(pool) => pool.close().await,
+        }
+    }
+}
+
+pub(super) fn create_private(path: &Path) -> Result<File> {
+    File::options().create(true).append(true).mode(0o600).open(path).map_err(Error::file(path))
+}
+
+async fn open_sqlite(path: &Path) -> Result<Pools> {
+    // Closing any handle of the file drops SQLite's own locks on it, so it is opened only while it does not exist.
+    if !path.exists() {
+        create_private(path)?;
+    }
+    let real_path = path.canonicalize().map_err(Error::file(path))?;
+    let lock_path = real_path.with_added_extension("lock");
+    let lock = create_private(&lock_path)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Error::InUse(path.display().to_string()),
+        TryLockError::Error(source) => Error::file(&lock_path)(source),
+    })?;
+
+    let options = SqliteConnectOptions::new()
+        .filename(real_path)
+        .journal_mode(SqliteJournalMode::Wal)
+        .synchronous(SqliteSynchronous::Full)
+        .pragma("journal_size_limit", "67108864")
+        .disable_statement_logging();
+    let pool = |size| {
+        SqlitePoolOptions::new().max_connections(size).test_before_acquire(false).idle_timeout(None).max_lifetime(None)
+    };
+    let writer = pool(1).connect_with(options.clone()).await?;
+    migrator(|(_, sqlite, _)| sqlite).run(&writer).await.map_err(migration_error)?;
+    let readers = pool(8).connect_with(options.pragma("query_only", "true")).await?;
+    Ok(Pools::Sqlite { writer, readers, _lock: lock })
+}
+
+async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Pools> {
+    let options = options.clone().application_name("kvplan").disable_statement_logging();
+    // A connection of its own, since a pool would hide why connecting fails behind its time-out.
+    let mut first = options.connect().await?;
+    migrator(|(_, _, postgres)| postgres).run_direct(None, &mut first, false).await.map_err(migration_error)?;
+    first.close().await?;
+
+    // A server that is paused in a transaction must lose its row locks before its lease runs out.
+    let patience = (lease * 2 / 3).as_millis().to_string();
+    let pool = PgPoolOptions::new()
+        .max_connections(16)
+        .acquire_timeout(Duration::from_secs(5))
+        .test_before_acquire(false)
+        .before_acquire(|connection, seen| {
+            Box::pin(async move { Ok(seen.idle_for < Duration::from_millis(250) || connection.ping().await.is_ok()) })
+        })
+        .connect_lazy_with(options.options([("idle_in_transaction_session_timeout", patience)]));
+    Ok(Pools::Postgres(pool))
+}
+
+fn migrator(text: fn((&'static str, &'static str, &'static str)) -> &'static str) -> Migrator {
+    let migrations = (1..).zip(MIGRATIONS).map(|(version, migration)| {
+        Migration::new(version, migration.0.into(), MigrationType::Simple, text(migration).into_sql_str(), false)
+    });
+    Migrator::with_migrations(migrations.collect())
+}
+
+fn migration_error(error: MigrateError) -> Error {
+    match error {
+        MigrateError::VersionMissing(version) => Error::Newer(version),
+        other => Error::Migration(other),
+    }
+}
+
+/// Makes the hash key on first use. Being able to open it proves that the encryption key is the right one.
+async fn hash_key(pools: &Pools, key: &EncryptionKey) -> Result<[u8; 32]> {
+    const SQL: &str = "INSERT INTO keys (name, sealed) VALUES ('hash', $1)
+                       ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING sealed";
+    let fresh = key.seal(&random::<32>());
+    let sealed: Vec<Vec<u8>> = match pools {
+        Pools::Sqlite { writer, .. } => sqlx::query_scalar(SQL).bind(fresh).fetch_all(writer).await?,
+        Pools::Postgres(pool) => sqlx::query_scalar(SQL).bind(fresh).fetch_all(pool).await?,
+    };
+    key.open(&sealed.concat())?.try_into().map_err(|_| Error::corrupt("the hash key has the wrong length"))
+}

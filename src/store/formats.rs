@@ -1,0 +1,380 @@
+//! The stored form of the large values: a version byte, then postcard.
+//!
+//! postcard stores no field names, so a released struct here never changes. A new layout gets new structs and the next
+//! version, and the old ones stay for reading.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::records::{Journal, WorkspaceVariables};
+use super::{Error, Result};
+use crate::model::{
+    Address, Change, Claims, Content, Document, Globs, Key, Output, OutputChange, Prefix, Read, Scope, Script, State,
+    StateKey, StateResource, Target,
+};
+
+const VERSION: u8 = 1;
+
+pub trait Stored: Sized + Send + Sync + 'static {
+    fn encode(&self) -> Vec<u8>;
+    fn decode(bytes: &[u8]) -> Result<Self>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct PathV1<'a> {
+    /// Datacenter, partition and namespace; left out where they repeat the entry before.
+    scope: Option<[&'a str; 3]>,
+    path: &'a str,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ContentV1<'a>(#[serde(serialize_with = "as_bytes")] &'a [u8], u64);
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct TargetV1<'a> {
+    is_prefix: bool,
+    path: PathV1<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct StateV1<'a> {
+    ignore: Vec<&'a str>,
+    /// Name, JSON, sensitive.
+    outputs: Vec<(&'a str, &'a str, bool)>,
+    resources: Vec<ResourceV1<'a>>,
+    keys: Vec<StateKeyV1<'a>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ResourceV1<'a> {
+    address: &'a str,
+    prefixes: Vec<PathV1<'a>>,
+    keeps_strays: bool,
+    version: u64,
+    fingerprint: u64,
+    comment: &'a str,
+    stage: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StateKeyV1<'a> {
+    key: PathV1<'a>,
+    owner: &'a str,
+    content: ContentV1<'a>,
+    delete: bool,
+    sensitive: bool,
+    ignore_changes: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct ScriptV1<'a> {
+    changes: Vec<ChangeV1<'a>>,
+    reads: Vec<(TargetV1<'a>, Vec<(&'a str, ContentV1<'a>)>)>,
+    recheck: Vec<TargetV1<'a>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ChangeV1<'a> {
+    key: PathV1<'a>,
+    action: &'a str,
+    resource: Option<&'a str>,
+    moved_from: Option<&'a str>,
+    before: Option<ContentV1<'a>>,
+    after: Option<ContentV1<'a>>,
+    drift: bool,
+    sensitive: bool,
+    turn: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct ClaimsV1<'a> {
+    ignore: Vec<&'a str>,
+    prefixes: Vec<PathV1<'a>>,
+    keys: Vec<PathV1<'a>>,
+    sensitive: Vec<PathV1<'a>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct DocumentV1<'a> {
+    format: &'a str,
+    fields: &'a str,
+    files: Vec<(&'a str, ContentV1<'a>)>,
+}
+
+/// Name, before, after, sensitive.
+type OutputChangeV1<'a> = (&'a str, Option<&'a str>, Option<&'a str>, bool);
+
+impl Stored for State {
+    fn encode(&self) -> Vec<u8> {
+        let mut writer = Writer::default();
+        let resources = self.resources.iter().map(|(address, resource)| ResourceV1 {
+            address: address.as_str(),
+            prefixes: resource.prefixes.iter().map(|prefix| writer.prefix(prefix)).collect(),
+            keeps_strays: resource.keeps_strays,
+            version: resource.version,
+            fingerprint: resource.fingerprint,
+            comment: &resource.comment,
+            stage: resource.stage,
+        });
+        let resources = resources.collect();
+        let keys = self.keys.iter().map(|(key, held)| StateKeyV1 {
+            key: writer.key(key),
+            owner: held.owner.as_str(),
+            content: (&held.content).into(),
+            delete: held.delete,
+            sensitive: held.sensitive,
+            ignore_changes: held.ignore_changes,
+        });
+        let outputs = self.outputs.iter().map(|(name, output)| (&**name, &*output.json, output.sensitive));
+        write(&StateV1 { ignore: patterns(&self.ignore), outputs: outputs.collect(), resources, keys: keys.collect() })
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let stored: StateV1<'_> = read(bytes)?;
+        let mut reader = Reader::default();
+        let resources = stored.resources.into_iter().map(|stored| {
+            let ResourceV1 { address, prefixes, keeps_strays, version, fingerprint, comment, stage } = stored;
+            let prefixes = prefixes.iter().map(|prefix| reader.prefix(prefix)).collect();
+            let resource =
+                StateResource { prefixes, keeps_strays, version, fingerprint, comment: comment.into(), stage };
+            (reader.address(address), resource)
+        });
+        let resources = resources.collect();
+        let keys =
+            stored.keys.into_iter().map(|StateKeyV1 { key, owner, content, delete, sensitive, ignore_changes }| {
+                let held = StateKey {
+                    owner: reader.address(owner),
+                    content: content.into(),
+                    delete,
+                    sensitive,
+                    ignore_changes,
+                };
+                (reader.key(&key), held)
+            });
+        let outputs = stored
+            .outputs
+            .into_iter()
+            .map(|(name, json, sensitive)| (name.into(), Output { json: json.into(), sensitive }));
+        let ignore = Globs::new(stored.ignore).map_err(Error::corrupt)?;
+        Ok(Self { resources, keys: keys.collect(), ignore, outputs: outputs.collect() })
+    }
+}
+
+impl Stored for Script {
+    fn encode(&self) -> Vec<u8> {
+        let mut writer = Writer::default();
+        let changes = self.changes.iter().map(|change| ChangeV1 {
+            key: writer.key(&change.key),
+            action: change.action.into(),
+            resource: change.resource.as_ref().map(Address::as_str),
+            moved_from: change.moved_from.as_ref().map(Address::as_str),
+            before: change.before.as_ref().map(Into::into),
+            after: change.after.as_ref().map(Into::into),
+            drift: change.drift,
+            sensitive: change.sensitive,
+            turn: change.turn,
+        });
+        let changes = changes.collect();
+        let reads = self.reads.iter().map(|read| {
+            (
+                writer.target(&read.target),
+                read.found.iter().map(|(key, content)| (&*key.path, content.into())).collect(),
+            )
+        });
+        let reads = reads.collect();
+        write(&ScriptV1 { changes, reads, recheck: self.recheck.iter().map(|target| writer.target(target)).collect() })
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let stored: ScriptV1<'_> = read(bytes)?;
+        let mut reader = Reader::default();
+        let changes = stored.changes.into_iter().map(|change| {
+            Ok(Change {
+                key: reader.key(&change.key),
+                action: change.action.parse().map_err(Error::corrupt)?,
+                resource: change.resource.map(|address| reader.address(address)),
+                moved_from: change.moved_from.map(|address| reader.address(address)),
+                before: change.before.map(Into::into),
+                after: change.after.map(Into::into),
+                drift: change.drift,
+                sensitive: change.sensitive,
+                turn: change.turn,
+            })
+        });
+        let changes = changes.collect::<Result<_>>()?;
+        let reads = stored.reads.into_iter().map(|(target, found)| {
+            let target = reader.target(&target);
+            let found = found.into_iter().map(|(path, content)| (target.scope().key(path), content.into())).collect();
+            Read { target, found }
+        });
+        let reads = reads.collect();
+        Ok(Self { changes, reads, recheck: stored.recheck.iter().map(|target| reader.target(target)).collect() })
+    }
+}
+
+impl Stored for Claims {
+    fn encode(&self) -> Vec<u8> {
+        let mut writer = Writer::default();
+        write(&ClaimsV1 {
+            ignore: patterns(&self.ignore),
+            prefixes: self.prefixes.iter().map(|prefix| writer.prefix(prefix)).collect(),
+            keys: self.keys.iter().map(|key| writer.key(key)).collect(),
+            sensitive: self.sensitive.iter().map(|key| writer.key(key)).collect(),
+        })
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let stored: ClaimsV1<'_> = read(bytes)?;
+        let mut reader = Reader::default();
+        Ok(Self {
+            ignore: Globs::new(stored.ignore).map_err(Error::corrupt)?,
+            prefixes: stored.prefixes.iter().map(|prefix| reader.prefix(prefix)).collect(),
+            keys: stored.keys.iter().map(|key| reader.key(key)).collect(),
+            sensitive: stored.sensitive.iter().map(|key| reader.key(key)).collect(),
+        })
+    }
+}
+
+impl Stored for Document {
+    fn encode(&self) -> Vec<u8> {
+        let files = self.files.iter().map(|(path, bytes)| (&**path, ContentV1(bytes, 0))).collect();
+        write(&DocumentV1 { format: self.format.into(), fields: &self.fields, files })
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let DocumentV1 { format, fields, files } = read(bytes)?;
+        let files = files.into_iter().map(|(path, content)| (path.into(), content.0.into())).collect();
+        Ok(Self { format: format.parse().map_err(Error::corrupt)?, fields: fields.into(), files })
+    }
+}
+
+impl Stored for Vec<OutputChange> {
+    fn encode(&self) -> Vec<u8> {
+        let stored = self
+            .iter()
+            .map(|output| (&*output.name, output.before.as_deref(), output.after.as_deref(), output.sensitive));
+        write(&stored.collect::<Vec<OutputChangeV1<'_>>>())
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let stored: Vec<OutputChangeV1<'_>> = read(bytes)?;
+        let change = |(name, before, after, sensitive): OutputChangeV1<'_>| OutputChange {
+            name: name.into(),
+            before: before.map(Into::into),
+            after: after.map(Into::into),
+            sensitive,
+        };
+        Ok(stored.into_iter().map(change).collect())
+    }
+}
+
+/// Records that are kept as blobs because they can be large. They are JSON, as all records are.
+macro_rules! stored_as_json {
+    ($($record:ty),+) => {$(
+        impl Stored for $record {
+            fn encode(&self) -> Vec<u8> {
+                serde_json::to_vec(self).expect("records have only string keys")
+            }
+
+            fn decode(bytes: &[u8]) -> Result<Self> {
+                serde_json::from_slice(bytes).map_err(|_| Error::corrupt(stringify!($record)))
+            }
+        }
+    )+};
+}
+stored_as_json!(Journal, WorkspaceVariables);
+
+#[derive(Default)]
+struct Writer<'a> {
+    last_scope: Option<&'a Scope>,
+}
+
+impl<'a> Writer<'a> {
+    fn path(&mut self, scope: &'a Scope, path: &'a str) -> PathV1<'a> {
+        let names = || [scope.datacenter(), scope.partition().unwrap_or(""), scope.namespace().unwrap_or("")];
+        PathV1 { scope: (self.last_scope.replace(scope) != Some(scope)).then(names), path }
+    }
+
+    fn key(&mut self, key: &'a Key) -> PathV1<'a> {
+        self.path(&key.scope, &key.path)
+    }
+
+    fn prefix(&mut self, prefix: &'a Prefix) -> PathV1<'a> {
+        self.path(&prefix.scope, &prefix.path)
+    }
+
+    fn target(&mut self, target: &'a Target) -> TargetV1<'a> {
+        TargetV1 { is_prefix: matches!(target, Target::Prefix(_)), path: self.path(target.scope(), target.path()) }
+    }
+}
+
+/// Must be given paths in the order in which [`Writer`] was. It shares one copy of each scope and address.
+#[derive(Default)]
+struct Reader<'a> {
+    scopes: HashMap<[&'a str; 3], Scope>,
+    current: Option<Scope>,
+    addresses: HashMap<&'a str, Address>,
+}
+
+impl<'a> Reader<'a> {
+    fn key(&mut self, stored: &PathV1<'a>) -> Key {
+        if let Some(names @ [datacenter, partition, namespace]) = stored.scope {
+            let scope = self.scopes.entry(names).or_insert_with(|| Scope::new(datacenter, partition, namespace));
+            self.current = Some(scope.clone());
+        }
+        self.current.get_or_insert_with(|| Scope::of_datacenter("")).key(stored.path)
+    }
+
+    fn prefix(&mut self, stored: &PathV1<'a>) -> Prefix {
+        let Key { scope, path } = self.key(stored);
+        Prefix { scope, path }
+    }
+
+    fn target(&mut self, stored: &TargetV1<'a>) -> Target {
+        if stored.is_prefix { Target::Prefix(self.prefix(&stored.path)) } else { Target::Key(self.key(&stored.path)) }
+    }
+
+    fn address(&mut self, text: &'a str) -> Address {
+        self.addresses.entry(text).or_insert_with(|| Address::new(text)).clone()
+    }
+}
+
+impl<'a> From<&'a Content> for ContentV1<'a> {
+    fn from(content: &'a Content) -> Self {
+        Self(&content.bytes, content.flags)
+    }
+}
+
+impl From<ContentV1<'_>> for Content {
+    fn from(stored: ContentV1<'_>) -> Self {
+        Self { bytes: Arc::from(stored.0), flags: stored.1 }
+    }
+}
+
+/// serde would write a slice one byte at a time.
+fn as_bytes<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+fn patterns(globs: &Globs) -> Vec<&str> {
+    globs.patterns().iter().map(String::as_str).collect()
+}
+
+fn write(stored: &impl Serialize) -> Vec<u8> {
+    // Sized first, since a growing buffer would hold a large state twice over.
+    let size = postcard::serialize_with_flavor(stored, postcard::ser_flavors::Size::default()).unwrap_or(0);
+    let mut bytes = Vec::with_capacity(size + 1);
+    bytes.push(VERSION);
+    postcard::to_io(stored, bytes).expect("writing to memory cannot fail")
+}
+
+fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    let body = bytes.strip_prefix(&[VERSION]).ok_or_else(|| Error::corrupt("a value has an unknown format version"))?;
+    postcard::from_bytes(body).map_err(Error::corrupt)
+}

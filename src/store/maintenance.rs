@@ -1,0 +1,100 @@
+//! What an operator does to the database from outside a server: backups and key rotation.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection};
+
+use super::connect::{Pools, create_private};
+use super::signals::SERVERS_LOCK;
+use super::sql::args;
+use super::{EncryptionKey, Error, Location, Result, Store};
+
+/// Every table with a `sealed` column. A test keeps this equal to the schema.
+const SEALED_TABLES: [&str; 9] =
+    ["keys", "clusters", "repositories", "tokens", "workspaces", "configs", "plans", "chunks", "jobs"];
+
+/// Writes a consistent copy of a SQLite database, which a server may be using, to a new file.
+pub async fn backup(location: &Location, destination: &Path) -> Result<()> {
+    let Location::Sqlite(source) = location else {
+        return Err(Error::Refused("this command copies a SQLite database; back Postgres up with pg_dump".to_owned()));
+    };
+    source.metadata().map_err(Error::file(source))?;
+    if destination.exists() {
+        return Err(Error::Refused(format!(
+            "{} exists already, and a backup overwrites nothing",
+            destination.display()
+        )));
+    }
+    // Under another name until it is whole, so that no half of a backup can pass for one.
+    let partial = destination.with_added_extension(format!("partial-{}", std::process::id()));
+    let file = create_private(&partial)?;
+    let copied = async {
+        let mut connection = SqliteConnectOptions::new().filename(source).connect().await?;
+        sqlx::query("VACUUM INTO $1").bind(partial.to_string_lossy().as_ref()).execute(&mut connection).await?;
+        connection.close().await?;
+        file.sync_all().and_then(|()| std::fs::rename(&partial, destination)).map_err(Error::file(destination))
+    };
+    copied.await.inspect_err(|_| drop(std::fs::remove_file(&partial)))
+}
+
+/// Encrypts everything anew, in one transaction, and returns the number of rows. No server may be running.
+pub async fn rotate_key(location: &Location, old: EncryptionKey, new: &EncryptionKey) -> Result<usize> {
+    if let Location::Sqlite(path) = location {
+        path.metadata().map_err(Error::file(path))?;
+    }
+    let store = Store::open(location, old.clone(), Duration::from_secs(600)).await?;
+    let mut tx = store.begin().await?;
+    if tx.is_postgres() {
+        let rows = tx.run("SELECT pg_try_advisory_xact_lock($1)", args![SERVERS_LOCK]).await?;
+        if !rows.first().map_or(Ok(false), |row| row.get(0))? {
+            return Err(Error::ServersRunning);
+        }
+    }
+    let mut count = 0;
+    for table in SEALED_TABLES {
+        let select = format!("SELECT seq, sealed FROM {table} WHERE seq > $1 ORDER BY seq LIMIT 100");
+        let update = format!("UPDATE {table} SET sealed = $2 WHERE seq = $1");
+        let mut after = 0i64;
+        loop {
+            let rows = tx.run(&select, args![after]).await?;
+            if rows.is_empty() {
+                break;
+            }
+            for row in rows {
+                after = row.get(0)?;
+                tx.run(&update, args![after, new.seal(&old.open(row.get(1)?)?)]).await?;
+                count += 1;
+            }
+        }
+    }
+    tx.commit().await?;
+    // Free pages still hold what the old key opens. The rotation has happened whether or not this works.
+    if let Pools::Sqlite { writer, .. } = &store.0.pools
+        && let Err(error) = sqlx::query("VACUUM").execute(writer).await
+    {
+        tracing::warn!(%error, "could not rewrite the database file after the rotation");
+    }
+    store.close().await;
+    Ok(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn rotation_knows_every_sealed_table() {
+        let folder = tempfile::tempdir().unwrap();
+        let location = Location::Sqlite(folder.path().join("kvplan.db"));
+        let store = Store::open(&location, EncryptionKey::generate(), Duration::from_secs(15)).await.unwrap();
+        let sql = "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE c.name = 'sealed'";
+        let rows = store.read().run(sql, args![]).await.unwrap();
+        let mut found: Vec<&str> = rows.iter().map(|row| row.get(0).unwrap()).collect();
+        let mut known = SEALED_TABLES;
+        found.sort_unstable();
+        known.sort_unstable();
+        assert_eq!(found, known);
+    }
+}

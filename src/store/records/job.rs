@@ -1,0 +1,129 @@
+//! Work that must survive a restart.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Commit, Notification, PlanId, Summary, WorkspaceId};
+
+#[derive(Clone, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Job {
+    Plan {
+        plan: PlanId,
+    },
+    Apply {
+        plan: PlanId,
+    },
+    /// Finds out what an abandoned apply wrote.
+    Settle {
+        plan: PlanId,
+    },
+    /// Deletes the markers of a deleted workspace.
+    Unmark {
+        workspace: WorkspaceId,
+        cluster: String,
+        datacenters: Vec<String>,
+    },
+    /// Fetches the branches that workspaces follow.
+    Sync {
+        repository: String,
+    },
+    /// Starts a `Sync` every so often, in case a delivery was lost.
+    Poll {
+        repository: String,
+    },
+    PullRequest {
+        repository: String,
+        number: u64,
+    },
+    /// Tells the forge where a plan stands.
+    Report {
+        plan: PlanId,
+    },
+    /// Tells the forge that a commit holds no valid configuration.
+    ReportInvalid {
+        workspace: String,
+        commit: Commit,
+    },
+    /// Rewrites the one comment on a pull request.
+    Comment {
+        repository: String,
+        number: u64,
+    },
+    Notify {
+        id: Uuid,
+        receiver: Notification,
+        event: Event,
+    },
+    /// Plans for drift, once backing off allows.
+    PlanDrift {
+        workspace: WorkspaceId,
+    },
+    /// Watches for drift. It never ends, and its lease makes one server the watcher.
+    Watch,
+    Prune,
+}
+
+/// Each lane has workers of its own, so that a slow receiver or a long plan holds up no apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Lane {
+    Plan,
+    Apply,
+    Fetch,
+    Deliver,
+    Upkeep,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Event {
+    pub name: String,
+    pub time: Timestamp,
+    pub workspace: String,
+    pub url: String,
+    pub plan: Option<PlanId>,
+    pub summary: Option<Summary>,
+    pub paths: Option<Vec<String>>,
+    /// Writes made, and writes in all.
+    pub progress: Option<(usize, usize)>,
+}
+
+impl Job {
+    /// Jobs of one name never run at once, and asking twice while one waits is asking once.
+    pub fn name(&self) -> String {
+        let subject = match self {
+            Self::Plan { plan } | Self::Apply { plan } | Self::Settle { plan } | Self::Report { plan } => {
+                plan.to_string()
+            }
+            Self::Unmark { workspace, .. } | Self::PlanDrift { workspace } => workspace.to_string(),
+            Self::Sync { repository } | Self::Poll { repository } => repository.clone(),
+            Self::PullRequest { repository, number } | Self::Comment { repository, number } => {
+                format!("{repository}:{number}")
+            }
+            Self::ReportInvalid { workspace, commit } => format!("{workspace}:{}", commit.id),
+            Self::Notify { id, .. } => id.to_string(),
+            Self::Watch | Self::Prune => String::new(),
+        };
+        format!("{}:{subject}", self.kind())
+    }
+
+    pub fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    pub fn lane(&self) -> Lane {
+        match self {
+            Self::Plan { .. } => Lane::Plan,
+            Self::Apply { .. } | Self::Settle { .. } => Lane::Apply,
+            Self::Sync { .. } | Self::PullRequest { .. } => Lane::Fetch,
+            Self::Report { .. } | Self::ReportInvalid { .. } | Self::Comment { .. } | Self::Notify { .. } => {
+                Lane::Deliver
+            }
+            Self::Unmark { .. } | Self::Poll { .. } | Self::PlanDrift { .. } | Self::Watch | Self::Prune => {
+                Lane::Upkeep
+            }
+        }
+    }
+}

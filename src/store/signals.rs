@@ -1,0 +1,120 @@
+//! Wakes whoever waits for a change, on this server and, through Postgres, on its peers.
+//!
+//! A signal is a hint that is sent when its transaction commits. The truth is always in the tables.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sqlx::PgPool;
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use tokio::sync::broadcast;
+use uuid::Uuid;
+
+use super::connect::Pools;
+use super::records::{Lane, PlanId, WorkspaceId};
+use super::sql::args;
+use super::{Error, Result, Store, Tx};
+use crate::model::Status;
+
+const CHANNEL: &str = "kvplan";
+/// Postgres allows 8,000 bytes in a notification, and a signal takes fewer than 250.
+const SIGNALS_PER_NOTIFICATION: usize = 24;
+/// The advisory lock that each running server shares, and that a key rotation needs for itself.
+pub(super) const SERVERS_LOCK: i64 = 0x6b76_706c_616e;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Signal {
+    Job(Lane),
+    /// The workspace was made, changed or deleted.
+    Workspace(WorkspaceId),
+    Event {
+        kind: EventKind,
+        workspace: WorkspaceId,
+        plan: Option<PlanId>,
+    },
+    /// Signals may have been lost, so look at everything again.
+    Missed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EventKind {
+    Plan(Status),
+    Progress,
+    DriftDetected,
+    DriftCleared,
+    SourceFailed,
+}
+
+impl Signal {
+    /// Whether the plan may have changed.
+    pub fn is_about(&self, id: PlanId) -> bool {
+        matches!(self, Self::Missed) || matches!(self, Self::Event { plan, .. } if *plan == Some(id))
+    }
+}
+
+impl Tx {
+    pub fn signal(&mut self, signal: Signal) {
+        if !self.signals.contains(&signal) {
+            self.signals.push(signal);
+        }
+    }
+
+    pub(super) async fn notify_peers(&mut self) -> Result<()> {
+        if !self.is_postgres() {
+            return Ok(());
+        }
+        for signals in self.signals.clone().chunks(SIGNALS_PER_NOTIFICATION) {
+            let payload = serde_json::to_string(&(self.store.0.origin, signals)).map_err(Error::corrupt)?;
+            self.run("SELECT pg_notify($1, $2)", args![CHANNEL, &payload]).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    pub fn subscribe(&self) -> broadcast::Receiver<Signal> {
+        self.0.signals.subscribe()
+    }
+
+    /// Relays the signals of other servers until it is dropped. It returns only if the key has been rotated meanwhile.
+    pub async fn relay_signals(&self) -> Error {
+        let Pools::Postgres(pool) = &self.0.pools else {
+            return std::future::pending().await;
+        };
+        loop {
+            match self.listen(pool).await {
+                Err(Error::WrongKey) => return Error::WrongKey,
+                Err(error) => tracing::warn!(%error, "cannot listen for other servers; trying again"),
+                Ok(()) => {}
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    pub(super) fn publish(&self, signal: Signal) {
+        // It is fine that nobody is waiting.
+        let _ = self.0.signals.send(signal);
+    }
+
+    /// Returns when the connection is lost.
+    async fn listen(&self, pool: &PgPool) -> Result<()> {
+        let own_pool = PgPoolOptions::new().max_connections(1).acquire_timeout(Duration::from_secs(2));
+        let own_pool = own_pool.connect_lazy_with((*pool.connect_options()).clone());
+        let mut listener = PgListener::connect_with(&own_pool).await?;
+        listener.eager_reconnect(false);
+        listener.listen(CHANNEL).await?;
+        sqlx::query("SELECT pg_advisory_lock_shared($1)").bind(SERVERS_LOCK).execute(&mut listener).await?;
+        for row in self.read().run("SELECT sealed FROM keys", args![]).await? {
+            self.0.vault.key.open(row.get(0)?)?;
+        }
+        self.publish(Signal::Missed);
+        while let Some(notification) = listener.try_recv().await? {
+            match serde_json::from_str::<(Uuid, Vec<Signal>)>(notification.payload()) {
+                Ok((origin, _)) if origin == self.0.origin => {}
+                Ok((_, signals)) => signals.into_iter().for_each(|signal| self.publish(signal)),
+                Err(_) => self.publish(Signal::Missed),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,255 @@
+//! Runs one SQL text on either database.
+
+use std::borrow::Cow;
+use std::ops::{Deref, DerefMut};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::{AssertSqlSafe, Postgres, Row as _, Sqlite, Transaction};
+
+use super::connect::Pools;
+use super::{Error, Result, Signal, Store};
+
+/// The few words that differ, as they are written in a query, for SQLite, and for Postgres.
+const DIALECTS: [(&str, &str, &str); 3] = [
+    ("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)", "(extract(epoch FROM clock_timestamp()) * 1000)::BIGINT"),
+    ("{for update}", "", "FOR UPDATE"),
+    ("{skip locked}", "", "FOR UPDATE SKIP LOCKED"),
+];
+
+/// Reads, either each on its own or within a [`Tx`].
+pub struct Db {
+    pub(super) store: Store,
+    link: Link,
+}
+
+/// A write transaction. Dropping it rolls it back.
+pub struct Tx {
+    db: Db,
+    pub(super) signals: Vec<Signal>,
+}
+
+enum Link {
+    Pool,
+    Sqlite(Transaction<'static, Sqlite>),
+    Postgres(Transaction<'static, Postgres>),
+}
+
+pub(super) enum Arg<'a> {
+    Int(i64),
+    Text(Option<Cow<'a, str>>),
+    Bytes(Cow<'a, [u8]>),
+}
+
+pub(super) enum Row {
+    Sqlite(sqlx::sqlite::SqliteRow),
+    Postgres(sqlx::postgres::PgRow),
+}
+
+macro_rules! args {
+    ($($value:expr),* $(,)?) => { &[$($crate::store::sql::Arg::from($value)),*] };
+}
+pub(super) use args;
+
+macro_rules! fetch {
+    ($sql:expr, $args:expr, $executor:expr, $row:path) => {{
+        let mut query = sqlx::query(AssertSqlSafe($sql));
+        for arg in $args {
+            query = match arg {
+                Arg::Int(value) => query.bind(*value),
+                Arg::Text(value) => query.bind(value.as_deref()),
+                Arg::Bytes(value) => query.bind(&**value),
+            };
+        }
+        query.fetch_all($executor).await?.into_iter().map($row).collect()
+    }};
+}
+
+impl Store {
+    pub fn read(&self) -> Db {
+        Db { store: self.clone(), link: Link::Pool }
+    }
+
+    /// Until it ends, read only through the transaction: SQLite has one writer, and a pool can run dry.
+    pub async fn begin(&self) -> Result<Tx> {
+        let store = self.clone();
+        uninterrupted(async move {
+            let link = match &store.0.pools {
+                Pools::Sqlite { writer, .. } => Link::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?),
+                Pools::Postgres(pool) => Link::Postgres(pool.begin().await?),
+            };
+            Ok(Tx { db: Db { store, link }, signals: Vec::new() })
+        })
+        .await
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.read().run("SELECT seq FROM keys", args![]).await.map(drop)
+    }
+}
+
+impl Db {
+    /// `sql` is always text of this module's own. What users typed goes in `args`.
+    pub(super) async fn run(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
+        let is_postgres = self.is_postgres();
+        let sql = DIALECTS.iter().fold(sql.to_owned(), |sql, (word, sqlite, postgres)| {
+            sql.replace(word, if is_postgres { postgres } else { sqlite })
+        });
+        Ok(match (&mut self.link, &self.store.0.pools) {
+            (Link::Sqlite(tx), _) => fetch!(sql, args, &mut **tx, Row::Sqlite),
+            (Link::Postgres(tx), _) => fetch!(sql, args, &mut **tx, Row::Postgres),
+            (Link::Pool, Pools::Sqlite { readers, .. }) => fetch!(sql, args, readers, Row::Sqlite),
+            (Link::Pool, Pools::Postgres(pool)) => fetch!(sql, args, pool, Row::Postgres),
+        })
+    }
+
+    /// The records in the first column.
+    pub(super) async fn records<T: DeserializeOwned>(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<T>> {
+        self.run(sql, args).await?.iter().map(|row| self.open(row, 0)).collect()
+    }
+
+    pub(super) async fn record<T: DeserializeOwned>(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<T>> {
+        Ok(self.records(sql, args).await?.pop())
+    }
+
+    /// The records in the second column, each with the number in the first.
+    pub(super) async fn numbered<T: DeserializeOwned>(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<(i64, T)>> {
+        self.run(sql, args).await?.iter().map(|row| Ok((row.get(0)?, self.open(row, 1)?))).collect()
+    }
+
+    pub(super) fn open<T: DeserializeOwned>(&self, row: &Row, column: usize) -> Result<T> {
+        self.store.0.vault.open_record(row.get(column)?)
+    }
+
+    pub(super) fn seal(&self, record: &impl Serialize) -> Vec<u8> {
+        self.store.0.vault.seal_record(record)
+    }
+
+    pub(super) fn is_postgres(&self) -> bool {
+        matches!(self.store.0.pools, Pools::Postgres(_))
+    }
+}
+
+impl Tx {
+    pub async fn commit(mut self) -> Result<()> {
+        uninterrupted(async move {
+            self.notify_peers().await?;
+            match self.db.link {
+                Link::Sqlite(tx) => tx.commit().await?,
+                Link::Postgres(tx) => tx.commit().await?,
+                Link::Pool => {}
+            }
+            self.signals.into_iter().for_each(|signal| self.db.store.publish(signal));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits for every other transaction that holds `name`. SQLite's single writer does so already.
+    pub(super) async fn hold(&mut self, name: &str) -> Result<()> {
+        if self.is_postgres() {
+            self.run("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", args![name]).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Deref for Tx {
+    type Target = Db;
+
+    fn deref(&self) -> &Db {
+        &self.db
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut Db {
+        &mut self.db
+    }
+}
+
+impl Row {
+    pub fn get<'r, T>(&'r self, column: usize) -> Result<T>
+    where
+        T: sqlx::Decode<'r, Sqlite> + sqlx::Type<Sqlite> + sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres>,
+    {
+        Ok(match self {
+            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Postgres(row) => row.try_get(column)?,
+        })
+    }
+}
+
+/// A client that hangs up drops its request's future, which must not leave a transaction half begun or unannounced.
+async fn uninterrupted<T: Send + 'static>(step: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(step).await.unwrap_or(Err(Error::Database(sqlx::Error::WorkerCrashed)))
+}
+
+impl From<i64> for Arg<'_> {
+    fn from(value: i64) -> Self {
+        Self::Int(value)
+    }
+}
+
+impl From<u64> for Arg<'_> {
+    fn from(value: u64) -> Self {
+        Self::Int(value.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl From<usize> for Arg<'_> {
+    fn from(value: usize) -> Self {
+        (value as u64).into()
+    }
+}
+
+impl From<bool> for Arg<'_> {
+    fn from(value: bool) -> Self {
+        Self::Int(value.into())
+    }
+}
+
+impl From<jiff::Timestamp> for Arg<'_> {
+    fn from(value: jiff::Timestamp) -> Self {
+        Self::Int(value.as_millisecond())
+    }
+}
+
+impl From<std::time::Duration> for Arg<'_> {
+    fn from(value: std::time::Duration) -> Self {
+        (value.as_millis() as u64).into()
+    }
+}
+
+/// Postgres refuses NUL in text. No stored name holds one, so a search for the replacement finds nothing, as it should.
+impl<'a> From<Option<&'a str>> for Arg<'a> {
+    fn from(value: Option<&'a str>) -> Self {
+        Self::Text(
+            value.map(|text| if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }),
+        )
+    }
+}
+
+impl<'a> From<&'a str> for Arg<'a> {
+    fn from(value: &'a str) -> Self {
+        Some(value).into()
+    }
+}
+
+impl<'a> From<&'a String> for Arg<'a> {
+    fn from(value: &'a String) -> Self {
+        value.as_str().into()
+    }
+}
+
+impl<'a> From<&'a [u8]> for Arg<'a> {
+    fn from(value: &'a [u8]) -> Self {
+        Self::Bytes(value.into())
+    }
+}
+
+impl From<Vec<u8>> for Arg<'_> {
+    fn from(value: Vec<u8>) -> Self {
+        Self::Bytes(value.into())
+    }
+}

@@ -1,0 +1,54 @@
+//! What each workspace claims on its cluster.
+
+use crate::model::Claims;
+use crate::store::formats::Stored;
+use crate::store::records::{Workspace, WorkspaceId};
+use crate::store::sql::args;
+use crate::store::{Db, Result, Tx};
+
+impl Db {
+    pub async fn claims(&mut self, workspace: WorkspaceId) -> Result<Claims> {
+        let rows = self.run("SELECT claims FROM claims WHERE workspace_id = $1", args![workspace]).await?;
+        rows.first().map_or(Ok(Claims::default()), |row| Claims::decode(row.get(0)?))
+    }
+
+    /// The name and claims of each other workspace on the cluster that could overlap with `claims`.
+    pub async fn claims_near(&mut self, workspace: &Workspace, claims: &Claims) -> Result<Vec<(String, Claims)>> {
+        let Some((low, high)) = claims.span() else {
+            return Ok(Vec::new());
+        };
+        let sql = "SELECT w.name, c.claims FROM claims c JOIN workspaces w ON w.id = c.workspace_id
+                   WHERE c.cluster = $1 AND c.workspace_id <> $2 AND c.high > $3 AND c.low < $4";
+        let rows = self.run(sql, args![&workspace.settings.cluster, workspace.id, low, high]).await?;
+        rows.iter().map(|row| Ok((row.get(0)?, Claims::decode(row.get(1)?)?))).collect()
+    }
+
+    /// The workspaces on the cluster that hold anything as sensitive.
+    pub async fn claims_with_secrets(&mut self, cluster: &str) -> Result<Vec<(Workspace, Claims)>> {
+        let sql = "SELECT w.sealed, c.claims FROM claims c JOIN workspaces w ON w.id = c.workspace_id
+                   WHERE c.cluster = $1 AND c.has_secrets = 1";
+        let rows = self.run(sql, args![cluster]).await?;
+        rows.iter().map(|row| Ok((self.open(row, 0)?, Claims::decode(row.get(1)?)?))).collect()
+    }
+}
+
+impl Tx {
+    /// Keeps others from claiming anything on the cluster until this transaction ends.
+    pub async fn claims_hold(&mut self, cluster: &str) -> Result<()> {
+        self.hold(&format!("claims:{cluster}")).await
+    }
+
+    pub async fn claims_put(&mut self, workspace: &Workspace, claims: &Claims) -> Result<()> {
+        let Some((low, high)) = claims.span() else {
+            return self.run("DELETE FROM claims WHERE workspace_id = $1", args![workspace.id]).await.map(drop);
+        };
+        let has_secrets = !claims.sensitive.is_empty() || !workspace.settings.sensitive.is_empty();
+        let sql =
+            "INSERT INTO claims (workspace_id, cluster, low, high, has_secrets, claims) VALUES ($1, $2, $3, $4, $5, $6)
+                   ON CONFLICT (workspace_id) DO UPDATE
+                   SET cluster = $2, low = $3, high = $4, has_secrets = $5, claims = $6
+                   WHERE claims.claims <> $6 OR claims.has_secrets <> $5 OR claims.cluster <> $2";
+        let cluster = &workspace.settings.cluster;
+        self.run(sql, args![workspace.id, cluster, low, high, has_secrets, claims.encode()]).await.map(drop)
+    }
+}

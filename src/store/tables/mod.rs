@@ -1,0 +1,13 @@
+//! The queries, one file for each group of tables. Methods are named noun first.
+
+mod access;
+mod audit;
+mod claims;
+mod jobs;
+mod plans;
+mod registry;
+mod workspaces;
+
+pub use audit::AuditFilter;
+pub use jobs::Lease;
+pub use plans::{PlanFilter, path_hash};

@@ -1,0 +1,105 @@
+//! Plans, and the index of which apply touched which path.
+
+use jiff::Timestamp;
+
+use crate::model::Status;
+use crate::store::records::{Plan, PlanId, WorkspaceId};
+use crate::store::sql::args;
+use crate::store::{Db, Error, Result, Tx};
+
+/// Spelled as in the partial index, so that it is used.
+const IS_OPEN: &str = "status IN ('planned', 'approved') AND speculative = 0";
+const IS_PRUNABLE: &str = "status NOT IN ('queued', 'planning', 'applying', 'applied', 'failed') AND updated_at < $1";
+
+#[derive(Clone, Copy, Default)]
+pub struct PlanFilter {
+    pub status: Option<Status>,
+    pub speculative: Option<bool>,
+}
+
+/// Stands for a path in the history index. A collision costs only a look at one more plan.
+pub fn path_hash(path: &str) -> [u8; 4] {
+    let hash = blake3::hash(path.as_bytes());
+    std::array::from_fn(|index| hash.as_bytes()[index])
+}
+
+impl Db {
+    pub async fn plan(&mut self, id: PlanId) -> Result<Option<Plan>> {
+        self.record("SELECT sealed FROM plans WHERE id = $1", args![id]).await
+    }
+
+    /// Newest first, each with its place in that order.
+    pub async fn plans_before(
+        &mut self,
+        workspace: WorkspaceId,
+        filter: PlanFilter,
+        seq: i64,
+        limit: usize,
+    ) -> Result<Vec<(i64, Plan)>> {
+        let sql = "SELECT seq, sealed FROM plans
+                   WHERE workspace_id = $1 AND seq < $2 AND status = COALESCE($3, status) AND speculative <> $4
+                   ORDER BY seq DESC LIMIT $5";
+        let unwanted = filter.speculative.map_or(-1, |wanted| i64::from(!wanted));
+        self.numbered(sql, args![workspace, seq, filter.status.map(<&str>::from), unwanted, limit]).await
+    }
+
+    /// The plans that could still be applied.
+    pub async fn plans_open(&mut self, workspace: WorkspaceId) -> Result<Vec<Plan>> {
+        self.records(&format!("SELECT sealed FROM plans WHERE workspace_id = $1 AND {IS_OPEN}"), args![workspace]).await
+    }
+
+    /// The same in every workspace, newest first.
+    pub async fn plans_open_anywhere(&mut self) -> Result<Vec<Plan>> {
+        self.records(&format!("SELECT sealed FROM plans WHERE {IS_OPEN} ORDER BY seq DESC"), args![]).await
+    }
+
+    /// The workspaces that have plans to prune.
+    pub async fn plans_prunable_in(&mut self, before: Timestamp) -> Result<Vec<WorkspaceId>> {
+        let rows =
+            self.run(&format!("SELECT DISTINCT workspace_id FROM plans WHERE {IS_PRUNABLE}"), args![before]).await?;
+        rows.iter().map(|row| row.get::<&str>(0)?.parse().map_err(Error::corrupt)).collect()
+    }
+
+    /// Of the `limit` applies before `serial`, newest first: the serial, and the plan if it may have touched `path`.
+    pub async fn history_before(
+        &mut self,
+        workspace: WorkspaceId,
+        path: &str,
+        serial: i64,
+        limit: usize,
+    ) -> Result<Vec<(i64, Option<PlanId>)>> {
+        let sql = "SELECT serial, plan_id, touched FROM history WHERE workspace_id = $1 AND serial < $2 ORDER BY serial DESC LIMIT $3";
+        let hash = path_hash(path);
+        let rows = self.run(sql, args![workspace, serial, limit]).await?;
+        rows.iter()
+            .map(|row| {
+                let plan = row.get::<&str>(1)?.parse().map_err(Error::corrupt)?;
+                Ok((row.get(0)?, row.get::<&[u8]>(2)?.as_chunks().0.contains(&hash).then_some(plan)))
+            })
+            .collect()
+    }
+}
+
+impl Tx {
+    /// Inserts or updates it. Its workspace must be locked.
+    pub async fn plan_put(&mut self, plan: &Plan) -> Result<()> {
+        let sql = "INSERT INTO plans (id, workspace_id, status, speculative, updated_at, sealed) VALUES ($1, $2, $3, $4, $5, $6)
+                   ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at, sealed = excluded.sealed";
+        let (status, sealed) = (<&str>::from(plan.status), self.seal(plan));
+        self.run(sql, args![plan.id, plan.workspace_id, status, plan.speculative, plan.updated_at, sealed])
+            .await
+            .map(drop)
+    }
+
+    /// Deletes the plans that were never applied and have not changed since `before`, and returns how many.
+    pub async fn plans_prune(&mut self, workspace: WorkspaceId, before: Timestamp) -> Result<usize> {
+        let sql = format!("DELETE FROM plans WHERE {IS_PRUNABLE} AND workspace_id = $2 RETURNING seq");
+        Ok(self.run(&sql, args![before, workspace]).await?.len())
+    }
+
+    /// `touched` is the [`path_hash`] of each path, end to end.
+    pub async fn history_insert(&mut self, plan: &Plan, serial: u64, touched: &[u8]) -> Result<()> {
+        let sql = "INSERT INTO history (workspace_id, serial, plan_id, touched) VALUES ($1, $2, $3, $4)";
+        self.run(sql, args![plan.workspace_id, serial, plan.id, touched]).await.map(drop)
+    }
+}

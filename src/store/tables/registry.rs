@@ -1,0 +1,61 @@
+//! Clusters and repositories: what admins define by name, and workspaces refer to.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::store::records::{Cluster, Repository};
+use crate::store::sql::args;
+use crate::store::{Db, Result, Tx};
+
+pub trait Registered: Serialize + DeserializeOwned {
+    const TABLE: &str;
+
+    fn name(&self) -> &str;
+}
+
+impl Registered for Cluster {
+    const TABLE: &str = "clusters";
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Registered for Repository {
+    const TABLE: &str = "repositories";
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Db {
+    pub async fn registry_get<T: Registered>(&mut self, name: &str) -> Result<Option<T>> {
+        self.record(&format!("SELECT sealed FROM {} WHERE name = $1", T::TABLE), args![name]).await
+    }
+
+    /// In order of name.
+    pub async fn registry_all<T: Registered>(&mut self) -> Result<Vec<T>> {
+        self.records(&format!("SELECT sealed FROM {} ORDER BY name", T::TABLE), args![]).await
+    }
+}
+
+impl Tx {
+    /// Keeps clusters and repositories as they are until this transaction ends. Take it before any workspace's lock.
+    pub async fn registry_hold(&mut self) -> Result<()> {
+        self.hold("registry").await
+    }
+
+    pub async fn registry_put<T: Registered>(&mut self, entry: &T) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO {} (name, sealed) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sealed = $2",
+            T::TABLE
+        );
+        let sealed = self.seal(entry);
+        self.run(&sql, args![entry.name(), sealed]).await.map(drop)
+    }
+
+    pub async fn registry_delete<T: Registered>(&mut self, name: &str) -> Result<Option<T>> {
+        self.record(&format!("DELETE FROM {} WHERE name = $1 RETURNING sealed", T::TABLE), args![name]).await
+    }
+}
