@@ -71,6 +71,10 @@ impl Compiled {
         }
     }
 
+    pub fn is_sensitive_variable(&self, name: &str) -> bool {
+        matches!(&self.0, Form::Terraform(configuration) if configuration.is_sensitive_variable(name))
+    }
+
     pub fn graph(&self) -> Graph {
         match &self.0 {
             Form::Flat(flat) | Form::Tree(Tree { flat, .. }) => flat.graph(),

@@ -39,11 +39,7 @@ struct FixedHost(String);
 
 impl ClientSettings {
     /// Reads the variables that the `consul` command reads.
-    pub fn from_environment() -> Result<Self, Error> {
-        Self::from_variables(&|name| std::env::var(name).ok())
-    }
-
-    pub(super) fn from_variables(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
+    pub fn from_variables(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self, Error> {
         let text = |name: &str| lookup(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
         let file = |name: &str| text(name).map(|path| read_file(name, Path::new(&path))).transpose();
         let switch = |name: &str| match text(name).map(|value| value.to_lowercase()).as_deref() {

@@ -34,6 +34,7 @@ pub enum Code {
     Cycle,
     Unsupported,
     EmptyTree,
+    SourceFailed,
     LimitExceeded,
     // The plan.
     InvalidPath,

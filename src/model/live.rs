@@ -51,6 +51,16 @@ impl Live {
         self.entries.iter()
     }
 
+    /// Those of `keys`, which are in order, that have no entry.
+    pub fn lacking<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> Vec<Key> {
+        let mut present = self.entries.keys().peekable();
+        let is_lacking = |key: &&Key| {
+            while present.next_if(|earlier| earlier < key).is_some() {}
+            present.peek() != Some(key)
+        };
+        keys.filter(is_lacking).cloned().collect()
+    }
+
     pub fn has_read(&self, target: &Target) -> bool {
         match target {
             Target::Key(key) => self.has_read_key(key),

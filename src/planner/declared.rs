@@ -14,13 +14,22 @@ pub struct Wanted<'a> {
     pub stage: u32,
 }
 
+/// Refuses what may not be declared, whatever Consul holds. It goes first, so that such paths are not even read.
+pub fn check_declared(declaration: &Declaration, at: Situation<'_>) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
+    let mut findings = Findings::default();
+    for owner in &declaration.resources {
+        let keys = owner.keys.iter().filter_map(|declared| key_finding(owner, declared, at));
+        findings
+            .extend(prefix_finding(owner, at).into_iter().chain(keys).map(|finding| finding.at(owner.place.clone())));
+    }
+    findings.finish()
+}
+
 /// Every declared key once, in key order.
 pub fn wanted_keys<'a>(declaration: &'a Declaration, at: Situation<'_>, findings: &mut Findings) -> Vec<Wanted<'a>> {
     let mut wanted = Vec::with_capacity(declaration.resources.iter().map(|resource| resource.keys.len()).sum());
     for owner in &declaration.resources {
-        findings.extend(prefix_finding(owner, at).map(|finding| finding.at(owner.place.clone())));
         for declared in &owner.keys {
-            findings.extend(key_finding(owner, declared, at).map(|finding| finding.at(owner.place.clone())));
             wanted.push(Wanted { key: owner.key(declared), owner, declared: declared.clone(), stage: owner.stage });
         }
     }

@@ -12,6 +12,7 @@ use crate::model::{
     Rules, State, StateKey, StateResource,
 };
 
+/// The declaration must have passed [`check_declared`](super::check_declared).
 /// `at.live` must have read the targets of the state and of every resource, and the declaration's reads.
 pub fn plan(declaration: &Declaration, at: Situation<'_>) -> Result<Blueprint, Vec<Diagnostic>> {
     let mut findings = Findings::default();

@@ -16,6 +16,7 @@ pub mod text;
 
 pub use batches::batch_ends;
 pub use blueprint::Blueprint;
+pub use declared::check_declared;
 pub use diff::plan;
 pub use drift::drift;
 pub use findings::Findings;

@@ -21,7 +21,7 @@ pub use load::{is_source_file, read_variable_file};
 
 use self::graph::Dependencies;
 use self::load::UsedFiles;
-use self::module::Module;
+use self::module::{Definition, Module};
 use self::moves::Moves;
 use self::report::Sources;
 use super::{Graph, Inputs};
@@ -60,6 +60,13 @@ impl Configuration {
     /// The resources of `state` that `prevent_destroy` protects. It evaluates nothing, so that a destroy can ask.
     pub fn protected(&self, state: &State) -> BTreeMap<Address, Option<Place>> {
         Moves::new(self, state).protected()
+    }
+
+    /// Whether the root module declares this variable as sensitive.
+    pub fn is_sensitive_variable(&self, name: &str) -> bool {
+        self.modules.last().into_iter().flat_map(|root| &root.items).any(|item| {
+            &*item.name == name && matches!(&item.definition, Definition::Variable(variable) if variable.sensitive)
+        })
     }
 
     pub fn graph(&self) -> Graph {

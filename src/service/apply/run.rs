@@ -1,0 +1,384 @@
+//! Steps 2 to 5: fence, preflight, batches, and doubt.
+//!
+//! A first run, a retry after a lost reply and a takeover after a crash are all the same attempt: take the fence, ask
+//! the markers how far the apply got, and go on from there. Nothing that matters lives only in this server's memory.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::broadcast::error::TryRecvError;
+use tokio::sync::{broadcast, watch};
+
+use super::fence::{Fence, Marker, read_markers, state_behind};
+use super::finish::Ending;
+use crate::consul::{self, Outcome};
+use crate::model::{Change, Code, Diagnostic, Live, Made, Operation, Rules, Script, Severity, Status, Target};
+use crate::planner::{self, Findings};
+use crate::service::connection::Connection;
+use crate::service::jobs::Next;
+use crate::service::records::{Journal, Plan, PlanId, Workspace};
+use crate::service::{Error, Result, Service};
+use crate::store::{self, Lease, Signal};
+
+/// After this many attempts in a row without progress, the job gives its worker to others for a while.
+const QUICK_RETRIES: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+
+type Fences = BTreeMap<String, Fence>;
+
+struct Apply<'a> {
+    service: &'a Service,
+    lease: &'a Lease,
+    plan: Plan,
+    workspace: Workspace,
+    connection: Connection,
+    rules: Rules,
+    script: Arc<Script>,
+    journal: Option<Arc<Journal>>,
+    signals: broadcast::Receiver<Signal>,
+    /// The number of writes known to be made.
+    done: watch::Sender<usize>,
+}
+
+/// Why an attempt came to no ending.
+enum Setback {
+    Consul(consul::Error),
+    /// The marker moved under us: an earlier request has landed, or another server has taken over.
+    Fenced,
+    Other(Error),
+}
+
+impl Service {
+    /// Runs an apply, or settles an abandoned one, which is the same but for sending nothing new.
+    pub(in crate::service) async fn apply_job(&self, lease: &Lease, id: PlanId) -> Result<Next> {
+        let signals = self.store().subscribe();
+        let mut db = self.store().read();
+        let Some(plan) = db.plan(id).await? else {
+            return Ok(Next::Finish);
+        };
+        let workspace = self.workspace_of(&plan).await?;
+        if workspace.apply.as_ref().is_none_or(|apply| apply.plan != id) {
+            return Ok(Next::Finish);
+        }
+        let connection = self.connection(&workspace.settings.cluster).await?;
+        let journal = match plan.journal {
+            Some(blob) => Some(db.blob(workspace.id, blob).await?),
+            None => None,
+        };
+        let (done, progress) = watch::channel(plan.made().count());
+        let (rules, script) = (connection.rules(&workspace.settings)?, self.script(&plan).await?);
+        let mut apply = Apply {
+            service: self,
+            lease,
+            plan: plan.clone(),
+            workspace,
+            connection,
+            rules,
+            script,
+            journal,
+            signals,
+            done,
+        };
+        let ending = tokio::select! {
+            ending = apply.attempts() => ending?,
+            Err(error) = self.record_progress(lease, &plan, progress) => return Err(error),
+        };
+        match ending {
+            Ok(ending) => self.finish_apply(lease, &apply.plan, ending).await.map(|()| Next::Finished),
+            Err(why) => apply.wait_for_consul(why).await,
+        }
+    }
+
+    pub(in crate::service) async fn apply_give_up(&self, lease: &Lease, id: PlanId, why: Diagnostic) -> Result<Next> {
+        let Some(seen) = self.store().read().plan(id).await? else {
+            return Ok(Next::Finish);
+        };
+        let (mut edit, mut plan) = self.edit_plan_for_job(lease, &seen).await?;
+        edit.abandon(&mut plan, why).await?;
+        edit.commit().await?;
+        Ok(Next::Finished)
+    }
+
+    /// Beside the batches and not between them, so that they never wait for the database.
+    async fn record_progress(
+        &self,
+        lease: &Lease,
+        seen: &Plan,
+        mut done: watch::Receiver<usize>,
+    ) -> Result<Infallible> {
+        while done.changed().await.is_ok() {
+            tokio::time::sleep(PROGRESS_EVERY).await;
+            let (mut edit, mut plan) = self.edit_plan_for_job(lease, seen).await?;
+            plan.made = Made::first(*done.borrow_and_update()).0;
+            plan.diagnostics.retain(|diagnostic| !is_waiting_note(diagnostic));
+            edit.save_progress(&mut plan).await?;
+            edit.tx.job_forgive_crashes(lease).await?;
+            edit.commit().await?;
+        }
+        std::future::pending().await
+    }
+}
+
+impl Apply<'_> {
+    /// The inner error says why Consul could not be got to answer.
+    async fn attempts(&mut self) -> Result<std::result::Result<Ending, Diagnostic>> {
+        let mut failures = 0;
+        loop {
+            let done_before = *self.done.borrow();
+            let why = match self.attempt().await {
+                Ok(ending) => return Ok(Ok(ending)),
+                Err(Setback::Other(error)) => return Err(error),
+                // Once there is a journal, a batch may be in doubt, and only the marker can say.
+                Err(Setback::Consul(error)) if !error.is_transient() && self.journal.is_none() => {
+                    return Ok(Ok(Ending::stopped(0, Status::Failed, vec![error.to_diagnostic()])));
+                }
+                Err(Setback::Consul(error)) => error.to_diagnostic(),
+                Err(Setback::Fenced) => {
+                    Diagnostic::error(Code::ConsulChanged, "something keeps rewriting the workspace's marker")
+                }
+            };
+            tracing::warn!(plan = %self.plan.id, cause = why.summary, "the apply will take the fence again");
+            metrics::counter!("kvplan_apply_retries_total").increment(1);
+            failures = if *self.done.borrow() > done_before { 0 } else { failures + 1 };
+            if failures == 1 {
+                self.say_why(&why).await?;
+            }
+            if failures > QUICK_RETRIES || (failures > 0 && self.lease.retries > 0) {
+                return Ok(Err(why));
+            }
+            tokio::time::sleep(jittered(FIRST_PAUSE * (1 << failures))).await;
+        }
+    }
+
+    async fn attempt(&mut self) -> std::result::Result<Ending, Setback> {
+        let mut fences = self.fence().await?;
+        let journal = match self.journal.clone() {
+            Some(journal) => journal,
+            None => match self.preflight(&fences).await? {
+                Ok(journal) => journal,
+                Err(ending) => return Ok(ending),
+            },
+        };
+        let batches = match self.position(&journal, &fences).await? {
+            Ok(batches) => batches,
+            Err(ending) => return Ok(ending),
+        };
+        self.send_batches(&journal, &mut fences, batches).await
+    }
+
+    /// Step 2. The lease is confirmed between the read and the write, so a holder that has lost it read the marker
+    /// before its successor did, and cannot undo the successor's fence.
+    async fn fence(&mut self) -> std::result::Result<Fences, Setback> {
+        let datacenters = self.plan.outcome.as_ref().map(|outcome| outcome.datacenters.clone()).unwrap_or_default();
+        let is_needed =
+            |name: &&String| self.journal.as_ref().is_none_or(|journal| journal.lineages.contains_key(*name));
+        let wanted: Vec<&String> = datacenters.keys().filter(is_needed).collect();
+        let mut fences = read_markers(&self.connection, self.workspace.id, wanted.into_iter()).await?;
+        self.service.store().read().lease_confirm(self.lease).await?;
+        // Elsewhere the marker is only read, to learn whether the state is behind.
+        fences.retain(|name, fence| {
+            self.journal.is_some() || datacenters[name] || fence.serial() > self.workspace.serial
+        });
+        for fence in fences.values_mut() {
+            if !fence.take(&self.connection).await? {
+                return Err(Setback::Fenced);
+            }
+        }
+        Ok(fences)
+    }
+
+    /// Step 3. It stores the journal, after which a batch may be sent.
+    async fn preflight(
+        &mut self,
+        fences: &Fences,
+    ) -> std::result::Result<std::result::Result<Arc<Journal>, Ending>, Setback> {
+        let stale = |diagnostics| Ok(Err(Ending::stopped(0, Status::Stale, diagnostics)));
+        let serial = fences.values().map(Fence::serial).fold(self.workspace.serial, u64::max);
+        if serial > self.workspace.serial && !self.plan.adopt {
+            return stale(vec![state_behind(serial, self.workspace.serial)]);
+        }
+        if let Err(diagnostics) = planner::check_allowed(&self.script, &self.rules) {
+            return stale(diagnostics);
+        }
+        let reads = self.script.reads.iter().map(|read| &read.target);
+        let live = self.read(self.script.recheck.iter().chain(reads).collect()).await?;
+        let lineages = fences.iter().map(|(name, fence)| (name.clone(), fence.marker.lineage)).collect();
+        let (script, rules) = (self.script.clone(), self.rules.clone());
+        let journal = self.service.compute(move |service| {
+            let (indexes, batch_ends) =
+                (planner::preflight(&script, &live, &rules)?, planner::batch_ends(&script.writes(), &rules));
+            Ok(service.store().pack(Journal { serial: serial.saturating_add(1), lineages, batch_ends, indexes }))
+        });
+        let journal = match journal.await? {
+            Ok(journal) => journal,
+            Err(diagnostics) => return stale(diagnostics),
+        };
+        if !journal.value.batch_ends.is_empty() {
+            let (mut edit, mut plan) = self.service.edit_plan_for_job(self.lease, &self.plan).await?;
+            plan.journal = Some(edit.tx.blob_insert(self.workspace.id, &journal).await?);
+            edit.save(&mut plan).await?;
+            edit.tx.job_forgive_crashes(self.lease).await?;
+            edit.commit().await?;
+            (self.plan, self.journal) = (plan, Some(journal.value.clone()));
+        }
+        Ok(Ok(journal.value))
+    }
+
+    /// Step 5. How many batches have committed, by the markers; or the ending, if they can no longer tell.
+    async fn position(
+        &mut self,
+        journal: &Journal,
+        fences: &Fences,
+    ) -> std::result::Result<std::result::Result<usize, Ending>, Setback> {
+        let is_ours = |marker: &Marker| marker.plan == Some(self.plan.id) && marker.serial == journal.serial;
+        let markers = || fences.values().map(|fence| &fence.marker);
+        if let Some(later) = markers().find(|marker| !is_ours(marker) && marker.serial >= journal.serial) {
+            return Ok(Err(Ending::stopped(0, Status::Stale, vec![state_behind(later.serial, self.workspace.serial)])));
+        }
+        let batches = markers().filter(|marker| is_ours(marker)).map(|marker| marker.batch).max().unwrap_or(0);
+        if fences.iter().all(|(name, fence)| journal.lineages.get(name) == Some(&fence.marker.lineage)) {
+            return Ok(Ok(batches));
+        }
+        let certain = journal.writes_in(batches).max(*self.done.borrow());
+        let live = self.read(self.script.recheck.iter().collect()).await?;
+        Ok(Err(Ending::marker_lost(planner::made_by_content(&self.script, &live, certain as u32), journal.serial)))
+    }
+
+    /// Step 4, from the batch after the first `batches`.
+    async fn send_batches(
+        &mut self,
+        journal: &Journal,
+        fences: &mut Fences,
+        batches: usize,
+    ) -> std::result::Result<Ending, Setback> {
+        let script = self.script.clone();
+        let writes = script.writes();
+        let mut done = journal.writes_in(batches);
+        for (number, end) in (1..).zip(&journal.batch_ends).skip(batches) {
+            self.done.send_if_modified(|known| std::mem::replace(known, done) != done);
+            let stop = |ending: Ending| Ok(ending.at_serial(journal.serial));
+            if self.is_told_to_stop().await? {
+                return stop(Ending::canceled(&self.plan, done));
+            }
+            let batch = &writes[done..*end as usize];
+            let operations = batch.iter().zip(&journal.indexes[done..]).map(|(write, index)| operation(write, *index));
+            let fence = fences.get_mut(batch[0].key.scope.datacenter()).ok_or(Setback::Fenced)?;
+            let next =
+                Marker { plan: Some(self.plan.id), batch: number, serial: journal.serial, ..fence.marker.clone() };
+            match fence.commit(&self.connection, next, operations).await {
+                Ok(Outcome::Committed { .. }) => done = *end as usize,
+                Ok(Outcome::Conflict { operations }) if operations.contains(&0) => return Err(Setback::Fenced),
+                Ok(Outcome::Conflict { operations }) => {
+                    // A copy of the refused request must not commit later, should the outside write be undone.
+                    if !fence.take(&self.connection).await? {
+                        return Err(Setback::Fenced);
+                    }
+                    let broken = operations
+                        .iter()
+                        .filter_map(|operation| batch.get(operation - 1))
+                        .map(|write| overtaken(write));
+                    let diagnostics = broken.collect::<Findings>().finish().unwrap_or_else(|errors| errors);
+                    return stop(Ending::stopped(done, Status::Stale, diagnostics));
+                }
+                Err(error) if error.is_transient() => return Err(Setback::Consul(error)),
+                Err(refusal) => {
+                    // If the token has lost its rights this fails too, but then neither can a copy commit.
+                    if let Ok(false) = fence.take(&self.connection).await {
+                        return Err(Setback::Fenced);
+                    }
+                    return stop(Ending::stopped(done, Status::Failed, vec![refusal.to_diagnostic()]));
+                }
+            }
+        }
+        Ok(Ending::applied(done).at_serial(journal.serial))
+    }
+
+    /// Looks at the database only when a signal says that the plan has changed.
+    async fn is_told_to_stop(&mut self) -> Result<bool> {
+        let mut has_changed = false;
+        loop {
+            match self.signals.try_recv() {
+                Ok(signal) => has_changed |= signal.is_about(self.plan.id),
+                Err(TryRecvError::Lagged(_)) => has_changed = true,
+                Err(_) => break,
+            }
+        }
+        if has_changed {
+            let mut db = self.service.store().read();
+            self.plan = db.plan(self.plan.id).await?.ok_or(store::Error::LeaseLost)?;
+            db.lease_confirm(self.lease).await?;
+        }
+        Ok(self.plan.canceled_by.is_some() || self.plan.status != Status::Applying)
+    }
+
+    async fn read(&self, wanted: Vec<&Target>) -> std::result::Result<Live, Setback> {
+        let mut live = Live::default();
+        let targets = live.unread(wanted);
+        if !targets.is_empty() {
+            live.record(&targets, self.connection.client.read(&targets).await?);
+        }
+        Ok(live)
+    }
+
+    async fn wait_for_consul(&self, why: Diagnostic) -> Result<Next> {
+        self.say_why(&why).await?;
+        Ok(Next::Retry(jittered(LONGEST_PAUSE.min(FIRST_PAUSE * (16 << self.lease.retries.min(8))))))
+    }
+
+    async fn say_why(&self, why: &Diagnostic) -> Result<()> {
+        let note = Diagnostic::warning(Code::ConsulUnavailable, format!("waiting for Consul: {}", why.summary))
+            .detail(why.detail.clone());
+        let (mut edit, mut plan) = self.service.edit_plan_for_job(self.lease, &self.plan).await?;
+        let made = Made::first(*self.done.borrow()).0;
+        if !plan.diagnostics.contains(&note) || plan.made != made {
+            plan.diagnostics.retain(|diagnostic| !is_waiting_note(diagnostic));
+            plan.diagnostics.push(note);
+            plan.made = made;
+            edit.save_progress(&mut plan).await?;
+        }
+        edit.commit().await.map(drop)
+    }
+}
+
+pub(super) fn is_waiting_note(diagnostic: &Diagnostic) -> bool {
+    (diagnostic.severity, diagnostic.code) == (Severity::Warning, Code::ConsulUnavailable)
+}
+
+fn operation(write: &Change, index: u64) -> Operation {
+    match &write.after {
+        Some(content) => Operation::Cas { key: write.key.clone(), content: content.clone(), index },
+        None => Operation::DeleteCas { key: write.key.clone(), index },
+    }
+}
+
+fn overtaken(write: &Change) -> Diagnostic {
+    Diagnostic::error(Code::ConsulChanged, format!("the key {} changed while the plan was being applied", write.key))
+        .detail("It was left as it is. Make a new plan.")
+}
+
+/// So that applies which failed together do not come back together.
+fn jittered(pause: Duration) -> Duration {
+    pause.mul_f64(0.75 + fastrand::f64() / 2.0)
+}
+
+impl From<consul::Error> for Setback {
+    fn from(error: consul::Error) -> Self {
+        Self::Consul(error)
+    }
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<store::Error> for Setback {
+    fn from(error: store::Error) -> Self {
+        Self::Other(error.into())
+    }
+}

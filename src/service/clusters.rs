@@ -1,0 +1,184 @@
+//! Named Consul clusters.
+
+use std::sync::PoisonError;
+
+use serde_json::json;
+
+use super::connection::Connection;
+use super::edit::Edit;
+use super::records::{Cluster, Secret, Settings};
+use super::workspaces::check_name;
+use super::{Caller, ClientSettings, Error, Page, PageRequest, Result, Service, audit};
+use crate::model::{DEFAULT_FENCE_PREFIX, TransactionLimits};
+
+/// A cluster as an admin gives it. A secret that is left out is kept, if the address stays; an empty one is removed.
+#[derive(Default)]
+pub struct ClusterInput {
+    pub address: String,
+    pub token: Option<String>,
+    pub datacenter: Option<String>,
+    pub ca_cert: Option<String>,
+    pub client_cert: Option<String>,
+    pub client_key: Option<String>,
+    pub tls_server_name: Option<String>,
+    pub tls_verify: Option<bool>,
+    pub fence_prefix: Option<String>,
+    pub txn_max_ops: Option<usize>,
+    pub txn_max_req_len: Option<usize>,
+}
+
+impl Service {
+    /// Saves the cluster if it answers. Returns it, and whether it is new.
+    pub async fn cluster_put(&self, caller: &Caller, name: &str, input: ClusterInput) -> Result<(Cluster, bool)> {
+        caller.may_run_server()?;
+        check_name("cluster", name)?;
+        check_not_default(name)?;
+        let cluster = input.into_record(name, self.store().read().registry_get(name).await?);
+        let connection = connect(&cluster).map_err(|error| match error {
+            Error::Refused(mut diagnostics) if !diagnostics.is_empty() => Error::ClusterUnusable(diagnostics.remove(0)),
+            other => other,
+        })?;
+        connection.client.check().await.map_err(|error| Error::ClusterUnusable(error.to_diagnostic()))?;
+
+        let mut tx = self.store().begin().await?;
+        tx.registry_hold().await?;
+        let old: Option<Cluster> = tx.registry_get(name).await?;
+        let users = tx.workspaces_on_cluster(name).await?;
+        if old.as_ref().is_some_and(|old| old.fence_prefix != cluster.fence_prefix) && !users.is_empty() {
+            let message =
+                "the fence prefix cannot change while workspaces use the cluster, since their markers are under it";
+            return Err(Error::conflict("cluster_in_use", message));
+        }
+        if old.as_ref().is_some_and(|old| what_plans_rest_on(old) != what_plans_rest_on(&cluster)) {
+            for user in users {
+                let Some(workspace) = tx.workspace_lock(user.id).await? else { continue };
+                let mut edit = Edit::new(self, tx, workspace, &caller.subject);
+                edit.next_generation("its cluster was changed").await?;
+                tx = edit.into_tx().await?;
+            }
+        }
+        tx.registry_put(&cluster).await?;
+        let detail = json!({"datacenter": cluster.datacenter, "created": old.is_none()});
+        audit::record(&mut tx, &caller.subject, "cluster.put", None, name.to_owned(), detail).await?;
+        tx.commit().await?;
+        Ok((cluster, old.is_none()))
+    }
+
+    pub async fn cluster(&self, caller: &Caller, name: &str) -> Result<Cluster> {
+        caller.may_run_server()?;
+        if name == Settings::DEFAULT_CLUSTER {
+            return Ok(self.default_cluster());
+        }
+        self.store().read().registry_get(name).await?.ok_or_else(|| Error::not_found("cluster", name))
+    }
+
+    pub async fn clusters(&self, caller: &Caller, page: &PageRequest) -> Result<Page<Cluster>> {
+        caller.may_run_server()?;
+        let mut clusters: Vec<Cluster> = self.store().read().registry_all().await?;
+        clusters.push(self.default_cluster());
+        clusters.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(page.fill_named(clusters, |cluster| &cluster.name))
+    }
+
+    pub async fn cluster_delete(&self, caller: &Caller, name: &str) -> Result<()> {
+        caller.may_run_server()?;
+        check_not_default(name)?;
+        let mut tx = self.store().begin().await?;
+        tx.registry_hold().await?;
+        if let Some(user) = tx.workspaces_on_cluster(name).await?.first() {
+            return Err(Error::conflict("cluster_in_use", format!("workspace {:?} uses the cluster", user.name)));
+        }
+        tx.registry_delete::<Cluster>(name).await?.ok_or_else(|| Error::not_found("cluster", name))?;
+        audit::record(&mut tx, &caller.subject, "cluster.delete", None, name.to_owned(), json!({})).await?;
+        Ok(tx.commit().await?)
+    }
+
+    /// The record is read each time, since another server may have changed it. The client and its sockets are kept.
+    pub(super) async fn connection(&self, name: &str) -> Result<Connection> {
+        if name == Settings::DEFAULT_CLUSTER {
+            return Ok(self.0.default_connection.clone());
+        }
+        let cluster: Cluster =
+            self.store().read().registry_get(name).await?.ok_or_else(|| Error::not_found("cluster", name))?;
+        let mut connections = self.0.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, connection)) = connections.get(name).filter(|(known, _)| *known == cluster) {
+            return Ok(connection.clone());
+        }
+        let connection = connect(&cluster)?;
+        connections.insert(name.to_owned(), (cluster, connection.clone()));
+        Ok(connection)
+    }
+
+    /// For showing only: its secrets are empty.
+    fn default_cluster(&self) -> Cluster {
+        let options = &self.0.options;
+        let settings = &options.default_cluster;
+        Cluster {
+            name: Settings::DEFAULT_CLUSTER.to_owned(),
+            address: settings.address.clone(),
+            token: settings.token.as_ref().map(|_| Secret::new("")),
+            datacenter: settings.datacenter.clone(),
+            ca_cert: settings.ca_pem.clone(),
+            client_cert: settings.client_cert_pem.clone(),
+            client_key: settings.client_key_pem.as_ref().map(|_| Secret::new("")),
+            tls_server_name: settings.tls_server_name.clone(),
+            tls_verify: settings.tls_verify,
+            fence_prefix: options.fence_prefix.clone(),
+            txn_max_ops: options.transaction.operations,
+            txn_max_req_len: options.transaction.bytes,
+        }
+    }
+}
+
+impl ClusterInput {
+    fn into_record(self, name: &str, old: Option<Cluster>) -> Cluster {
+        // A stored credential is never sent to a new address.
+        let (old_token, old_key) =
+            old.filter(|old| old.address == self.address).map_or((None, None), |old| (old.token, old.client_key));
+        let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+        let client_cert = given(self.client_cert);
+        let limits = TransactionLimits::default();
+        Cluster {
+            name: name.to_owned(),
+            address: self.address,
+            token: Secret::given_or(self.token, old_token),
+            datacenter: given(self.datacenter),
+            ca_cert: given(self.ca_cert),
+            client_key: Secret::given_or(self.client_key, old_key.filter(|_| client_cert.is_some())),
+            client_cert,
+            tls_server_name: given(self.tls_server_name),
+            tls_verify: self.tls_verify.unwrap_or(true),
+            fence_prefix: given(self.fence_prefix).unwrap_or_else(|| DEFAULT_FENCE_PREFIX.to_owned()),
+            txn_max_ops: self.txn_max_ops.unwrap_or(limits.operations),
+            txn_max_req_len: self.txn_max_req_len.unwrap_or(limits.bytes),
+        }
+    }
+}
+
+fn connect(cluster: &Cluster) -> Result<Connection> {
+    let secret = |secret: &Option<Secret>| secret.as_ref().map(|secret| secret.expose().into());
+    let settings = ClientSettings {
+        address: cluster.address.clone(),
+        token: secret(&cluster.token),
+        datacenter: cluster.datacenter.clone(),
+        ca_pem: cluster.ca_cert.clone(),
+        client_cert_pem: cluster.client_cert.clone(),
+        client_key_pem: secret(&cluster.client_key),
+        tls_server_name: cluster.tls_server_name.clone(),
+        tls_verify: cluster.tls_verify,
+    };
+    let transaction = TransactionLimits { operations: cluster.txn_max_ops, bytes: cluster.txn_max_req_len };
+    Connection::new(&settings, cluster.fence_prefix.clone(), transaction)
+}
+
+fn what_plans_rest_on(cluster: &Cluster) -> impl PartialEq {
+    (&cluster.address, &cluster.datacenter, cluster.txn_max_ops, cluster.txn_max_req_len)
+}
+
+fn check_not_default(name: &str) -> Result<()> {
+    if name == Settings::DEFAULT_CLUSTER {
+        let message = "the default cluster is defined by CONSUL_HTTP_ADDR and its kin in the server's environment";
+        return Err(Error::conflict("cluster_reserved", message));
+    }
+    Ok(())
+}

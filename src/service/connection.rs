@@ -1,0 +1,120 @@
+//! A Consul cluster as the use cases see it: the client, its limits, and reads that ride out a hiccup.
+
+use std::time::{Duration, Instant};
+
+use super::records::{Settings, WorkspaceId};
+use super::{Error, Result};
+use crate::consul::{self, Client, ClientSettings};
+use crate::model::{Code, Diagnostic, Globs, Key, Live, Rules, Scope, State, Target, TransactionLimits};
+use crate::planner::Findings;
+
+/// A plan tries again after each of these pauses, unless it has been trying for `PATIENCE` already.
+const PAUSES: [Duration; 4] =
+    [Duration::from_millis(100), Duration::from_millis(250), Duration::from_millis(500), Duration::from_secs(1)];
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Connection {
+    pub client: Client,
+    fence_prefix: String,
+    transaction: TransactionLimits,
+}
+
+impl Connection {
+    pub fn new(settings: &ClientSettings, fence_prefix: String, transaction: TransactionLimits) -> Result<Self> {
+        if !fence_prefix.ends_with('/')
+            || fence_prefix.len() > 200
+            || crate::model::path_problem(&fence_prefix).is_some()
+        {
+            return Err(Error::Invalid(format!(
+                "the fence prefix {fence_prefix:?} must be a folder's path, such as \"_kvplan/\""
+            )));
+        }
+        if !(2..=128).contains(&transaction.operations) {
+            return Err(Error::Invalid("txn_max_ops must be between 2 and 128".to_owned()));
+        }
+        if !(4096..=64 << 20).contains(&transaction.bytes) {
+            return Err(Error::Invalid("txn_max_req_len must be between 4096 and 67108864".to_owned()));
+        }
+        Ok(Self { client: Client::new(settings)?, fence_prefix, transaction })
+    }
+
+    pub fn rules(&self, settings: &Settings) -> Result<Rules> {
+        Ok(Rules {
+            ignore: globs(&settings.ignore)?,
+            sensitive: globs(&settings.sensitive)?,
+            whitespace: settings.whitespace,
+            allowed_prefixes: settings.allowed_prefixes.clone(),
+            fence_prefix: self.fence_prefix.clone(),
+            transaction: self.transaction,
+        })
+    }
+
+    pub fn marker_key(&self, workspace: WorkspaceId, datacenter: &str) -> Key {
+        Scope::of_datacenter(datacenter).key(format!("{}{workspace}", self.fence_prefix))
+    }
+
+    pub async fn default_datacenter(&self) -> std::result::Result<String, consul::Error> {
+        patiently(|| self.client.default_datacenter()).await
+    }
+
+    /// Adds to `live` what it lacks of `wanted`.
+    pub async fn fetch(&self, live: &mut Live, wanted: &[Target]) -> std::result::Result<(), consul::Error> {
+        let targets = live.unread(wanted);
+        if !targets.is_empty() {
+            live.record(&targets, patiently(|| self.client.read(&targets)).await?);
+        }
+        Ok(())
+    }
+
+    /// Reads all that `state` holds or owns.
+    pub async fn read_state(&self, state: &State) -> Result<Live> {
+        let mut live = Live::default();
+        self.fetch(&mut live, &state.targets()).await?;
+        self.check_not_hidden(state, &live).await?;
+        Ok(live)
+    }
+
+    /// A recursive read drops what the token may not see, which must not pass for keys that were deleted.
+    pub async fn check_not_hidden(&self, state: &State, live: &Live) -> Result<()> {
+        let missing = live.lacking(state.keys.keys());
+        if missing.is_empty() {
+            return Ok(());
+        }
+        denied("read", patiently(|| self.client.denied_reads(&missing)).await?)
+    }
+
+    pub async fn check_writable(&self, keys: &[Key]) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        denied("write", patiently(|| self.client.denied_writes(keys)).await?)
+    }
+}
+
+/// For globs that were checked when they were saved.
+pub fn globs(patterns: &[String]) -> Result<Globs> {
+    Globs::new(patterns).map_err(|error| Error::Internal(error.to_string()))
+}
+
+async fn patiently<T, F>(call: impl Fn() -> F) -> std::result::Result<T, consul::Error>
+where
+    F: Future<Output = std::result::Result<T, consul::Error>>,
+{
+    let start = Instant::now();
+    for pause in PAUSES {
+        match call().await {
+            Err(error) if error.is_transient() && start.elapsed() < PATIENCE => tokio::time::sleep(pause).await,
+            result => return result,
+        }
+    }
+    call().await
+}
+
+fn denied(verb: &str, keys: Vec<Key>) -> Result<()> {
+    let refusal = |key: Key| {
+        Diagnostic::error(Code::PermissionDenied, format!("the Consul token may not {verb} {key}"))
+            .detail("It needs `key_prefix` write on the managed prefixes and on the fence prefix.")
+    };
+    keys.into_iter().map(refusal).collect::<Findings>().finish().map(drop).map_err(Error::Refused)
+}

@@ -1,0 +1,92 @@
+//! Why a use case did not happen.
+
+use crate::config::Rejection;
+use crate::model::{Diagnostic, Role};
+use crate::{consul, store};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Unauthorized(&'static str),
+    #[error("this needs the {role} role on {on}")]
+    Forbidden { role: Role, on: String },
+    #[error("you asked for this plan, or changed what it is made from, and the workspace does not allow self-approval")]
+    SelfApproval,
+    #[error("there is no {0}")]
+    NotFound(String),
+    /// The request is fine, but not in the state that things are in.
+    #[error("{message}")]
+    Conflict { code: &'static str, message: String, diagnostics: Vec<Diagnostic> },
+    #[error("{0}")]
+    Unreadable(String),
+    /// A field that makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{}", first_error(.0))]
+    InvalidConfig(Vec<Diagnostic>),
+    #[error("{0}")]
+    TooLarge(Diagnostic),
+    /// What a plan would have reported, met while answering a request.
+    #[error("{}", first_error(.0))]
+    Refused(Vec<Diagnostic>),
+    #[error("the cluster was not saved: {0}")]
+    ClusterUnusable(Diagnostic),
+    #[error("{0} plans are waiting already, the limit set by KVPLAN_MAX_QUEUED_PLANS; try again shortly")]
+    QueueFull(usize),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error("internal error: {0}")]
+    Internal(String),
+}
+
+impl Error {
+    pub(super) fn conflict(code: &'static str, message: impl Into<String>) -> Self {
+        Self::Conflict { code, message: message.into(), diagnostics: Vec::new() }
+    }
+
+    pub(super) fn not_found(kind: &str, name: impl std::fmt::Display) -> Self {
+        Self::NotFound(format!("{kind} {:?}", name.to_string()))
+    }
+
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        match self {
+            Self::Conflict { diagnostics, .. } | Self::InvalidConfig(diagnostics) | Self::Refused(diagnostics) => {
+                diagnostics
+            }
+            Self::TooLarge(diagnostic) | Self::ClusterUnusable(diagnostic) => std::slice::from_ref(diagnostic),
+            _ => &[],
+        }
+    }
+
+    /// The database is away, and the same call may work later.
+    pub fn is_database_outage(&self) -> bool {
+        matches!(self, Self::Store(store::Error::Database(_)))
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Unreadable(message) => Self::Unreadable(message),
+            Rejection::TooLarge(diagnostic) => Self::TooLarge(diagnostic),
+            Rejection::Invalid(diagnostics) => Self::InvalidConfig(diagnostics),
+        }
+    }
+}
+
+impl From<consul::Error> for Error {
+    fn from(error: consul::Error) -> Self {
+        Self::Refused(vec![error.to_diagnostic()])
+    }
+}
+
+fn first_error(diagnostics: &[Diagnostic]) -> String {
+    let mut errors = diagnostics.iter().filter(|diagnostic| diagnostic.is_error());
+    let first = errors.next().map(ToString::to_string).unwrap_or_default();
+    match errors.count() {
+        0 => first,
+        more => format!("{first} (and {more} more)"),
+    }
+}

@@ -1,0 +1,56 @@
+//! Writes out what is live under a prefix as a configuration.
+
+use super::{Caller, Deed, Error, Result, Service};
+use crate::config::{self, Exported};
+use crate::model::{Code, Diagnostic, Format, Live, Rules, Scope, Target, path_problem};
+use crate::planner::not_allowed;
+
+impl Service {
+    /// JSON that can be uploaded as the workspace's configuration. Ignored keys and held locks are left out.
+    pub async fn export(
+        &self,
+        caller: &Caller,
+        name: &str,
+        prefix: &str,
+        datacenter: Option<&str>,
+        format: Format,
+    ) -> Result<String> {
+        let workspace = self.find_workspace(caller, Deed::Configure, name).await?;
+        let connection = self.connection(&workspace.settings.cluster).await?;
+        let rules = connection.rules(&workspace.settings)?;
+        let problem =
+            path_problem(&format!("{prefix}x")).or(rules.is_fence(prefix).then_some("holds kvplan's own markers"));
+        if let Some(problem) = problem.or((prefix.len() > self.limits().path_bytes).then_some("is too long")) {
+            return Err(Error::Refused(
+                Diagnostic::error(Code::InvalidPath, format!("the prefix {prefix:?} {problem}")).into(),
+            ));
+        }
+        let datacenter = match datacenter.filter(|name| !name.is_empty()) {
+            Some(name) => name.to_owned(),
+            None => connection.default_datacenter().await?,
+        };
+        let prefix = Scope::of_datacenter(&datacenter).prefix(prefix);
+        let target = Target::Prefix(prefix.clone());
+        if !rules.allows(&prefix.path) {
+            return Err(Error::Refused(not_allowed(&target, &rules).into()));
+        }
+        let mut live = Live::default();
+        connection.fetch(&mut live, &[target]).await?;
+        let secrecy = self.cluster_secrecy(&workspace.settings.cluster).await?;
+
+        self.compute(move |_| {
+            let keys: Vec<Exported> = live
+                .under(&prefix)
+                .filter(|(key, _)| !rules.is_fence(&key.path) && !rules.ignore.matches(&key.path))
+                .filter(|(key, entry)| Rules::reason_to_leave(key, entry).is_none())
+                .map(|(key, entry)| Exported {
+                    path: key.path.clone(),
+                    content: entry.content.clone(),
+                    sensitive: rules.sensitive.matches(&key.path) || secrecy.hides(key),
+                })
+                .collect();
+            config::export(format, &prefix, &keys).map_err(Error::Refused)
+        })
+        .await?
+    }
+}

@@ -1,0 +1,138 @@
+//! Delivers events to a workspace's receivers, as signed JSON or as a Slack message.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hmac::{Hmac, KeyInit, Mac};
+use jiff::Timestamp;
+use reqwest::Url;
+use serde_json::{Value, json};
+use sha2::Sha256;
+use strum::VariantArray;
+use uuid::Uuid;
+
+use super::events::event_name;
+use super::jobs::Next;
+use super::records::{Event, Notification};
+use super::{Error, Result, Service};
+use crate::model::{NotificationFormat, Status};
+use crate::planner::text::printable;
+use crate::store::{EventKind, Lease};
+
+const DEFAULT_EVENTS: [&str; 6] =
+    ["plan.planned", "plan.applied", "plan.errored", "plan.failed", "drift.detected", "source.failed"];
+/// With the back-off, about nine hours.
+const MOST_TRIES: u32 = 20;
+const PATHS_IN_SLACK: usize = 10;
+
+impl Notification {
+    /// All of the URL that may be shown.
+    pub fn host(&self) -> String {
+        Url::parse(self.url.expose()).ok().and_then(|url| url.host_str().map(str::to_owned)).unwrap_or_default()
+    }
+
+    pub fn event_names(&self) -> Vec<String> {
+        self.events.clone().unwrap_or_else(|| DEFAULT_EVENTS.map(str::to_owned).into())
+    }
+
+    pub(super) fn wants(&self, event: &str) -> bool {
+        self.event_names().iter().any(|name| name == event)
+    }
+}
+
+impl Event {
+    /// As the stream and the receivers get it.
+    pub fn to_json(&self) -> Value {
+        let progress = self.progress.map(|(done, total)| json!({"done": done, "total": total}));
+        let mut json = json!({
+            "event": self.name, "time": self.time, "workspace": self.workspace, "url": self.url,
+            "plan": self.plan, "summary": self.summary, "paths": self.paths, "progress": progress,
+        });
+        if let Some(fields) = json.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        json
+    }
+}
+
+impl Service {
+    pub(super) async fn notify_job(&self, lease: &Lease, id: Uuid, receiver: &Notification, event: &Event) -> Next {
+        let body = match receiver.format {
+            NotificationFormat::Json => event.to_json().to_string(),
+            NotificationFormat::Slack => json!({"text": slack_text(event)}).to_string(),
+        };
+        // The id stays the same in every try, so that a receiver can drop repeats.
+        let (id, time) = (format!("msg_{}", id.simple()), Timestamp::now().as_second().to_string());
+        let mut request = self.0.receivers.post(receiver.url.expose()).header("content-type", "application/json");
+        if let Some(Ok(key)) = receiver.secret.as_ref().map(|secret| signing_key(secret.expose())) {
+            request = request.header("webhook-signature", signature(&key, &id, &time, &body));
+        }
+        let problem = match request.header("webhook-id", id).header("webhook-timestamp", time).body(body).send().await {
+            Ok(reply) if reply.status().is_success() => return Next::Finish,
+            Ok(reply) => format!("it answered {}", reply.status()),
+            Err(error) => error.without_url().to_string(),
+        };
+        Next::back_off(lease, MOST_TRIES, format_args!("cannot notify {}: {problem}", receiver.host()))
+    }
+}
+
+pub(super) fn client() -> Result<reqwest::Client> {
+    let builder =
+        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(10));
+    builder
+        .user_agent(concat!("kvplan/", env!("CARGO_PKG_VERSION")))
+        .build()
+        .map_err(|error| Error::Internal(error.to_string()))
+}
+
+/// The problem never quotes the URL or the secret.
+pub(super) fn check(notification: &Notification) -> std::result::Result<(), String> {
+    if !Url::parse(notification.url.expose())
+        .is_ok_and(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
+    {
+        return Err("url must be a whole http or https URL".to_owned());
+    }
+    notification.secret.as_ref().map(|secret| signing_key(secret.expose())).transpose()?;
+    let others = [EventKind::DriftDetected, EventKind::DriftCleared, EventKind::SourceFailed];
+    let known: Vec<String> =
+        Status::VARIANTS.iter().copied().map(EventKind::Plan).chain(others).map(event_name).collect();
+    match notification.events.iter().flatten().find(|name| !known.contains(name)) {
+        Some(unknown) => Err(format!("there is no event {unknown:?}; there are {}", known.join(", "))),
+        None => Ok(()),
+    }
+}
+
+/// Standard Webhooks writes a key as `whsec_` and base64. Any other secret is the key as it stands.
+fn signing_key(secret: &str) -> std::result::Result<Vec<u8>, String> {
+    match secret.strip_prefix("whsec_") {
+        Some(encoded) => BASE64_STANDARD
+            .decode(encoded)
+            .map_err(|_| "a secret that starts with whsec_ must go on in base64".to_owned()),
+        None => Ok(secret.into()),
+    }
+}
+
+fn signature(key: &[u8], id: &str, time: &str, body: &str) -> String {
+    let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    format!("v1,{}", BASE64_STANDARD.encode(mac.chain_update(format!("{id}.{time}.{body}")).finalize().into_bytes()))
+}
+
+fn slack_text(event: &Event) -> String {
+    let escape =
+        |text: &str| printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'");
+    let what = match event.name.as_str() {
+        "plan.planned" => "a plan is waiting for approval".to_owned(),
+        "drift.detected" => "Consul has drifted".to_owned(),
+        "drift.cleared" => "the drift has cleared".to_owned(),
+        "source.failed" => "its git source has an error".to_owned(),
+        other => other.replace(['.', '_'], " "),
+    };
+    let counts = event.summary.map(|summary| format!(" ({})", summary.in_words())).unwrap_or_default();
+    let mut text = format!("<{}|{}>: {what}{counts}", escape(&event.url), event.workspace);
+    let paths = event.paths.as_deref().unwrap_or_default();
+    text.extend(paths.iter().take(PATHS_IN_SLACK).map(|path| format!("\n• `{}`", escape(path))));
+    if paths.len() > PATHS_IN_SLACK {
+        text.push_str("\n• and more");
+    }
+    text
+}

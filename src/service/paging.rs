@@ -1,0 +1,93 @@
+//! Lists, a page at a time. A cursor names the last item served, so items that come or go shift nothing.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+
+use super::{Error, Result};
+use crate::model::{Key, Scope};
+
+#[derive(Clone)]
+pub struct PageRequest {
+    limit: usize,
+    after: Option<String>,
+}
+
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+impl PageRequest {
+    pub const DEFAULT_LIMIT: usize = 100;
+    pub const MAX_LIMIT: usize = 1000;
+
+    pub fn new(limit: Option<usize>, cursor: Option<&str>) -> Result<Self> {
+        let limit = limit.unwrap_or(Self::DEFAULT_LIMIT);
+        if !(1..=Self::MAX_LIMIT).contains(&limit) {
+            return Err(Error::Unreadable(format!("limit must be between 1 and {}", Self::MAX_LIMIT)));
+        }
+        let decode =
+            |cursor| BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let after = cursor.filter(|cursor| !cursor.is_empty()).map(|cursor| decode(cursor).ok_or_else(bad_cursor));
+        Ok(Self { limit, after: after.transpose()? })
+    }
+
+    /// One more than the page holds, which shows whether there is a next.
+    pub(super) fn to_fetch(&self) -> usize {
+        self.limit + 1
+    }
+
+    pub(super) fn after_name(&self) -> &str {
+        self.after.as_deref().unwrap_or_default()
+    }
+
+    /// For lists that count down.
+    pub(super) fn before_number(&self) -> Result<i64> {
+        self.after.as_ref().map_or(Ok(i64::MAX), |text| text.parse().map_err(|_| bad_cursor()))
+    }
+
+    pub(super) fn after_key(&self) -> Result<Option<Key>> {
+        let parse = |text: &String| match text.splitn(4, '\0').collect::<Vec<_>>()[..] {
+            [datacenter, partition, namespace, path] => Ok(Scope::new(datacenter, partition, namespace).key(path)),
+            _ => Err(bad_cursor()),
+        };
+        self.after.as_ref().map(parse).transpose()
+    }
+
+    /// `items` must start after this request's cursor.
+    pub(super) fn fill<T>(&self, items: impl IntoIterator<Item = T>, position: impl Fn(&T) -> String) -> Page<T> {
+        let mut items: Vec<T> = items.into_iter().take(self.to_fetch()).collect();
+        let has_more = items.len() > self.limit;
+        items.truncate(self.limit);
+        let next = items.last().filter(|_| has_more).map(|last| BASE64_URL_SAFE_NO_PAD.encode(position(last)));
+        Page { items, next }
+    }
+
+    /// Pages a whole list that is in order of name.
+    pub(super) fn fill_named<T>(&self, all: impl IntoIterator<Item = T>, name: impl Fn(&T) -> &str) -> Page<T> {
+        self.fill(all.into_iter().filter(|item| name(item) > self.after_name()), |item| name(item).to_owned())
+    }
+
+    pub(super) fn fill_numbered<T>(&self, items: Vec<(i64, T)>) -> Page<T> {
+        self.fill(items, |(number, _)| number.to_string()).map(|(_, item)| item)
+    }
+
+    /// Pages a whole list that is in order of key.
+    pub(super) fn fill_keyed<T>(&self, all: impl IntoIterator<Item = T>, key: impl Fn(&T) -> &Key) -> Result<Page<T>> {
+        let after = self.after_key()?;
+        let rest = all.into_iter().skip_while(|item| after.as_ref().is_some_and(|after| key(item) <= after));
+        Ok(self.fill(rest, |item| {
+            let Key { scope, path } = key(item);
+            [scope.datacenter(), scope.partition().unwrap_or(""), scope.namespace().unwrap_or(""), path].join("\0")
+        }))
+    }
+}
+
+impl<T> Page<T> {
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
+    }
+}
+
+fn bad_cursor() -> Error {
+    Error::Unreadable("the cursor is not one that this list gave out".to_owned())
+}

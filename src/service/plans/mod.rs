@@ -1,0 +1,12 @@
+//! A plan up to its apply: asking for one, making it, reading it and reviewing it.
+
+mod planning;
+mod reader;
+mod request;
+mod review;
+mod text;
+mod view;
+
+pub use request::PlanRequest;
+pub(super) use text::changes_text;
+pub use view::{ChangeFilter, PlanView};

@@ -1,0 +1,114 @@
+//! A whole plan as text: a heading, the changes, and what to do next.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::PlanView;
+use crate::model::{Mode, Scope, Status};
+use crate::planner::text::{self, Tense, printable};
+use crate::service::records::Plan;
+use crate::service::{Result, Service, ShownChange};
+
+impl Service {
+    pub async fn plan_text(&self, view: PlanView) -> Result<String> {
+        let script = self.script(&view.plan).await?;
+        let secrecy = self.secrecy(&view.workspace).await?;
+        self.compute(move |_| {
+            let (plan, made) = (&view.plan, view.plan.made());
+            let mut out = heading(plan);
+            let changes = script.changes.iter().map(|change| secrecy.show(change, plan.has_applied(&made, change)));
+            out += &changes_text(changes, Tense::Planned, |shown| match (plan.status, shown.applied) {
+                (Status::Failed, true) => Some("done"),
+                (Status::Failed, false) => Some("NOT done"),
+                _ => None,
+            });
+            if view.outputs.iter().any(|output| output.before != output.after) {
+                text::outputs(&mut out, &view.outputs);
+                out.push('\n');
+            }
+            out + &text::diagnostics(&plan.diagnostics) + &conclusion(&view)
+        })
+        .await
+    }
+}
+
+/// The changes under a heading for each datacenter.
+pub(in crate::service) fn changes_text(
+    changes: impl Iterator<Item = ShownChange>,
+    tense: Tense,
+    note: impl Fn(&ShownChange) -> Option<&'static str>,
+) -> String {
+    let mut by_scope: BTreeMap<Scope, String> = BTreeMap::new();
+    for shown in changes {
+        text::change(by_scope.entry(shown.change.key.scope.clone()).or_default(), &shown.change, tense, note(&shown));
+    }
+    by_scope
+        .into_iter()
+        .map(|(scope, changes)| format!("Datacenter {}\n\n{changes}\n", printable(&scope.to_string())))
+        .collect()
+}
+
+fn heading(plan: &Plan) -> String {
+    let kind = match plan.mode {
+        _ if plan.speculative => "Speculative plan",
+        Mode::Normal => "Plan",
+        Mode::Destroy => "Destroy plan",
+        Mode::Revert => "Revert plan",
+    };
+    let mut out = format!("{kind} {} for workspace {}: {}\n", plan.id, plan.workspace, plan.status);
+    let _ = write!(out, "Asked for by {}", printable(&plan.requested_by));
+    if let Some(version) = plan.config_version.filter(|_| plan.mode == Mode::Normal) {
+        let _ = write!(out, ", from configuration version {version}");
+    }
+    if let Some(undone) = plan.reverts {
+        let _ = write!(out, ", to undo plan {undone}");
+    }
+    out += if plan.adopt { ", with adopt\n" } else { "\n" };
+    if let Some(commit) = &plan.commit {
+        let title = printable(commit.message.lines().next().unwrap_or_default());
+        let _ = writeln!(out, "Commit {:.10} by {}: {title}", commit.id, printable(&commit.author));
+    }
+    if !plan.comment.is_empty() {
+        let _ = writeln!(out, "Comment: {}", printable(&plan.comment));
+    }
+    for (verb, review) in plan
+        .approvals
+        .iter()
+        .map(|review| ("Approved", review))
+        .chain(plan.rejection.iter().map(|review| ("Rejected", review)))
+    {
+        let separator = if review.comment.is_empty() { "" } else { ": " };
+        let _ = writeln!(out, "{verb} by {}{separator}{}", printable(&review.subject), printable(&review.comment));
+    }
+    out + "\n"
+}
+
+fn conclusion(PlanView { plan, workspace, .. }: &PlanView) -> String {
+    let (summary, done) = (plan.summary(), plan.made().count());
+    let writes = summary.writes();
+    let standing = match plan.status {
+        Status::Queued | Status::Planning => return "The plan is not ready yet.\n".to_owned(),
+        Status::NoChanges => return "No changes. Consul matches what is declared.\n".to_owned(),
+        Status::Errored => return "No plan could be made. Nothing was written.\n".to_owned(),
+        Status::Planned if plan.speculative => "It is speculative, and cannot be applied.".to_owned(),
+        Status::Planned => {
+            let (given, needed) = (plan.valid_approvals(&workspace.settings), workspace.settings.required_approvals);
+            format!("Waiting for approval: {given} of {needed}.")
+        }
+        Status::Approved => "Approved, and ready to apply.".to_owned(),
+        Status::Applying => format!("Applying: {done} of {writes} writes are made."),
+        Status::Applied => "Applied.".to_owned(),
+        Status::Failed => format!("Failed after {done} of {writes} writes. A new plan finishes the job."),
+        Status::Rejected | Status::Canceled | Status::Stale => {
+            format!("The plan is {}. Nothing was written.", plan.status)
+        }
+    };
+    let mut out = format!("Plan: {}.", summary.in_words());
+    if summary.drift > 0 {
+        let _ = write!(out, " Drift on {} of them.", summary.drift);
+    }
+    if writes > 1 && plan.outcome.as_ref().is_some_and(|outcome| outcome.atomic) {
+        out += " All writes go in one transaction.";
+    }
+    format!("{out}\n{standing}\n")
+}

@@ -1,0 +1,78 @@
+//! Takes sensitive values out before they leave the service, so that no page or route can show one by mistake.
+
+use std::collections::BTreeSet;
+
+use super::connection::globs;
+use super::records::Workspace;
+use super::{Result, Service};
+use crate::model::{Change, Claims, Content, Globs, Key, OutputChange};
+
+/// A change whose bytes are empty if it is sensitive.
+pub struct ShownChange {
+    pub change: Change,
+    pub whitespace_only: bool,
+    pub applied: bool,
+}
+
+/// What a workspace holds as sensitive today. That also hides what an older plan once showed.
+pub(super) struct Secrecy {
+    patterns: Globs,
+    keys: BTreeSet<Key>,
+}
+
+/// What any workspace on a cluster holds as sensitive.
+pub(super) struct ClusterSecrecy(Vec<(Globs, Claims)>);
+
+impl Service {
+    pub(super) async fn secrecy(&self, workspace: &Workspace) -> Result<Secrecy> {
+        let keys = self.store().read().claims(workspace.id).await?.sensitive;
+        Ok(Secrecy { patterns: globs(&workspace.settings.sensitive)?, keys })
+    }
+
+    pub(super) async fn cluster_secrecy(&self, cluster: &str) -> Result<ClusterSecrecy> {
+        let holders = self.store().read().claims_with_secrets(cluster).await?.into_iter();
+        let holders = holders.map(|(workspace, claims)| Ok((globs(&workspace.settings.sensitive)?, claims)));
+        Ok(ClusterSecrecy(holders.collect::<Result<_>>()?))
+    }
+}
+
+impl Secrecy {
+    pub fn hides(&self, key: &Key) -> bool {
+        self.keys.contains(key) || self.patterns.matches(&key.path)
+    }
+
+    pub fn show(&self, change: &Change, applied: bool) -> ShownChange {
+        let mut shown = ShownChange { change: change.clone(), whitespace_only: change.is_whitespace_only(), applied };
+        if change.sensitive || self.hides(&change.key) {
+            let Change { before, after, sensitive, .. } = &mut shown.change;
+            *sensitive = true;
+            [before, after].into_iter().flatten().for_each(|content| *content = blank(content));
+        }
+        shown
+    }
+}
+
+impl ClusterSecrecy {
+    pub fn hides(&self, key: &Key) -> bool {
+        self.0.iter().any(|(patterns, claims)| {
+            claims.sensitive.contains(key) || (claims.holds(key) && patterns.matches(&key.path))
+        })
+    }
+}
+
+pub(super) fn blank(content: &Content) -> Content {
+    Content::new([], content.flags)
+}
+
+/// Keeps, of a sensitive output, only whether it is there and whether it changes.
+pub(super) fn show_output(output: &OutputChange) -> OutputChange {
+    if !output.sensitive {
+        return output.clone();
+    }
+    let after = if output.before == output.after { "null" } else { "\"\"" };
+    OutputChange {
+        before: output.before.as_ref().map(|_| "null".to_owned()),
+        after: output.after.as_ref().map(|_| after.to_owned()),
+        ..output.clone()
+    }
+}

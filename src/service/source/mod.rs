@@ -1,0 +1,8 @@
+//! Configurations that come from git: repositories, syncing, previews of pull requests, and reports to the forge.
+
+mod preview;
+mod report;
+mod repositories;
+mod sync;
+
+pub use repositories::RepositoryInput;

@@ -1,0 +1,188 @@
+//! What the forge is told: commit statuses, and one comment on each pull request. Neither ever holds a value.
+//!
+//! Each job reads how things stand when it runs, so reports that are retried or overtaken cannot move a status back.
+
+use std::fmt::Write;
+
+use crate::git::{self, ForgeApi, StatusState};
+use crate::model::{Diagnostic, Mode, Status};
+use crate::planner::text::printable;
+use crate::service::edit::Edit;
+use crate::service::jobs::Next;
+use crate::service::records::{Commit, Job, Origin, Plan, PlanId, Preview};
+use crate::service::{Result, Service};
+use crate::store::Lease;
+
+const TRIES: u32 = 14;
+const COMMENT_MARKER: &str = "<!-- kvplan -->";
+/// GitHub takes 65,536 characters.
+const COMMENT_BYTES: usize = 60_000;
+const PATHS_PER_WORKSPACE: usize = 50;
+
+impl Edit {
+    pub(in crate::service) async fn report_to_forge(&mut self, plan: &Plan) -> Result<()> {
+        let Some(commit) = reported_commit(plan).filter(|_| plan.status != Status::Planning) else {
+            return Ok(());
+        };
+        if let (Origin::PullRequest(number), false) = (plan.origin, plan.status.is_running()) {
+            self.enqueue(Job::Comment { repository: commit.repository.clone(), number }).await?;
+        }
+        self.enqueue(Job::Report { plan: plan.id }).await
+    }
+}
+
+impl Service {
+    pub(in crate::service) async fn report_job(&self, lease: &Lease, id: PlanId) -> Result<Next> {
+        let mut db = self.store().read();
+        let Some(plan) = db.plan(id).await? else {
+            return Ok(Next::Finish);
+        };
+        let newer =
+            match self.workspace_of(&plan).await?.latest_plan.filter(|latest| *latest != id && !plan.speculative) {
+                Some(latest) => db.plan(latest).await?,
+                None => None,
+            };
+        // An old plan that goes stale must not paint over what a newer plan says of the same commit.
+        let is_overtaken =
+            plan.applied_by.is_none() && newer.is_some_and(|newer| reported_commit(&newer) == reported_commit(&plan));
+        let Some(commit) = reported_commit(&plan).filter(|_| !is_overtaken) else {
+            return Ok(Next::Finish);
+        };
+        let counts = plan.summary().in_words();
+        let (state, description) = match plan.status {
+            Status::Queued | Status::Planning => (StatusState::Pending, "Planning".to_owned()),
+            Status::Planned if plan.speculative => (StatusState::Success, format!("Plan: {counts}")),
+            Status::Planned => (StatusState::Pending, format!("Waiting for approval: {counts}")),
+            Status::Approved => (StatusState::Pending, format!("Approved, not yet applied: {counts}")),
+            Status::Applying => (StatusState::Pending, format!("Applying: {counts}")),
+            Status::Applied => (StatusState::Success, "Applied".to_owned()),
+            Status::NoChanges => (StatusState::Success, "No changes".to_owned()),
+            Status::Errored => (StatusState::Failure, "No plan could be made".to_owned()),
+            Status::Failed => (StatusState::Failure, "The apply failed".to_owned()),
+            Status::Rejected => (StatusState::Failure, "The plan was rejected".to_owned()),
+            Status::Canceled | Status::Stale => {
+                (StatusState::Error, format!("The plan is {}; nothing was written", plan.status))
+            }
+        };
+        let status = git::Status { state, context: context(&plan.workspace), description, url: self.plan_url(id) };
+        self.set_status(lease, commit, &status).await
+    }
+
+    pub(in crate::service) async fn report_invalid_job(
+        &self,
+        lease: &Lease,
+        workspace: &str,
+        commit: &Commit,
+    ) -> Result<Next> {
+        let description = "The configuration is invalid".to_owned();
+        let status = git::Status {
+            state: StatusState::Failure,
+            context: context(workspace),
+            description,
+            url: self.workspace_url(workspace),
+        };
+        self.set_status(lease, commit, &status).await
+    }
+
+    pub(in crate::service) async fn comment_job(&self, lease: &Lease, repository: &str, number: u64) -> Result<Next> {
+        let Some(forge) = ForgeApi::new(&self.find_repository(repository).await?.remote()?) else {
+            return Ok(Next::Finish);
+        };
+        let mut body = format!("{COMMENT_MARKER}\n### kvplan\n");
+        for workspace in self.store().read().workspaces_of_repository(repository).await? {
+            let Some(preview) = workspace.previews.get(&number) else { continue };
+            let section = self.section(&workspace.name, preview).await?;
+            if body.len() + section.len() > COMMENT_BYTES {
+                body.push_str("\nMore workspaces change than fit here. The commit's statuses link to each plan.\n");
+                break;
+            }
+            body.push_str(&section);
+        }
+        Ok(retry_if_failed(lease, forge.upsert_comment(number, COMMENT_MARKER, &body).await))
+    }
+
+    async fn section(&self, workspace: &str, preview: &Preview) -> Result<String> {
+        let heading = |url: String, what: &str| {
+            format!("\n**[{}]({url})** at {:.10}: {what}\n", workspace.replace('_', "\\_"), preview.commit)
+        };
+        let plan = match preview.plan {
+            Some(id) => self.store().read().plan(id).await?,
+            None => None,
+        };
+        let Some(plan) = plan else {
+            let what = if preview.errors.is_empty() { "no changes" } else { "the configuration is invalid" };
+            return Ok(
+                heading(self.workspace_url(workspace), what) + &fenced(preview.errors.iter().map(without_values))
+            );
+        };
+        let url = self.plan_url(plan.id);
+        Ok(match plan.status {
+            Status::Planned => {
+                let script = self.script(&plan).await?;
+                let lines = script.changes.iter().take(PATHS_PER_WORKSPACE).map(|change| {
+                    format!(
+                        "{:<7} {}{}",
+                        change.action.to_string(),
+                        change.key.path,
+                        if change.drift { "  (drift)" } else { "" }
+                    )
+                });
+                let more = script.changes.len().checked_sub(PATHS_PER_WORKSPACE).filter(|more| *more > 0);
+                heading(url, &plan.summary().in_words())
+                    + &fenced(lines.chain(more.map(|more| format!("and {more} more"))))
+            }
+            Status::Errored => {
+                let errors = plan.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).take(10);
+                heading(url, "no plan could be made") + &fenced(errors.map(without_values))
+            }
+            other => heading(url, &other.to_string().replace('_', " ")),
+        })
+    }
+
+    async fn set_status(&self, lease: &Lease, commit: &Commit, status: &git::Status) -> Result<Next> {
+        Ok(match ForgeApi::new(&self.find_repository(&commit.repository).await?.remote()?) {
+            Some(forge) => retry_if_failed(lease, forge.set_status(&commit.id, status).await),
+            None => Next::Finish,
+        })
+    }
+}
+
+/// The commit whose status follows this plan. Repairing drift says nothing about a commit.
+fn reported_commit(plan: &Plan) -> Option<&Commit> {
+    let speaks_for_it = match plan.origin {
+        Origin::Push | Origin::PullRequest(_) => true,
+        Origin::Request => plan.mode == Mode::Normal && !plan.speculative,
+        Origin::Drift => false,
+    };
+    plan.commit.as_ref().filter(|_| speaks_for_it)
+}
+
+fn context(workspace: &str) -> String {
+    format!("kvplan/{workspace}")
+}
+
+fn retry_if_failed(lease: &Lease, result: std::result::Result<(), git::Error>) -> Next {
+    match result {
+        Ok(()) => Next::Finish,
+        Err(error) => Next::back_off(lease, if error.is_transient() { TRIES } else { 1 }, error),
+    }
+}
+
+/// A message can quote what a configuration read from Consul, so the forge gets only the kind and the place.
+fn without_values(error: &Diagnostic) -> String {
+    match &error.place {
+        Some(place) => format!("{}:{}:{}: {}", place.file, place.line, place.column, error.code),
+        None => error.code.to_string(),
+    }
+}
+
+/// A code block that nothing in it can close, so that paths stay text and mention nobody.
+fn fenced(lines: impl Iterator<Item = String>) -> String {
+    let mut text = String::new();
+    for line in lines {
+        let _ = writeln!(text, "{:.300}", printable(&line));
+    }
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    if text.is_empty() { text } else { format!("\n{fence}text\n{text}{fence}\n") }
+}

@@ -1,0 +1,179 @@
+//! Repositories, and the deliveries that their forges send.
+
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::OwnedMutexGuard;
+
+use crate::git::{self, Delivery, Forge, Mirror, Remote};
+use crate::service::records::{Job, Repository, Secret};
+use crate::service::workspaces::check_name;
+use crate::service::{Caller, Error, Page, PageRequest, Result, Service, audit};
+
+const DEFAULT_POLL_SECONDS: u64 = 60;
+
+/// A repository as an admin gives it. A secret that is left out is kept, but a token only if the URLs stay.
+#[derive(Default)]
+pub struct RepositoryInput {
+    pub url: String,
+    pub forge: String,
+    pub webhook_secret: Option<String>,
+    pub token: Option<String>,
+    pub api_url: Option<String>,
+    pub poll_seconds: Option<u64>,
+}
+
+impl Service {
+    /// Returns it, and whether it is new.
+    pub async fn repository_put(
+        &self,
+        caller: &Caller,
+        name: &str,
+        input: RepositoryInput,
+    ) -> Result<(Repository, bool)> {
+        caller.may_run_server()?;
+        check_name("repository", name)?;
+        let mut tx = self.store().begin().await?;
+        tx.registry_hold().await?;
+        let old: Option<Repository> = tx.registry_get(name).await?;
+        let is_new = old.is_none();
+        let repository = input.into_record(name, old)?;
+        repository.remote()?.validate().map_err(|error| Error::Invalid(error.to_string()))?;
+        tx.registry_put(&repository).await?;
+        for job in [Job::Poll { repository: name.to_owned() }, Job::Sync { repository: name.to_owned() }] {
+            tx.job_enqueue(&job, Duration::ZERO).await?;
+        }
+        let detail = json!({"url": repository.shown_url(), "forge": repository.forge, "created": is_new});
+        audit::record(&mut tx, &caller.subject, "repository.put", None, name.to_owned(), detail).await?;
+        tx.commit().await?;
+        Ok((repository, is_new))
+    }
+
+    pub async fn repository(&self, caller: &Caller, name: &str) -> Result<Repository> {
+        caller.may_run_server()?;
+        self.find_repository(name).await
+    }
+
+    pub async fn repositories(&self, caller: &Caller, page: &PageRequest) -> Result<Page<Repository>> {
+        caller.may_run_server()?;
+        Ok(page.fill_named(self.store().read().registry_all::<Repository>().await?, |repository| &repository.name))
+    }
+
+    pub async fn repository_delete(&self, caller: &Caller, name: &str) -> Result<()> {
+        caller.may_run_server()?;
+        let mut tx = self.store().begin().await?;
+        tx.registry_hold().await?;
+        if let Some(user) = tx.workspaces_of_repository(name).await?.first() {
+            return Err(Error::conflict(
+                "repository_in_use",
+                format!("workspace {:?} takes its configuration from it", user.name),
+            ));
+        }
+        tx.registry_delete::<Repository>(name).await?.ok_or_else(|| Error::not_found("repository", name))?;
+        tx.job_revoke(&Job::Poll { repository: name.to_owned() }).await?;
+        audit::record(&mut tx, &caller.subject, "repository.delete", None, name.to_owned(), json!({})).await?;
+        tx.commit().await?;
+        // The mirror is a cache, so it is no loss if this fails.
+        let _ = tokio::fs::remove_dir_all(self.0.options.git_directory.join(name)).await;
+        Ok(())
+    }
+
+    /// A delivery is only a hint to fetch the configured repository. Returns whether it asked for any work.
+    pub async fn repository_hook(
+        &self,
+        name: &str,
+        header: impl Fn(&str) -> Option<String>,
+        body: &[u8],
+    ) -> Result<bool> {
+        // An unknown name is refused as a wrong signature is, so that names cannot be probed.
+        let refused =
+            || Error::Unauthorized("the delivery's signature is missing or wrong, or there is no such repository");
+        let repository: Repository = self.store().read().registry_get(name).await?.ok_or_else(refused)?;
+        let (forge, secret) = (repository.remote()?.forge, repository.webhook_secret.expose());
+        let job = match git::verify_delivery(forge, secret, &header, body).map_err(|_| refused())? {
+            Delivery::Push => Job::Sync { repository: repository.name },
+            Delivery::PullRequest { number } => Job::PullRequest { repository: repository.name, number },
+            Delivery::Ignored => return Ok(false),
+        };
+        let mut tx = self.store().begin().await?;
+        tx.job_enqueue(&job, Duration::ZERO).await?;
+        tx.commit().await?;
+        Ok(true)
+    }
+
+    pub fn hook_url(&self, repository: &str) -> String {
+        format!("{}/v1/repositories/{repository}/hook", self.public_url())
+    }
+
+    pub(super) async fn find_repository(&self, name: &str) -> Result<Repository> {
+        self.store().read().registry_get(name).await?.ok_or_else(|| Error::not_found("repository", name))
+    }
+
+    /// One job at a time may use a mirror.
+    pub(super) async fn mirror(&self, repository: &str) -> OwnedMutexGuard<Mirror> {
+        let fresh = || Arc::new(Mirror::new(self.0.options.git_directory.join(repository), *self.limits()).into());
+        let mirror = self
+            .0
+            .mirrors
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(repository.to_owned())
+            .or_insert_with(fresh)
+            .clone();
+        mirror.lock_owned().await
+    }
+}
+
+impl Repository {
+    /// The URL without any credentials in it.
+    pub fn shown_url(&self) -> String {
+        match reqwest::Url::parse(self.url.expose()) {
+            Ok(mut url)
+                if url.password().is_some() || (url.scheme().starts_with("http") && !url.username().is_empty()) =>
+            {
+                let _ = url.set_password(None).and(url.set_username(""));
+                url.into()
+            }
+            _ => self.url.expose().to_owned(),
+        }
+    }
+
+    pub(super) fn remote(&self) -> Result<Remote> {
+        let unknown =
+            |_| Error::Invalid(format!("forge must be github, gitlab, gitea or bitbucket, not {:?}", self.forge));
+        Ok(Remote {
+            url: self.url.expose().to_owned(),
+            forge: self.forge.parse::<Forge>().map_err(unknown)?,
+            token: self.token.as_ref().map(|token| token.expose().into()),
+            api_url: self.api_url.clone(),
+        })
+    }
+}
+
+impl RepositoryInput {
+    fn into_record(self, name: &str, old: Option<Repository>) -> Result<Repository> {
+        let api_url = self.api_url.filter(|url| !url.is_empty());
+        let old_token = old
+            .as_ref()
+            .filter(|old| old.url.expose() == self.url && old.api_url == api_url)
+            .and_then(|old| old.token.clone());
+        let missing = || {
+            Error::Invalid("webhook_secret is needed: it is how a delivery proves that the forge sent it".to_owned())
+        };
+        let poll_seconds = self.poll_seconds.unwrap_or(DEFAULT_POLL_SECONDS);
+        if poll_seconds > 86_400 {
+            return Err(Error::Invalid("poll_seconds must be between 0, for no polling, and 86400".to_owned()));
+        }
+        Ok(Repository {
+            name: name.to_owned(),
+            url: Secret::new(self.url),
+            forge: if self.forge == "forgejo" { Forge::Gitea.to_string() } else { self.forge },
+            webhook_secret: Secret::given_or(self.webhook_secret, old.map(|old| old.webhook_secret))
+                .ok_or_else(missing)?,
+            token: Secret::given_or(self.token, old_token),
+            api_url,
+            poll_seconds,
+        })
+    }
+}

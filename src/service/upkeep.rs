@@ -1,0 +1,92 @@
+//! Jobs that tidy up, and the gauges that are read from the database.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use strum::VariantArray;
+
+use super::apply::read_markers;
+use super::jobs::Next;
+use super::records::{Lane, Plan, WorkspaceId};
+use super::{Caller, PlanFilter, Result, Service};
+use crate::store::Lease;
+
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+/// With the back-off, about a day.
+const UNMARK_TRIES: u32 = 36;
+
+impl Service {
+    /// Sets the gauges that describe the whole installation, for a scrape that is about to happen.
+    pub async fn measure(&self, caller: &Caller) -> Result<()> {
+        caller.may_read_metrics()?;
+        let mut db = self.store().read();
+        for lane in Lane::VARIANTS {
+            metrics::gauge!("kvplan_queue_depth", "lane" => <&str>::from(lane))
+                .set(db.jobs_waiting(*lane).await? as f64);
+        }
+        let workspaces = db.workspaces_after("", usize::MAX).await?;
+        let drifted = || workspaces.iter().filter_map(|workspace| workspace.drift.as_ref());
+        for (name, value) in [
+            ("kvplan_workspaces", workspaces.len()),
+            ("kvplan_managed_keys", workspaces.iter().map(|workspace| workspace.key_count).sum()),
+            ("kvplan_applying_workspaces", workspaces.iter().filter(|workspace| workspace.apply.is_some()).count()),
+            ("kvplan_drifted_workspaces", drifted().count()),
+            ("kvplan_drifted_keys", drifted().map(|drift| drift.count).sum()),
+        ] {
+            metrics::gauge!(name).set(value as f64);
+        }
+        Ok(())
+    }
+
+    /// Deletes old plans that were never applied, and the chunks that only they needed.
+    pub(super) async fn prune_job(&self, lease: &Lease) -> Result<Next> {
+        let retention = self.0.options.plan_retention;
+        let before = Timestamp::now().checked_sub(retention).unwrap_or(Timestamp::UNIX_EPOCH);
+        for id in self.store().read().plans_prunable_in(before).await? {
+            let Some(mut edit) = self.edit_for_job(lease, id).await? else { continue };
+            let plans = edit.tx.plans_prune(id, before).await?;
+            let mut roots: HashSet<_> = edit.workspace.blobs().collect();
+            let configs = edit.tx.configs_before(id, i64::MAX, usize::MAX).await?;
+            roots.extend(configs.iter().map(|(_, config)| config.document.digest));
+            let kept = edit.tx.plans_before(id, PlanFilter::default(), i64::MAX, usize::MAX).await?;
+            roots.extend(kept.iter().map(|(_, plan)| plan).flat_map(Plan::blobs));
+            let chunks = edit.tx.blobs_sweep(id, roots).await?;
+            let workspace = edit.commit().await?;
+            tracing::info!(workspace = workspace.name, plans, chunks, "pruned");
+        }
+        let mut tx = self.store().begin().await?;
+        tx.sessions_prune().await?;
+        tx.commit().await?;
+        Ok(Next::Retry(PRUNE_EVERY.min(retention)))
+    }
+
+    pub(super) async fn unmark_job(
+        &self,
+        lease: &Lease,
+        id: WorkspaceId,
+        cluster: &str,
+        datacenters: &[String],
+    ) -> Result<Next> {
+        let connection = self.connection(cluster).await?;
+        for datacenter in datacenters {
+            let markers = read_markers(&connection, id, [datacenter].into_iter()).await;
+            // A workspace that has come back to the cluster needs its marker. Asked after the read, as in a fence.
+            if self.store().read().workspace(id).await?.is_some_and(|workspace| workspace.settings.cluster == cluster) {
+                break;
+            }
+            let removed = async {
+                match markers?.get(datacenter) {
+                    Some(fence) => fence.remove(&connection).await,
+                    None => Ok(true),
+                }
+            };
+            match removed.await {
+                Ok(true) => {}
+                Ok(false) => return Ok(Next::back_off(lease, UNMARK_TRIES, "the marker moved")),
+                Err(error) => return Ok(Next::back_off(lease, UNMARK_TRIES, error)),
+            }
+        }
+        Ok(Next::Finish)
+    }
+}
