@@ -3,15 +3,21 @@
 //! The product is the `kvplan` binary and its HTTP API. This library exists for the binary, and promises nothing else.
 #![allow(dead_code, unused_imports)]
 
+mod api;
+mod cli;
 mod config;
 mod consul;
 mod git;
 mod hcl;
 mod model;
 mod planner;
+mod service;
+mod store;
 
 // The unit tests use only some of what the integration tests do.
 #[cfg(test)]
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/integration/support/servers/mod.rs"]
 mod test_servers;
+
+pub use cli::run;

@@ -1,0 +1,57 @@
+//! The accept loop. It is our own because axum's has no time-outs for clients that stall.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::HttpLimits;
+
+/// How long requests in progress get to finish once the server is stopping.
+const GRACE: Duration = Duration::from_secs(10);
+const LINGER: Duration = Duration::from_secs(5);
+
+pub async fn serve(listener: TcpListener, router: Router, limits: HttpLimits, stopping: CancellationToken) {
+    let connections = TaskTracker::new();
+    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((stream, _)) => drop(connections.spawn(converse(stream, router.clone(), limits, stopping.clone()))),
+            Err(error) => {
+                // Most likely out of file descriptors, which only time mends.
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+    drop(listener);
+    connections.close();
+    let _ = timeout(GRACE, connections.wait()).await;
+}
+
+async fn converse(mut stream: TcpStream, router: Router, limits: HttpLimits, stopping: CancellationToken) {
+    let _ = stream.set_nodelay(true);
+    {
+        let mut socket = TimeoutWriter::new(&mut stream);
+        socket.set_timeout(Some(limits.client_timeout));
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(limits.client_timeout);
+        let mut connection =
+            pin!(builder.serve_connection(TokioIo::new(Box::pin(socket)), TowerToHyperService::new(router)));
+        if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+    // Closing with a refused body still on its way would reset the connection before the client had read the refusal.
+    let _ = stream.shutdown().await;
+    stopping.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await;
+}

@@ -1,0 +1,52 @@
+//! The HTTP API. Handlers translate between the wire and the service, and decide nothing themselves.
+
+mod body;
+mod extract;
+mod layers;
+mod listener;
+mod openapi;
+mod problem;
+mod routes;
+mod sse;
+pub mod wire;
+
+use axum::Router;
+use axum::extract::FromRef;
+use axum::http::StatusCode;
+pub use layers::{HttpLimits, with_layers};
+pub use listener::serve;
+use metrics_exporter_prometheus::PrometheusHandle;
+pub use problem::Problem;
+pub use sse::event_stream;
+use utoipa_swagger_ui::{Config, SwaggerUi};
+
+use crate::service::Service;
+
+type Result<T> = std::result::Result<T, Problem>;
+
+#[derive(Clone)]
+struct App {
+    service: Service,
+    metrics: PrometheusHandle,
+}
+
+pub fn router(service: Service, metrics: PrometheusHandle) -> Router {
+    let (routes, document) = routes::all().split_for_parts();
+    // Without this the page would send the document's address to an outside validator.
+    let page = SwaggerUi::new("/docs")
+        .url("/openapi.json", openapi::finish(document))
+        .config(Config::default().validator_url("none"));
+    routes
+        .with_state(App { service, metrics })
+        .merge(page)
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "not_found", "there is no such route; /docs lists them"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route does not take this method")
+        })
+}
+
+impl FromRef<App> for Service {
+    fn from_ref(app: &App) -> Self {
+        app.service.clone()
+    }
+}

@@ -1,0 +1,92 @@
+//! The one mapping from errors to HTTP.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+use super::wire;
+use crate::model::{Code, Diagnostic};
+use crate::service::Error;
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub detail: String,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
+        Self { status, code, detail: detail.into(), diagnostics: Vec::new() }
+    }
+
+    pub(super) fn unreadable(detail: impl Into<String>) -> Self {
+        Error::Unreadable(detail.into()).into()
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let cause = error
+            .diagnostics()
+            .iter()
+            .find(|diagnostic| diagnostic.is_error())
+            .map_or(Code::Internal, |first| first.code);
+        let (status, code) = match &error {
+            Error::Unauthorized(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Error::Forbidden { .. } => (StatusCode::FORBIDDEN, "forbidden"),
+            Error::SelfApproval => (StatusCode::FORBIDDEN, "self_approval"),
+            Error::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Error::Conflict { code, .. } => (StatusCode::CONFLICT, *code),
+            Error::Unreadable(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Error::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_request"),
+            Error::InvalidConfig(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_config"),
+            Error::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "limit_exceeded"),
+            Error::Refused(_) => match cause {
+                Code::PathNotAllowed | Code::PermissionDenied => (StatusCode::FORBIDDEN, cause.into()),
+                Code::ConsulUnavailable => (StatusCode::BAD_GATEWAY, cause.into()),
+                _ => (StatusCode::UNPROCESSABLE_ENTITY, cause.into()),
+            },
+            Error::ClusterUnusable(_) => (StatusCode::UNPROCESSABLE_ENTITY, cause.into()),
+            Error::QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+            // What the database or the code says of itself is for the log, not for the caller.
+            Error::Store(_) if error.is_database_outage() => {
+                tracing::warn!(%error);
+                return Self::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "database_unavailable",
+                    "the database does not answer; try again shortly",
+                );
+            }
+            Error::Store(_) | Error::Internal(_) => {
+                tracing::error!(%error);
+                let detail = "the server failed; its log has the cause, under this answer's X-Request-Id";
+                return Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", detail);
+            }
+        };
+        Self { status, code, detail: error.to_string(), diagnostics: error.diagnostics().to_vec() }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let body = wire::Problem {
+            title: self.status.canonical_reason().unwrap_or_default().to_owned(),
+            status: self.status.as_u16(),
+            code: self.code.to_owned(),
+            detail: self.detail.clone(),
+            diagnostics: self.diagnostics.iter().map(Into::into).collect(),
+        };
+        let mut response =
+            (self.status, [(header::CONTENT_TYPE, "application/problem+json")], axum::Json(body)).into_response();
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "2")),
+            _ => None,
+        };
+        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        // For the layer that words diagnostics as text.
+        response.extensions_mut().insert(self);
+        response
+    }
+}

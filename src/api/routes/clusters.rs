@@ -1,0 +1,68 @@
+//! Named Consul clusters.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+
+use super::{Named, created_if};
+use crate::api::Result;
+use crate::api::body::Body;
+use crate::api::extract::{PageQuery, Path};
+use crate::api::wire::{Cluster, List, NewCluster};
+use crate::service::{Caller, PageRequest, Service};
+
+/// List clusters
+///
+/// Needs `admin` on `*`.
+#[utoipa::path(get, path = "/v1/clusters", tag = "administration", params(PageQuery),
+    responses((status = 200, description = "A page of clusters.", body = List<Cluster>)))]
+pub(super) async fn list_clusters(
+    State(service): State<Service>,
+    caller: Caller,
+    page: PageRequest,
+) -> Result<Json<List<Cluster>>> {
+    Ok(Json(service.clusters(&caller, &page).await?.into()))
+}
+
+/// Save a cluster
+///
+/// Needs `admin` on `*`. 422 unless it answers. The cluster `default` comes from the server's environment.
+#[utoipa::path(put, path = "/v1/clusters/{name}", tag = "administration", params(Named), request_body = NewCluster,
+    responses((status = 200, description = "It was changed.", body = Cluster), (status = 201, description = "It is new.", body = Cluster)))]
+pub(super) async fn put_cluster(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    body: Body,
+) -> Result<(StatusCode, Json<Cluster>)> {
+    caller.may_run_server()?;
+    let (cluster, is_new) = service.cluster_put(&caller, &name, body.json::<NewCluster>().await?.into()).await?;
+    Ok((created_if(is_new), Json(cluster.into())))
+}
+
+/// Get a cluster
+///
+/// Needs `admin` on `*`. Its secrets are never shown.
+#[utoipa::path(get, path = "/v1/clusters/{name}", tag = "administration", params(Named),
+    responses((status = 200, description = "The cluster.", body = Cluster)))]
+pub(super) async fn get_cluster(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+) -> Result<Json<Cluster>> {
+    Ok(Json(service.cluster(&caller, &name).await?.into()))
+}
+
+/// Delete a cluster
+///
+/// Needs `admin` on `*`. 409 while a workspace uses it.
+#[utoipa::path(delete, path = "/v1/clusters/{name}", tag = "administration", params(Named),
+    responses((status = 204, description = "It is gone.")))]
+pub(super) async fn delete_cluster(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+) -> Result<StatusCode> {
+    service.cluster_delete(&caller, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,85 @@
+//! The route table. The router and the OpenAPI document are both made from it.
+
+mod audit;
+mod clusters;
+mod configs;
+mod operations;
+mod plans;
+mod repositories;
+mod state;
+mod tokens;
+mod variables;
+mod workspaces;
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use utoipa::{IntoParams, OpenApi};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::App;
+use super::openapi::Outline;
+
+pub(super) fn all() -> OpenApiRouter<App> {
+    OpenApiRouter::with_openapi(Outline::openapi())
+        .routes(routes!(workspaces::create_workspace, workspaces::list_workspaces))
+        .routes(routes!(workspaces::get_workspace, workspaces::delete_workspace))
+        .routes(routes!(workspaces::get_settings, workspaces::change_settings))
+        .routes(routes!(workspaces::get_lock, workspaces::freeze, workspaces::unfreeze))
+        .routes(routes!(workspaces::sync_workspace))
+        .routes(routes!(configs::put_config, configs::get_config))
+        .routes(routes!(configs::list_configs))
+        .routes(routes!(configs::get_config_version))
+        .routes(routes!(configs::get_graph))
+        .routes(routes!(configs::export))
+        .routes(routes!(variables::list_variables))
+        .routes(routes!(variables::put_variable, variables::delete_variable))
+        .routes(routes!(state::list_resources))
+        .routes(routes!(state::list_keys))
+        .routes(routes!(state::get_outputs))
+        .routes(routes!(state::get_drift))
+        .routes(routes!(state::get_history))
+        .routes(routes!(plans::create_plan, plans::list_plans))
+        .routes(routes!(plans::get_plan))
+        .routes(routes!(plans::list_changes))
+        .routes(routes!(plans::approve))
+        .routes(routes!(plans::reject))
+        .routes(routes!(plans::apply))
+        .routes(routes!(plans::cancel))
+        .routes(routes!(plans::abandon))
+        .routes(routes!(tokens::create_token, tokens::list_tokens))
+        .routes(routes!(tokens::revoke_token))
+        .routes(routes!(tokens::whoami))
+        .routes(routes!(clusters::list_clusters))
+        .routes(routes!(clusters::put_cluster, clusters::get_cluster, clusters::delete_cluster))
+        .routes(routes!(repositories::list_repositories))
+        .routes(routes!(repositories::put_repository, repositories::get_repository, repositories::delete_repository))
+        .routes(routes!(repositories::sync_repository))
+        .routes(routes!(repositories::deliver))
+        .routes(routes!(audit::list_audit))
+        .routes(routes!(operations::health))
+        .routes(routes!(operations::ready))
+        .routes(routes!(operations::get_metrics))
+        .routes(routes!(operations::stream_events))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct Named {
+    #[param(example = "web")]
+    name: String,
+}
+
+fn created_if(is_new: bool) -> StatusCode {
+    if is_new { StatusCode::CREATED } else { StatusCode::OK }
+}
+
+/// 202 while the work that was waited for goes on.
+fn accepted_unless(is_over: bool, status: StatusCode) -> StatusCode {
+    if is_over { status } else { StatusCode::ACCEPTED }
+}
+
+fn json_text(json: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], json).into_response()
+}

@@ -1,0 +1,206 @@
+//! Plans. Every route that answers with one takes `?wait=`, and gives the text form for `Accept: text/plain`.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{FromRequestParts, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use utoipa::{IntoParams, IntoResponses};
+use uuid::Uuid;
+
+use super::{Named, accepted_unless};
+use crate::api::body::Body;
+use crate::api::extract::{PageQuery, Path, Query, Wait, WaitQuery, wants_text};
+use crate::api::wire::{Change, List, NewPlan, NewReview, Plan};
+use crate::api::{App, Problem, Result};
+use crate::model::{Action, Status};
+use crate::service::records::PlanId;
+use crate::service::{Caller, ChangeFilter, Deed, PageRequest, PlanFilter, Service};
+
+/// Who is asking, and how they want the plan back.
+pub(super) struct Asker {
+    service: Service,
+    caller: Caller,
+    wait: Duration,
+    as_text: bool,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Path)]
+#[expect(dead_code, reason = "it only describes what is read as a `PlanId`")]
+struct PlanPath {
+    id: Uuid,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct PlansQuery {
+    status: Option<Status>,
+    speculative: Option<bool>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ChangesQuery {
+    action: Option<Action>,
+    /// What the path starts with.
+    prefix: Option<String>,
+    /// Text that the path holds, in any letter case.
+    search: Option<String>,
+    drift: Option<bool>,
+}
+
+/// The answers of a route that gives a plan back, with `SETTLED` as the status once no job is at work on it.
+struct PlanAnswers<const SETTLED: u16>;
+
+/// Make a plan
+///
+/// Needs `planner`. A job makes it, so pass `wait` to get it finished.
+#[utoipa::path(post, path = "/v1/workspaces/{name}/plans", tag = "plans", params(Named, WaitQuery),
+    request_body = NewPlan, responses(PlanAnswers<201>))]
+pub(super) async fn create_plan(asker: Asker, Path(Named { name }): Path<Named>, body: Body) -> Result<Response> {
+    asker.caller.may(Deed::Plan, &name)?;
+    let plan = asker.service.plan_request(&asker.caller, &name, body.json::<NewPlan>().await?.into()).await?;
+    asker.answer(plan.id, StatusCode::CREATED).await
+}
+
+/// List a workspace's plans
+///
+/// Needs `viewer`. Newest first.
+#[utoipa::path(get, path = "/v1/workspaces/{name}/plans", tag = "plans", params(Named, PlansQuery, PageQuery),
+    responses((status = 200, description = "A page of plans.", body = List<Plan>)))]
+pub(super) async fn list_plans(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Query(PlansQuery { status, speculative }): Query<PlansQuery>,
+    page: PageRequest,
+) -> Result<Json<List<Plan>>> {
+    Ok(Json(service.plans(&caller, &name, PlanFilter { status, speculative }, &page).await?.into()))
+}
+
+/// Get a plan
+///
+/// Needs `viewer`. With `Accept: text/plain`, the diff as a person reads it.
+#[utoipa::path(get, path = "/v1/plans/{id}", tag = "plans", params(PlanPath, WaitQuery), responses(PlanAnswers<200>))]
+pub(super) async fn get_plan(asker: Asker, id: PlanId) -> Result<Response> {
+    asker.answer(id, StatusCode::OK).await
+}
+
+/// List a plan's changes
+///
+/// Needs `viewer`. In path order.
+#[utoipa::path(get, path = "/v1/plans/{id}/changes", tag = "plans", params(PlanPath, ChangesQuery, PageQuery),
+    responses((status = 200, description = "A page of changes.", body = List<Change>)))]
+pub(super) async fn list_changes(
+    State(service): State<Service>,
+    caller: Caller,
+    id: PlanId,
+    Query(query): Query<ChangesQuery>,
+    page: PageRequest,
+) -> Result<Json<List<Change>>> {
+    let ChangesQuery { action, prefix, search, drift } = query;
+    let filter = ChangeFilter { action, prefix: prefix.unwrap_or_default(), search: search.unwrap_or_default(), drift };
+    Ok(Json(service.plan_changes(&caller, id, &filter, &page).await?.into()))
+}
+
+/// Approve a plan
+///
+/// Needs `approver`. 403 `self_approval` where the workspace forbids it.
+#[utoipa::path(post, path = "/v1/plans/{id}/approve", tag = "plans", params(PlanPath, WaitQuery),
+    request_body = NewReview, responses(PlanAnswers<200>))]
+pub(super) async fn approve(asker: Asker, id: PlanId, body: Body) -> Result<Response> {
+    asker.service.plan_approve(&asker.caller, id, comment(body).await?).await?;
+    asker.answer(id, StatusCode::OK).await
+}
+
+/// Reject a plan
+///
+/// Needs `approver`. It ends the plan.
+#[utoipa::path(post, path = "/v1/plans/{id}/reject", tag = "plans", params(PlanPath, WaitQuery),
+    request_body = NewReview, responses(PlanAnswers<200>))]
+pub(super) async fn reject(asker: Asker, id: PlanId, body: Body) -> Result<Response> {
+    asker.service.plan_reject(&asker.caller, id, comment(body).await?).await?;
+    asker.answer(id, StatusCode::OK).await
+}
+
+/// Apply a plan
+///
+/// Needs `operator`. 409 `approval_required`, `workspace_locked`, `ownership_conflict`, `plan_stale` or
+/// `speculative_plan` leaves the plan as it was. Asking again writes nothing twice.
+#[utoipa::path(post, path = "/v1/plans/{id}/apply", tag = "plans", params(PlanPath, WaitQuery), responses(PlanAnswers<200>))]
+pub(super) async fn apply(asker: Asker, id: PlanId, body: Body) -> Result<Response> {
+    comment(body).await?;
+    asker.service.plan_apply(&asker.caller, id).await?;
+    asker.answer(id, StatusCode::OK).await
+}
+
+/// Cancel a plan
+///
+/// Needs `planner`, or `operator` once it is applying. An apply stops between batches.
+#[utoipa::path(post, path = "/v1/plans/{id}/cancel", tag = "plans", params(PlanPath, WaitQuery), responses(PlanAnswers<200>))]
+pub(super) async fn cancel(asker: Asker, id: PlanId, body: Body) -> Result<Response> {
+    comment(body).await?;
+    asker.service.plan_cancel(&asker.caller, id).await?;
+    asker.answer(id, StatusCode::OK).await
+}
+
+/// Abandon an apply
+///
+/// Needs `admin`. Ends an apply whose Consul will not come back. If it does come back, what was written is recorded.
+#[utoipa::path(post, path = "/v1/plans/{id}/abandon", tag = "plans", params(PlanPath, WaitQuery), responses(PlanAnswers<200>))]
+pub(super) async fn abandon(asker: Asker, id: PlanId, body: Body) -> Result<Response> {
+    comment(body).await?;
+    asker.service.plan_abandon(&asker.caller, id).await?;
+    asker.answer(id, StatusCode::OK).await
+}
+
+/// Routes that take no field read their body too: `{"dry_run": true}` must be refused, not applied.
+async fn comment(body: Body) -> Result<String> {
+    Ok(body.at_most(1 << 20).json::<NewReview>().await?.comment.unwrap_or_default())
+}
+
+impl Asker {
+    async fn answer(&self, id: PlanId, settled: StatusCode) -> Result<Response> {
+        let view = self.service.plan(&self.caller, id, self.wait).await?;
+        let status = accepted_unless(!view.plan.status.is_running(), settled);
+        Ok(match self.as_text {
+            true => (status, self.service.plan_text(view).await?).into_response(),
+            false => (status, Json(Plan::from(view))).into_response(),
+        })
+    }
+}
+
+impl FromRequestParts<App> for Asker {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        let Wait(wait) = Wait::from_request_parts(parts, app).await?;
+        Ok(Self { service: app.service.clone(), caller, wait, as_text: wants_text(&parts.headers) })
+    }
+}
+
+impl<const SETTLED: u16> IntoResponses for PlanAnswers<SETTLED> {
+    fn responses() -> std::collections::BTreeMap<String, utoipa::openapi::RefOr<utoipa::openapi::Response>> {
+        use utoipa::PartialSchema;
+        use utoipa::openapi::{Content, Ref, ResponseBuilder};
+
+        let answer = |(status, description): (u16, &str)| {
+            let response = ResponseBuilder::new()
+                .description(description)
+                .content("application/json", Content::new(Some(Ref::from_schema_name("Plan"))))
+                .content("text/plain", Content::new(Some(String::schema())));
+            (status.to_string(), response.build().into())
+        };
+        [
+            (SETTLED, "The plan. Its `status` tells the outcome."),
+            (202, "The plan, still `queued`, `planning` or `applying`."),
+        ]
+        .map(answer)
+        .into()
+    }
+}

@@ -1,0 +1,177 @@
+//! Workspaces, their settings and their locks.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{Named, accepted_unless};
+use crate::api::Result;
+use crate::api::body::Body;
+use crate::api::extract::{PageQuery, Path, Query, Wait, WaitQuery};
+use crate::api::wire::{List, Lock, NewLock, NewWorkspace, Settings, SettingsPatch, Workspace};
+use crate::service::{Caller, Deed, PageRequest, Service, Upload};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Search {
+    /// Text that the name holds.
+    search: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Forget {
+    /// Deletes the workspace although it manages keys. They stay in Consul.
+    forget: Option<bool>,
+}
+
+/// Create a workspace
+///
+/// Needs `admin` on `*`. 409 if the name is taken.
+#[utoipa::path(post, path = "/v1/workspaces", tag = "workspaces", request_body = NewWorkspace,
+    responses((status = 201, description = "The new workspace.", body = Workspace)))]
+pub(super) async fn create_workspace(
+    State(service): State<Service>,
+    caller: Caller,
+    body: Body,
+) -> Result<(StatusCode, Json<Workspace>)> {
+    caller.may_run_server()?;
+    let NewWorkspace { name, config, settings } = body.json().await?;
+    let config = config.map(|config| Upload::json(config.get().to_owned()));
+    let view = service.workspace_create(&caller, &name, settings.unwrap_or_default().try_into()?, config).await?;
+    Ok((StatusCode::CREATED, Json(view.into())))
+}
+
+/// List workspaces
+///
+/// Those that the caller may view, in order of name.
+#[utoipa::path(get, path = "/v1/workspaces", tag = "workspaces", params(Search, PageQuery),
+    responses((status = 200, description = "A page of workspaces.", body = List<Workspace>)))]
+pub(super) async fn list_workspaces(
+    State(service): State<Service>,
+    caller: Caller,
+    Query(query): Query<Search>,
+    page: PageRequest,
+) -> Result<Json<List<Workspace>>> {
+    Ok(Json(service.workspaces(&caller, &query.search.unwrap_or_default(), &page).await?.into()))
+}
+
+/// Get a workspace
+///
+/// Needs `viewer`.
+#[utoipa::path(get, path = "/v1/workspaces/{name}", tag = "workspaces", params(Named),
+    responses((status = 200, description = "The workspace, with its sync status and its latest plan.", body = Workspace)))]
+pub(super) async fn get_workspace(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+) -> Result<Json<Workspace>> {
+    Ok(Json(service.workspace(&caller, &name).await?.into()))
+}
+
+/// Delete a workspace
+///
+/// Needs `admin`. It never deletes managed keys, and works while Consul is away. 409 during an apply, and while the
+/// workspace manages keys unless `forget` is set.
+#[utoipa::path(delete, path = "/v1/workspaces/{name}", tag = "workspaces", params(Named, Forget),
+    responses((status = 204, description = "It is gone, with its plans and history.")))]
+pub(super) async fn delete_workspace(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Query(query): Query<Forget>,
+) -> Result<StatusCode> {
+    service.workspace_delete(&caller, &name, query.forget.unwrap_or(false)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Get the settings
+///
+/// Needs `viewer`.
+#[utoipa::path(get, path = "/v1/workspaces/{name}/settings", tag = "workspaces", params(Named),
+    responses((status = 200, description = "The settings.", body = Settings)))]
+pub(super) async fn get_settings(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+) -> Result<Json<Settings>> {
+    Ok(Json(service.workspace(&caller, &name).await?.workspace.settings.into()))
+}
+
+/// Change settings
+///
+/// Needs `admin`, and on `*` for `cluster`, `allowed_prefixes`, `source` and `notifications`. A change that bears on
+/// the diff makes the open plans stale.
+#[utoipa::path(patch, path = "/v1/workspaces/{name}/settings", tag = "workspaces", params(Named), request_body = SettingsPatch,
+    responses((status = 200, description = "All the settings, as they now are.", body = Settings)))]
+pub(super) async fn change_settings(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    body: Body,
+) -> Result<Json<Settings>> {
+    caller.may(Deed::Administer, &name)?;
+    let patch: SettingsPatch = body.json().await?;
+    Ok(Json(service.settings_update(&caller, &name, patch.try_into()?).await?.into()))
+}
+
+/// Get the lock
+///
+/// Needs `viewer`.
+#[utoipa::path(get, path = "/v1/workspaces/{name}/lock", tag = "workspaces", params(Named),
+    responses((status = 200, description = "The freeze and the running apply, if any.", body = Lock)))]
+pub(super) async fn get_lock(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+) -> Result<Json<Lock>> {
+    Ok(Json((&service.workspace(&caller, &name).await?.workspace).into()))
+}
+
+/// Freeze a workspace
+///
+/// Needs `operator`. No apply starts until it is unfrozen; planning goes on. 409 if someone else has frozen it.
+#[utoipa::path(put, path = "/v1/workspaces/{name}/lock", tag = "workspaces", params(Named), request_body = NewLock,
+    responses((status = 200, description = "The lock.", body = Lock)))]
+pub(super) async fn freeze(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    body: Body,
+) -> Result<Json<Lock>> {
+    caller.may(Deed::Freeze, &name)?;
+    let NewLock { reason } = body.json().await?;
+    Ok(Json((&service.freeze(&caller, &name, reason).await?).into()))
+}
+
+/// Unfreeze a workspace
+///
+/// Needs `operator`.
+#[utoipa::path(delete, path = "/v1/workspaces/{name}/lock", tag = "workspaces", params(Named),
+    responses((status = 204, description = "It is not frozen.")))]
+pub(super) async fn unfreeze(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+) -> Result<StatusCode> {
+    service.unfreeze(&caller, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Fetch the workspace's branch now
+///
+/// Needs `planner`. If the files that it uses have changed, they become a new configuration and a plan.
+#[utoipa::path(post, path = "/v1/workspaces/{name}/sync", tag = "workspaces", params(Named, WaitQuery), responses(
+    (status = 200, description = "The fetch is over. `source_status` tells how it went.", body = Workspace),
+    (status = 202, description = "The fetch is under way.", body = Workspace)))]
+pub(super) async fn sync_workspace(
+    State(service): State<Service>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Wait(wait): Wait,
+) -> Result<(StatusCode, Json<Workspace>)> {
+    let (view, is_over) = service.workspace_sync(&caller, &name, wait).await?;
+    Ok((accepted_unless(is_over, StatusCode::OK), Json(view.into())))
+}

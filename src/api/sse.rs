@@ -1,0 +1,21 @@
+//! Events in the server-sent form.
+
+use std::convert::Infallible;
+
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+
+use crate::service::Events;
+
+pub fn event_stream(events: Events) -> Response {
+    let events = stream::unfold(events, async |mut events| {
+        let event = events.next().await?;
+        Some((Event::default().event(&event.name).data(event.to_json().to_string()), events))
+    });
+    // Something at once, so that a client knows from when on it misses nothing.
+    let opening = stream::iter([Event::default().comment("connected")]);
+    let sse = Sse::new(opening.chain(events).map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    // Or nginx would hold the events back.
+    ([("x-accel-buffering", "no")], sse).into_response()
+}

@@ -1,0 +1,139 @@
+//! Configurations and variables.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Diagnostic, Raw, raw};
+use crate::service::{self, ShownVariable, records};
+
+/// A configuration in one of four formats, each with fields of its own:
+///
+/// - `kv`: `prefixes`, `keys`, `datacenter`
+/// - `terraform`: `files`, `root`
+/// - `tree`: `files`, `prefix`, `root`, `include`, `exclude`, `expand`, `gonsul`, `git2consul`, `datacenter`
+/// - `consul_export`: `entries`, `prefix`, `datacenter`
+#[derive(ToSchema)]
+#[schema(examples(
+    json!({"format": "kv", "prefixes": {"web/": {"db/host": "10.0.0.5", "db/port": 5432}}, "keys": {"flags/beta": "on"}}),
+    json!({"format": "terraform", "files": {"main.tf": "resource \"consul_key_prefix\" \"web\" {\n  path_prefix = \"web/\"\n  subkeys = { port = 80 }\n}\n"}}),
+    json!({"format": "tree", "prefix": "web/", "files": {"db.yaml": "host: 10.0.0.5\n"}, "expand": true}),
+    json!({"format": "consul_export", "prefix": "web/", "entries": [{"key": "web/a", "flags": 0, "value": "MQ=="}]}),
+))]
+#[expect(dead_code, reason = "it only describes what the formats read for themselves")]
+pub struct Config {
+    #[schema(pattern = "^(kv|terraform|tree|consul_export)$")]
+    format: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ConfigVersion {
+    pub version: u64,
+    pub format: String,
+    pub created_by: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    pub commit: Option<Commit>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SavedConfig {
+    #[serde(flatten)]
+    pub config: ConfigVersion,
+    /// False if the workspace had this very content already.
+    pub changed: bool,
+    /// Warnings.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Commit {
+    pub repository: String,
+    /// The full hash.
+    pub id: String,
+    pub message: String,
+    pub author: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Graph {
+    pub nodes: Vec<GraphNode>,
+    pub edges: Vec<GraphEdge>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct GraphNode {
+    pub id: String,
+    pub kind: String,
+}
+
+/// `from` depends on `to`.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct GraphEdge {
+    pub from: String,
+    pub to: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"value": "s3cret", "sensitive": true})))]
+pub struct NewVariable {
+    /// Any JSON.
+    #[schema(value_type = Value)]
+    pub value: Raw,
+    /// If it is left out, the variable stays as sensitive as it was.
+    pub sensitive: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Variable {
+    pub name: String,
+    /// Left out if the variable is sensitive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    pub value: Option<Raw>,
+    pub sensitive: bool,
+}
+
+impl From<records::ConfigVersion> for ConfigVersion {
+    fn from(
+        records::ConfigVersion { version, format, created_by, created_at, commit, .. }: records::ConfigVersion,
+    ) -> Self {
+        Self { version, format, created_by, created_at, commit: commit.map(Into::into) }
+    }
+}
+
+impl From<service::SavedConfig> for SavedConfig {
+    fn from(saved: service::SavedConfig) -> Self {
+        Self {
+            config: saved.config.into(),
+            changed: saved.is_new,
+            diagnostics: saved.warnings.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<records::Commit> for Commit {
+    fn from(records::Commit { repository, id, message, author }: records::Commit) -> Self {
+        Self { repository, id, message, author }
+    }
+}
+
+impl From<service::Graph> for Graph {
+    fn from(service::Graph { nodes, edges }: service::Graph) -> Self {
+        let edges = edges
+            .into_iter()
+            .map(|(from, to)| GraphEdge { from: nodes[from].id.clone(), to: nodes[to].id.clone() })
+            .collect();
+        Self {
+            nodes: nodes.into_iter().map(|node| GraphNode { id: node.id, kind: node.kind.to_owned() }).collect(),
+            edges,
+        }
+    }
+}
+
+impl From<ShownVariable> for Variable {
+    fn from(ShownVariable { name, json }: ShownVariable) -> Self {
+        Self { name, sensitive: json.is_none(), value: json.as_deref().map(raw) }
+    }
+}

@@ -1,0 +1,17 @@
+//! The JSON of requests and answers. The command line reads the same types that the server writes.
+//!
+//! Scripts rely on these fields: add to them, and rename none.
+
+mod admin;
+mod common;
+mod config;
+mod plan;
+mod state;
+mod workspace;
+
+pub use admin::*;
+pub use common::*;
+pub use config::*;
+pub use plan::*;
+pub use state::*;
+pub use workspace::*;

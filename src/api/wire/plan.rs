@@ -1,0 +1,272 @@
+//! Plans and their changes.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::{Commit, Config, Diagnostic, KeyValue, Location, Object, Raw, raw};
+use crate::model::{self, Action, Mode, Status};
+use crate::service::records::{self, Origin, PlanId};
+use crate::service::{PlanRequest, PlanView, ShownChange, Upload};
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({}), json!({"comment": "Move the database", "variables": {"port": 5433}}), json!({"mode": "destroy"})))]
+pub struct NewPlan {
+    pub mode: Option<Mode>,
+    /// By name, over the workspace's own.
+    #[schema(value_type = Option<BTreeMap<String, Value>>)]
+    pub variables: Option<Object>,
+    /// Allows taking over prefixes that hold other keys. The plan lists each key that it would delete.
+    pub adopt: Option<bool>,
+    pub comment: Option<String>,
+    /// A configuration of the plan's own, which makes it speculative.
+    #[schema(value_type = Option<Config>)]
+    pub config: Option<Raw>,
+    /// Makes the plan speculative without a `config`.
+    pub speculative: Option<bool>,
+    /// An earlier version to plan from.
+    pub config_version: Option<u64>,
+    /// The plan to undo, which must be the workspace's last applied or failed one.
+    pub revert: Option<Uuid>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"comment": "Checked against the runbook"})))]
+pub struct NewReview {
+    pub comment: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Plan {
+    pub id: Uuid,
+    pub workspace: String,
+    pub status: Status,
+    pub mode: Mode,
+    /// It cannot be applied.
+    pub speculative: bool,
+    pub adopt: bool,
+    /// All its writes fit one Consul transaction.
+    pub atomic: bool,
+    pub summary: Summary,
+    pub outputs: BTreeMap<String, OutputChange>,
+    pub progress: Progress,
+    pub approvals: Vec<Review>,
+    pub required_approvals: u32,
+    pub rejection: Option<Review>,
+    pub diagnostics: Vec<Diagnostic>,
+    pub comment: String,
+    /// `request`, `push`, `pull_request` or `drift`.
+    pub origin: String,
+    pub requested_by: String,
+    pub applied_by: Option<String>,
+    pub canceled_by: Option<String>,
+    pub config_version: Option<u64>,
+    pub commit: Option<Commit>,
+    pub pull_request: Option<u64>,
+    /// The plan that it undoes.
+    pub revert: Option<Uuid>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub updated_at: Timestamp,
+    /// Its page in the dashboard.
+    pub url: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct PlanBrief {
+    pub id: Uuid,
+    pub status: Status,
+    pub mode: Mode,
+    pub summary: Summary,
+    pub requested_by: String,
+    pub commit: Option<Commit>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+}
+
+/// The number of changes of each action, and how many of them meet drift.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(examples(json!({"create": 0, "update": 1, "delete": 0, "adopt": 0, "move": 0, "forget": 0, "drift": 1})))]
+pub struct Summary {
+    pub create: usize,
+    pub update: usize,
+    pub delete: usize,
+    pub adopt: usize,
+    pub r#move: usize,
+    pub forget: usize,
+    pub drift: usize,
+}
+
+/// Counted in writes.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    pub done: usize,
+    pub total: usize,
+}
+
+/// Both sides are null if the output is sensitive.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct OutputChange {
+    #[schema(value_type = Value)]
+    pub before: Option<Raw>,
+    #[schema(value_type = Value)]
+    pub after: Option<Raw>,
+    pub changed: bool,
+    pub sensitive: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Review {
+    pub subject: String,
+    pub comment: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(examples(json!({
+    "datacenter": "dc1", "path": "web/db/host", "action": "update", "resource": "consul_key_prefix.web", "moved_from": null,
+    "before": {"value": "10.0.0.9", "flags": 0}, "after": {"value": "10.0.0.5", "flags": 0},
+    "drift": true, "whitespace_only": false, "sensitive": false, "applied": false
+})))]
+pub struct Change {
+    #[serde(flatten)]
+    pub location: Location,
+    pub action: Action,
+    pub resource: Option<String>,
+    /// The resource that owned the key before, if that was another.
+    pub moved_from: Option<String>,
+    /// What Consul held. Null for a `create`.
+    pub before: Option<KeyValue>,
+    /// What Consul will hold. Null for a `delete`.
+    pub after: Option<KeyValue>,
+    /// Consul differed from the state.
+    pub drift: bool,
+    pub whitespace_only: bool,
+    pub sensitive: bool,
+    pub applied: bool,
+}
+
+impl From<NewPlan> for PlanRequest {
+    fn from(plan: NewPlan) -> Self {
+        let text = |raw: Raw| String::from(Box::<str>::from(raw));
+        Self {
+            mode: plan.mode,
+            variables: plan
+                .variables
+                .unwrap_or_default()
+                .0
+                .into_iter()
+                .map(|(name, value)| (name, text(value)))
+                .collect(),
+            adopt: plan.adopt.unwrap_or(false),
+            comment: plan.comment.unwrap_or_default(),
+            config: plan.config.map(|config| Upload::json(text(config))),
+            speculative: plan.speculative.unwrap_or(false),
+            config_version: plan.config_version,
+            revert: plan.revert.map(PlanId),
+        }
+    }
+}
+
+impl From<PlanView> for Plan {
+    fn from(PlanView { plan, workspace, outputs, url }: PlanView) -> Self {
+        let (origin, pull_request) = match plan.origin {
+            Origin::Request => ("request", None),
+            Origin::Push => ("push", None),
+            Origin::PullRequest(number) => ("pull_request", Some(number)),
+            Origin::Drift => ("drift", None),
+        };
+        Self {
+            id: plan.id.0,
+            status: plan.status,
+            mode: plan.mode,
+            speculative: plan.speculative,
+            adopt: plan.adopt,
+            atomic: plan.outcome.as_ref().is_some_and(|outcome| outcome.atomic),
+            summary: plan.summary().into(),
+            outputs: outputs.iter().map(|output| (output.name.clone(), output.into())).collect(),
+            progress: Progress { done: plan.made().count(), total: plan.summary().writes() },
+            approvals: plan.approvals.into_iter().map(Into::into).collect(),
+            required_approvals: workspace.settings.required_approvals,
+            rejection: plan.rejection.map(Into::into),
+            diagnostics: plan.diagnostics.iter().map(Into::into).collect(),
+            workspace: plan.workspace,
+            comment: plan.comment,
+            origin: origin.to_owned(),
+            requested_by: plan.requested_by,
+            applied_by: plan.applied_by,
+            canceled_by: plan.canceled_by,
+            config_version: plan.config_version,
+            commit: plan.commit.map(Into::into),
+            pull_request,
+            revert: plan.reverts.map(|id| id.0),
+            created_at: plan.created_at,
+            updated_at: plan.updated_at,
+            url,
+        }
+    }
+}
+
+impl From<&records::Plan> for PlanBrief {
+    fn from(plan: &records::Plan) -> Self {
+        Self {
+            id: plan.id.0,
+            status: plan.status,
+            mode: plan.mode,
+            summary: plan.summary().into(),
+            requested_by: plan.requested_by.clone(),
+            commit: plan.commit.clone().map(Into::into),
+            created_at: plan.created_at,
+        }
+    }
+}
+
+impl From<records::Summary> for Summary {
+    fn from(records::Summary { create, update, delete, adopt, r#move, forget, drift }: records::Summary) -> Self {
+        Self { create, update, delete, adopt, r#move, forget, drift }
+    }
+}
+
+impl From<&model::OutputChange> for OutputChange {
+    fn from(output: &model::OutputChange) -> Self {
+        let shown = |json: &Option<String>| json.as_deref().filter(|_| !output.sensitive).map(raw);
+        Self {
+            before: shown(&output.before),
+            after: shown(&output.after),
+            changed: output.before != output.after,
+            sensitive: output.sensitive,
+        }
+    }
+}
+
+impl From<records::Approval> for Review {
+    fn from(records::Approval { subject, comment, time }: records::Approval) -> Self {
+        Self { subject, comment, time }
+    }
+}
+
+impl From<ShownChange> for Change {
+    fn from(ShownChange { change, whitespace_only, applied }: ShownChange) -> Self {
+        let side =
+            |content: &Option<model::Content>| content.as_ref().map(|content| KeyValue::new(content, change.sensitive));
+        Self {
+            location: (&change.key).into(),
+            action: change.action,
+            resource: change.resource.as_ref().map(ToString::to_string),
+            moved_from: change.moved_from.as_ref().map(ToString::to_string),
+            before: side(&change.before),
+            after: side(&change.after),
+            drift: change.drift,
+            whitespace_only,
+            sensitive: change.sensitive,
+            applied,
+        }
+    }
+}

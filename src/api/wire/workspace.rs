@@ -1,0 +1,299 @@
+//! Workspaces, their settings and their locks.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::{Commit, Config, Diagnostic, Object, PlanBrief, Raw, given, raw};
+use crate::model::{AutoApply, NotificationFormat, OnDrift, SyncStatus, Whitespace};
+use crate::service::records::{self, Secret};
+use crate::service::{self, Error, WorkspaceView};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"name": "web", "config": {"format": "kv", "prefixes": {"web/": {"db/host": "10.0.0.5"}}}})))]
+pub struct NewWorkspace {
+    #[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length = 100)]
+    pub name: String,
+    #[schema(value_type = Option<Config>)]
+    pub config: Option<Raw>,
+    pub settings: Option<SettingsPatch>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Workspace {
+    pub id: Uuid,
+    pub name: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    pub sync_status: SyncStatus,
+    /// The newest plan that is not speculative.
+    pub latest_plan: Option<PlanBrief>,
+    /// The last plan whose apply changed the state. It is the one that can be reverted.
+    pub last_applied_plan: Option<Uuid>,
+    pub config_version: Option<u64>,
+    /// Goes up with each apply that changes the state.
+    pub serial: u64,
+    pub key_count: usize,
+    pub settings: Settings,
+    pub lock: Lock,
+    /// What the watcher last found. The drift route reads Consul afresh.
+    pub drift: Option<DriftBrief>,
+    /// Null unless the configuration comes from git.
+    pub source_status: Option<SourceStatus>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct DriftBrief {
+    pub count: usize,
+    /// The first hundred.
+    pub paths: Vec<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SourceStatus {
+    /// The head of the branch when it was last fetched.
+    pub commit: Option<Commit>,
+    /// Why the last fetch gave no configuration, in one line.
+    pub error: Option<String>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Lock {
+    /// Whether an apply would be refused now.
+    pub locked: bool,
+    /// Who froze the workspace.
+    pub holder: Option<String>,
+    pub reason: Option<String>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
+    pub apply: Option<RunningApply>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RunningApply {
+    pub plan: Uuid,
+    pub by: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    /// The plan has failed, but what it wrote is unknown until Consul answers.
+    pub abandoned: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"reason": "Release freeze until Monday"})))]
+pub struct NewLock {
+    pub reason: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Settings {
+    pub cluster: String,
+    pub ignore: Vec<String>,
+    pub sensitive: Vec<String>,
+    pub allowed_prefixes: Option<Vec<String>>,
+    pub whitespace: Whitespace,
+    pub required_approvals: u32,
+    pub allow_self_approval: bool,
+    pub auto_apply: AutoApply,
+    pub on_drift: OnDrift,
+    #[schema(value_type = Option<Source>)]
+    pub source: Option<Object>,
+    pub notifications: Vec<Notification>,
+}
+
+/// The settings to change. The rest stay.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schema(examples(json!({"ignore": ["web/runtime/**"], "required_approvals": 2})))]
+pub struct SettingsPatch {
+    /// It cannot change while the workspace manages keys.
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false)]
+    cluster: Option<String>,
+    /// Globs of paths under an owned prefix that belong to others.
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false)]
+    ignore: Option<Vec<String>>,
+    /// Globs of paths whose values are always hidden.
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false)]
+    sensitive: Option<Vec<String>>,
+    /// Confines writes, reads and export. Null allows every path.
+    #[serde(deserialize_with = "given")]
+    #[schema(value_type = Option<Vec<String>>)]
+    allowed_prefixes: Option<Option<Vec<String>>>,
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false)]
+    whitespace: Option<Whitespace>,
+    /// From distinct subjects.
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false, maximum = 100)]
+    required_approvals: Option<u32>,
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false)]
+    allow_self_approval: Option<bool>,
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false)]
+    auto_apply: Option<AutoApply>,
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false)]
+    on_drift: Option<OnDrift>,
+    /// Takes the configuration from git. Setting it fetches and plans at once.
+    #[serde(deserialize_with = "given")]
+    #[schema(value_type = Option<Source>)]
+    source: Option<Option<Object>>,
+    #[serde(deserialize_with = "given")]
+    #[schema(nullable = false)]
+    notifications: Option<Vec<NewNotification>>,
+}
+
+/// Any other field is the format's own.
+#[derive(ToSchema)]
+#[schema(examples(json!({"repository": "infra", "branch": "main", "format": "terraform", "root": "envs/prod"})))]
+#[expect(dead_code, reason = "it only describes what is read as an `Object`")]
+struct Source {
+    repository: String,
+    /// `main` if it is left out.
+    branch: Option<String>,
+    format: String,
+    root: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewNotification {
+    url: String,
+    /// Signs deliveries as Standard Webhooks specifies.
+    secret: Option<String>,
+    events: Option<Vec<String>>,
+    #[serde(default)]
+    format: NotificationFormat,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Notification {
+    /// Only the host, since the rest can be a credential.
+    pub url: String,
+    pub signed: bool,
+    pub events: Vec<String>,
+    pub format: NotificationFormat,
+}
+
+impl From<WorkspaceView> for Workspace {
+    fn from(WorkspaceView { workspace, latest_plan, sync_status }: WorkspaceView) -> Self {
+        let status = &workspace.source_status;
+        Self {
+            id: workspace.id.0,
+            created_at: workspace.created_at,
+            sync_status,
+            latest_plan: latest_plan.as_ref().map(Into::into),
+            last_applied_plan: workspace.last_apply.as_ref().map(|last| last.plan.0),
+            config_version: workspace.config.as_ref().map(|config| config.version),
+            serial: workspace.serial,
+            key_count: workspace.key_count,
+            lock: (&workspace).into(),
+            source_status: workspace.settings.source.as_ref().map(|_| SourceStatus {
+                commit: status.commit.clone().map(Into::into),
+                error: status.errors.iter().find(|error| error.is_error()).map(ToString::to_string),
+                diagnostics: status.errors.iter().map(Into::into).collect(),
+            }),
+            drift: workspace.drift.map(|drift| DriftBrief {
+                count: drift.count,
+                paths: drift.paths,
+                since: drift.since,
+            }),
+            settings: workspace.settings.into(),
+            name: workspace.name,
+        }
+    }
+}
+
+impl From<&records::Workspace> for Lock {
+    fn from(records::Workspace { freeze, apply, .. }: &records::Workspace) -> Self {
+        Self {
+            locked: freeze.is_some() || apply.is_some(),
+            holder: freeze.as_ref().map(|freeze| freeze.holder.clone()),
+            reason: freeze.as_ref().map(|freeze| freeze.reason.clone()),
+            since: freeze.as_ref().map(|freeze| freeze.since),
+            apply: apply.clone().map(|apply| RunningApply {
+                plan: apply.plan.0,
+                by: apply.by,
+                since: apply.since,
+                abandoned: apply.abandoned,
+            }),
+        }
+    }
+}
+
+impl From<records::Settings> for Settings {
+    fn from(settings: records::Settings) -> Self {
+        let source = settings.source.map(|records::Source { repository, branch, fields }| {
+            let mut object: Object = serde_json::from_str(&fields).unwrap_or_default();
+            let text = |text: String| raw(&serde_json::Value::from(text).to_string());
+            object.0.extend([("repository".to_owned(), text(repository)), ("branch".to_owned(), text(branch))]);
+            object
+        });
+        let notification = |receiver: &records::Notification| Notification {
+            url: receiver.host(),
+            signed: receiver.secret.is_some(),
+            events: receiver.event_names(),
+            format: receiver.format,
+        };
+        Self {
+            cluster: settings.cluster,
+            ignore: settings.ignore,
+            sensitive: settings.sensitive,
+            allowed_prefixes: settings.allowed_prefixes,
+            whitespace: settings.whitespace,
+            required_approvals: settings.required_approvals,
+            allow_self_approval: settings.allow_self_approval,
+            auto_apply: settings.auto_apply,
+            on_drift: settings.on_drift,
+            source,
+            notifications: settings.notifications.iter().map(notification).collect(),
+        }
+    }
+}
+
+impl TryFrom<SettingsPatch> for service::SettingsPatch {
+    type Error = Error;
+
+    fn try_from(patch: SettingsPatch) -> Result<Self, Error> {
+        let notification = |NewNotification { url, secret, events, format }| records::Notification {
+            url: Secret::new(url),
+            secret: Secret::given_or(secret, None),
+            events,
+            format,
+        };
+        Ok(Self {
+            cluster: patch.cluster,
+            ignore: patch.ignore,
+            sensitive: patch.sensitive,
+            allowed_prefixes: patch.allowed_prefixes,
+            whitespace: patch.whitespace,
+            required_approvals: patch.required_approvals,
+            allow_self_approval: patch.allow_self_approval,
+            auto_apply: patch.auto_apply,
+            on_drift: patch.on_drift,
+            source: patch.source.map(|source| source.map(source_record).transpose()).transpose()?,
+            notifications: patch.notifications.map(|receivers| receivers.into_iter().map(notification).collect()),
+        })
+    }
+}
+
+fn source_record(mut object: Object) -> Result<records::Source, Error> {
+    let mut text = |field: &str, default: Option<&str>| {
+        let value =
+            object.0.remove(field).map_or(default.map(str::to_owned), |value| serde_json::from_str(value.get()).ok());
+        value.ok_or_else(|| Error::Invalid(format!("source.{field} must be a string")))
+    };
+    let (repository, branch) = (text("repository", None)?, text("branch", Some("main"))?);
+    let fields = serde_json::to_string(&object).map_err(|error| Error::Invalid(error.to_string()))?;
+    Ok(records::Source { repository, branch, fields })
+}

@@ -1,0 +1,65 @@
+//! The command line.
+
+mod server;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Parsing and evaluating recurse, to a depth that the limits bound. Only the pages that are used cost memory.
+const STACK_BYTES: usize = 64 << 20;
+
+/// A plan and an apply for Consul KV.
+#[derive(Parser)]
+#[command(name = "kvplan", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(Box<server::Serve>),
+    /// Run a server with a throwaway Consul and an example, for trying it out
+    Dev(server::Dev),
+    /// Copy the SQLite database to a new file, also while a server uses it
+    Backup(server::Backup),
+    /// Encrypt the database with a new key, while no server runs
+    RotateKey(server::RotateKey),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let _ = error.print();
+            // clap would exit with 2, which here means "there are changes".
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    let outcome = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    let outcome = outcome.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(arguments.command.run());
+        // An evaluation may still be running, and nothing is lost if it is not waited for.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(serve) => serve.run().await?,
+            Self::Dev(dev) => dev.run().await?,
+            Self::Backup(backup) => backup.run().await?,
+            Self::RotateKey(rotate) => rotate.run().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

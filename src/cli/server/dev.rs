@@ -1,0 +1,133 @@
+//! `kvplan dev`: a server with a throwaway Consul agent and an example, all on loopback.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::{Args, FromArgMatches};
+use serde_json::json;
+use tokio::process::{Child, Command};
+
+use super::serve::{Serve, stop_requested};
+use crate::model::Status;
+use crate::service::{PlanRequest, Service, SettingsPatch, Upload, new_credential};
+
+const EXAMPLE: &str = include_str!("../../../examples/demo.json");
+const WORKSPACE: &str = "demo";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Dev {
+    /// The address to listen on
+    #[arg(long, env = "KVPLAN_LISTEN", default_value = "127.0.0.1:8700", value_name = "ADDRESS")]
+    listen: String,
+}
+
+impl Dev {
+    pub async fn run(self) -> Result<()> {
+        let stop = stop_requested()?;
+        let folder = tempfile::Builder::new().prefix("kvplan-dev-").tempdir()?;
+        let (mut consul, consul_address) = start_consul(folder.path()).await?;
+        let token = new_credential("kvp");
+        let server = self.settings(folder.path(), &consul_address, &token)?.start().await?;
+        let service = server.service.clone();
+        let mut running = std::pin::pin!(server.run(stop));
+        let outcome = tokio::select! {
+            stopped = &mut running => stopped,
+            shown = show_example(&service, &token, &consul_address) => match shown {
+                Ok(()) => running.await,
+                Err(error) => Err(error),
+            },
+        };
+        let _ = consul.kill().await;
+        outcome
+    }
+
+    /// Nothing is taken from the environment, which may point at a real cluster or database.
+    fn settings(&self, folder: &Path, consul: &str, token: &str) -> Result<Serve> {
+        let command = Serve::augment_args(clap::Command::new("serve")).mut_args(|argument| argument.env(None));
+        let data = folder.join("data").display().to_string();
+        let flags = [
+            ("listen", &*self.listen),
+            ("data-dir", &data),
+            ("admin-token", token),
+            ("consul-http-addr", consul),
+            ("log", "warn"),
+        ];
+        let words = ["serve".to_owned()].into_iter().chain(flags.map(|(flag, value)| format!("--{flag}={value}")));
+        Ok(Serve::from_arg_matches(&command.try_get_matches_from(words)?)?)
+    }
+}
+
+async fn start_consul(folder: &Path) -> Result<(Child, String)> {
+    let sockets = (0..4).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
+    let ports = sockets.into_iter().map(|socket| Ok(socket.local_addr()?.port())).collect::<Result<Vec<_>>>()?;
+    let config = json!({
+        "bind_addr": "127.0.0.1", "client_addr": "127.0.0.1", "node_name": "kvplan-dev", "log_level": "warn",
+        "disable_update_check": true, "connect": {"enabled": false},
+        "ports": {"http": ports[0], "server": ports[1], "serf_lan": ports[2], "serf_wan": ports[3], "dns": -1, "grpc": -1},
+    });
+    fs::write(folder.join("consul.json"), config.to_string())?;
+    let log = File::create(folder.join("consul.log"))?;
+    let mut command = Command::new("consul");
+    command.args(["agent", "-dev", "-config-file=consul.json"]).current_dir(folder).kill_on_drop(true);
+    let mut consul = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn().map_err(|error| {
+        anyhow!("cannot run `consul`: {error}; put it on PATH, or run scripts/dev from a checkout, which gets it")
+    })?;
+
+    let address = format!("127.0.0.1:{}", ports[0]);
+    let (client, start) = (reqwest::Client::builder().no_proxy().build()?, Instant::now());
+    let has_leader = async || {
+        client
+            .get(format!("http://{address}/v1/kv/probe?consistent"))
+            .send()
+            .await
+            .is_ok_and(|reply| reply.status() == 404)
+    };
+    while !has_leader().await {
+        if consul.try_wait()?.is_some() || start.elapsed() > PATIENCE {
+            bail!("Consul did not start:\n{}", fs::read_to_string(folder.join("consul.log"))?);
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok((consul, address))
+}
+
+async fn show_example(service: &Service, token: &str, consul: &str) -> Result<()> {
+    let admin = service.authenticate(token).await?;
+    service.workspace_create(&admin, WORKSPACE, SettingsPatch::default(), Some(Upload::json(EXAMPLE))).await?;
+    let request = PlanRequest { comment: "The first plan of examples/demo.json".to_owned(), ..PlanRequest::default() };
+    let id = service.plan_request(&admin, WORKSPACE, request).await?.id;
+    service.plan(&admin, id, PATIENCE).await?;
+    service.plan_approve(&admin, id, String::new()).await?;
+    service.plan_apply(&admin, id).await?;
+    let view = service.plan(&admin, id, PATIENCE).await?;
+    let is_applied = view.plan.status == Status::Applied;
+    println!("{}", service.plan_text(view).await?);
+    ensure!(is_applied, "the example was not applied");
+
+    let url = service.public_url();
+    println!(
+        r#"kvplan is running, with a throwaway Consul. Ctrl-C stops both, and nothing is kept.
+
+  Dashboard  {url}  (sign in with the token below)
+  API        {url}/docs
+
+In another terminal:
+
+  export KVPLAN_URL={url}
+  export KVPLAN_TOKEN={token}
+  export CONSUL_HTTP_ADDR={consul}
+
+Change a key behind kvplan's back, and see the plan that puts it right:
+
+  curl -s -X PUT -d 10.0.0.9 "$CONSUL_HTTP_ADDR/v1/kv/demo/db/host"
+  curl -s -X POST -H "Authorization: Bearer $KVPLAN_TOKEN" -H "Accept: text/plain" \
+    "$KVPLAN_URL/v1/workspaces/{WORKSPACE}/plans?wait=60"
+"#
+    );
+    Ok(())
+}

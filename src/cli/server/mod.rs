@@ -1,0 +1,11 @@
+//! The commands that run a server, or work on its database.
+
+mod dev;
+mod maintenance;
+mod serve;
+mod settings;
+mod storage;
+
+pub use dev::Dev;
+pub use maintenance::{Backup, RotateKey};
+pub use serve::Serve;
