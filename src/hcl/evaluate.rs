@@ -306,7 +306,9 @@ impl Context<'_> {
             }
             _ => return Err(invalid(format!("This is {}, which has no elements.", value.described()))),
         };
-        Ok(found.clone().marked(value.mark).marked(key.mark))
+        // Terraform forgets that the key into an object was sensitive. The result is hidden all the same.
+        let key_mark = if let Data::Object(_) = value.data { key.mark.min(Mark::Imposed) } else { key.mark };
+        Ok(found.clone().marked(value.mark).marked(key_mark))
     }
 
     fn nearest_key(&self, value: &Value, given: &str) -> String {

@@ -59,6 +59,17 @@ impl Number {
         if float.is_infinite() {
             return Err(Self::too_long());
         }
+        // Terraform takes the gap below a power of two to be as wide as the one above, and so may print a digit less.
+        let shorter = format!("{float:.15e}");
+        if let (Ok(exact), Ok(near), Ok(gap)) = (
+            BigDecimal::try_from(float),
+            shorter.parse::<BigDecimal>(),
+            BigDecimal::try_from(float.abs().next_up() - float.abs()),
+        ) && float.to_bits().trailing_zeros() >= 52
+            && (&exact - &near).abs() <= gap.half()
+        {
+            return Self::from_decimal(&near);
+        }
         Self::parse(&format!("{float:e}"))?.ok_or_else(|| Error::value("The result is not a number"))
     }
 

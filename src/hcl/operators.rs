@@ -1,26 +1,49 @@
 //! The binary operators.
 
 use super::syntax::{Expr, Operation, Operator};
-use super::{Context, Number, Result, Scope, Span, Value};
+use super::{Context, Number, Result, Scope, Span, Type, Value, convert};
 
 impl Context<'_> {
     pub(super) fn operation(&self, operation: &Operation, scope: &dyn Scope) -> Result<Value> {
-        let mut left = self.evaluate(&operation.first, scope)?;
-        let mut left_span = operation.first.span;
-        for (operator, right) in &operation.rest {
-            left = self.apply(*operator, &left, left_span, right, scope)?;
-            left_span = left_span.to(right.span);
+        let mut left = match self.evaluate(&operation.first, scope) {
+            Err(error) if error.is_fatal() => return Err(error),
+            first => first,
+        };
+        let mut span = operation.first.span;
+        for (operator, expr) in &operation.rest {
+            left = match (operator, left) {
+                (Operator::And | Operator::Or, left) => {
+                    self.logic(*operator == Operator::Or, [(left, span), (self.attempt(expr, scope)?, expr.span)])
+                }
+                (_, Ok(left)) => self.apply(*operator, &left, span, expr, scope),
+                (_, failure) => failure,
+            };
+            if left.as_ref().is_err_and(|error| error.is_fatal()) {
+                break;
+            }
+            span = span.to(expr.span);
         }
-        Ok(left)
+        left
+    }
+
+    /// As in OpenTofu, an operand that settles the result excuses a failure of the other, and null counts as false.
+    fn logic(&self, settling: bool, operands: [(Result<Value>, Span); 2]) -> Result<Value> {
+        let (mut settled, mut failure, mut mark) = (false, None, Default::default());
+        for (operand, span) in operands {
+            match operand {
+                Ok(value) => {
+                    let truth = convert(self, &value, &Type::Bool).map_err(|error| error.at(span))?.as_bool();
+                    settled |= truth.unwrap_or(false) == settling;
+                    failure = failure.or(self.truth(&value).err().map(|error| error.at(span)));
+                    mark = value.mark.max(mark);
+                }
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        failure.filter(|_| !settled).map_or(Ok(Value::from(settled == settling).marked(mark)), Err)
     }
 
     fn apply(&self, operator: Operator, left: &Value, span: Span, expr: &Expr, scope: &dyn Scope) -> Result<Value> {
-        if let Operator::And | Operator::Or = operator {
-            let truth = self.truth(left).map_err(|error| error.at(span))?;
-            if truth == (operator == Operator::Or) {
-                return Ok(Value::from(truth).marked(left.mark));
-            }
-        }
         let right = self.evaluate(expr, scope)?;
         let numbers = || -> Result<(Number, Number)> {
             Ok((self.number(left).map_err(|e| e.at(span))?, self.number(&right).map_err(|e| e.at(expr.span))?))
@@ -33,7 +56,9 @@ impl Context<'_> {
         };
         let compare = |with: fn(&Number, &Number) -> bool| numbers().map(|(a, b)| Value::from(with(&a, &b)));
         let result = match operator {
-            Operator::And | Operator::Or => self.truth(&right).map_err(|error| error.at(expr.span))?.into(),
+            Operator::And | Operator::Or => {
+                return self.logic(operator == Operator::Or, [(Ok(left.clone()), span), (Ok(right), expr.span)]);
+            }
             Operator::Equal | Operator::NotEqual => {
                 self.work(left.weight().min(right.weight()))?;
                 ((*left == right) == (operator == Operator::Equal)).into()

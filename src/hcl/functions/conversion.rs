@@ -12,7 +12,7 @@ pub const FUNCTIONS: &[Function] = &[
     conversion("tostring", |a| a.converted(0, &Type::String)),
     conversion("sensitive", |a| Ok(a[0].clone().marked(Mark::Sensitive))),
     conversion("nonsensitive", |a| Ok(a[0].data.clone().into())),
-    conversion("issensitive", |a| Ok(a[0].is_sensitive().into())),
+    conversion("issensitive", |a| Ok((a[0].mark >= Mark::Sensitive).into())),
     // Nothing is ephemeral here.
     conversion("ephemeralasnull", |a| Ok(a[0].clone())),
 ];

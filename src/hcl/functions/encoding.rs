@@ -44,10 +44,16 @@ fn utf8(a: &Arguments<'_>, bytes: Vec<u8>) -> Result<Value> {
     String::from_utf8(bytes).map(Value::from).map_err(|_| a.invalid(0, "What it encodes is not UTF-8."))
 }
 
+/// Framed as Terraform frames it: a flush, then an empty last block.
 fn base64gzip(a: &Arguments<'_>) -> Result<Value> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    let packed = encoder.write_all(a.text(0)?.as_bytes()).and_then(|()| encoder.finish());
-    to_base64(a, &packed.map_err(|error| a.failed(error.to_string()))?)
+    const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+    const LAST_BLOCK: [u8; 5] = [1, 0, 0, 0xff, 0xff];
+    let (text, mut checksum) = (a.text(0)?, flate2::Crc::new());
+    let mut encoder = flate2::write::DeflateEncoder::new(HEADER.to_vec(), flate2::Compression::default());
+    encoder.write_all(text.as_bytes()).and_then(|()| encoder.flush()).map_err(|error| a.failed(error.to_string()))?;
+    checksum.update(text.as_bytes());
+    let trailer = [checksum.sum(), checksum.amount()].map(u32::to_le_bytes);
+    to_base64(a, &[encoder.get_ref(), &LAST_BLOCK[..], trailer.as_flattened()].concat())
 }
 
 fn base64gunzip(a: &Arguments<'_>) -> Result<Value> {

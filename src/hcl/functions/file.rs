@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::encoding::to_base64;
-use super::{Arguments, Function, Marks, function};
+use super::{Arguments, Function, function};
 use crate::hcl::syntax::{Expr, Input, Node, Step, parse_template, walk};
 use crate::hcl::{Error, Result, Scope, Source, Type, Value, path, print, suggestion};
 use crate::model::Code;
@@ -17,8 +17,8 @@ pub const FUNCTIONS: &[Function] = &[
     function("filebase64", 1..=1, |a| to_base64(a, read(a)?.1)),
     function("fileexists", 1..=1, fileexists),
     function("fileset", 2..=2, fileset),
-    function("templatefile", 2..=2, templatefile).marks(Marks::PerElement),
-    function("templatestring", 2..=2, templatestring).marks(Marks::PerElement),
+    function("templatefile", 2..=2, templatefile),
+    function("templatestring", 2..=2, templatestring),
 ];
 
 /// Where `abspath` says that the files are.

@@ -60,7 +60,7 @@ fn chunklist(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn coalescelist(a: &Arguments<'_>) -> Result<Value> {
-    for index in (0..a.len()).filter(|index| !a[*index].is_null()) {
+    for index in (0..a.len()).filter(|index| !matches!(a[*index].data, Data::Null(Type::List(_) | Type::Tuple(_)))) {
         if !a.ordered(index)?.is_empty() {
             return Ok(a[index].clone());
         }

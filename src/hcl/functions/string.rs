@@ -94,7 +94,9 @@ fn substr(a: &Arguments<'_>) -> Result<Value> {
     let (text, offset, length) = (a.text(0)?, a.integer(1)?, a.integer(2)?);
     let from_end = || character_count(&text).saturating_sub(offset.unsigned_abs() as usize);
     let (_, rest) = split_characters(&text, usize::try_from(offset).unwrap_or_else(|_| from_end()));
-    Ok(Value::string(usize::try_from(length).map_or(rest, |length| split_characters(rest, length).0)))
+    // Terraform takes a length of 0 after a negative offset as "to the end".
+    let length = usize::try_from(length).ok().filter(|length| *length > 0 || offset >= 0);
+    Ok(Value::string(length.map_or(rest, |length| split_characters(rest, length).0)))
 }
 
 fn trim(a: &Arguments<'_>) -> Result<Value> {

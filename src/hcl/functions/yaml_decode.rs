@@ -100,10 +100,8 @@ impl<'a> Reader<'a> {
                 entries.push((key, value));
                 continue;
             }
-            for merged in value.items().unwrap_or(std::slice::from_ref(&value)).iter().rev() {
-                self.context.charge_elements(merged.count())?;
-                entries.extend_from_slice(merged.entries().ok_or_else(|| self.invalid("<< needs a mapping"))?);
-            }
+            self.context.charge_elements(value.count())?;
+            entries.extend_from_slice(value.entries().ok_or_else(|| self.invalid("<< needs one mapping"))?);
         }
     }
 
@@ -112,8 +110,8 @@ impl<'a> Reader<'a> {
             return if style == ScalarStyle::Plain { resolve(text) } else { Ok(Value::string(text)) };
         };
         let resolved = match core_name(tag) {
-            "str" => Some(Value::string(text)),
-            "binary" => Some(Value::string(text)),
+            "str" | "binary" => Some(Value::string(text)),
+            "int" | "float" | "bool" | "null" if style != ScalarStyle::Plain => Some(Value::string(text)),
             "int" | "float" => number(text)?.map(Value::from),
             "bool" => Some(resolve(text)?).filter(|value| value.as_bool().is_some()),
             "null" => Some(resolve(text)?).filter(Value::is_null),

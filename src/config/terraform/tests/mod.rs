@@ -1,6 +1,12 @@
 //! Tests that need no server. The scenarios in tests/cases play the same language against a real Consul.
 
+mod export;
 mod expressions;
+mod graph;
+mod limits;
+mod mistakes;
+mod mutations;
+mod secrets;
 
 use std::collections::BTreeMap;
 
@@ -20,6 +26,8 @@ struct World {
     rules: Rules,
     limits: Limits,
     consul: Memory,
+    /// How often the clock may be asked before time is up.
+    clock_readings: Option<usize>,
 }
 
 #[derive(Default)]
@@ -52,6 +60,7 @@ impl World {
     fn declare(&mut self) -> Result<Declaration, Vec<Diagnostic>> {
         let configuration = self.load()?;
         on_large_stack(|| {
+            let readings = std::cell::Cell::new(0);
             configuration.declare(&mut Inputs {
                 workspace: "test",
                 variables: &self.variables,
@@ -60,7 +69,7 @@ impl World {
                 limits: &self.limits,
                 now: jiff::Timestamp::constant(1_800_000_000, 0),
                 seed: 1,
-                out_of_time: &|| false,
+                out_of_time: &|| self.clock_readings == Some(readings.replace(readings.get() + 1)),
                 consul: &mut self.consul,
             })
         })
