@@ -9,6 +9,8 @@ pub struct Inputs<'a> {
     pub state: &'a State,
     pub rules: &'a Rules,
     pub limits: &'a Limits,
+    /// The plan takes over what is live, so `ignore_changes` counts from the start.
+    pub adopt: bool,
     /// When the plan was made, for `timestamp()`.
     pub now: jiff::Timestamp,
     /// For `uuid()`.

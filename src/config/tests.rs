@@ -41,6 +41,7 @@ fn declare(document: &Document) -> Result<Declaration, Vec<Diagnostic>> {
         rules: &Rules::default(),
         limits: LIMITS,
         now: jiff::Timestamp::UNIX_EPOCH,
+        adopt: false,
         seed: 0,
         out_of_time: &|| false,
         consul: &mut OnlyDatacenter(Live::default()),

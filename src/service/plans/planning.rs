@@ -248,6 +248,7 @@ impl Evaluation {
                     state,
                     rules,
                     limits,
+                    adopt: self.plan.adopt,
                     now: self.plan.created_at,
                     seed: self.plan.id.0.as_u64_pair().1,
                     out_of_time: &|| self.unwanted.is_cancelled() || Instant::now() > deadline,

@@ -181,6 +181,8 @@ impl<'a> Evaluator<'a> {
             }
         } else {
             written.version = Some(1);
+            // Only `ignore_changes` makes the evaluation of an adopted resource depend on what is live.
+            written.imported = self.adopt && !(lifecycle.ignored.is_empty() && lifecycle.ignored_subkeys.is_empty());
         }
         written.prefix = arguments.path_prefix.clone();
         written.keeps_strays = lifecycle.ignored.contains("subkeys");

@@ -67,6 +67,7 @@ impl World {
                 state: &self.state,
                 rules: &self.rules,
                 limits: &self.limits,
+                adopt: false,
                 now: jiff::Timestamp::constant(1_800_000_000, 0),
                 seed: 1,
                 out_of_time: &|| self.clock_readings == Some(readings.replace(readings.get() + 1)),
