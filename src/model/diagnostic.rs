@@ -134,6 +134,7 @@ pub fn nearest_name<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -
         .filter(|name| name.len().abs_diff(given.len()) <= allowed && name.len() <= 256)
         .map(|name| (strsim::osa_distance(&given, &name.to_lowercase()), name))
         .filter(|(distance, _)| *distance <= allowed)
-        .min()
+        // Of two that are as near, a slip of one letter is likelier than a letter too many.
+        .min_by_key(|(distance, name)| (*distance, name.len().abs_diff(given.len()), *name))
         .map(|(_, name)| name)
 }
