@@ -1,5 +1,6 @@
 //! Tests of the `kvplan` binary against real servers. They share one test binary, since each takes long to link.
 
+mod promise;
 mod scenarios;
 mod terraform;
 #[allow(dead_code, unused_imports)]

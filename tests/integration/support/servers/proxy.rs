@@ -39,6 +39,8 @@ pub enum Fault {
     Before(Action),
     /// Acts once the upstream has answered, so whatever the request does is done.
     After(Action),
+    /// Closes the connection at once, and forwards the request only after the action, as a slow network may.
+    Late(Action),
 }
 
 #[derive(Clone)]
@@ -203,6 +205,10 @@ async fn receive(shared: Arc<Shared>, request: Request<Incoming>) -> io::Result<
     let fault = shared.rules.lock().unwrap().iter_mut().find_map(|rule| rule(&seen));
     shared.seen.lock().unwrap().push(seen.clone());
     match fault {
+        Some(Fault::Late(action)) => {
+            tokio::spawn(async move { shared.disturb(seen, Fault::Before(action)).await });
+            Err(io::Error::other("dropped on purpose"))
+        }
         // A task of its own outlives the sender's connection.
         Some(fault) => tokio::spawn(async move { shared.disturb(seen, fault).await }).await?,
         None => shared.forward(seen).await,
@@ -212,7 +218,7 @@ async fn receive(shared: Arc<Shared>, request: Request<Incoming>) -> io::Result<
 impl Shared {
     async fn disturb(&self, seen: Seen, fault: Fault) -> io::Result<Response<Body>> {
         let (action, early) = match fault {
-            Fault::Before(action) => (action, None),
+            Fault::Before(action) | Fault::Late(action) => (action, None),
             Fault::After(action) => (action, Some(self.forward(seen.clone()).await)),
         };
         match &action {
