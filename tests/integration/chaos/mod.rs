@@ -1,0 +1,76 @@
+//! Applies under every fault at once, on two servers, Postgres and a three-server Consul.
+//!
+//! ```text
+//! teams ─▶ two servers ─▶ proxy with faults ─▶ witness ─▶ Consul
+//!                                  outsiders ──────┘
+//! ```
+//!
+//! `CHAOS_APPLIES` sets the length. `CHAOS_SEED` fixes each actor's choices, though not how the actors interleave.
+
+mod checker;
+mod havoc;
+mod people;
+mod witness;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+
+use self::havoc::Machines;
+use self::people::Team;
+use self::witness::Witness;
+use crate::support::{Api, ConsulCluster, Postgres, Proxy, Server};
+
+const TEAMS: usize = 6;
+
+/// Values by path.
+type Keys = BTreeMap<String, String>;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_fault_breaks_the_promise() {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let (wanted, seed) = (setting("CHAOS_APPLIES", 100), setting("CHAOS_SEED", 1));
+    let mut seeds = Rng::with_seed(seed);
+
+    let (consul, postgres) = tokio::join!(ConsulCluster::start(), Postgres::start());
+    let witness = Witness::start(consul.servers.iter().map(|server| server.address()).collect()).await;
+    let (proxy, url) = (Proxy::start(&witness.address).await, postgres.create_database().await);
+    // Small batches put more seams into each apply.
+    let server = || {
+        let server = Server::configure(&proxy.address()).on_postgres(&url);
+        server.env("KVPLAN_LEASE_SECONDS", "2").env("KVPLAN_TXN_MAX_OPS", "5").run()
+    };
+    let servers: [Server; 2] = tokio::join!(server(), server()).into();
+    let apis: Vec<Api> = servers.iter().map(|server| Api::clone(server)).collect();
+    let mut machines = Machines { servers, postgres, consul };
+    let mut teams = join_all((0..TEAMS).map(|number| Team::found(number, &apis, &witness, seeds.fork()))).await;
+
+    let network_faults = havoc::disturb_network(&proxy, seeds.fork());
+    let (applies, is_over) = (Cell::new(0), Cell::new(false));
+    let work = async {
+        join_all(teams.iter_mut().map(async |team| {
+            while applies.get() < wanted {
+                let started = team.round().await;
+                applies.set(applies.get() + started);
+            }
+        }))
+        .await;
+        is_over.set(true);
+    };
+    let outsiders = people::write_from_outside(&witness, seeds.fork(), &is_over);
+    let ((), outside_writes, outages) = tokio::join!(work, outsiders, machines.wreak(seeds.fork(), &is_over));
+    proxy.clear_rules();
+    join_all(teams.iter_mut().map(Team::converge)).await;
+
+    let rounds: Vec<_> = teams.into_iter().flat_map(|team| team.rounds).collect();
+    let live = serde_json::from_value(machines.consul.servers[0].keys().await).unwrap();
+    let violations = checker::check(&rounds, &witness.record().await, &live);
+    println!(
+        "seed {seed}: {} applies; plans ended {:?}; {network_faults:?} network faults, {outside_writes} outside writes, {outages:?}",
+        applies.get(),
+        checker::endings(&rounds),
+    );
+    assert!(violations.is_empty(), "{} violations:\n{}", violations.len(), violations.join("\n"));
+}
