@@ -36,9 +36,9 @@ impl Service {
     /// Runs jobs until the server is stopping, then gives back those that are not done.
     pub async fn work(&self) -> Result<()> {
         let mut tx = self.store().begin().await?;
-        for standing in [Job::Watch, Job::Prune] {
-            tx.job_ensure(&standing).await?;
-        }
+        tx.job_ensure(&Job::Watch).await?;
+        // Now, since this server's retention may be shorter than the last one's.
+        tx.job_enqueue(&Job::Prune, Duration::ZERO).await?;
         tx.commit().await?;
 
         let running = TaskTracker::new();

@@ -1,5 +1,9 @@
 //! Tests of the `kvplan` binary against real servers. They share one test binary, since each takes long to link.
 
+mod bad_input;
+mod chaos;
+mod operations;
+mod plans;
 mod promise;
 mod scenarios;
 mod terraform;

@@ -48,7 +48,8 @@ pub fn check(rounds: &[Round], record: &Record, live: &Keys) -> Vec<String> {
 /// How many applies ended in each status.
 pub fn endings(rounds: &[Round]) -> BTreeMap<&str, usize> {
     let mut counts = BTreeMap::new();
-    for attempt in rounds.iter().flat_map(|round| &round.plans).filter(|attempt| !attempt.plan["applied_by"].is_null()) {
+    for attempt in rounds.iter().flat_map(|round| &round.plans).filter(|attempt| !attempt.plan["applied_by"].is_null())
+    {
         *counts.entry(attempt.plan["status"].as_str().unwrap()).or_default() += 1;
     }
     counts
@@ -58,8 +59,12 @@ fn check_plan(attempt: &Attempt, writes: &[(usize, &Write)]) -> Vec<String> {
     let (mut wrongs, mut written) = (Vec::new(), BTreeSet::new());
     for (position, Write { path, before, after, .. }) in writes {
         match attempt.approved.iter().flatten().find(|change| is_write(change) && change["path"] == **path) {
-            Some(shown) if side(shown, "after") != *after => wrongs.push(format!("wrote {after:?} to {path}, not {shown}")),
-            Some(shown) if side(shown, "before") != *before => wrongs.push(format!("destroyed {before:?} in {path} unseen")),
+            Some(shown) if side(shown, "after") != *after => {
+                wrongs.push(format!("wrote {after:?} to {path}, not {shown}"))
+            }
+            Some(shown) if side(shown, "before") != *before => {
+                wrongs.push(format!("destroyed {before:?} in {path} unseen"))
+            }
             Some(_) => {}
             None => wrongs.push(format!("wrote {path} without an approval")),
         }

@@ -75,7 +75,8 @@ impl<'a> Team<'a> {
     async fn play(&mut self, whims: Vec<Option<Rng>>) {
         let (workspace, prefix) = (format!("/v1/workspaces/{}", self.name), format!("{}/", self.name));
         let relative: Value = self.declared.iter().map(|(path, value)| (&path[prefix.len()..], &**value)).collect();
-        self.ask(Method::PUT, &format!("{workspace}/config"), json!({"format": "kv", "prefixes": {&prefix: relative}})).await;
+        self.ask(Method::PUT, &format!("{workspace}/config"), json!({"format": "kv", "prefixes": {&prefix: relative}}))
+            .await;
         let plans = join_all(whims.into_iter().map(|whim| self.attempt(whim))).await;
         let state = self.list(&format!("{workspace}/state/keys")).await;
         let text = |key: &Value, field: &str| key[field].as_str().unwrap().to_owned();

@@ -44,7 +44,9 @@ impl Witness {
         let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap().to_string();
         let witness = Self { address, upstreams: upstreams.into(), http: http_client(), record: Arc::default() };
-        tokio::spawn(axum::serve(socket, axum::Router::new().fallback(receive).with_state(witness.clone())).into_future());
+        tokio::spawn(
+            axum::serve(socket, axum::Router::new().fallback(receive).with_state(witness.clone())).into_future(),
+        );
         witness
     }
 

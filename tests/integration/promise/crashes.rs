@@ -86,7 +86,8 @@ async fn a_graceful_shutdown_hands_an_apply_back_without_waiting_for_its_lease()
 async fn a_database_restored_from_one_apply_earlier_needs_adopt() {
     let mut rig = Rig::start().await;
     rig.applied(&json!({"app/a": "1"})).await;
-    let (folder, waiting) = (rig.server.process.folder().to_owned(), rig.approved(&json!({"app/a": "1", "app/b": "2"})).await);
+    let (folder, waiting) =
+        (rig.server.process.folder().to_owned(), rig.approved(&json!({"app/a": "1", "app/b": "2"})).await);
     assert!(rig.server.command().args(["backup", "backup.db"]).status().unwrap().success());
     let newest = json!({"app/a": "3"});
     rig.applied(&newest).await;

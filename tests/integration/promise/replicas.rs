@@ -21,7 +21,9 @@ impl Replicas {
         let (consul, postgres) = tokio::join!(Consul::start(), Postgres::start());
         let url = postgres.create_database().await;
         let proxies = [Proxy::start(&consul.address()).await, Proxy::start(&consul.address()).await];
-        let run = |proxy: &Proxy| Server::configure(&proxy.address()).on_postgres(&url).env("KVPLAN_LEASE_SECONDS", "3").run();
+        let run = |proxy: &Proxy| {
+            Server::configure(&proxy.address()).on_postgres(&url).env("KVPLAN_LEASE_SECONDS", "3").run()
+        };
         let servers: [Server; 2] = tokio::join!(run(&proxies[0]), run(&proxies[1])).into();
         create_app(&servers[0]).await;
         Self { servers, proxies, postgres, consul }
@@ -82,7 +84,8 @@ async fn a_paused_server_that_wakes_can_write_nothing() {
     assert_applied(other, &replicas.consul, &plan, &keys).await;
     // With the keys gone again, only the fence stands between the old batches and Consul.
     other.applied(&json!({})).await;
-    let (in_consul, in_database) = (replicas.consul.entries_under("").await, other.items(&format!("{APP}/plans")).await);
+    let (in_consul, in_database) =
+        (replicas.consul.entries_under("").await, other.items(&format!("{APP}/plans")).await);
     gate.release().await;
     paused.resume();
 
