@@ -1,17 +1,23 @@
 //! The command line.
 
+mod client;
 mod server;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Parsing and evaluating recurse, to a depth that the limits bound. Only the pages that are used cost memory.
 const STACK_BYTES: usize = 64 << 20;
 
 /// A plan and an apply for Consul KV.
 #[derive(Parser)]
-#[command(name = "kvplan", version)]
+#[command(name = "kvplan", version, after_help = "Examples:
+  kvplan dev                        Try it out
+  kvplan plan -w web envs/prod      See what these files would change
+  kvplan apply -w web envs/prod     Make it so
+
+Client commands find the server by KVPLAN_URL and KVPLAN_TOKEN.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -19,6 +25,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Client(Box<client::Command>),
     /// Run the server
     Serve(Box<server::Serve>),
     /// Run a server with a throwaway Consul and an example, for trying it out
@@ -27,6 +35,9 @@ enum Command {
     Backup(server::Backup),
     /// Encrypt the database with a new key, while no server runs
     RotateKey(server::RotateKey),
+    /// Print a script that completes kvplan's commands in a shell
+    #[command(after_help = "Example:\n  source <(kvplan completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that the process's arguments name.
@@ -47,7 +58,7 @@ pub fn run() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error}");
+        client::report(&error);
         ExitCode::FAILURE
     })
 }
@@ -55,10 +66,16 @@ pub fn run() -> ExitCode {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Client(command) => return command.run().await,
             Self::Serve(serve) => serve.run().await?,
             Self::Dev(dev) => dev.run().await?,
             Self::Backup(backup) => backup.run().await?,
             Self::RotateKey(rotate) => rotate.run().await?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "kvplan", &mut script);
+                client::print_exactly(&script)?;
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -105,7 +105,7 @@ pub(super) fn load_terraform(
     Err(Diagnostic::error(Code::InvalidConfig, summary).detail(advice).into())
 }
 
-pub(super) fn is_terraform_file(path: &str) -> bool {
+pub fn is_terraform_file(path: &str) -> bool {
     let name = paths::name(path).to_ascii_lowercase();
     !name.starts_with('.') && [".tf", ".tf.json", ".tofu", ".tofu.json"].iter().any(|end| name.ends_with(end))
 }

@@ -2,10 +2,11 @@
 
 mod bad_input;
 mod chaos;
+mod cli;
 mod operations;
 mod plans;
 mod promise;
 mod scenarios;
-mod terraform;
 #[allow(dead_code, unused_imports)]
 mod support;
+mod terraform;

@@ -1,0 +1,168 @@
+//! The commands that write to Consul. Each shows a plan, asks, approves and applies that very plan.
+
+use anyhow::{Result, bail, ensure};
+use reqwest::StatusCode;
+use uuid::Uuid;
+
+use super::plans::{self, Wish, plan_id};
+use super::remote::{Answer, Failure, Options, Remote};
+use super::terminal;
+use crate::api::wire::{NewPlan, Plan};
+use crate::model::{Diagnostic, Mode, Status};
+use crate::planner::text;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kvplan apply -w web envs/prod
+  kvplan apply -w web web.json --auto-approve
+  kvplan apply -w web envs/prod --var-file prod.tfvars --var replicas=3
+  kvplan apply --plan 0198c1f2-7c3e-7d10-a6b4-3f1f6f0c9a52")]
+pub struct Apply {
+    /// Apply this plan. If it is approved, there is no question
+    #[arg(long, value_name = "ID", value_parser = plan_id, conflicts_with_all = ["path", "adopt", "comment", "var", "var_file"])]
+    plan: Option<Uuid>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    wish: Wish,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Revert {
+    /// Refuse unless this plan is the workspace's last apply
+    #[arg(value_parser = plan_id)]
+    plan: Option<Uuid>,
+    /// Tell reviewers why
+    #[arg(short = 'm', long, value_name = "TEXT")]
+    comment: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Destroy {
+    /// Tell reviewers why
+    #[arg(short = 'm', long, value_name = "TEXT")]
+    comment: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+struct Consent {
+    /// Do not ask. The workspace's rules for approval still hold
+    #[arg(long)]
+    auto_approve: bool,
+}
+
+impl Apply {
+    pub async fn run(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        let Some(id) = self.plan else {
+            remote.workspace()?;
+            self.consent.check_possible()?;
+            return self.consent.plan_and_apply(&remote, self.wish.saved(&remote).await?).await;
+        };
+        let plan = plans::follow(&remote, plans::get(&remote, id).answer().await?).await?;
+        ensure!(!plan.value.speculative, "plan {id} is speculative, and cannot be applied; make one with --save");
+        if plan.value.status == Status::Planned {
+            self.consent.check_possible()?;
+        }
+        let must_ask = plan.value.status == Status::Planned && !self.consent.auto_approve;
+        preview(&remote, &plan, must_ask).await?;
+        ensure!(!must_ask || is_confirmed(&plan.value)?, "nothing was written, and the plan stays open");
+        carry_out(&remote, plan).await
+    }
+}
+
+impl Revert {
+    pub async fn run(self) -> Result<()> {
+        let request = NewPlan { mode: Some(Mode::Revert), revert: self.plan, comment: self.comment, ..NewPlan::default() };
+        self.consent.plan_and_apply(&self.options.connect()?, request).await
+    }
+}
+
+impl Destroy {
+    pub async fn run(self) -> Result<()> {
+        let request = NewPlan { mode: Some(Mode::Destroy), comment: self.comment, ..NewPlan::default() };
+        self.consent.plan_and_apply(&self.options.connect()?, request).await
+    }
+}
+
+impl Consent {
+    fn check_possible(&self) -> Result<()> {
+        ensure!(self.auto_approve || terminal::can_ask(), "there is no terminal to ask on; give --auto-approve");
+        Ok(())
+    }
+
+    async fn plan_and_apply(&self, remote: &Remote, request: NewPlan) -> Result<()> {
+        self.check_possible()?;
+        let plan = plans::make(remote, &request).await?;
+        let must_ask = plan.value.status.is_open() && !self.auto_approve;
+        preview(remote, &plan, must_ask).await?;
+        if must_ask && !is_confirmed(&plan.value)? {
+            // Left open, it would wait for an approver whom nobody has asked.
+            plans::act(remote, plan.value.id, "cancel", None).await?;
+            bail!("the plan is canceled, and nothing was written");
+        }
+        carry_out(remote, plan).await
+    }
+}
+
+/// With `--json`, standard output is kept for the outcome, but nobody is asked without seeing the diff.
+async fn preview(remote: &Remote, plan: &Answer<Plan>, will_ask: bool) -> Result<()> {
+    if !remote.as_json {
+        return plans::show(remote, plan).await;
+    }
+    if will_ask {
+        terminal::note(&plans::get(remote, plan.value.id).text().await?);
+    }
+    Ok(())
+}
+
+fn is_confirmed(plan: &Plan) -> Result<bool> {
+    let deletes = match plan.summary.delete {
+        0 => String::new(),
+        1 => ", and DELETE 1 key".to_owned(),
+        count => format!(", and DELETE {count} keys"),
+    };
+    terminal::confirm(&format!("Apply this plan to workspace {}{deletes}?", plan.workspace))
+}
+
+async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
+    let (id, was_open, shown) = (plan.value.id, plan.value.status.is_open(), plan.value.diagnostics.len());
+    if plan.value.status == Status::Planned {
+        match plans::act(remote, id, "approve", None).await {
+            Ok(approved) => plan = approved,
+            // Approving is then for someone else, which is how such a workspace is meant to work.
+            Err(error) if matches!(error.downcast_ref(), Some(Failure::Refused { status: StatusCode::FORBIDDEN, .. })) => {
+                terminal::note(&format!("\nYou cannot approve it: {error}"));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    if plan.value.status == Status::Approved {
+        plan = plans::act(remote, id, "apply", None).await?;
+    }
+    let Answer { value: mut plan, json } = plans::follow(remote, plan).await?;
+    if remote.as_json {
+        terminal::print_json(&json)?;
+    } else {
+        let new: Vec<Diagnostic> = std::mem::take(&mut plan.diagnostics).into_iter().skip(shown).map(Into::into).collect();
+        terminal::note(&text::diagnostics(&new));
+    }
+    plans::check(&plan)?;
+    if plan.status == Status::Planned {
+        bail!("the plan waits for approval at {}; then run `kvplan apply --plan {id}`", plan.url);
+    }
+    if was_open && !remote.as_json {
+        terminal::print(&format!("\n{}", plans::standing(&plan)))?;
+    }
+    Ok(())
+}

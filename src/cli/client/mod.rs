@@ -1,0 +1,103 @@
+//! The commands that talk to a server. They use only its API, so they can do nothing that `curl` could not.
+
+mod apply;
+mod folder;
+mod plans;
+mod remote;
+mod source;
+mod state;
+mod terminal;
+mod tokens;
+mod variables;
+mod workspaces;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+pub use terminal::{print_exactly, report};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show what would change in Consul
+    Plan(plans::MakePlan),
+    /// Upload, plan, ask, approve and apply
+    Apply(apply::Apply),
+    /// Check a configuration, without a server
+    Validate(source::Validate),
+    /// Show how Consul differs from what the last apply left
+    #[command(after_help = "Example:\n  kvplan drift -w web --detailed-exitcode")]
+    Drift(state::Drift),
+    /// Show the outputs of the last apply
+    Output(state::Output),
+    /// Write a configuration that declares what is live under a prefix
+    Export(state::Export),
+    /// List a workspace's plans, newest first
+    #[command(after_help = "Example:\n  kvplan plans -w web --status planned")]
+    Plans(plans::ListPlans),
+    /// Show a plan
+    Show(plans::Chosen),
+    /// Approve a plan
+    #[command(after_help = "Example:\n  kvplan approve PLAN -m 'Checked against the runbook'")]
+    Approve(plans::Review),
+    /// Reject a plan
+    #[command(after_help = "Example:\n  kvplan reject PLAN -m 'Not before Monday'")]
+    Reject(plans::Review),
+    /// Cancel a plan, or stop an apply between two batches
+    Cancel(plans::Chosen),
+    /// Undo the workspace's last apply
+    #[command(after_help = "Example:\n  kvplan revert -w web -m 'The new host is down'")]
+    Revert(apply::Revert),
+    /// Delete the keys that the workspace manages
+    #[command(after_help = "Example:\n  kvplan destroy -w preview-42 --auto-approve")]
+    Destroy(apply::Destroy),
+    /// Create, list, configure, freeze and delete workspaces
+    Workspace(workspaces::Workspaces),
+    /// Set, list and delete a workspace's variables
+    Variable(variables::Variables),
+    /// Create, list and revoke tokens
+    Token(tokens::Tokens),
+}
+
+impl Command {
+    pub async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Plan(plan) => return plan.run().await,
+            Self::Drift(drift) => return drift.run().await,
+            Self::Apply(apply) => apply.run().await?,
+            Self::Validate(validate) => validate.run().await?,
+            Self::Output(output) => output.run().await?,
+            Self::Export(export) => export.run().await?,
+            Self::Plans(list) => list.run().await?,
+            Self::Show(plan) => plan.show().await?,
+            Self::Approve(review) => review.run("approve").await?,
+            Self::Reject(review) => review.run("reject").await?,
+            Self::Cancel(plan) => plan.cancel().await?,
+            Self::Revert(revert) => revert.run().await?,
+            Self::Destroy(destroy) => destroy.run().await?,
+            Self::Workspace(workspaces) => workspaces.run().await?,
+            Self::Variable(variables) => variables.run().await?,
+            Self::Token(tokens) => tokens.run().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(clap::Args)]
+struct DetailedExit {
+    /// Exit with 2 if there are changes
+    #[arg(long)]
+    detailed_exitcode: bool,
+}
+
+impl DetailedExit {
+    fn code(&self, has_changes: bool) -> ExitCode {
+        if self.detailed_exitcode && has_changes { ExitCode::from(2) } else { ExitCode::SUCCESS }
+    }
+}
+
+/// Splits `NAME=VALUE`. The error does not quote it, since it may be a secret.
+fn assignment<'a>(what: &str, text: &'a str) -> Result<(&'a str, &'a str)> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.ok_or_else(|| anyhow::anyhow!("{what} must be written as NAME=VALUE"))
+}

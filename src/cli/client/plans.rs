@@ -1,0 +1,243 @@
+//! Making, following, showing and reviewing plans.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use reqwest::Method;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::remote::{Answer, Failure, Options, Remote, Request};
+use super::source::Reading;
+use super::variables::Given;
+use super::{DetailedExit, terminal};
+use crate::api::wire::{List, NewPlan, NewReview, Plan, SavedConfig, Summary};
+use crate::model::{Mode, Status};
+
+/// How long the server may be away while a plan is followed. It resumes the job after a restart.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What `plan` and `apply` both take.
+#[derive(clap::Args)]
+pub struct Wish {
+    /// A folder, a JSON file, a tar archive, or - for standard input. Without it, the workspace's configuration
+    path: Option<PathBuf>,
+    /// Take over prefixes that hold keys already
+    #[arg(long)]
+    adopt: bool,
+    /// Tell reviewers why
+    #[arg(short = 'm', long, value_name = "TEXT")]
+    comment: Option<String>,
+    #[command(flatten)]
+    variables: Given,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kvplan plan -w web envs/prod                     Look, and change nothing
+  kvplan plan -w web envs/prod --save -m 'New DB'  Make a plan for others to approve
+  kvplan plan -w web config --prefix web/ --expand
+  kvplan plan -w web --detailed-exitcode           Exit with 2 if Consul needs changes")]
+pub struct MakePlan {
+    /// Upload PATH as the workspace's configuration, so that the plan can be applied
+    #[arg(long, requires = "path")]
+    save: bool,
+    /// Make a plan that cannot be applied, also without PATH
+    #[arg(long, conflicts_with = "save")]
+    speculative: bool,
+    /// Plan to delete the keys that the workspace manages
+    #[arg(long, conflicts_with_all = ["path", "adopt"])]
+    destroy: bool,
+    #[command(flatten)]
+    exit: DetailedExit,
+    #[command(flatten)]
+    wish: Wish,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct ListPlans {
+    /// Only those with this status, such as planned
+    #[arg(long)]
+    status: Option<String>,
+    #[arg(long, default_value_t = 20, value_name = "N")]
+    limit: usize,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Chosen {
+    /// The plan's id, or its link
+    #[arg(value_parser = plan_id)]
+    plan: Uuid,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Review {
+    /// Tell others why
+    #[arg(short = 'm', long, value_name = "TEXT")]
+    comment: Option<String>,
+    #[command(flatten)]
+    chosen: Chosen,
+}
+
+impl Wish {
+    /// Uploads PATH, and asks for a plan of that very version, whatever others upload meanwhile.
+    pub async fn saved(&self, remote: &Remote) -> Result<NewPlan> {
+        let mut request = self.speculative().await?;
+        if let Some(config) = request.config.take() {
+            let upload = remote.in_workspace(Method::PUT, &["config"]).json_text(Box::<str>::from(config).into());
+            request.config_version = Some(upload.answer::<SavedConfig>().await?.value.config.version);
+        }
+        Ok(request)
+    }
+
+    /// PATH goes with the request, and the workspace's configuration stays.
+    async fn speculative(&self) -> Result<NewPlan> {
+        let config = match &self.path {
+            Some(path) => Some(RawValue::from_string(self.reading.upload(path).await?)?),
+            None => None,
+        };
+        let (variables, adopt) = (Some(self.variables.read().await?), Some(self.adopt));
+        Ok(NewPlan { config, variables, adopt, comment: self.comment.clone(), ..NewPlan::default() })
+    }
+}
+
+impl MakePlan {
+    pub async fn run(self) -> Result<ExitCode> {
+        let remote = self.options.connect()?;
+        remote.workspace()?;
+        let request = if self.save { self.wish.saved(&remote).await? } else { self.wish.speculative().await? };
+        let (speculative, mode) = (self.speculative.then_some(true), self.destroy.then_some(Mode::Destroy));
+        let plan = make(&remote, &NewPlan { speculative, mode, ..request }).await?;
+        show(&remote, &plan).await?;
+        let plan = plan.value;
+        check(&plan)?;
+        if plan.status.is_open() && !plan.speculative && !remote.as_json {
+            terminal::note(&format!("\nReview it at {}\nApply it with: kvplan apply --plan {}", plan.url, plan.id));
+        }
+        Ok(self.exit.code(plan.status != Status::NoChanges))
+    }
+}
+
+impl ListPlans {
+    pub async fn run(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        let request = remote.in_workspace(Method::GET, &["plans"]).query("status", self.status);
+        remote.print(&request.query("limit", self.limit).answer().await?, |plans: &List<Plan>| {
+            let rows = plans.items.iter().map(|plan| {
+                let kind = if plan.speculative { "speculative".to_owned() } else { plan.mode.to_string() };
+                let (id, status, made) = (plan.id.to_string(), plan.status.to_string(), terminal::time(plan.created_at));
+                [id, status, kind, counts(&plan.summary), plan.requested_by.clone(), made, plan.comment.clone()]
+            });
+            terminal::headed_table(["PLAN", "STATUS", "KIND", "CHANGES", "BY", "MADE", "COMMENT"], rows)
+        })
+    }
+}
+
+impl Chosen {
+    pub async fn show(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        show(&remote, &get(&remote, self.plan).answer().await?).await
+    }
+
+    pub async fn cancel(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        let plan = follow(&remote, act(&remote, self.plan, "cancel", None).await?).await?;
+        remote.print(&plan, standing)
+    }
+}
+
+impl Review {
+    pub async fn run(self, verdict: &str) -> Result<()> {
+        let remote = self.chosen.options.connect()?;
+        remote.print(&act(&remote, self.chosen.plan, verdict, self.comment).await?, standing)
+    }
+}
+
+/// Asks for a plan, and waits until no job is at work on it.
+pub async fn make(remote: &Remote, request: &NewPlan) -> Result<Answer<Plan>> {
+    follow(remote, remote.in_workspace(Method::POST, &["plans"]).json(request).answer().await?).await
+}
+
+pub fn get(remote: &Remote, id: Uuid) -> Request<'_> {
+    remote.request(Method::GET, &["plans", &id.to_string()])
+}
+
+pub async fn act(remote: &Remote, id: Uuid, action: &str, comment: Option<String>) -> Result<Answer<Plan>> {
+    remote.request(Method::POST, &["plans", &id.to_string(), action]).json(&NewReview { comment }).answer().await
+}
+
+/// Waits until no job is at work on the plan. A terminal shows how far it is.
+pub async fn follow(remote: &Remote, mut plan: Answer<Plan>) -> Result<Answer<Plan>> {
+    let spinner = ProgressStyle::with_template("{spinner} {msg} {elapsed}")?;
+    let writes = ProgressStyle::with_template("{msg} [{bar:30}] {human_pos} of {human_len} writes, {elapsed}")?;
+    let bar = ProgressBar::no_length().with_style(spinner).with_finish(ProgressFinish::AndClear);
+    let (id, mut last_answer) = (plan.value.id, Instant::now());
+    while plan.value.status.is_running() {
+        if plan.value.status == Status::Applying {
+            bar.set_style(writes.clone().progress_chars("=> "));
+            bar.set_length(plan.value.progress.total as u64);
+            bar.set_position(plan.value.progress.done as u64);
+        }
+        bar.set_message(plan.value.status.to_string());
+        match get(remote, id).query("wait", if bar.is_hidden() { 20 } else { 1 }).answer().await {
+            Ok(newer) => (plan, last_answer) = (newer, Instant::now()),
+            Err(error) if error.downcast_ref().is_some_and(Failure::is_passing) && last_answer.elapsed() < PATIENCE => {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+            Err(error) => bail!("{error}; the plan goes on, and `kvplan show {id}` will tell how it ended"),
+        }
+    }
+    Ok(plan)
+}
+
+pub async fn show(remote: &Remote, plan: &Answer<Plan>) -> Result<()> {
+    if remote.as_json {
+        return terminal::print_json(&plan.json);
+    }
+    terminal::print_diff(&get(remote, plan.value.id).text().await?)
+}
+
+/// An error if the plan has ended badly.
+pub fn check(plan: &Plan) -> Result<()> {
+    match plan.status {
+        Status::Errored => bail!("no plan could be made"),
+        Status::Failed | Status::Rejected | Status::Canceled | Status::Stale => Err(anyhow!(standing(plan))),
+        _ => Ok(()),
+    }
+}
+
+/// Where the plan stands, in one line.
+pub fn standing(plan: &Plan) -> String {
+    let (done, total) = (plan.progress.done, plan.progress.total);
+    let rest = match plan.status {
+        Status::Planned => format!("has {} of {} approvals", plan.approvals.len(), plan.required_approvals),
+        Status::Applied => format!("is applied: {}", counts(&plan.summary)),
+        Status::Failed => format!("failed after {done} of {total} writes"),
+        Status::Rejected | Status::Canceled | Status::Stale => format!("is {}; nothing was written", plan.status),
+        status => format!("is {status}"),
+    };
+    format!("Plan {} {rest}.", plan.id)
+}
+
+pub fn counts(Summary { create, update, delete, adopt, r#move, forget, .. }: &Summary) -> String {
+    let counts = [create, update, delete, adopt, r#move, forget];
+    let named = counts.into_iter().zip(["create", "update", "delete", "adopt", "move", "forget"]);
+    let words: Vec<_> = named.filter(|(count, _)| **count > 0).map(|(count, action)| format!("{count} {action}")).collect();
+    if words.is_empty() { "no keys".to_owned() } else { words.join(", ") }
+}
+
+pub fn plan_id(text: &str) -> Result<Uuid, String> {
+    let last = text.split(['?', '#']).next().and_then(|path| path.trim().trim_end_matches('/').rsplit('/').next());
+    last.and_then(|id| id.parse().ok()).ok_or_else(|| "it is not a plan's id or link; `kvplan plans` lists them".into())
+}

@@ -1,0 +1,207 @@
+//! Requests to the server, and one clear line for each way in which they fail.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::terminal;
+use crate::api::wire::{List, Problem, Raw};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than any `wait` that is asked for, and than reading a large prefix takes.
+const READ_TIMEOUT: Duration = Duration::from_secs(180);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The workspace
+    #[arg(short, long, env = "KVPLAN_WORKSPACE", global = true, value_name = "NAME", help_heading = "Server")]
+    workspace: Option<String>,
+    /// The server's address
+    #[arg(long, env = "KVPLAN_URL", global = true, default_value = "http://127.0.0.1:8700", help_heading = "Server")]
+    url: String,
+    /// Prefer the variable: other users of the machine can read arguments
+    #[arg(long, env = "KVPLAN_TOKEN", global = true, hide_env_values = true, help_heading = "Server")]
+    token: Option<String>,
+    /// Print the API's answer
+    #[arg(long, global = true, help_heading = "Server")]
+    json: bool,
+}
+
+pub struct Remote {
+    /// Whether the user wants the API's answers in place of text.
+    pub as_json: bool,
+    workspace: Option<String>,
+    base: Url,
+    token: String,
+    http: reqwest::Client,
+}
+
+pub struct Request<'a> {
+    remote: &'a Remote,
+    builder: Result<RequestBuilder>,
+}
+
+/// An answer, and the JSON that it came as, which may have fields that this version does not know.
+pub struct Answer<T> {
+    pub value: T,
+    pub json: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The server is away, or a proxy says that it is.
+    #[error("{0}")]
+    Away(String),
+    #[error("{message}")]
+    Refused { message: String, status: StatusCode, json: String, as_json: bool },
+}
+
+impl Options {
+    pub fn connect(&self) -> Result<Remote> {
+        let url = self.url.trim();
+        let base = Url::parse(&if url.contains("://") { url.to_owned() } else { format!("http://{url}") }).ok();
+        let is_plain = |url: &Url| url.username().is_empty() && url.password().is_none() && url.query().is_none();
+        let Some(base) = base.filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url)) else {
+            bail!("KVPLAN_URL must be the server's http or https address, such as https://kvplan.example.com");
+        };
+        let token = self.token.as_deref().unwrap_or_default().trim().to_owned();
+        ensure!(!token.is_empty(), "there is no token; set KVPLAN_TOKEN");
+        ensure!(token.bytes().all(|byte| byte.is_ascii_graphic()), "KVPLAN_TOKEN has characters that no token has");
+        let http = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
+            .user_agent(concat!("kvplan/", env!("CARGO_PKG_VERSION")))
+            .build()?;
+        Ok(Remote { as_json: self.json, workspace: self.workspace.clone(), base, token, http })
+    }
+}
+
+impl Remote {
+    pub fn workspace(&self) -> Result<&str> {
+        let name = self.workspace.as_deref().filter(|name| !name.is_empty());
+        name.ok_or_else(|| anyhow!("name a workspace with -w, or set KVPLAN_WORKSPACE"))
+    }
+
+    /// `path` follows `/v1/`.
+    pub fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
+        let builder = self.url(path).map(|url| self.http.request(method, url).bearer_auth(&self.token));
+        Request { remote: self, builder }
+    }
+
+    /// `path` follows the chosen workspace's own.
+    pub fn in_workspace(&self, method: Method, path: &[&str]) -> Request<'_> {
+        match self.workspace() {
+            Ok(name) => self.request(method, &[&["workspaces", name], path].concat()),
+            Err(error) => Request { remote: self, builder: Err(error) },
+        }
+    }
+
+    /// Prints the answer itself, or what `text` makes of it.
+    pub fn print<T>(&self, answer: &Answer<T>, text: impl FnOnce(&T) -> String) -> Result<()> {
+        if self.as_json { terminal::print_json(&answer.json) } else { terminal::print(&text(&answer.value)) }
+    }
+
+    fn url(&self, path: &[&str]) -> Result<Url> {
+        // A URL drops these segments, and the request would reach another route.
+        if let Some(name) = path.iter().find(|segment| matches!(**segment, "" | "." | "..")) {
+            bail!("{name:?} is not a name");
+        }
+        let mut url = self.base.clone();
+        url.path_segments_mut().map_err(|()| anyhow!("KVPLAN_URL has no host"))?.pop_if_empty().push("v1").extend(path);
+        Ok(url)
+    }
+
+    fn address(&self) -> &str {
+        self.base.as_str().trim_end_matches('/')
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<String> {
+        let address = self.address();
+        let away = |error: reqwest::Error| {
+            Failure::Away(format!("cannot reach kvplan at {address}: {}", anyhow::Error::from(error).root_cause()))
+        };
+        let response = request.send().await.map_err(away)?;
+        let (status, location) = (response.status(), response.headers().get(LOCATION).cloned());
+        let text = response.text().await.map_err(away)?;
+        if status.is_success() {
+            return Ok(text);
+        }
+        let message = match (serde_json::from_str::<Problem>(&text), location) {
+            (Ok(_), _) if status == StatusCode::UNAUTHORIZED => {
+                format!("{address} does not accept the token: it is wrong, expired or revoked; check KVPLAN_TOKEN")
+            }
+            (Ok(problem), _) => problem.detail,
+            (_, Some(to)) => bail!("{address} redirects to {}; check KVPLAN_URL", to.to_str().unwrap_or("elsewhere")),
+            _ if status.is_server_error() => bail!(Failure::Away(format!("{address} answered {status}"))),
+            _ => bail!("{address} answered {status}, and not as kvplan does; check KVPLAN_URL"),
+        };
+        bail!(Failure::Refused { message, status, json: text, as_json: self.as_json })
+    }
+
+    fn parse<T: DeserializeOwned>(&self, json: String) -> Result<Answer<T>> {
+        match serde_json::from_str(&json) {
+            Ok(value) => Ok(Answer { value, json }),
+            Err(_) => bail!("{} did not answer as this version of kvplan does; check KVPLAN_URL", self.address()),
+        }
+    }
+}
+
+impl Request<'_> {
+    /// A value that is `None` is left out.
+    pub fn query(self, name: &str, value: impl Serialize) -> Self {
+        self.with(|builder| builder.query(&[(name, value)]))
+    }
+
+    pub fn json(self, body: &impl Serialize) -> Self {
+        self.with(|builder| builder.json(body))
+    }
+
+    pub fn json_text(self, body: String) -> Self {
+        self.with(|builder| builder.header(CONTENT_TYPE, "application/json").body(body))
+    }
+
+    pub async fn answer<T: DeserializeOwned>(self) -> Result<Answer<T>> {
+        self.remote.parse(self.remote.send(self.builder?).await?)
+    }
+
+    /// For a route that answers with nothing.
+    pub async fn done(self) -> Result<()> {
+        self.remote.send(self.builder?).await.map(drop)
+    }
+
+    /// The form that a person reads.
+    pub async fn text(self) -> Result<String> {
+        self.remote.send(self.builder?.header(ACCEPT, "text/plain")).await
+    }
+
+    /// Every page of a list, as one.
+    pub async fn all<T: DeserializeOwned>(self) -> Result<Answer<List<T>>> {
+        let Self { remote, builder } = self.query("limit", 1000);
+        let (builder, mut all) = (builder?, List::<Raw> { items: Vec::new(), next: None });
+        loop {
+            let builder = builder.try_clone().ok_or_else(|| anyhow!("the request cannot be repeated"));
+            let page: List<Raw> = Self { remote, builder }.query("cursor", &all.next).answer().await?.value;
+            all.items.extend(page.items);
+            all.next = page.next;
+            if all.next.is_none() {
+                return remote.parse(serde_json::to_string(&all)?);
+            }
+        }
+    }
+
+    fn with(self, change: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Self {
+        Self { builder: self.builder.map(change), ..self }
+    }
+}
+
+impl Failure {
+    /// Whether asking again soon may work.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Away(_) | Self::Refused { status: StatusCode::SERVICE_UNAVAILABLE, .. })
+    }
+}

@@ -1,0 +1,82 @@
+//! Tokens.
+
+use anyhow::{Result, anyhow};
+use jiff::{SignedDuration, Timestamp};
+use reqwest::Method;
+
+use super::remote::Options;
+use super::terminal;
+use crate::api::wire::{Grant, Identity, List, NewToken, Token};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kvplan token create ana --grant approver
+  kvplan token create pipeline --grant 'planner:web-*' --grant 'operator:web-*' --days 90")]
+pub struct Tokens {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a token, and print it this once
+    Create {
+        /// Who it speaks for. Approvals count distinct subjects
+        subject: String,
+        /// viewer, planner, approver, operator or admin; on every workspace, or those that match
+        #[arg(long, required = true, value_name = "ROLE[:GLOB]")]
+        grant: Vec<String>,
+        /// Let it expire after this many days
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..=36_500))]
+        days: Option<i64>,
+    },
+    /// List the tokens
+    List,
+    /// End a token at once
+    Revoke { id: String },
+    /// Show who your token speaks for
+    Whoami,
+}
+
+impl Tokens {
+    pub async fn run(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        match self.action {
+            Action::Create { subject, grant, days } => {
+                let grants = grant.iter().map(|text| read_grant(text)).collect::<Result<_>>()?;
+                let expires_at = days.map(|days| Timestamp::now() + SignedDuration::from_hours(24 * days));
+                let request = remote.request(Method::POST, &["tokens"]).json(&NewToken { subject, grants, expires_at });
+                let created = request.answer::<Token>().await?;
+                terminal::note(&format!("Created token {}. It is not shown again.", created.value.id));
+                remote.print(&created, |token| token.token.clone().unwrap_or_default())
+            }
+            Action::List => remote.print(&remote.request(Method::GET, &["tokens"]).all().await?, |list: &List<Token>| {
+                let rows = list.items.iter().map(|token| {
+                    let expiry = token.expires_at.map_or("never".to_owned(), terminal::time);
+                    [token.id.to_string(), token.subject.clone(), written(&token.grants), expiry]
+                });
+                terminal::headed_table(["ID", "SUBJECT", "GRANTS", "EXPIRES"], rows)
+            }),
+            Action::Revoke { id } => {
+                remote.request(Method::DELETE, &["tokens", &id]).done().await?;
+                terminal::note("Revoked.");
+                Ok(())
+            }
+            Action::Whoami => remote.print(&remote.request(Method::GET, &["whoami"]).answer().await?, |me: &Identity| {
+                terminal::table([[me.subject.clone(), written(&me.grants)]])
+            }),
+        }
+    }
+}
+
+fn read_grant(text: &str) -> Result<Grant> {
+    let (role, workspaces) = text.split_once(':').unwrap_or((text, "*"));
+    let unknown = |_| anyhow!("there is no role {role:?}; there are viewer, planner, approver, operator and admin");
+    Ok(Grant { role: role.parse().map_err(unknown)?, workspaces: workspaces.to_owned() })
+}
+
+fn written(grants: &[Grant]) -> String {
+    grants.iter().map(|grant| format!("{}:{}", grant.role, grant.workspaces)).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,121 @@
+//! Variables: a workspace's own, and those given for one plan.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use reqwest::Method;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::folder::unreadable;
+use super::remote::Options;
+use super::source::Mistakes;
+use super::{assignment, terminal};
+use crate::api::wire::{List, Object, Raw, Variable};
+use crate::config::terraform::read_variable_file;
+use crate::model::Limits;
+
+#[derive(clap::Args)]
+pub struct Given {
+    /// A variable for this plan. It wins over --var-file
+    #[arg(long, value_name = "NAME=VALUE")]
+    var: Vec<String>,
+    /// Variables for this plan, from a .tfvars or .json file. A later file wins
+    #[arg(long, value_name = "FILE")]
+    var_file: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kvplan variable set -w web region eu-west-1
+  printf %s \"$PASSWORD\" | kvplan variable set -w web db_password --sensitive")]
+pub struct Variables {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the variables, without sensitive values
+    List,
+    /// Set a variable
+    Set {
+        name: String,
+        /// Read from standard input if it is left out, without a final newline
+        #[arg(allow_negative_numbers = true)]
+        value: Option<String>,
+        /// Never show its value again
+        #[arg(long)]
+        sensitive: bool,
+        /// Read the value as JSON, not as a string
+        #[arg(long)]
+        typed: bool,
+    },
+    /// Delete a variable
+    Delete { name: String },
+}
+
+#[derive(Serialize)]
+struct NewValue {
+    value: Raw,
+    sensitive: Option<bool>,
+}
+
+impl Given {
+    pub async fn read(&self) -> Result<Object> {
+        let mut variables = Object::default();
+        for path in &self.var_file {
+            let (name, bytes) = (path.display().to_string(), std::fs::read(path).map_err(|error| unreadable(path, error))?);
+            let values = tokio::task::spawn_blocking(move || read_variable_file(&name, &bytes, &Limits::DEFAULT));
+            for (name, json) in values.await?.map_err(Mistakes)? {
+                variables.0.insert(name, RawValue::from_string(json)?);
+            }
+        }
+        for text in &self.var {
+            let (name, value) = assignment("--var", text)?;
+            variables.0.insert(name.to_owned(), to_raw_value(value)?);
+        }
+        Ok(variables)
+    }
+}
+
+impl Variables {
+    pub async fn run(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        match self.action {
+            Action::List => {
+                remote.print(&remote.in_workspace(Method::GET, &["variables"]).all().await?, |list: &List<Variable>| {
+                    terminal::table(list.items.iter().map(|Variable { name, value, sensitive }| {
+                        let shown = value.as_ref().map_or(if *sensitive { "(sensitive)" } else { "null" }, |json| json.get());
+                        [name.as_str(), "=", shown].map(str::to_owned)
+                    }))
+                })
+            }
+            Action::Set { name, value, sensitive, typed } => {
+                let text = value.map_or_else(read_value, Ok)?;
+                let value = if typed { RawValue::from_string(text) } else { to_raw_value(&text) };
+                let value = value.map_err(|error| anyhow!("the value is not JSON: {error}"))?;
+                let body = NewValue { value, sensitive: sensitive.then_some(true) };
+                let set = remote.in_workspace(Method::PUT, &["variables", &name]).json(&body).answer().await?;
+                remote.print(&set, |variable: &Variable| format!("Set {}.", variable.name))
+            }
+            Action::Delete { name } => {
+                remote.in_workspace(Method::DELETE, &["variables", &name]).done().await?;
+                terminal::note(&format!("Deleted {name}."));
+                Ok(())
+            }
+        }
+    }
+}
+
+fn read_value() -> Result<String> {
+    ensure!(!io::stdin().is_terminal(), "give the value as an argument, or pipe it in");
+    let text = io::read_to_string(io::stdin()).map_err(|error| anyhow!("cannot read the value: {error}"))?;
+    let value = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text);
+    // An unset shell variable must not blank a password.
+    ensure!(!value.is_empty(), "standard input is empty; to set the empty string, give '' as the value");
+    Ok(value.to_owned())
+}

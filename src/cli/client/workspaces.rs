@@ -1,0 +1,159 @@
+//! Workspaces, their settings and their locks.
+
+use anyhow::{Result, bail};
+use reqwest::Method;
+use serde_json::{Map, Value, json};
+
+use super::plans::counts;
+use super::remote::{Options, Remote};
+use super::{assignment, terminal};
+use crate::api::wire::{List, Lock, PlanBrief, Raw, Workspace};
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Examples:
+  kvplan workspace create web --set required_approvals=2
+  kvplan workspace set -w web auto_apply=without_deletes 'ignore=["web/runtime/**"]'
+  kvplan workspace lock web --reason 'Release freeze'"#)]
+pub struct Workspaces {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the workspaces that you may view
+    List,
+    /// Create a workspace
+    Create {
+        #[command(flatten)]
+        named: Named,
+        /// A setting, as JSON or as a bare string
+        #[arg(long, value_name = "NAME=VALUE")]
+        set: Vec<String>,
+    },
+    /// Show a workspace's status and settings
+    Show(Named),
+    /// Change settings
+    Set {
+        /// Each value is JSON, or a bare string
+        #[arg(required = true, value_name = "NAME=VALUE")]
+        settings: Vec<String>,
+    },
+    /// Fetch the workspace's branch now
+    Sync(Named),
+    /// Freeze a workspace, so that no apply starts
+    Lock {
+        #[command(flatten)]
+        named: Named,
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+    /// End a freeze
+    Unlock(Named),
+    /// Delete a workspace, with its plans and history. Its keys stay in Consul
+    Delete {
+        name: String,
+        /// Do so although it manages keys
+        #[arg(long)]
+        forget: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Named {
+    /// By default that of -w
+    name: Option<String>,
+}
+
+impl Workspaces {
+    pub async fn run(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        let at = |method, name: &str, rest: &[&str]| remote.request(method, &[&["workspaces", name], rest].concat());
+        match self.action {
+            Action::List => remote.print(&remote.request(Method::GET, &["workspaces"]).all().await?, overview),
+            Action::Create { named, set } => {
+                let body = json!({"name": named.name(&remote)?, "settings": settings(&set)?});
+                let created = remote.request(Method::POST, &["workspaces"]).json(&body).answer().await?;
+                remote.print(&created, |workspace: &Workspace| format!("Created workspace {}.", workspace.name))
+            }
+            Action::Show(named) => remote.print(&at(Method::GET, named.name(&remote)?, &[]).answer().await?, details),
+            Action::Set { settings: given } => {
+                let request = remote.in_workspace(Method::PATCH, &["settings"]).json(&settings(&given)?);
+                remote.print(&request.answer().await?, |settings: &Value| terminal::table(setting_rows(settings)))
+            }
+            Action::Sync(named) => {
+                let synced = at(Method::POST, named.name(&remote)?, &["sync"]).query("wait", 120).answer().await?;
+                remote.print(&synced, details)?;
+                synced.value.source_status.and_then(|status| status.error).map_or(Ok(()), |error| bail!(error))
+            }
+            Action::Lock { named, reason } => {
+                let request = at(Method::PUT, named.name(&remote)?, &["lock"]).json(&json!({"reason": reason}));
+                remote.print(&request.answer().await?, |_: &Raw| "Frozen. No apply starts until it is unlocked.".into())
+            }
+            Action::Unlock(named) => {
+                at(Method::DELETE, named.name(&remote)?, &["lock"]).done().await?;
+                terminal::note("Unlocked.");
+                Ok(())
+            }
+            Action::Delete { name, forget } => {
+                at(Method::DELETE, &name, &[]).query("forget", forget).done().await?;
+                terminal::note(&format!("Deleted workspace {name}."));
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Named {
+    fn name<'a>(&'a self, remote: &'a Remote) -> Result<&'a str> {
+        self.name.as_deref().map_or_else(|| remote.workspace(), Ok)
+    }
+}
+
+fn settings(assignments: &[String]) -> Result<Map<String, Value>> {
+    let setting = |text: &String| {
+        let (name, value) = assignment("a setting", text)?;
+        let value = match serde_json::from_str(value) {
+            Ok(json) => json,
+            Err(error) if value.starts_with(['[', '{']) => bail!("the value of {name} is not JSON: {error}"),
+            Err(_) => Value::from(value),
+        };
+        Ok((name.to_owned(), value))
+    };
+    assignments.iter().map(setting).collect()
+}
+
+fn overview(list: &List<Workspace>) -> String {
+    let rows = list.items.iter().map(|Workspace { name, sync_status, key_count, latest_plan, .. }| {
+        [name.clone(), sync_status.to_string(), key_count.to_string(), latest_plan.as_ref().map(brief).unwrap_or_default()]
+    });
+    terminal::headed_table(["WORKSPACE", "STATUS", "KEYS", "LATEST PLAN"], rows)
+}
+
+fn details(workspace: &Workspace) -> String {
+    let (source, Lock { holder, reason, .. }) = (workspace.source_status.as_ref(), &workspace.lock);
+    let commit = source.and_then(|source| source.commit.as_ref());
+    let facts = [
+        ("Workspace", Some(workspace.name.clone())),
+        ("Status", Some(workspace.sync_status.to_string())),
+        ("Keys", Some(workspace.key_count.to_string())),
+        ("Drifted keys", workspace.drift.as_ref().map(|drift| drift.count.to_string())),
+        ("Configuration", workspace.config_version.map(|version| format!("version {version}"))),
+        ("Commit", commit.map(|commit| format!("{:.10} {}", commit.id, commit.message.lines().next().unwrap_or_default()))),
+        ("Source error", source.and_then(|source| source.error.clone())),
+        ("Latest plan", workspace.latest_plan.as_ref().map(brief)),
+        ("Frozen", holder.as_ref().zip(reason.as_ref()).map(|(holder, reason)| format!("by {holder}: {reason}"))),
+    ];
+    let facts = terminal::table(facts.into_iter().filter_map(|(name, fact)| Some([name.to_owned(), fact?])));
+    format!("{facts}\n{}", terminal::table(setting_rows(&json!(workspace.settings))))
+}
+
+fn setting_rows(settings: &Value) -> impl Iterator<Item = [String; 2]> {
+    settings.as_object().into_iter().flatten().map(|(name, value)| [name.clone(), value.to_string()])
+}
+
+fn brief(plan: &PlanBrief) -> String {
+    format!("{} {} ({})", plan.id, plan.status, counts(&plan.summary))
+}

@@ -1,0 +1,108 @@
+//! What a path on the command line is taken for, and what of it is uploaded.
+
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use serde_json::json;
+
+use super::{Ran, Shell};
+use crate::support::Process;
+
+#[tokio::test]
+async fn a_folder_brings_its_modules_and_nothing_else() {
+    let shell = Shell::start().await;
+    let module = r#"
+        resource "consul_key_prefix" "this" {
+          path_prefix = "db/"
+          subkeys = { for name in fileset("${path.module}/../../shared", "*") : name => file("${path.module}/../../shared/${name}") }
+        }"#;
+    for (name, content) in [
+        ("infra/envs/prod/main.tf", "module \"db\" {\n  source = \"../../modules/db\"\n}\n"),
+        ("infra/modules/db/main.tf", module),
+        ("infra/shared/host", "10.0.0.5"),
+        ("infra/envs/staging/main.tf", "not for prod"),
+        ("infra/envs/prod/terraform.tfstate", "secret"),
+        ("infra/envs/prod/terraform.tfstate.backup", "secret"),
+        ("infra/envs/prod/.terraform/modules/x/main.tf", "secret"),
+        ("infra/envs/prod/.git/config", "secret"),
+    ] {
+        shell.write(name, content);
+    }
+    shell.run("apply infra/envs/prod --auto-approve").exits(0);
+    assert_eq!(shell.consul.keys().await, json!({"db/host": "10.0.0.5"}));
+    let config = shell.server.get("/v1/workspaces/web/config").await.ok();
+    let names: Vec<_> = config["files"].as_object().unwrap().keys().collect();
+    assert_eq!(names, ["envs/prod/main.tf", "modules/db/main.tf", "shared/host"]);
+
+    let mut inside = shell.command("plan . --detailed-exitcode");
+    Ran::of(inside.current_dir(shell.folder().join("infra/envs/prod")), "").exits(0);
+    shell.run("plan infra/envs/prod/main.tf --detailed-exitcode").exits(0);
+    shell.write("infra/envs/prod/more.tf", "");
+    shell.run("plan infra/envs/prod/main.tf").fails_with("name its folder");
+}
+
+#[tokio::test]
+async fn formats_are_detected() {
+    let shell = Shell::start().await;
+    shell.write("tree/db.yaml", "host: a\n");
+    shell.write("tree/.env", "secret");
+    shell.write("tree/README.md", "no key");
+    symlink("nowhere", shell.folder().join("tree/.#db.yaml")).unwrap();
+    shell.run("plan tree").fails_with("--prefix");
+    shell.run("apply tree --prefix web/ --expand --exclude *.md --auto-approve").exits(0);
+    assert_eq!(shell.consul.keys().await, json!({"web/db/host": "a"}));
+    assert_eq!(shell.server.get("/v1/workspaces/web/config").await.ok()["files"], json!({"db.yaml": "host: a\n"}));
+    shell.run("plan tree --prefix web/ --field gonsul.input_ext=md").exits(0).prints("+ web/README");
+
+    // Left out, its keys would be deleted.
+    symlink("nowhere", shell.folder().join("tree/lost")).unwrap();
+    shell.run("plan tree --prefix web/").fails_with("cannot read tree/lost");
+    symlink(".", shell.folder().join("tree/round")).unwrap();
+    shell.run("plan tree --prefix web/").fails_with("tree/round");
+
+    let export = r#"[{"key": "web/db/host", "flags": 0, "value": "Yg=="}]"#;
+    Ran::of(&mut shell.command("plan - --prefix web/"), export).exits(0).prints("+ \"b\"");
+    shell.run("plan -").fails_with("is empty");
+    shell.write("one/keys.JSON", r#"{"prefixes": {"web/": {"db/host": "c"}}}"#);
+    shell.run("plan one").exits(0).prints("+ \"c\"");
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_dir_all(".", shell.folder().join("one")).unwrap();
+    shell.write("one.tar", archive.into_inner().unwrap());
+    shell.run("plan one.tar").exits(0).prints("+ \"c\"");
+    shell.run("plan absent").fails_with("cannot read absent");
+}
+
+#[tokio::test]
+async fn an_export_is_adopted() {
+    let shell = Shell::start().await;
+    shell.consul.put("web/host", "a \"${b}\"\n\tc").await;
+    shell.write("web.json", shell.run("export web/").exits(0).out);
+    shell.write("printed/main.tf", shell.run("export web/ --format terraform").exits(0).out);
+    shell.run("export web/ --format terraform --output tf").exits(0);
+    shell.run("export web/ --format terraform --output tf").fails_with("exists already");
+    shell.run("export web/ --output web.json").fails_with("cannot write web.json");
+    for path in ["web.json", "printed", "tf"] {
+        let plan = shell.run(&format!("plan {path} --adopt --json")).exits(0).json();
+        assert_eq!((&plan["summary"]["adopt"], &plan["progress"]["total"]), (&json!(1), &json!(0)), "{path}");
+    }
+}
+
+#[test]
+fn validate_help_and_completions_need_no_server() {
+    let scratch = Process::new("kvplan");
+    let run = |line: &str| Ran::of(scratch.command(env!("CARGO_BIN_EXE_kvplan")).args(line.split(' ')), "");
+    scratch.write("main.tf", "locals {\n  a = uper(\"x\")\n  b = local.c\n}\n");
+    run("validate").fails_with("main.tf:2:7").fails_with("a = uper(\"x\")").fails_with("upper").fails_with("main.tf:3");
+    let verdict = run("validate . --json").exits(1).json();
+    assert_eq!((&verdict["valid"], &verdict["diagnostics"][0]["line"]), (&json!(false), &json!(2)));
+    scratch.write("web.json", "{\"format\": \"kv\",\n \"prefixs\": {}}");
+    run("validate web.json").fails_with("web.json:2").fails_with("prefixes");
+    let mut example = Command::new(env!("CARGO_BIN_EXE_kvplan"));
+    Ran::of(example.args(["validate", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/terraform")]), "").exits(0);
+
+    run("plan --help").exits(0).prints("Examples:");
+    run("plan --nonsense").fails_with("--nonsense");
+    for shell in ["bash", "zsh", "fish"] {
+        run(&format!("completions {shell}")).exits(0).prints("auto-approve");
+    }
+}
