@@ -12,12 +12,16 @@ const STACK_BYTES: usize = 64 << 20;
 
 /// A plan and an apply for Consul KV.
 #[derive(Parser)]
-#[command(name = "kvplan", version, after_help = "Examples:
+#[command(
+    name = "kvplan",
+    version,
+    after_help = "Examples:
   kvplan dev                        Try it out
   kvplan plan -w web envs/prod      See what these files would change
   kvplan apply -w web envs/prod     Make it so
 
-Client commands find the server by KVPLAN_URL and KVPLAN_TOKEN.")]
+Client commands find the server by KVPLAN_URL and KVPLAN_TOKEN."
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

@@ -140,9 +140,11 @@ async fn an_export_is_adopted_without_a_write() {
 #[tokio::test]
 async fn ignored_keys_keep_their_live_values_when_taken_over() {
     let (consul, server) = start().await;
-    for (name, ignored, import) in
-        [("one", "subkeys[\"size\"], subkeys[\"extra\"]", false), ("all", "subkeys", false), ("imported", "subkeys", true)]
-    {
+    for (name, ignored, import) in [
+        ("one", "subkeys[\"size\"], subkeys[\"extra\"]", false),
+        ("all", "subkeys", false),
+        ("imported", "subkeys", true),
+    ] {
         consul.put(&format!("{name}/size"), "9").await;
         consul.put(&format!("{name}/extra"), "theirs").await;
         let mut main = format!(

@@ -83,7 +83,8 @@ impl Apply {
 
 impl Revert {
     pub async fn run(self) -> Result<()> {
-        let request = NewPlan { mode: Some(Mode::Revert), revert: self.plan, comment: self.comment, ..NewPlan::default() };
+        let request =
+            NewPlan { mode: Some(Mode::Revert), revert: self.plan, comment: self.comment, ..NewPlan::default() };
         self.consent.plan_and_apply(&self.options.connect()?, request).await
     }
 }
@@ -141,7 +142,9 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
         match plans::act(remote, id, "approve", None).await {
             Ok(approved) => plan = approved,
             // Approving is then for someone else, which is how such a workspace is meant to work.
-            Err(error) if matches!(error.downcast_ref(), Some(Failure::Refused { status: StatusCode::FORBIDDEN, .. })) => {
+            Err(error)
+                if matches!(error.downcast_ref(), Some(Failure::Refused { status: StatusCode::FORBIDDEN, .. })) =>
+            {
                 terminal::note(&format!("\nYou cannot approve it: {error}"));
             }
             Err(error) => return Err(error),
@@ -154,7 +157,8 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
     if remote.as_json {
         terminal::print_json(&json)?;
     } else {
-        let new: Vec<Diagnostic> = std::mem::take(&mut plan.diagnostics).into_iter().skip(shown).map(Into::into).collect();
+        let new: Vec<Diagnostic> =
+            std::mem::take(&mut plan.diagnostics).into_iter().skip(shown).map(Into::into).collect();
         terminal::note(&text::diagnostics(&new));
     }
     plans::check(&plan)?;

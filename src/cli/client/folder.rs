@@ -41,7 +41,11 @@ impl Listing {
                 let (Some(home), true) = (file.parent(), is_source_file(&file.to_string_lossy())) else { continue };
                 for found in pattern.captures_iter(&String::from_utf8_lossy(&fs::read(&file).unwrap_or_default())) {
                     // Where the rest of a name is computed, it may be any in that folder.
-                    let known = if found[2].is_empty() { &found[1] } else { found[1].rsplit_once('/').map_or("..", |path| path.0) };
+                    let known = if found[2].is_empty() {
+                        &found[1]
+                    } else {
+                        found[1].rsplit_once('/').map_or("..", |path| path.0)
+                    };
                     // A module's source starts at its caller, and a file function's path at the root.
                     for (highest, target) in [home, &folder].map(|start| follow(start, known)) {
                         if target.exists() {

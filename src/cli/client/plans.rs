@@ -136,7 +136,8 @@ impl ListPlans {
         remote.print(&request.query("limit", self.limit).answer().await?, |plans: &List<Plan>| {
             let rows = plans.items.iter().map(|plan| {
                 let kind = if plan.speculative { "speculative".to_owned() } else { plan.mode.to_string() };
-                let (id, status, made) = (plan.id.to_string(), plan.status.to_string(), terminal::time(plan.created_at));
+                let (id, status, made) =
+                    (plan.id.to_string(), plan.status.to_string(), terminal::time(plan.created_at));
                 [id, status, kind, counts(&plan.summary), plan.requested_by.clone(), made, plan.comment.clone()]
             });
             terminal::headed_table(["PLAN", "STATUS", "KIND", "CHANGES", "BY", "MADE", "COMMENT"], rows)
@@ -233,7 +234,8 @@ pub fn standing(plan: &Plan) -> String {
 pub fn counts(Summary { create, update, delete, adopt, r#move, forget, .. }: &Summary) -> String {
     let counts = [create, update, delete, adopt, r#move, forget];
     let named = counts.into_iter().zip(["create", "update", "delete", "adopt", "move", "forget"]);
-    let words: Vec<_> = named.filter(|(count, _)| **count > 0).map(|(count, action)| format!("{count} {action}")).collect();
+    let words: Vec<_> =
+        named.filter(|(count, _)| **count > 0).map(|(count, action)| format!("{count} {action}")).collect();
     if words.is_empty() { "no keys".to_owned() } else { words.join(", ") }
 }
 

@@ -131,7 +131,8 @@ impl Reading {
 
     fn read_folder(&self, folder: &Path, limits: &Limits) -> Result<Document> {
         let listing = Listing::of_folder(folder)?;
-        let is_json = |name: &&str| !name.contains('/') && !name.starts_with('.') && name.to_lowercase().ends_with(".json");
+        let is_json =
+            |name: &&str| !name.contains('/') && !name.starts_with('.') && name.to_lowercase().ends_with(".json");
         let (format, listing) = match self.format {
             Some(Format::Tree) => (Format::Tree, listing),
             None if self.prefix.is_some() => (Format::Tree, listing),

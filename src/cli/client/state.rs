@@ -89,18 +89,23 @@ impl Output {
         let Some(name) = self.name else {
             return remote.print(&outputs, |outputs| {
                 terminal::table(outputs.iter().map(|(name, output)| {
-                    [name.as_str(), "=", output.value.as_ref().map_or("(sensitive)", |json| json.get())].map(str::to_owned)
+                    [name.as_str(), "=", output.value.as_ref().map_or("(sensitive)", |json| json.get())]
+                        .map(str::to_owned)
                 }))
             });
         };
         let Some(output) = outputs.value.get(&name) else {
             let near = nearest_name(&name, outputs.value.keys().map(String::as_str));
-            bail!("there is no output {name:?}{}", near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default());
+            bail!(
+                "there is no output {name:?}{}",
+                near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default()
+            );
         };
         if remote.as_json {
             return terminal::print_json(&serde_json::to_string(output)?);
         }
-        let json = output.value.as_ref().ok_or_else(|| anyhow!("the output {name:?} is sensitive; give --reveal"))?.get();
+        let json =
+            output.value.as_ref().ok_or_else(|| anyhow!("the output {name:?} is sensitive; give --reveal"))?.get();
         match serde_json::from_str::<String>(json) {
             Ok(text) if self.raw => terminal::print_data(&text),
             _ => terminal::print_json(json),

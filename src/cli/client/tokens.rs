@@ -52,21 +52,24 @@ impl Tokens {
                 terminal::note(&format!("Created token {}. It is not shown again.", created.value.id));
                 remote.print(&created, |token| token.token.clone().unwrap_or_default())
             }
-            Action::List => remote.print(&remote.request(Method::GET, &["tokens"]).all().await?, |list: &List<Token>| {
-                let rows = list.items.iter().map(|token| {
-                    let expiry = token.expires_at.map_or("never".to_owned(), terminal::time);
-                    [token.id.to_string(), token.subject.clone(), written(&token.grants), expiry]
-                });
-                terminal::headed_table(["ID", "SUBJECT", "GRANTS", "EXPIRES"], rows)
-            }),
+            Action::List => {
+                remote.print(&remote.request(Method::GET, &["tokens"]).all().await?, |list: &List<Token>| {
+                    let rows = list.items.iter().map(|token| {
+                        let expiry = token.expires_at.map_or("never".to_owned(), terminal::time);
+                        [token.id.to_string(), token.subject.clone(), written(&token.grants), expiry]
+                    });
+                    terminal::headed_table(["ID", "SUBJECT", "GRANTS", "EXPIRES"], rows)
+                })
+            }
             Action::Revoke { id } => {
                 remote.request(Method::DELETE, &["tokens", &id]).done().await?;
                 terminal::note("Revoked.");
                 Ok(())
             }
-            Action::Whoami => remote.print(&remote.request(Method::GET, &["whoami"]).answer().await?, |me: &Identity| {
-                terminal::table([[me.subject.clone(), written(&me.grants)]])
-            }),
+            Action::Whoami => remote
+                .print(&remote.request(Method::GET, &["whoami"]).answer().await?, |me: &Identity| {
+                    terminal::table([[me.subject.clone(), written(&me.grants)]])
+                }),
         }
     }
 }

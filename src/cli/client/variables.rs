@@ -68,7 +68,8 @@ impl Given {
     pub async fn read(&self) -> Result<Object> {
         let mut variables = Object::default();
         for path in &self.var_file {
-            let (name, bytes) = (path.display().to_string(), std::fs::read(path).map_err(|error| unreadable(path, error))?);
+            let (name, bytes) =
+                (path.display().to_string(), std::fs::read(path).map_err(|error| unreadable(path, error))?);
             let values = tokio::task::spawn_blocking(move || read_variable_file(&name, &bytes, &Limits::DEFAULT));
             for (name, json) in values.await?.map_err(Mistakes)? {
                 variables.0.insert(name, RawValue::from_string(json)?);
@@ -89,7 +90,8 @@ impl Variables {
             Action::List => {
                 remote.print(&remote.in_workspace(Method::GET, &["variables"]).all().await?, |list: &List<Variable>| {
                     terminal::table(list.items.iter().map(|Variable { name, value, sensitive }| {
-                        let shown = value.as_ref().map_or(if *sensitive { "(sensitive)" } else { "null" }, |json| json.get());
+                        let shown =
+                            value.as_ref().map_or(if *sensitive { "(sensitive)" } else { "null" }, |json| json.get());
                         [name.as_str(), "=", shown].map(str::to_owned)
                     }))
                 })

@@ -127,7 +127,12 @@ fn settings(assignments: &[String]) -> Result<Map<String, Value>> {
 
 fn overview(list: &List<Workspace>) -> String {
     let rows = list.items.iter().map(|Workspace { name, sync_status, key_count, latest_plan, .. }| {
-        [name.clone(), sync_status.to_string(), key_count.to_string(), latest_plan.as_ref().map(brief).unwrap_or_default()]
+        [
+            name.clone(),
+            sync_status.to_string(),
+            key_count.to_string(),
+            latest_plan.as_ref().map(brief).unwrap_or_default(),
+        ]
     });
     terminal::headed_table(["WORKSPACE", "STATUS", "KEYS", "LATEST PLAN"], rows)
 }
@@ -141,7 +146,10 @@ fn details(workspace: &Workspace) -> String {
         ("Keys", Some(workspace.key_count.to_string())),
         ("Drifted keys", workspace.drift.as_ref().map(|drift| drift.count.to_string())),
         ("Configuration", workspace.config_version.map(|version| format!("version {version}"))),
-        ("Commit", commit.map(|commit| format!("{:.10} {}", commit.id, commit.message.lines().next().unwrap_or_default()))),
+        (
+            "Commit",
+            commit.map(|commit| format!("{:.10} {}", commit.id, commit.message.lines().next().unwrap_or_default())),
+        ),
         ("Source error", source.and_then(|source| source.error.clone())),
         ("Latest plan", workspace.latest_plan.as_ref().map(brief)),
         ("Frozen", holder.as_ref().zip(reason.as_ref()).map(|(holder, reason)| format!("by {holder}: {reason}"))),
