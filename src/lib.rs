@@ -7,6 +7,7 @@ mod api;
 mod cli;
 mod config;
 mod consul;
+mod dashboard;
 mod git;
 mod hcl;
 mod model;

@@ -32,6 +32,10 @@ impl FromRequest<App> for Body {
 }
 
 impl Body {
+    pub fn new(request: Request, most_bytes: usize) -> Self {
+        Self { request, most_bytes }
+    }
+
     pub fn at_most(self, bytes: usize) -> Self {
         Self { most_bytes: self.most_bytes.min(bytes), ..self }
     }

@@ -13,6 +13,7 @@ pub mod wire;
 use axum::Router;
 use axum::extract::FromRef;
 use axum::http::StatusCode;
+pub use body::Body;
 pub use layers::{HttpLimits, with_layers};
 pub use listener::serve;
 use metrics_exporter_prometheus::PrometheusHandle;

@@ -6,13 +6,10 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 
-use crate::service::Events;
+use crate::service::{Events, records};
 
-pub fn event_stream(events: Events) -> Response {
-    let events = stream::unfold(events, async |mut events| {
-        let event = events.next().await?;
-        Some((Event::default().event(&event.name).data(event.to_json().to_string()), events))
-    });
+pub fn event_stream(events: Events, message: fn(&records::Event) -> Event) -> Response {
+    let events = stream::unfold(events, move |mut events| async move { Some((message(&events.next().await?), events)) });
     // Something at once, so that a client knows from when on it misses nothing.
     let opening = stream::iter([Event::default().comment("connected")]);
     let sse = Sse::new(opening.chain(events).map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());

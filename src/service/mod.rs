@@ -39,7 +39,7 @@ pub use plans::{ChangeFilter, PlanRequest, PlanView};
 pub use secrecy::ShownChange;
 pub use settings::SettingsPatch;
 pub use source::RepositoryInput;
-pub use state::{HistoryEntry, ShownKey, ShownOutput, ShownResource};
+pub use state::{HistoryEntry, ShownKey, ShownOutput, ShownResource, TreeEntry};
 pub use tokens::new_credential;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::records::Plan;
-use super::secrecy::blank;
+use super::secrecy::{Secrecy, blank};
 use super::{Caller, Deed, Page, PageRequest, Result, Service, ShownChange};
 use crate::model::{Address, Key, StateKey, StateResource};
 
@@ -19,6 +19,12 @@ pub struct ShownResource {
 pub struct ShownKey {
     pub key: Key,
     pub held: StateKey,
+}
+
+pub enum TreeEntry {
+    Key(ShownKey),
+    /// Stands for all the keys under `path`.
+    Folder { path: String, key_count: usize, last: Key },
 }
 
 pub struct ShownOutput {
@@ -66,11 +72,34 @@ impl Service {
         let state = self.store().read().blob_or_empty(workspace.id, workspace.state).await?;
         let secrecy = self.secrecy(&workspace).await?;
         let keys = state.keys.iter().filter(|(key, _)| key.path.starts_with(prefix));
-        Ok(page.fill_keyed(keys, |(key, _)| key)?.map(|(key, held)| {
-            let sensitive = held.sensitive || secrecy.hides(key);
-            let content = if sensitive { blank(&held.content) } else { held.content.clone() };
-            ShownKey { key: key.clone(), held: StateKey { content, sensitive, ..held.clone() } }
-        }))
+        Ok(page.fill_keyed(keys, |(key, _)| key)?.map(|(key, held)| show_key(&secrecy, key, held)))
+    }
+
+    /// As [`Service::state_keys`], but if they do not fit one page, each folder below `prefix` is a single entry.
+    pub async fn state_tree(&self, caller: &Caller, name: &str, prefix: &str, page: &PageRequest) -> Result<Page<TreeEntry>> {
+        let workspace = self.find_workspace(caller, Deed::View, name).await?;
+        let state = self.store().read().blob_or_empty(workspace.id, workspace.state).await?;
+        let secrecy = self.secrecy(&workspace).await?;
+        let keys: Vec<_> = state.keys.iter().filter(|(key, _)| key.path.starts_with(prefix)).collect();
+        let (Some((first, _)), Some((last, _))) = (keys.first(), keys.last()) else {
+            return Ok(Page { items: Vec::new(), next: None });
+        };
+        // Folders that hold every key would each be a page with one entry, so folding starts below them.
+        let shared = first.path.bytes().zip(last.path.bytes()).take_while(|(a, b)| a == b).count();
+        let is_crowded = keys.len() >= page.to_fetch();
+        let folder_end = |key: &Key| {
+            let slash = key.path.bytes().skip(shared).position(|byte| byte == b'/').filter(|_| is_crowded)?;
+            Some(shared + slash + 1)
+        };
+        let share_folder = |a: &Key, b: &Key| folder_end(a).is_some_and(|end| b.path.starts_with(&a.path[..end]));
+        let entries = keys.chunk_by(|(a, _), (b, _)| share_folder(a, b)).map(|group| {
+            let (key, held) = group[group.len() - 1];
+            match folder_end(key) {
+                Some(end) => TreeEntry::Folder { path: key.path[..end].to_owned(), key_count: group.len(), last: key.clone() },
+                None => TreeEntry::Key(show_key(&secrecy, key, held)),
+            }
+        });
+        page.fill_keyed(entries, TreeEntry::last_key)
     }
 
     pub async fn outputs(&self, caller: &Caller, name: &str) -> Result<Vec<ShownOutput>> {
@@ -128,6 +157,28 @@ impl Service {
         let Page { items, next } = page.fill_numbered(applies);
         Ok(Page { items: items.into_iter().flatten().collect(), next })
     }
+}
+
+impl TreeEntry {
+    pub fn path(&self) -> &str {
+        match self {
+            Self::Key(shown) => &shown.key.path,
+            Self::Folder { path, .. } => path,
+        }
+    }
+
+    pub fn last_key(&self) -> &Key {
+        match self {
+            Self::Key(shown) => &shown.key,
+            Self::Folder { last, .. } => last,
+        }
+    }
+}
+
+fn show_key(secrecy: &Secrecy, key: &Key, held: &StateKey) -> ShownKey {
+    let sensitive = held.sensitive || secrecy.hides(key);
+    let content = if sensitive { blank(&held.content) } else { held.content.clone() };
+    ShownKey { key: key.clone(), held: StateKey { content, sensitive, ..held.clone() } }
 }
 
 fn shown_outputs(state: &crate::model::State) -> Vec<ShownOutput> {

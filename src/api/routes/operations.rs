@@ -1,5 +1,6 @@
 //! Health, metrics and the event stream.
 
+use axum::response::sse::Event;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -52,5 +53,5 @@ pub(super) async fn get_metrics(State(app): State<App>, caller: Caller) -> Resul
 #[utoipa::path(get, path = "/v1/events", tag = "operations",
     responses((status = 200, description = "The stream. It ends with the token.", body = String, content_type = "text/event-stream")))]
 pub(super) async fn stream_events(State(service): State<Service>, caller: Caller) -> Response {
-    event_stream(service.events(caller))
+    event_stream(service.events(caller), |event| Event::default().event(&event.name).data(event.to_json().to_string()))
 }

@@ -13,6 +13,7 @@ use tracing_subscriber::EnvFilter;
 use super::settings::{DefaultCluster, LimitSettings};
 use super::storage::{Storage, create_secret, non_empty, read_secret};
 use crate::api::{self, HttpLimits};
+use crate::dashboard;
 use crate::service::records::Secret;
 use crate::service::{Options, Service, new_credential};
 use crate::store::Store;
@@ -151,7 +152,8 @@ impl Server {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { service, store, listener, metrics, limits } = self;
         let stopping = service.stopping().clone();
-        let router = api::with_layers(api::router(service.clone(), metrics.clone()), limits);
+        let router = api::router(service.clone(), metrics.clone()).merge(dashboard::router(service.clone()));
+        let router = api::with_layers(router, limits);
         let http = tokio::spawn(api::serve(listener, router, limits, stopping.clone()));
         let workers = tokio::spawn(async move {
             let _stop_with_the_workers = service.stopping().clone().drop_guard();

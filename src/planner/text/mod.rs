@@ -8,7 +8,7 @@ mod values;
 use std::fmt::Write;
 
 pub use diagnostics::diagnostics;
-pub use values::{printable, quoted};
+pub use values::{is_invisible, printable, quoted};
 
 use crate::model::{Action, Change, OutputChange};
 

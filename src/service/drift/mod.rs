@@ -25,7 +25,12 @@ const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_mins(15);
 impl Service {
     /// Reads Consul now, and gives the changes from the state to what is live.
     pub async fn drift(&self, caller: &Caller, name: &str, page: &PageRequest) -> Result<Page<ShownChange>> {
-        page.fill_keyed(self.read_drift(caller, name).await?, |shown| &shown.change.key)
+        self.drift_under(caller, name, "", page).await
+    }
+
+    pub async fn drift_under(&self, caller: &Caller, name: &str, prefix: &str, page: &PageRequest) -> Result<Page<ShownChange>> {
+        let changes = self.read_drift(caller, name).await?.into_iter();
+        page.fill_keyed(changes.filter(|shown| shown.change.key.path.starts_with(prefix)), |shown| &shown.change.key)
     }
 
     pub async fn drift_text(&self, caller: &Caller, name: &str) -> Result<String> {

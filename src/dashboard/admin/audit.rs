@@ -1,0 +1,69 @@
+//! Who did what, newest first.
+
+use maud::{Markup, html};
+use serde_json::Value;
+
+use crate::dashboard::parts::{self, one_line, short};
+use crate::dashboard::{Page, Result, Visit};
+use crate::service::AuditFilter;
+use crate::service::records::AuditEntry;
+
+pub async fn show(visit: &Visit) -> Result<Page> {
+    let query = &visit.query;
+    let filter = AuditFilter { workspace: query.owned("workspace"), subject: query.owned("subject") };
+    let page = visit.service.audit(&visit.caller, &filter, &visit.page(100)?).await?;
+    let body = html! {
+        (super::heading("Audit log", "Each entry was written in the same transaction as what it records."))
+        form.filters role="search" data-filter {
+            (query.input("search", "workspace", "Workspace"))
+            (query.input("search", "subject", "Subject"))
+            button { "Filter" }
+        }
+        section #entries data-live {
+            @if page.items.is_empty() {
+                (parts::empty("No entries", html! { p { "A filter has to match a whole name." } }))
+            } @else {
+                .card {
+                    table.audit {
+                        thead { tr { th { "Time, UTC" } th { "Who" } th { "Did" } th { "To" } th { "Details" } } }
+                        tbody { @for entry in &page.items { (row(entry)) } }
+                    }
+                }
+            }
+            (visit.pager(page.next.as_deref()))
+        }
+    };
+    Ok(Page::new("Audit log", body).following("*"))
+}
+
+fn row(entry: &AuditEntry) -> Markup {
+    let details = entry.detail.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && *value != "");
+    html! {
+        tr {
+            td.muted { (entry.time.strftime("%F %T")) }
+            td { b { (entry.subject) } }
+            td { code { (entry.action) } }
+            td {
+                @if let Some(workspace) = &entry.workspace { a href={ "/workspaces/" (workspace) } { (workspace) } " " }
+                @if entry.action.starts_with("plan.") {
+                    a href={ "/plans/" (entry.target) } { code { (short(&entry.target)) } }
+                } @else if entry.workspace.as_ref() != Some(&entry.target) {
+                    code { (one_line(&entry.target, 100)) }
+                }
+            }
+            td { p.meta { @for (name, value) in details { span { (name) ": " b { (one_line(&in_words(value), 300)) } } } } }
+        }
+    }
+}
+
+fn in_words(value: &Value) -> String {
+    let joined = |parts: Vec<String>| if parts.is_empty() { "none".to_owned() } else { parts.join(", ") };
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => joined(items.iter().map(in_words).collect()),
+        Value::Object(fields) => {
+            joined(fields.iter().filter(|(_, value)| **value != 0).map(|(name, value)| format!("{name} {}", in_words(value))).collect())
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,85 @@
+//! Statuses and counts at a glance. Each has words or a sign, so none rests on its colour.
+
+use maud::{Markup, Render, html};
+
+use super::{Icon, number};
+use crate::model::{Action, Status, SyncStatus};
+use crate::service::records::{Plan, Summary};
+
+/// Renders as the class that gives its colours.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Tone {
+    Good,
+    Bad,
+    Warning,
+    Active,
+    Neutral,
+}
+
+impl Render for Tone {
+    fn render_to(&self, page: &mut String) {
+        page.push_str(self.into());
+    }
+}
+
+pub fn sync_badge(status: SyncStatus) -> Markup {
+    badge(match status {
+        SyncStatus::InSync => (Tone::Good, Icon::Check, "In sync"),
+        SyncStatus::Drifted => (Tone::Warning, Icon::Drift, "Drifted"),
+        SyncStatus::WaitingForApproval => (Tone::Active, Icon::Clock, "Plan waiting"),
+        SyncStatus::Applying => (Tone::Active, Icon::Spinner, "Applying"),
+        SyncStatus::Failing => (Tone::Bad, Icon::Warning, "Failing"),
+    })
+}
+
+pub fn status_badge(plan: &Plan) -> Markup {
+    badge(status_look(plan))
+}
+
+pub fn status_look(plan: &Plan) -> (Tone, Icon, &'static str) {
+    match plan.status {
+        Status::Queued => (Tone::Neutral, Icon::Clock, "Queued"),
+        Status::Planning => (Tone::Active, Icon::Spinner, "Planning"),
+        Status::Planned | Status::Approved if plan.speculative => (Tone::Neutral, Icon::Info, "Planned"),
+        Status::Planned => (Tone::Active, Icon::Clock, "Needs approval"),
+        Status::Approved => (Tone::Active, Icon::Check, "Approved"),
+        Status::Applying => (Tone::Active, Icon::Spinner, "Applying"),
+        Status::Applied => (Tone::Good, Icon::Check, "Applied"),
+        Status::NoChanges => (Tone::Neutral, Icon::Check, "No changes"),
+        Status::Errored => (Tone::Bad, Icon::Warning, "Errored"),
+        Status::Failed => (Tone::Bad, Icon::Warning, "Failed"),
+        Status::Rejected => (Tone::Bad, Icon::Cross, "Rejected"),
+        Status::Canceled => (Tone::Neutral, Icon::Cross, "Canceled"),
+        Status::Stale => (Tone::Neutral, Icon::Clock, "Stale"),
+    }
+}
+
+pub fn tag(tone: Tone, text: &str) -> Markup {
+    html! { span.tag.(tone) { (text) } }
+}
+
+pub fn action_sign(action: Action) -> &'static str {
+    match action {
+        Action::Create => "+",
+        Action::Update => "~",
+        Action::Delete => "−",
+        Action::Adopt => "=",
+        Action::Move => "→",
+        Action::Forget => "×",
+    }
+}
+
+pub fn counts(summary: &Summary) -> Markup {
+    html! {
+        span.counts role="img" aria-label=(summary.in_words()) title=(summary.in_words()) {
+            @for (action, count) in summary.by_action() {
+                @if count > 0 { span.(action) { (action_sign(action)) (number(count)) } }
+            }
+        }
+    }
+}
+
+fn badge((tone, icon, text): (Tone, Icon, &str)) -> Markup {
+    html! { span.badge.(tone) { (icon) (text) } }
+}

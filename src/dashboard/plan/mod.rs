@@ -1,0 +1,226 @@
+//! A plan: what it would do, for someone who has to decide.
+
+mod review;
+
+use std::time::Duration;
+
+use maud::{Markup, html};
+
+pub use self::review::act;
+use super::parts::changes::{self, Kind, Style};
+use super::parts::{self, Extent, Icon, Tone, count, number, prose, short};
+use super::visit::address;
+use super::{Done, Form, Page, Result, Visit};
+use crate::model::{Action, Content, Mode, OutputChange, Status};
+use crate::planner::text::printable;
+use crate::service::records::{Plan, PlanId};
+use crate::service::{ChangeFilter, Error, PageRequest, PlanRequest, PlanView};
+
+const DELETES_NAMED: usize = 5;
+
+pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
+    let Visit { service, caller, query, .. } = visit;
+    let view = service.plan(caller, id(visit)?, Duration::ZERO).await?;
+    let plan = &view.plan;
+    let (deletes, outputs, changes) = (deletes(visit, plan).await?, outputs(&view).await?, changes(visit, plan).await?);
+    let title = parts::plan_title(plan);
+    let body = html! {
+        header.page #head data-live {
+            nav.crumbs aria-label="Breadcrumb" {
+                a href={ "/workspaces/" (plan.workspace) } { (plan.workspace) }
+                a href={ "/workspaces/" (plan.workspace) "/plans" } { "Plans" }
+                code { (short(&plan.id.to_string())) }
+            }
+            .heading { h1 { (title) } span #status { (parts::status_badge(plan)) } }
+            (facts(&view))
+        }
+        .plan {
+            section #summary .stack data-live aria-label="Summary" {
+                (progress(plan))
+                @if plan.outcome.is_some() && plan.status != Status::NoChanges { (tiles(visit, plan)) }
+                (deletes)
+                @if let Some(words) = long_words(plan, &title) { blockquote.prose { (prose(words)) } }
+                (parts::diagnostics(&plan.diagnostics))
+            }
+            aside #review data-live aria-label="Review" { (review::panel(&view, caller, form)) }
+            section.details.stack aria-label="Changes" {
+                // It is outside the live parts, so that it keeps the focus while they are renewed.
+                form.search role="search" data-filter {
+                    input #search type="search" name="search" value=(query.get("search")) autocomplete="off"
+                        placeholder="Filter by path" aria-label="Filter the changes by path";
+                    @for name in ["action", "drift"] {
+                        @if let Some(value) = query.given(name) { input type="hidden" name=(name) value=(value); }
+                    }
+                }
+                #changes .stack data-live { (changes) (outputs) }
+            }
+        }
+    };
+    Ok(Page::new(format!("{title} · {}", plan.workspace), body).following(&plan.workspace))
+}
+
+/// Asks for a plan and goes to it. Most are made within the short wait, and so open complete.
+pub async fn start(visit: &Visit, workspace: &str, request: PlanRequest) -> Result<Done> {
+    let plan = visit.service.plan_request(&visit.caller, workspace, request).await?;
+    visit.service.plan(&visit.caller, plan.id, Duration::from_millis(500)).await?;
+    Ok(Done::GoTo(format!("/plans/{}", plan.id)))
+}
+
+fn id(visit: &Visit) -> Result<PlanId> {
+    Ok(visit.name.parse().map_err(|_| Error::NotFound(format!("plan {:?}", visit.name)))?)
+}
+
+fn facts(PlanView { plan, workspace, .. }: &PlanView) -> Markup {
+    html! {
+        p.meta {
+            (parts::plan_origin(plan))
+            @if let Some(version) = plan.config_version { span { "Configuration version " (version) } }
+            @if let Some(reverted) = plan.reverts {
+                span { "Reverts " a href={ "/plans/" (reverted) } { code { (short(&reverted.to_string())) } } }
+            }
+            @if let Some(outcome) = &plan.outcome {
+                @let written = outcome.datacenters.iter().filter(|(_, is_written)| **is_written);
+                @let written: Vec<&str> = written.map(|(name, _)| name.as_str()).collect();
+                @if !written.is_empty() {
+                    span {
+                        @if outcome.atomic { "One transaction" } @else { "Several transactions" }
+                        " in " (printable(&written.join(", "))) " on cluster " (workspace.settings.cluster)
+                    }
+                }
+            }
+            @if plan.mode == Mode::Destroy { (parts::tag(Tone::Bad, "destroy")) }
+            @if plan.adopt { (parts::tag(Tone::Warning, "adopts existing keys")) }
+            @if plan.speculative { (parts::tag(Tone::Neutral, "speculative")) }
+        }
+    }
+}
+
+/// The comment or the commit's message, where the title does not hold it all.
+fn long_words<'a>(plan: &'a Plan, title: &str) -> Option<&'a str> {
+    let commit = plan.commit.as_ref().map_or("", |commit| commit.message.trim());
+    let words = [plan.comment.trim(), commit].into_iter().find(|words| !words.is_empty())?;
+    Some(words.strip_prefix(title).unwrap_or(words).trim()).filter(|rest| !rest.is_empty())
+}
+
+fn progress(plan: &Plan) -> Markup {
+    let (done, total) = (plan.made().count(), plan.summary().writes());
+    html! {
+        @match plan.status {
+            Status::Queued | Status::Planning => .card.padded.progress role="status" {
+                strong { "Comparing the configuration with Consul…" }
+                progress aria-label="Planning" {}
+            },
+            Status::Applying | Status::Failed => .card.padded.progress role="status" {
+                strong {
+                    @if plan.status == Status::Failed { "Stopped" } @else if plan.canceled_by.is_some() { "Stopping" } @else { "Applying" }
+                }
+                span.muted { (number(done)) " of " (count(total, "write")) " made" }
+                progress value=(done) max=(total.max(1)) aria-label="Writes made" {}
+            },
+            Status::NoChanges => (parts::empty("Nothing to change", html! { p { "Consul matches the configuration." } })),
+            _ => {}
+        }
+    }
+}
+
+/// The counts, each of which also filters the list.
+fn tiles(visit: &Visit, plan: &Plan) -> Markup {
+    let summary = plan.summary();
+    let tile = |class: &str, sign: Markup, amount: usize, label: &str, (field, value): (&str, &str)| {
+        let is_on = visit.query.get(field) == value;
+        let target = address(&visit.path, [(field, if is_on { "" } else { value }), ("search", visit.query.get("search"))]);
+        html! {
+            a.tile.(class).none[amount == 0] id={ "count-" (class) } href=(target) aria-current=[is_on.then_some("true")] {
+                b { span aria-hidden="true" { (sign) } (number(amount)) } " " span { (label) }
+            }
+        }
+    };
+    html! {
+        nav.tiles aria-label="Changes by action" {
+            @for (action, amount) in summary.by_action() {
+                @if action.writes() || amount > 0 {
+                    @let name: &str = action.into();
+                    (tile(name, html! { (parts::action_sign(action)) }, amount, &format!("to {name}"), ("action", name)))
+                }
+            }
+            @if summary.drift > 0 { (tile("drifted", html! { (Icon::Drift) }, summary.drift, "drifted", ("drift", "true"))) }
+        }
+    }
+}
+
+/// Deletes are named at the top, since in the list they could be on any page.
+async fn deletes(visit: &Visit, plan: &Plan) -> Result<Markup> {
+    let total = plan.summary().delete;
+    if total == 0 || !plan.status.is_open() {
+        return Ok(html! {});
+    }
+    let filter = ChangeFilter { action: Some(Action::Delete), ..ChangeFilter::default() };
+    let first = PageRequest::new(Some(DELETES_NAMED), None)?;
+    let first = visit.service.plan_changes(&visit.caller, plan.id, &filter, &first).await?.items;
+    let names = html! {
+        ul.paths {
+            @for shown in &first {
+                li {
+                    code { (printable(&shown.change.key.path)) }
+                    @if shown.change.drift { " " span.muted { "was written outside kvplan" } }
+                }
+            }
+            @if total > first.len() {
+                li { a href=(address(&visit.path, [("action", "delete")])) { "and " (number(total - first.len())) " more" } }
+            }
+        }
+    };
+    Ok(html! { #deletes { (parts::notice(Tone::Bad, &format!("This plan deletes {}", count(total, "key")), names)) } })
+}
+
+async fn changes(visit: &Visit, plan: &Plan) -> Result<Markup> {
+    let query = &visit.query;
+    let filter = ChangeFilter {
+        action: query.parsed("action")?,
+        drift: query.parsed("drift")?,
+        prefix: query.get("prefix").to_owned(),
+        search: query.get("search").trim().to_owned(),
+    };
+    let kind = if matches!(plan.status, Status::Applying | Status::Failed) { Kind::PartlyApplied } else { Kind::Plan };
+    let shows_scope = plan.outcome.as_ref().is_some_and(|outcome| outcome.datacenters.len() > 1);
+    let style = Style { shows_scope, ..Style::new(visit, kind) };
+    let page = visit.service.plan_changes(&visit.caller, plan.id, &filter, &style.page(visit)?).await?;
+    let is_filtered = ["action", "drift", "prefix", "search"].iter().any(|name| query.given(name).is_some());
+    let (shown, total) = (page.items.len(), plan.summary().by_action().iter().map(|(_, count)| count).sum());
+    let list = changes::by_folder(page.items, style).await?;
+    Ok(html! {
+        @if shown < total {
+            p.muted #shown role="status" {
+                "Showing " (number(shown)) " of " (count(total, "change")) ". "
+                @if is_filtered { a href=(visit.path) { "Clear the filter" } }
+            }
+        }
+        (list)
+        (visit.pager(page.next.as_deref()))
+    })
+}
+
+async fn outputs(view: &PlanView) -> Result<Markup> {
+    let changed: Vec<OutputChange> = view.outputs.iter().filter(|output| output.before != output.after).cloned().collect();
+    changes::compute(move |deadline| {
+        html! {
+            @if !changed.is_empty() {
+                details.card.folder #outputs open {
+                    summary { "Outputs" span.muted { (count(changed.len(), "change")) } }
+                    @for OutputChange { name, before, after, sensitive } in &changed {
+                        article.change {
+                            header { code.name { (printable(name)) } }
+                            @if *sensitive { (changes::hidden()) } @else {
+                                @let [before, after] = [before, after].map(|json| json.as_deref().map(Content::from));
+                                @let difference = parts::difference(before.as_ref(), after.as_ref(), Extent::Start, deadline);
+                                (difference.markup)
+                                @if difference.is_cut_short { p.remark { "This is cut short. The API gives all of it." } }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    })
+    .await
+}

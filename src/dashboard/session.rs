@@ -1,0 +1,96 @@
+//! Signing in and out, and the stream that tells a signed-in page when to look again.
+
+use axum::extract::{RawQuery, Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::sse::Event;
+use axum::response::{IntoResponse, Redirect, Response};
+use maud::html;
+
+use super::form::Form;
+use super::layout::{self, Page};
+use crate::api::{Problem, event_stream};
+use crate::service::{self, Caller, Error, Service};
+
+const COOKIE: &str = "kvplan_session";
+const SIGN_IN_BYTES: usize = 16 << 10;
+
+pub async fn caller(service: &Service, headers: &HeaderMap) -> service::Result<Caller> {
+    service.authenticate_session(session(headers).ok_or(Error::Unauthorized("sign in first"))?).await
+}
+
+pub async fn show(RawQuery(query): RawQuery) -> Response {
+    let query = Form::parse(query.unwrap_or_default().as_bytes());
+    layout::document(None, page(query.get("next")))
+}
+
+pub async fn sign_in(State(service): State<Service>, request: Request) -> Response {
+    let form = match Form::read(request, SIGN_IN_BYTES).await {
+        Ok(form) => form,
+        Err(problem) => return layout::failure(None, problem),
+    };
+    match service.session_start(form.get("token").trim()).await {
+        Ok(session) => (cookie(&service, &session), Redirect::to(local(form.get("next")))).into_response(),
+        Err(error) => {
+            let problem = Problem::from(error);
+            (problem.status, layout::document(None, page(form.get("next")).refusing(problem))).into_response()
+        }
+    }
+}
+
+pub async fn sign_out(State(service): State<Service>, headers: HeaderMap) -> Response {
+    if let Some(session) = session(&headers)
+        && let Err(error) = service.session_end(session).await
+    {
+        return layout::failure(None, error.into());
+    }
+    (cookie(&service, ""), Redirect::to("/sign-in")).into_response()
+}
+
+/// Each message is the name of a workspace in which something has happened.
+pub async fn events(State(service): State<Service>, headers: HeaderMap) -> Response {
+    match caller(&service, &headers).await {
+        Ok(caller) => event_stream(service.events(caller), |event| Event::default().data(&event.workspace)),
+        // The one answer at which a browser stops reconnecting without calling it an error.
+        Err(Error::Unauthorized(_)) => StatusCode::NO_CONTENT.into_response(),
+        Err(error) => Problem::from(error).into_response(),
+    }
+}
+
+fn page(next: &str) -> Page {
+    let body = html! {
+        form.card.padded.stack method="post" action="/sign-in" {
+            h1 { "Sign in" }
+            p.muted { "Review and apply changes to Consul KV." }
+            input type="hidden" name="next" value=(next);
+            .field {
+                label for="token" { "Token" }
+                input #token name="token" type="password" autocomplete="current-password" required autofocus;
+                p.hint {
+                    "An admin can issue you one. A new server keeps its first in the file "
+                    code { "admin-token" } " in its data directory."
+                }
+            }
+            button.primary { "Sign in" }
+        }
+    };
+    Page::new("Sign in", body)
+}
+
+fn session(headers: &HeaderMap) -> Option<&str> {
+    // As bytes, since another application on this host may have set a cookie that is not ASCII.
+    let cookies = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().strip_prefix(COOKIE)?.strip_prefix('=')).next()
+}
+
+/// `Lax`, so that a link in a chat or a pull request opens signed in. An empty session removes the cookie.
+fn cookie(service: &Service, session: &str) -> [(header::HeaderName, String); 1] {
+    let secure = if service.public_url().starts_with("https:") { "; Secure" } else { "" };
+    let end = if session.is_empty() { "; Max-Age=0" } else { "" };
+    [(header::SET_COOKIE, format!("{COOKIE}={session}; Path=/; HttpOnly; SameSite=Lax{secure}{end}"))]
+}
+
+/// Browsers read `//host` and `/\host` as another site.
+fn local(next: &str) -> &str {
+    let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if is_plain && next.starts_with('/') && !next.starts_with("//") { next } else { "/" }
+}

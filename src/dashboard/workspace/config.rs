@@ -1,0 +1,91 @@
+//! A workspace's configuration: its versions, and the editor.
+
+use maud::html;
+
+use super::editor::Draft;
+use crate::dashboard::parts::{self, Tone, ago};
+use crate::dashboard::visit::address;
+use crate::dashboard::{Done, Form, Page, Result, Visit, plan};
+use crate::service::{Error, PlanRequest, Upload};
+
+pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
+    let Visit { service, caller, name, .. } = visit;
+    let view = super::load(visit).await?;
+    let versions = service.configs(caller, name, &visit.page(20)?).await?;
+    let newest = view.workspace.config.as_ref().map(|config| config.version);
+    let shown = form.parsed("version")?.or(visit.query.parsed("version")?).or(newest);
+    let draft = draft(visit, shown).await?;
+    let source = view.workspace.settings.source.as_ref();
+    let body = html! {
+        .with-side {
+            form.stack.editor method="post" {
+                @if let Some(version) = shown { input type="hidden" name="version" value=(version); }
+                @if let Some(version) = newest { input type="hidden" name="newest" value=(version); }
+                @if let Some(source) = source {
+                    (parts::notice(Tone::Neutral, &format!("The configuration comes from {}.", source.repository), html! {
+                        " Push a commit to change it. Here you can try an edit, in a plan that cannot be applied."
+                    }))
+                } @else if let Some(version) = shown.filter(|_| shown != newest) {
+                    (parts::notice(Tone::Neutral, &format!("This is version {version}."), html! { " Saving makes it the newest again." }))
+                }
+                @if draft.is_too_large() {
+                    (parts::empty("Too large to edit here", html! { p { "Upload it with " code { "kvplan plan --save -w " (name) " ." } } }))
+                } @else {
+                    (draft.fields(form))
+                    .buttons {
+                        @if source.is_none() {
+                            button.primary #do-plan name="do" value="plan" { "Save and plan" }
+                            button #do-save name="do" value="save" { "Save" }
+                        }
+                        button #do-try name="do" value="try" formtarget="_blank" { "Try without saving" }
+                    }
+                }
+            }
+            section #versions aria-label="Versions" data-live {
+                @if !versions.items.is_empty() {
+                    ol.card.rows {
+                        @for config in &versions.items {
+                            li.row aria-current=[(Some(config.version) == shown).then_some("true")] {
+                                .grow {
+                                    a.title href=(address(&visit.path, [("version", &*config.version.to_string())])) { "Version " (config.version) }
+                                    p.meta {
+                                        @match &config.commit { Some(commit) => (parts::commit(commit)), None => span { (config.created_by) } }
+                                        span { (ago(config.created_at)) }
+                                    }
+                                }
+                                (parts::tag(Tone::Neutral, &config.format))
+                            }
+                        }
+                    }
+                }
+                (visit.pager(versions.next.as_deref()))
+            }
+        }
+    };
+    Ok(super::frame(visit, &view, "Configuration", body))
+}
+
+pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
+    let Visit { service, caller, name, .. } = visit;
+    let upload = Upload::json(draft(visit, form.parsed("version")?).await?.edited(form)?);
+    if form.action() == "try" {
+        return plan::start(visit, name, PlanRequest { config: Some(upload), ..PlanRequest::default() }).await;
+    }
+    let seen: Option<u64> = form.parsed("newest")?;
+    if let Some(newer) = super::load(visit).await?.workspace.config.filter(|config| Some(config.version) != seen) {
+        let message = format!("{} saved version {} while you were editing; save again to replace it", newer.created_by, newer.version);
+        return Err(Error::Conflict { code: "config_changed", message, diagnostics: Vec::new() }.into());
+    }
+    service.config_put(caller, name, upload).await?;
+    match form.action() {
+        "plan" => plan::start(visit, name, PlanRequest::default()).await,
+        _ => Ok(Done::GoTo(visit.saved())),
+    }
+}
+
+async fn draft(visit: &Visit, version: Option<u64>) -> Result<Draft> {
+    match version {
+        Some(_) => Draft::of(&visit.service.config(&visit.caller, &visit.name, version).await?.1),
+        None => Ok(Draft::example(&visit.name)),
+    }
+}

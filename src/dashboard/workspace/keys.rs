@@ -1,0 +1,134 @@
+//! The managed keys as a tree, and the history of one of them.
+
+use maud::{Markup, html};
+
+use crate::dashboard::parts::changes::{self, Kind, Style};
+use crate::dashboard::parts::{self, Icon, Tone, ago, count};
+use crate::dashboard::visit::address;
+use crate::dashboard::{Page, Result, Visit};
+use crate::planner::text::printable;
+use crate::service::records::Plan;
+use crate::service::{ShownKey, TreeEntry};
+
+/// Deeper folders are shown flat, which bounds the recursion here and in the browser.
+const MOST_LEVELS: usize = 12;
+
+struct Tree<'a> {
+    home: String,
+    drifted: &'a [String],
+    shows_scope: bool,
+}
+
+pub async fn show(visit: &Visit) -> Result<Page> {
+    let view = super::load(visit).await?;
+    let prefix = visit.query.get("prefix");
+    let page = visit.service.state_tree(&visit.caller, &visit.name, prefix, &visit.page(300)?).await?;
+    let tree = Tree {
+        home: format!("/workspaces/{}", view.workspace.name),
+        drifted: view.workspace.drift.as_ref().map_or(&[], |drift| &drift.paths),
+        shows_scope: page.items.windows(2).any(|pair| pair[0].last_key().scope != pair[1].last_key().scope),
+    };
+    let body = html! {
+        form.search role="search" data-filter {
+            input #search type="search" name="prefix" value=(prefix) placeholder="Go to a prefix" aria-label="Prefix"
+                autocomplete="off" autocapitalize="off";
+        }
+        section #keys data-live {
+            @if !page.items.is_empty() {
+                @if !prefix.is_empty() { (tree.crumbs(prefix)) }
+                .card.tree { (tree.level(&page.items, 0, 0)) }
+            } @else if view.workspace.key_count > 0 {
+                (parts::empty("No managed key starts with that", html! { a.button href=(tree.home) { "Show all keys" } }))
+            } @else {
+                (parts::empty("No keys yet", super::first_step(visit, &view)))
+            }
+            (visit.pager(page.next.as_deref()))
+        }
+    };
+    Ok(super::frame(visit, &view, "Keys", body))
+}
+
+pub async fn history(visit: &Visit) -> Result<Page> {
+    let view = super::load(visit).await?;
+    let (path, style) = (visit.query.get("path"), Style::new(visit, Kind::Past));
+    let page = visit.service.history(&visit.caller, &visit.name, path, &style.page(visit)?).await?;
+    let (plans, changes): (Vec<Plan>, Vec<_>) = page.items.into_iter().map(|entry| (entry.plan, entry.change)).unzip();
+    let changes = changes::each(changes, Style { shows_scope: true, ..style }).await?;
+    let body = html! {
+        h2 { "History of " code { (printable(path)) } }
+        section #history .stack data-live {
+            @for (plan, change) in plans.iter().zip(changes) { .card.folder { (applied_by(plan)) (change) } }
+            @if plans.is_empty() {
+                (parts::empty("No history", html! { p { "No apply in this workspace has changed that key." } }))
+            }
+            (visit.pager(page.next.as_deref()))
+        }
+    };
+    Ok(super::frame(visit, &view, "Keys", body))
+}
+
+fn applied_by(plan: &Plan) -> Markup {
+    let approvers: Vec<&str> = plan.approvals.iter().map(|approval| approval.subject.as_str()).collect();
+    html! {
+        .caption {
+            a.title href={ "/plans/" (plan.id) } { (parts::plan_title(plan)) }
+            p.meta {
+                span { "Applied by " b { (plan.applied_by.as_deref().unwrap_or_default()) } " " (ago(plan.updated_at)) }
+                @if !approvers.is_empty() { span { "Approved by " b { (approvers.join(", ")) } } }
+                @if let Some(commit) = &plan.commit { (parts::commit(commit)) }
+            }
+        }
+    }
+}
+
+impl Tree<'_> {
+    fn crumbs(&self, prefix: &str) -> Markup {
+        html! {
+            nav.crumbs aria-label="Folder" {
+                a href=(self.home) { "All keys" }
+                @for (slash, _) in prefix.match_indices('/') {
+                    @let name = prefix[..slash].rsplit('/').next().unwrap_or_default();
+                    a href=(address(&self.home, [("prefix", &prefix[..=slash])])) { code { (printable(name)) } }
+                }
+            }
+        }
+    }
+
+    /// The entries are in path order, and share their first `start` bytes.
+    fn level(&self, entries: &[TreeEntry], start: usize, depth: usize) -> Markup {
+        let folder_of = |entry: &TreeEntry| {
+            let rest = &entry.path()[start..];
+            let inner = if matches!(entry, TreeEntry::Folder { .. }) { rest.strip_suffix('/').unwrap_or(rest) } else { rest };
+            inner.find('/').filter(|_| depth < MOST_LEVELS).map(|slash| rest[..=slash].to_owned())
+        };
+        html! {
+            @for group in entries.chunk_by(|a, b| folder_of(a).is_some() && folder_of(a) == folder_of(b)) {
+                @match (folder_of(&group[0]), &group[0]) {
+                    (Some(folder), first) => details id={ "folder-" (hex::encode(&first.path()[..start + folder.len()])) } open {
+                        summary { (Icon::Folder) code { (printable(&folder)) } }
+                        .branch { (self.level(group, start + folder.len(), depth + 1)) }
+                    },
+                    (None, TreeEntry::Folder { path, key_count, .. }) => a.leaf href=(address(&self.home, [("prefix", &**path)])) {
+                        span { (Icon::Folder) " " code.name { (printable(&path[start..])) } }
+                        span.muted { (count(*key_count, "key")) }
+                    },
+                    (None, TreeEntry::Key(key)) => (self.leaf(key, start)),
+                }
+            }
+        }
+    }
+
+    fn leaf(&self, ShownKey { key, held }: &ShownKey, start: usize) -> Markup {
+        let name = Some(&key.path[start..]).filter(|name| !name.is_empty()).unwrap_or("(the folder's own key)");
+        html! {
+            a.leaf href=(address(&format!("{}/history", self.home), [("path", &*key.path)])) title="Show its history" {
+                span {
+                    code.name { (printable(name)) }
+                    @if self.shows_scope { " " (parts::tag(Tone::Neutral, &printable(&key.scope.to_string()))) }
+                    @if self.drifted.iter().any(|path| **path == *key.path) { " " span.tag.warning { (Icon::Drift) "drift" } }
+                }
+                span.value { (parts::preview((!held.sensitive).then_some(&held.content))) }
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! A workspace's plans, newest first, and asking for another.
+
+use maud::html;
+
+use crate::dashboard::{Done, Form, Page, Result, Visit, parts, plan};
+use crate::service::{Deed, PlanFilter, PlanRequest};
+
+pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
+    let Visit { service, caller, name, .. } = visit;
+    let view = super::load(visit).await?;
+    let page = service.plans(caller, name, PlanFilter::default(), &visit.page(50)?).await?;
+    let body = html! {
+        .with-side {
+            section #plans data-live {
+                @if page.items.is_empty() {
+                    (parts::empty("No plans yet", super::first_step(visit, &view)))
+                } @else {
+                    ol.card.rows { @for view in &page.items { (parts::plan_row(&view.plan, html! {})) } }
+                }
+                (visit.pager(page.next.as_deref()))
+            }
+            form.card.padded.stack method="post" {
+                h2 { "New plan" }
+                (form.area("comment", "What it is for", 2).placeholder("Optional"))
+                (form.check("adopt", "Adopt existing keys")
+                    .hint("Takes over a prefix that holds other keys. The plan lists each one that it would delete."))
+                (parts::action("plan", "Plan", "", caller.may(Deed::Plan, name)))
+            }
+        }
+    };
+    Ok(super::frame(visit, &view, "Plans", body))
+}
+
+pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
+    let comment = form.text("comment").trim().to_owned();
+    plan::start(visit, &visit.name, PlanRequest { comment, adopt: form.has("adopt"), ..PlanRequest::default() }).await
+}

@@ -1,0 +1,68 @@
+//! A workspace's variables.
+
+use maud::html;
+use serde_json::value::RawValue;
+
+use crate::dashboard::form::invalid;
+use crate::dashboard::{Done, Form, Page, Result, Visit, parts};
+
+pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
+    let page = visit.service.variables(&visit.caller, &visit.name, &visit.page(200)?).await?;
+    let form = form.of("set");
+    let body = html! {
+        .with-side {
+            section {
+                @if page.items.is_empty() {
+                    (parts::empty("No variables", html! { p { "Set one here to give a value to a variable of the configuration." } }))
+                } @else {
+                    .card {
+                        table {
+                            thead { tr { th { "Variable" } th { "Value" } td {} } }
+                            tbody {
+                                @for variable in &page.items {
+                                    tr {
+                                        td { code.name { (variable.name) } }
+                                        td { (parts::preview(variable.json.as_deref().map(Into::into).as_ref())) }
+                                        td.end { (parts::remove_button("delete", &variable.name, "Delete", &format!("Delete the variable {}?", variable.name))) }
+                                    }
+                                }
+                            }
+                        }
+                    }
+                }
+                (visit.pager(page.next.as_deref()))
+            }
+            form.card.padded.stack method="post" {
+                h2 { "Set a variable" }
+                (form.line("name", "Name").required())
+                (form.area("value", "Value", 3))
+                (form.choice("kind", "Read it as", [("text", "Text"), ("json", "JSON: a number, a list, a map")]))
+                (form.check("sensitive", "Sensitive").hint("It is never shown again. One that is sensitive stays so."))
+                button #do-set name="do" value="set" { "Set" }
+            }
+        }
+    };
+    Ok(super::frame(visit, &super::load(visit).await?, "Variables", body))
+}
+
+pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
+    let Visit { service, caller, name, .. } = visit;
+    match form.action() {
+        "set" => {
+            let (variable, sensitive) = (form.get("name").trim(), form.has("sensitive").then_some(true));
+            service.variable_put(caller, name, variable, json(form)?, sensitive).await?;
+        }
+        "delete" => service.variable_delete(caller, name, form.get("target")).await?,
+        _ => return Err(form.unknown_action()),
+    }
+    Ok(Done::GoTo(visit.saved()))
+}
+
+fn json(form: &Form) -> Result<String> {
+    let typed = form.text("value");
+    if form.get("kind") != "json" {
+        return Ok(serde_json::Value::from(typed).to_string());
+    }
+    let value: &RawValue = serde_json::from_str(&typed).map_err(|error| invalid(format!("the value is not JSON: {error}")))?;
+    Ok(value.get().to_owned())
+}
