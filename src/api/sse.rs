@@ -9,7 +9,8 @@ use futures_util::{StreamExt, stream};
 use crate::service::{Events, records};
 
 pub fn event_stream(events: Events, message: fn(&records::Event) -> Event) -> Response {
-    let events = stream::unfold(events, move |mut events| async move { Some((message(&events.next().await?), events)) });
+    let events =
+        stream::unfold(events, move |mut events| async move { Some((message(&events.next().await?), events)) });
     // Something at once, so that a client knows from when on it misses nothing.
     let opening = stream::iter([Event::default().comment("connected")]);
     let sse = Sse::new(opening.chain(events).map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());

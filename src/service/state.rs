@@ -24,7 +24,11 @@ pub struct ShownKey {
 pub enum TreeEntry {
     Key(ShownKey),
     /// Stands for all the keys under `path`.
-    Folder { path: String, key_count: usize, last: Key },
+    Folder {
+        path: String,
+        key_count: usize,
+        last: Key,
+    },
 }
 
 pub struct ShownOutput {
@@ -76,7 +80,13 @@ impl Service {
     }
 
     /// As [`Service::state_keys`], but if they do not fit one page, each folder below `prefix` is a single entry.
-    pub async fn state_tree(&self, caller: &Caller, name: &str, prefix: &str, page: &PageRequest) -> Result<Page<TreeEntry>> {
+    pub async fn state_tree(
+        &self,
+        caller: &Caller,
+        name: &str,
+        prefix: &str,
+        page: &PageRequest,
+    ) -> Result<Page<TreeEntry>> {
         let workspace = self.find_workspace(caller, Deed::View, name).await?;
         let state = self.store().read().blob_or_empty(workspace.id, workspace.state).await?;
         let secrecy = self.secrecy(&workspace).await?;
@@ -95,7 +105,9 @@ impl Service {
         let entries = keys.chunk_by(|(a, _), (b, _)| share_folder(a, b)).map(|group| {
             let (key, held) = group[group.len() - 1];
             match folder_end(key) {
-                Some(end) => TreeEntry::Folder { path: key.path[..end].to_owned(), key_count: group.len(), last: key.clone() },
+                Some(end) => {
+                    TreeEntry::Folder { path: key.path[..end].to_owned(), key_count: group.len(), last: key.clone() }
+                }
                 None => TreeEntry::Key(show_key(&secrecy, key, held)),
             }
         });

@@ -1,9 +1,9 @@
 //! Health, metrics and the event stream.
 
-use axum::response::sse::Event;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
+use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
 
 use crate::api::wire::Health;

@@ -61,9 +61,13 @@ fn in_words(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Array(items) => joined(items.iter().map(in_words).collect()),
-        Value::Object(fields) => {
-            joined(fields.iter().filter(|(_, value)| **value != 0).map(|(name, value)| format!("{name} {}", in_words(value))).collect())
-        }
+        Value::Object(fields) => joined(
+            fields
+                .iter()
+                .filter(|(_, value)| **value != 0)
+                .map(|(name, value)| format!("{name} {}", in_words(value)))
+                .collect(),
+        ),
         other => other.to_string(),
     }
 }

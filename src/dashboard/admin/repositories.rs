@@ -9,7 +9,8 @@ use crate::dashboard::{Done, Form, Page, Result, Visit};
 use crate::service::RepositoryInput;
 use crate::service::records::Repository;
 
-const FORGES: [(&str, &str); 4] = [("github", "GitHub"), ("gitlab", "GitLab"), ("gitea", "Gitea or Forgejo"), ("bitbucket", "Bitbucket")];
+const FORGES: [(&str, &str); 4] =
+    [("github", "GitHub"), ("gitlab", "GitLab"), ("gitea", "Gitea or Forgejo"), ("bitbucket", "Bitbucket")];
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let repositories = visit.service.repositories(&visit.caller, &visit.page(100)?).await?;

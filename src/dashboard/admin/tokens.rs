@@ -8,7 +8,8 @@ use crate::dashboard::parts::{self, Tone, ago};
 use crate::dashboard::{Done, Form, Page, Result, Visit};
 use crate::service::records::{Grant, Token};
 
-const LIFETIMES: [(&str, &str); 5] = [("1", "In a day"), ("30", "In 30 days"), ("90", "In 90 days"), ("365", "In a year"), ("", "Never")];
+const LIFETIMES: [(&str, &str); 5] =
+    [("1", "In a day"), ("30", "In 30 days"), ("90", "In 90 days"), ("365", "In a year"), ("", "Never")];
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     page(visit, form.of("issue"), html! {}).await
@@ -21,7 +22,8 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
         return Ok(Done::GoTo(visit.saved()));
     }
     let grants = form.lines("grants").iter().map(|line| grant(line)).collect::<Result<_>>()?;
-    let end = form.parsed::<u16>("days")?.map(|days| Timestamp::now() + SignedDuration::from_hours(24 * i64::from(days)));
+    let end =
+        form.parsed::<u16>("days")?.map(|days| Timestamp::now() + SignedDuration::from_hours(24 * i64::from(days)));
     let (token, text) = service.token_create(caller, form.get("subject").trim().to_owned(), grants, end).await?;
     let title = format!("Copy the token for {} now. It is not shown again.", token.subject);
     let issued = parts::notice(Tone::Good, &title, html! { pre.secret #issued { (text) } });

@@ -86,7 +86,9 @@ fn text_rows(old: &str, new: &str, deadline: Instant) -> Vec<Row> {
         shown = shown.max(removed.end);
         let plain = |tag, numbers, text: &str| Line { tag, numbers, pieces: vec![(false, text.to_owned())] };
         if let DiffOp::Equal { .. } = operation {
-            rows.extend(removed.zip(added).map(|(a, b)| Row::Line(plain(ChangeTag::Equal, [Some(a), Some(b)], old[a]))));
+            rows.extend(
+                removed.zip(added).map(|(a, b)| Row::Line(plain(ChangeTag::Equal, [Some(a), Some(b)], old[a]))),
+            );
             continue;
         }
         let mut gone: Vec<Line> = removed.clone().map(|a| plain(ChangeTag::Delete, [Some(a), None], old[a])).collect();

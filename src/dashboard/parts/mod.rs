@@ -81,13 +81,16 @@ pub fn remove_button(action: &str, target: &str, label: &str, question: &str) ->
 /// What a plan is for, in its author's words where there are any.
 pub fn plan_title(plan: &Plan) -> String {
     let commit = plan.commit.as_ref().map(|commit| commit.message.as_str());
-    let own_words = [Some(plan.comment.as_str()), commit].into_iter().flatten().find_map(|text| text.trim().lines().next());
+    let own_words =
+        [Some(plan.comment.as_str()), commit].into_iter().flatten().find_map(|text| text.trim().lines().next());
     match (own_words, plan.mode, plan.origin) {
         (_, _, Origin::Drift) => "Undo drift".to_owned(),
         (Some(words), ..) => one_line(words, 120),
         (_, Mode::Destroy, _) => "Destroy every managed key".to_owned(),
         (_, Mode::Revert, _) => "Revert the last apply".to_owned(),
-        _ => plan.config_version.map_or("Try a configuration".to_owned(), |version| format!("Configuration version {version}")),
+        _ => plan
+            .config_version
+            .map_or("Try a configuration".to_owned(), |version| format!("Configuration version {version}")),
     }
 }
 
@@ -136,7 +139,8 @@ pub fn new_workspace_link(caller: &Caller) -> Markup {
 }
 
 fn source(place: &Place) -> Markup {
-    let part = |line: &str, skip: u32, take: u32| line.chars().skip(skip as usize).take(take as usize).collect::<String>();
+    let part =
+        |line: &str, skip: u32, take: u32| line.chars().skip(skip as usize).take(take as usize).collect::<String>();
     let (start, width) = (place.column.saturating_sub(1), place.width.max(1));
     html! {
         figure.source {

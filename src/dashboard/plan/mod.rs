@@ -128,7 +128,8 @@ fn tiles(visit: &Visit, plan: &Plan) -> Markup {
     let summary = plan.summary();
     let tile = |class: &str, sign: Markup, amount: usize, label: &str, (field, value): (&str, &str)| {
         let is_on = visit.query.get(field) == value;
-        let target = address(&visit.path, [(field, if is_on { "" } else { value }), ("search", visit.query.get("search"))]);
+        let target =
+            address(&visit.path, [(field, if is_on { "" } else { value }), ("search", visit.query.get("search"))]);
         html! {
             a.tile.(class).none[amount == 0] id={ "count-" (class) } href=(target) aria-current=[is_on.then_some("true")] {
                 b { span aria-hidden="true" { (sign) } (number(amount)) } " " span { (label) }
@@ -201,7 +202,8 @@ async fn changes(visit: &Visit, plan: &Plan) -> Result<Markup> {
 }
 
 async fn outputs(view: &PlanView) -> Result<Markup> {
-    let changed: Vec<OutputChange> = view.outputs.iter().filter(|output| output.before != output.after).cloned().collect();
+    let changed: Vec<OutputChange> =
+        view.outputs.iter().filter(|output| output.before != output.after).cloned().collect();
     changes::compute(move |deadline| {
         html! {
             @if !changed.is_empty() {

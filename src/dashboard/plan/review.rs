@@ -78,13 +78,17 @@ fn buttons(view: &PlanView, caller: &Caller) -> Vec<(bool, Markup)> {
         (matches!(status, Applied | Failed), parts::action("revert", "Plan a revert", "", view.may_revert(caller))),
     ];
     if status == Applying {
-        buttons.push((false, parts::action("abandon", "Abandon the apply", "danger", caller.may(Deed::Administer, &plan.workspace))));
+        buttons.push((
+            false,
+            parts::action("abandon", "Abandon the apply", "danger", caller.may(Deed::Administer, &plan.workspace)),
+        ));
     }
     if matches!(status, Errored | Failed | Stale | Canceled | Rejected | NoChanges) && !plan.speculative {
         let may_plan = || caller.may(Deed::Plan, &plan.workspace);
         let label = if plan.mode == Mode::Destroy { "Plan the destroy again" } else { "Plan again" };
         buttons.insert(0, (true, parts::action("again", label, "primary", may_plan())));
-        if plan.diagnostics.iter().any(|diagnostic| matches!(diagnostic.code, Code::PrefixNotEmpty | Code::StateBehind)) {
+        if plan.diagnostics.iter().any(|diagnostic| matches!(diagnostic.code, Code::PrefixNotEmpty | Code::StateBehind))
+        {
             buttons.insert(1, (true, parts::action("adopt", "Plan again, adopting what is there", "", may_plan())));
         }
     }

@@ -73,7 +73,10 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     }
     let seen: Option<u64> = form.parsed("newest")?;
     if let Some(newer) = super::load(visit).await?.workspace.config.filter(|config| Some(config.version) != seen) {
-        let message = format!("{} saved version {} while you were editing; save again to replace it", newer.created_by, newer.version);
+        let message = format!(
+            "{} saved version {} while you were editing; save again to replace it",
+            newer.created_by, newer.version
+        );
         return Err(Error::Conflict { code: "config_changed", message, diagnostics: Vec::new() }.into());
     }
     service.config_put(caller, name, upload).await?;

@@ -58,8 +58,12 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let (name, start) = (form.get("name").trim(), form.get("start"));
     let mut settings = SettingsPatch { cluster: form.owned("cluster"), ..SettingsPatch::default() };
     match start {
-        "git" => settings.source = Some(Some(source::read(form).ok_or_else(|| invalid("give the repository to follow"))?)),
-        "live" if form.given("prefix").is_none() => return Err(invalid("give the prefix whose keys the workspace is to manage")),
+        "git" => {
+            settings.source = Some(Some(source::read(form).ok_or_else(|| invalid("give the repository to follow"))?))
+        }
+        "live" if form.given("prefix").is_none() => {
+            return Err(invalid("give the prefix whose keys the workspace is to manage"));
+        }
         _ => {}
     }
     let format = form.parsed("format")?.unwrap_or(Format::Kv);

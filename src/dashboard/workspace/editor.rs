@@ -29,7 +29,8 @@ impl Draft {
     pub fn of(json: &str) -> Result<Self> {
         let broken = |_| Error::Internal("a stored configuration is not JSON".to_owned());
         let mut members: Members<'_> = serde_json::from_str(json).map_err(broken)?;
-        let files = members.remove("files").map(|files| serde_json::from_str(files.get())).transpose().map_err(broken)?;
+        let files =
+            members.remove("files").map(|files| serde_json::from_str(files.get())).transpose().map_err(broken)?;
         let fields = if files.is_some() { &serde_json::to_string(&members).map_err(broken)? } else { json };
         Ok(Self { fields: indent(fields), files, size: json.len() })
     }
@@ -90,7 +91,9 @@ impl Draft {
             }
         }
         match (form.owned("new_path"), form.text("new_content")) {
-            (Some(path), _) if edited.contains_key(&path) => return Err(invalid(format!("there is a file {path:?} already"))),
+            (Some(path), _) if edited.contains_key(&path) => {
+                return Err(invalid(format!("there is a file {path:?} already")));
+            }
             (Some(path), content) => drop(edited.insert(path, content.into())),
             (None, content) if !content.trim().is_empty() => return Err(invalid("the new file needs a path")),
             (None, _) => {}
@@ -120,7 +123,9 @@ pub fn indent(json: &str) -> String {
                     }
                 }
             }
-            '{' | '[' if matches!(characters.peek(), Some('}' | ']')) => out.extend([character].into_iter().chain(characters.next())),
+            '{' | '[' if matches!(characters.peek(), Some('}' | ']')) => {
+                out.extend([character].into_iter().chain(characters.next()))
+            }
             '{' | '[' | ',' => {
                 depth += usize::from(character != ',');
                 out.push(character);
@@ -169,11 +174,14 @@ mod tests {
 
     #[test]
     fn only_what_was_edited_changes() {
-        let files = json!({"a": "1\r2\n", "b": "1\r\n", "c": {"base64": "/w=="}, "d": {"sensitive": true}, "e": "gone"});
+        let files =
+            json!({"a": "1\r2\n", "b": "1\r\n", "c": {"base64": "/w=="}, "d": {"sensitive": true}, "e": "gone"});
         let draft = Draft::of(&json!({"format": "tree", "files": files}).to_string()).unwrap();
-        let posted = b"file-0=1%0D%0A2%0D%0A&file-1=2%0D%0A&file-3=&remove-4=on&new_path=f&new_content=x%0D%0A&config={}";
+        let posted =
+            b"file-0=1%0D%0A2%0D%0A&file-1=2%0D%0A&file-3=&remove-4=on&new_path=f&new_content=x%0D%0A&config={}";
         let edited: Value = serde_json::from_str(&draft.edited(&Form::parse(posted)).unwrap()).unwrap();
-        let expected = json!({"a": "1\r2\n", "b": "2\r\n", "c": {"base64": "/w=="}, "d": {"sensitive": true}, "f": "x\n"});
+        let expected =
+            json!({"a": "1\r2\n", "b": "2\r\n", "c": {"base64": "/w=="}, "d": {"sensitive": true}, "f": "x\n"});
         assert_eq!(edited["files"], expected);
     }
 }

@@ -32,7 +32,10 @@ pub async fn show(visit: &Visit) -> Result<Page> {
         parts::empty("Nothing to draw", super::first_step(visit, &view))
     } else if graph.nodes.len() > MOST_NODES || graph.edges.len() > MOST_EDGES {
         let route = format!("GET /v1/workspaces/{}/graph", view.workspace.name);
-        parts::empty("Too large to draw", html! { p { "It has " (count(graph.nodes.len(), "node")) ". " code { (route) } " lists them." } })
+        parts::empty(
+            "Too large to draw",
+            html! { p { "It has " (count(graph.nodes.len(), "node")) ". " code { (route) } " lists them." } },
+        )
     } else {
         html! {
             p.muted { "Each box depends on those to its left that lead to it." }
@@ -43,7 +46,8 @@ pub async fn show(visit: &Visit) -> Result<Page> {
 }
 
 fn picture(graph: &Graph) -> Markup {
-    let edges: BTreeSet<(usize, usize)> = graph.edges.iter().filter(|(a, b)| a != b).map(|&(user, used)| (used, user)).collect();
+    let edges: BTreeSet<(usize, usize)> =
+        graph.edges.iter().filter(|(a, b)| a != b).map(|&(user, used)| (used, user)).collect();
     let spots = lay_out(graph.nodes.len(), &edges);
     let labels: Vec<String> = graph.nodes.iter().map(|node| one_line(&node.id, MOST_CHARACTERS)).collect();
 

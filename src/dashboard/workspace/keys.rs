@@ -98,7 +98,8 @@ impl Tree<'_> {
     fn level(&self, entries: &[TreeEntry], start: usize, depth: usize) -> Markup {
         let folder_of = |entry: &TreeEntry| {
             let rest = &entry.path()[start..];
-            let inner = if matches!(entry, TreeEntry::Folder { .. }) { rest.strip_suffix('/').unwrap_or(rest) } else { rest };
+            let inner =
+                if matches!(entry, TreeEntry::Folder { .. }) { rest.strip_suffix('/').unwrap_or(rest) } else { rest };
             inner.find('/').filter(|_| depth < MOST_LEVELS).map(|slash| rest[..=slash].to_owned())
         };
         html! {

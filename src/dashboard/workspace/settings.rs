@@ -16,7 +16,11 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let sections = [
         ("Lock", "A frozen workspace can be planned, but no apply can start.", lock(visit, form, workspace)),
         ("Rules", "How plans are made, approved and applied.", rules(visit, form.of("rules"), settings)),
-        ("Reach", "Where the workspace may write, and where its configuration comes from.", reach(visit, form.of("reach"), settings).await?),
+        (
+            "Reach",
+            "Where the workspace may write, and where its configuration comes from.",
+            reach(visit, form.of("reach"), settings).await?,
+        ),
         ("Notifications", "They carry paths, and never values.", notifications(visit, form.of("notify"), settings)),
         ("Removal", "Deleting a workspace never deletes its keys.", removal(visit, form.of("delete"))),
     ];
@@ -33,13 +37,19 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     match form.action() {
         "freeze" => drop(service.freeze(caller, name, form.text("reason")).await?),
         "unfreeze" => service.unfreeze(caller, name).await?,
-        "destroy" => return plan::start(visit, name, PlanRequest { mode: Some(Mode::Destroy), ..PlanRequest::default() }).await,
-        "delete" if form.get("confirmation").trim() != name => return Err(invalid("type the workspace's name to delete it")),
+        "destroy" => {
+            return plan::start(visit, name, PlanRequest { mode: Some(Mode::Destroy), ..PlanRequest::default() }).await;
+        }
+        "delete" if form.get("confirmation").trim() != name => {
+            return Err(invalid("type the workspace's name to delete it"));
+        }
         "delete" => {
             service.workspace_delete(caller, name, form.has("forget")).await?;
             return Ok(Done::GoTo("/".to_owned()));
         }
-        _ => drop(service.settings_update(caller, name, patch(form, super::load(visit).await?.workspace.settings)?).await?),
+        _ => drop(
+            service.settings_update(caller, name, patch(form, super::load(visit).await?.workspace.settings)?).await?,
+        ),
     }
     Ok(Done::GoTo(visit.saved()))
 }
@@ -68,7 +78,8 @@ fn patch(form: &Form, old: Settings) -> Result<SettingsPatch> {
             patch.source = Some(source::read(form)).filter(|new| *new != old.source.map(laid_out));
         }
         "notify" => {
-            let events: Vec<String> = form.get("events").replace(',', " ").split_whitespace().map(str::to_owned).collect();
+            let events: Vec<String> =
+                form.get("events").replace(',', " ").split_whitespace().map(str::to_owned).collect();
             receivers.push(Notification {
                 url: Secret::new(form.get("url").trim()),
                 secret: Secret::given_or(form.owned("secret"), None),
@@ -78,7 +89,10 @@ fn patch(form: &Form, old: Settings) -> Result<SettingsPatch> {
             patch.notifications = Some(receivers);
         }
         "silence" => {
-            let index = receivers.iter().enumerate().position(|(index, receiver)| handle(index, receiver) == form.get("target"));
+            let index = receivers
+                .iter()
+                .enumerate()
+                .position(|(index, receiver)| handle(index, receiver) == form.get("target"));
             receivers.remove(index.ok_or_else(|| invalid("the notifications have changed since this page was shown"))?);
             patch.notifications = Some(receivers);
         }
@@ -106,9 +120,15 @@ fn lock(visit: &Visit, form: &Form, workspace: &Workspace) -> Markup {
 
 fn rules(visit: &Visit, form: &Form, settings: &Settings) -> Markup {
     let allowed = visit.caller.may(Deed::Administer, &visit.name);
-    let auto_apply = [(AutoApply::Off, "Never"), (AutoApply::WithoutDeletes, "Unless it deletes a key"), (AutoApply::Always, "Always")];
-    let on_drift = [(OnDrift::Report, "Report it"), (OnDrift::Plan, "Report it, and plan"), (OnDrift::Off, "Do not watch")];
-    let whitespace = [(Whitespace::Exact, "Counts"), (Whitespace::Ignore, "Is ignored"), (Whitespace::Reject, "Fails the plan")];
+    let auto_apply = [
+        (AutoApply::Off, "Never"),
+        (AutoApply::WithoutDeletes, "Unless it deletes a key"),
+        (AutoApply::Always, "Always"),
+    ];
+    let on_drift =
+        [(OnDrift::Report, "Report it"), (OnDrift::Plan, "Report it, and plan"), (OnDrift::Off, "Do not watch")];
+    let whitespace =
+        [(Whitespace::Exact, "Counts"), (Whitespace::Ignore, "Is ignored"), (Whitespace::Reject, "Fails the plan")];
     html! {
         form.card.padded.stack method="post" {
             fieldset.stack disabled[allowed.is_err()] {
@@ -132,7 +152,10 @@ fn rules(visit: &Visit, form: &Form, settings: &Settings) -> Markup {
 }
 
 async fn reach(visit: &Visit, form: &Form, settings: &Settings) -> Result<Markup> {
-    let (cluster, source) = (source::cluster_field(visit, form, settings).await?, source::fields(visit, form, settings.source.as_ref()).await?);
+    let (cluster, source) = (
+        source::cluster_field(visit, form, settings).await?,
+        source::fields(visit, form, settings.source.as_ref()).await?,
+    );
     let (allowed, prefixes) = (visit.caller.may_run_server(), settings.allowed_prefixes.as_deref());
     Ok(html! {
         form.card.padded.stack method="post" {

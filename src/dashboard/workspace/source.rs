@@ -17,7 +17,9 @@ pub async fn cluster_field(visit: &Visit, form: &Form, settings: &Settings) -> R
 
 pub async fn fields(visit: &Visit, form: &Form, source: Option<&Source>) -> Result<Markup> {
     let names = match visit.caller.may_run_server() {
-        Ok(()) => visit.service.repositories(&visit.caller, &largest_page()?).await?.map(|repository| repository.name).items,
+        Ok(()) => {
+            visit.service.repositories(&visit.caller, &largest_page()?).await?.map(|repository| repository.name).items
+        }
         Err(_) => Vec::from_iter(source.map(|source| source.repository.clone())),
     };
     let options = [("", "None")].into_iter().chain(names.iter().map(|name| (name.as_str(), name.as_str())));

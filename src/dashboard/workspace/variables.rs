@@ -63,6 +63,7 @@ fn json(form: &Form) -> Result<String> {
     if form.get("kind") != "json" {
         return Ok(serde_json::Value::from(typed).to_string());
     }
-    let value: &RawValue = serde_json::from_str(&typed).map_err(|error| invalid(format!("the value is not JSON: {error}")))?;
+    let value: &RawValue =
+        serde_json::from_str(&typed).map_err(|error| invalid(format!("the value is not JSON: {error}")))?;
     Ok(value.get().to_owned())
 }

@@ -28,7 +28,13 @@ impl Service {
         self.drift_under(caller, name, "", page).await
     }
 
-    pub async fn drift_under(&self, caller: &Caller, name: &str, prefix: &str, page: &PageRequest) -> Result<Page<ShownChange>> {
+    pub async fn drift_under(
+        &self,
+        caller: &Caller,
+        name: &str,
+        prefix: &str,
+        page: &PageRequest,
+    ) -> Result<Page<ShownChange>> {
         let changes = self.read_drift(caller, name).await?.into_iter();
         page.fill_keyed(changes.filter(|shown| shown.change.key.path.starts_with(prefix)), |shown| &shown.change.key)
     }

@@ -2,10 +2,12 @@
 
 mod api;
 mod rig;
+mod people;
 mod server;
 mod servers;
 
 pub use api::{Api, Reply};
 pub use rig::{APP, BATCH, Rig, codes, create_app, numbered, owning};
+pub use people::Visitor;
 pub use server::{ADMIN_TOKEN, Server};
 pub use servers::*;

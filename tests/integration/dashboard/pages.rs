@@ -1,0 +1,114 @@
+//! What pages show.
+
+use serde_json::{Map, Value, json};
+
+use super::{assert_holds, page_of, plan_of, start, web};
+use crate::support::{ADMIN_TOKEN, Repository};
+
+const MARKUP: &str = "\"'></textarea><blink>";
+const ESCAPES: &str = "\u{1b}[31m\u{202e}";
+
+#[tokio::test]
+async fn markup_and_escapes_in_what_users_write_show_as_text() {
+    let (consul, server) = start().await;
+    let text = format!("{MARKUP}{ESCAPES}");
+    let token = server.issue(MARKUP, &[("admin", "*")]).await;
+    let author = server.with_token(token["token"].as_str().unwrap());
+    let main = format!(
+        "resource \"consul_key_prefix\" \"a\" {{\n for_each = toset([{name}])\n path_prefix = \"web/\"\n \
+         subkeys = {{ {name} = var.text }}\n}}\nvariable \"text\" {{}}\noutput \"text\" {{ value = var.text }}\n",
+        name = json!(MARKUP),
+    );
+    let files = json!({"main.tf": main, "<blink>.tf": "# </textarea><blink>"});
+    author.put("/v1/workspaces/web/config", json!({"format": "terraform", "files": files})).await.ok();
+    author.put("/v1/workspaces/web/variables/text", json!({"value": text})).await.ok();
+    let plan = author.plan("web", json!({"comment": format!("{text}\n{text}")})).await;
+    author.post(&crate::support::Api::plan_path(&plan, "/approve"), json!({"comment": text})).await.ok();
+    assert_eq!(author.apply(&plan).await["status"], "applied");
+    consul.put(&format!("web/{text}/{text}"), &text).await;
+    author.plan("web", json!({})).await;
+    let broken = json!({"format": "terraform", "files": {"<blink>.tf": "locals { a = tonumber(\"<blink>\") }"}});
+    assert_eq!(author.plan("web", json!({"config": broken})).await["status"], "errored");
+    author.put("/v1/workspaces/web/lock", json!({"reason": text})).await.ok();
+
+    let repository = Repository::init();
+    repository.commit(&text, &[("a", "1")]);
+    let input = json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s"});
+    server.put("/v1/repositories/infra", input).await.ok();
+    let source = json!({"repository": "infra", "branch": "main", "format": "tree", "prefix": "shop/"});
+    server.post("/v1/workspaces", json!({"name": "shop", "settings": {"source": source}})).await.ok();
+    server.post("/v1/workspaces/shop/sync?wait=60", json!({})).await.ok();
+
+    let visitor = server.sign_in(token["token"].as_str().unwrap()).await;
+    let mut pages = visitor.crawl().await;
+    let query = serde_urlencoded::to_string(["search", "prefix", "path", "subject", "next"].map(|name| (name, MARKUP))).unwrap();
+    for path in ["/", "/sign-in", "/audit", "/workspaces/web", "/workspaces/web/history", &page_of(&plan)] {
+        pages.insert(format!("{path}?{query}"), visitor.get(&format!("{path}?{query}")).await);
+    }
+    for (path, reply) in &pages {
+        assert_eq!(reply.status, 200, "{path}");
+        assert!(!reply.text.contains("<blink>"), "{path} has markup");
+        assert!(!reply.text.contains(['\u{1b}', '\u{202e}']), "{path} has an invisible character");
+    }
+    for path in [&page_of(&plan), "/workspaces/web/drift", "/workspaces/web/settings", "/workspaces/shop/plans", "/audit"] {
+        assert_holds(&pages[path].text, "&lt;blink&gt;");
+        assert_holds(&pages[path].text, "\\u{202e}");
+    }
+}
+
+#[tokio::test]
+async fn a_long_plan_is_paged_filtered_and_searched() {
+    let (consul, server) = start().await;
+    consul.put("web/stray", "left by hand").await;
+    let keys: Map<String, Value> = (0..450).map(|n| (format!("team-{}/key-{n:03}", n % 3), json!(n))).collect();
+    let plan = plan_of(&server, keys.into()).await;
+    let admin = server.sign_in(ADMIN_TOKEN).await;
+    let next = regex::Regex::new(r#"rel="next" href="([^"]*)""#).unwrap();
+    let queries =
+        [("", 452), ("action=delete", 2), ("drift=true", 1), ("search=TEAM-1", 150), ("action=create&search=-44", 10), ("search=z", 0)];
+    for (query, expected) in queries {
+        let (mut address, mut shown) = (Some(format!("{}?{query}", page_of(&plan))), 0);
+        while let Some(here) = address {
+            let page = admin.page(&here).await;
+            assert_holds(&page, "This plan deletes 2 keys");
+            shown += page.matches("<article").count();
+            address = next.captures(&page).map(|found| found[1].replace("&amp;", "&"));
+        }
+        assert_eq!(shown, expected, "{query}");
+    }
+
+    // More keys than a page holds are folded into their folders.
+    server.apply(&plan).await;
+    assert_eq!(admin.page("/workspaces/web").await.matches("150 keys").count(), 3);
+    assert_holds(&admin.page("/workspaces/web?prefix=web/team-2/").await, "key-449");
+}
+
+#[tokio::test]
+async fn the_overview_puts_first_what_the_visitor_can_approve() {
+    let (_consul, server) = start().await;
+    server.patch("/v1/workspaces/web/settings", json!({"allow_self_approval": false})).await.ok();
+    let plan = page_of(&plan_of(&server, json!({"a": 1})).await);
+    let visit = async |subject, role| server.sign_in(&super::token(&server, subject, role).await).await;
+    let author = server.sign_in(ADMIN_TOKEN).await;
+    for (visitor, is_asked) in [(&visit("abe", "approver").await, true), (&visit("vera", "viewer").await, false), (&author, false)] {
+        assert_eq!(visitor.page("/").await.contains("Waiting for your approval"), is_asked);
+    }
+    assert_holds(&author.page(&plan).await, "does not allow self-approval");
+    assert_holds(&author.page("/?search=nope").await, "No workspace matches");
+}
+
+#[tokio::test]
+async fn pages_open_while_consul_is_away_and_with_nonsense_in_the_address() {
+    let (mut consul, server) = start().await;
+    server.put("/v1/workspaces/web/config", web(json!({"a": 1}))).await.ok();
+    let plan = page_of(&server.plan("web", json!({})).await);
+    let admin = server.sign_in(ADMIN_TOKEN).await;
+    consul.process.kill();
+    assert_holds(&admin.page("/workspaces/web/drift").await, "Error: ");
+    assert_holds(&admin.page("/workspaces/web").await, "10.0.0.5");
+    for path in [&format!("{plan}?action=burn"), &format!("{plan}?cursor=%ff"), "/workspaces/web/configuration?version=-1", "/workspaces/%ff"] {
+        let reply = admin.get(path).await;
+        assert!((400..500).contains(&reply.status), "{path} is answered with {}", reply.status);
+        assert_holds(&reply.text, "Go to the workspaces");
+    }
+}
