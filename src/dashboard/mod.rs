@@ -13,9 +13,9 @@ mod workspace;
 
 use axum::Router;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Redirect};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
-use tower_http::csrf::CsrfLayer;
+use tower_http::csrf::{CsrfLayer, ProtectionError};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use self::form::Form;
@@ -86,8 +86,14 @@ pub fn router(service: Service) -> Router {
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the page does not take this method")
         })
-        .layer(CsrfLayer::new())
+        .layer(CsrfLayer::new().with_rejection_response(from_another_site))
         .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY))
         .layer(always(header::REFERRER_POLICY, "same-origin"))
         .with_state(service)
+}
+
+fn from_another_site(_: ProtectionError) -> Response {
+    let detail = "the form came from another site, so nothing was done; if a proxy stands in front of kvplan, it must \
+        pass the Host header on";
+    layout::failure(None, Problem::new(StatusCode::FORBIDDEN, "cross_site", detail))
 }

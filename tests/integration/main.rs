@@ -6,6 +6,7 @@ mod cli;
 mod operations;
 mod plans;
 mod promise;
+mod access;
 mod dashboard;
 mod scenarios;
 #[allow(dead_code, unused_imports)]

@@ -62,26 +62,31 @@ impl Consul {
 
     /// Everything is denied but what [`Consul::token`] allows.
     pub async fn start_with_acls() -> Self {
-        // The setting was renamed in 1.11.
-        let name = if minor_version() < 11 { "master" } else { "initial_management" };
-        let tokens = json!({name: MANAGEMENT_TOKEN, "agent": MANAGEMENT_TOKEN});
-        let acl = json!({"enabled": true, "default_policy": "deny", "tokens": tokens});
-        Self::start_with(json!({"primary_datacenter": "dc1", "acl": acl})).await
+        Self::start_with(acl_settings()).await
     }
 
     /// Also listens at [`Consul::https_address`], for clients with the certificate in [`Consul::tls_environment`].
     pub async fn start_with_mutual_tls() -> Self {
+        Self::start_with_mutual_tls_and(json!({})).await
+    }
+
+    pub async fn start_with_acls_and_mutual_tls() -> Self {
+        Self::start_with_mutual_tls_and(acl_settings()).await
+    }
+
+    async fn start_with_mutual_tls_and(mut extra: Value) -> Self {
         let consul = Self::prepare("dc1");
         for arguments in [&["ca", "create"][..], &["cert", "create", "-server"], &["cert", "create", "-cli"]] {
             run(consul.process.command(program("consul")).arg("tls").args(arguments));
         }
-        let extra = json!({
+        let tls = json!({
             "ports": {"https": consul.ports.https.number},
             "ca_file": "consul-agent-ca.pem",
             "cert_file": "dc1-server-consul-0.pem",
             "key_file": "dc1-server-consul-0-key.pem",
             "verify_incoming_https": true,
         });
+        extra.as_object_mut().unwrap().extend(tls.as_object().unwrap().clone());
         consul.launch(extra).await
     }
 
@@ -269,6 +274,13 @@ impl ConsulCluster {
         })
         .await
     }
+}
+
+fn acl_settings() -> Value {
+    // The setting was renamed in 1.11.
+    let name = if minor_version() < 11 { "master" } else { "initial_management" };
+    let tokens = json!({name: MANAGEMENT_TOKEN, "agent": MANAGEMENT_TOKEN});
+    json!({"primary_datacenter": "dc1", "acl": {"enabled": true, "default_policy": "deny", "tokens": tokens}})
 }
 
 /// The minor number of Consul 1, or one past them all.

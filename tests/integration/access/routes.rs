@@ -1,0 +1,206 @@
+//! Every route of the OpenAPI document, called by every kind of caller.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use self::Needs::*;
+use super::{create, kv, start};
+use crate::support::{Api, Consul, Reply, Repository};
+
+const ROLES: [&str; 5] = ["viewer", "planner", "approver", "operator", "admin"];
+
+#[derive(Clone, Copy, Debug)]
+enum Needs {
+    Nothing,
+    /// A forge's signature, for which no token stands in.
+    Signature,
+    AnyToken,
+    /// This role on the workspace that the path names, or whose plan it names.
+    Role(&'static str),
+    /// This role on `*`.
+    Everywhere(&'static str),
+    AdminSomewhere,
+}
+
+/// The route, what it needs, and the status for a caller who has that.
+const ROUTES: &[(&str, Needs, u16)] = &[
+    ("GET /healthz", Nothing, 200),
+    ("GET /readyz", Nothing, 200),
+    ("GET /metrics", Everywhere("viewer"), 200),
+    ("GET /v1/events", AnyToken, 200),
+    ("GET /v1/whoami", AnyToken, 200),
+    ("GET /v1/audit", AdminSomewhere, 200),
+    ("GET /v1/workspaces", AnyToken, 200),
+    ("POST /v1/workspaces", Everywhere("admin"), 201),
+    ("GET /v1/workspaces/{name}", Role("viewer"), 200),
+    ("DELETE /v1/workspaces/{name}", Role("admin"), 204),
+    ("GET /v1/workspaces/{name}/settings", Role("viewer"), 200),
+    ("PATCH /v1/workspaces/{name}/settings", Role("admin"), 200),
+    ("GET /v1/workspaces/{name}/lock", Role("viewer"), 200),
+    ("PUT /v1/workspaces/{name}/lock", Role("operator"), 200),
+    ("DELETE /v1/workspaces/{name}/lock", Role("operator"), 204),
+    // The workspace has no source.
+    ("POST /v1/workspaces/{name}/sync", Role("planner"), 409),
+    ("GET /v1/workspaces/{name}/config", Role("planner"), 200),
+    ("PUT /v1/workspaces/{name}/config", Role("planner"), 201),
+    ("GET /v1/workspaces/{name}/configs", Role("planner"), 200),
+    ("GET /v1/workspaces/{name}/configs/{version}", Role("planner"), 200),
+    ("GET /v1/workspaces/{name}/export", Role("planner"), 200),
+    ("GET /v1/workspaces/{name}/variables", Role("planner"), 200),
+    ("PUT /v1/workspaces/{name}/variables/{variable}", Role("planner"), 200),
+    ("DELETE /v1/workspaces/{name}/variables/{variable}", Role("planner"), 204),
+    ("GET /v1/workspaces/{name}/graph", Role("viewer"), 200),
+    ("GET /v1/workspaces/{name}/state/resources", Role("viewer"), 200),
+    ("GET /v1/workspaces/{name}/state/keys", Role("viewer"), 200),
+    ("GET /v1/workspaces/{name}/outputs", Role("viewer"), 200),
+    ("GET /v1/workspaces/{name}/outputs?reveal=true", Role("admin"), 200),
+    ("GET /v1/workspaces/{name}/drift", Role("viewer"), 200),
+    ("GET /v1/workspaces/{name}/history?path=a", Role("viewer"), 200),
+    ("GET /v1/workspaces/{name}/plans", Role("viewer"), 200),
+    ("POST /v1/workspaces/{name}/plans?wait=60", Role("planner"), 201),
+    ("GET /v1/plans/{id}", Role("viewer"), 200),
+    ("GET /v1/plans/{id}/changes", Role("viewer"), 200),
+    ("POST /v1/plans/{id}/approve", Role("approver"), 200),
+    ("POST /v1/plans/{id}/reject", Role("approver"), 200),
+    ("POST /v1/plans/{id}/apply?wait=60", Role("operator"), 200),
+    ("POST /v1/plans/{id}/cancel", Role("planner"), 200),
+    // The plan is not applying.
+    ("POST /v1/plans/{id}/abandon", Role("admin"), 409),
+    ("GET /v1/tokens", Everywhere("admin"), 200),
+    ("POST /v1/tokens", Everywhere("admin"), 201),
+    ("DELETE /v1/tokens/{id}", Everywhere("admin"), 204),
+    ("GET /v1/clusters", Everywhere("admin"), 200),
+    ("PUT /v1/clusters/{name}", Everywhere("admin"), 201),
+    ("GET /v1/clusters/{name}", Everywhere("admin"), 200),
+    ("DELETE /v1/clusters/{name}", Everywhere("admin"), 204),
+    ("GET /v1/repositories", Everywhere("admin"), 200),
+    ("PUT /v1/repositories/{name}", Everywhere("admin"), 201),
+    ("GET /v1/repositories/{name}", Everywhere("admin"), 200),
+    ("POST /v1/repositories/{name}/sync?wait=60", Everywhere("admin"), 200),
+    ("POST /v1/repositories/{name}/hook", Signature, 202),
+    ("DELETE /v1/repositories/{name}", Everywhere("admin"), 204),
+];
+
+struct Caller {
+    api: Api,
+    /// A role and a glob. `None` has no token that counts.
+    grant: Option<(&'static str, &'static str)>,
+}
+
+/// A workspace with a variable and an approved plan.
+struct Target {
+    workspace: String,
+    plan: String,
+}
+
+/// What the administration's routes are given.
+struct Things {
+    consul: Consul,
+    repository: Repository,
+    spare_token: String,
+}
+
+#[tokio::test]
+async fn each_route_needs_the_role_that_the_table_gives_it() {
+    let (consul, server) = start().await;
+    let document = server.with_token("").get("/openapi.json").await.ok();
+    let tabled = ROUTES.iter().map(|(route, ..)| route.split('?').next().unwrap().to_owned());
+    assert_eq!(tabled.collect::<BTreeSet<_>>(), documented(&document), "the table must have every route");
+
+    let mut callers = Vec::from(["", "kvp_wrong"].map(|token| Caller { api: server.with_token(token), grant: None }));
+    for grant in ROLES.into_iter().flat_map(|role| [(role, "own-*"), (role, "*")]) {
+        callers.push(Caller { api: server.person(grant.0, &[grant]).await, grant: Some(grant) });
+    }
+    let spare_token = server.issue("spare", &[("viewer", "none")]).await["id"].as_str().unwrap().to_owned();
+    let things = Things { consul, repository: Repository::init(), spare_token };
+    let targets = [Target::new(&server, "own").await, Target::new(&server, "other").await];
+
+    for &(route, needs, success) in ROUTES {
+        let targets = if matches!(needs, Role(_)) { &targets[..] } else { &targets[..1] };
+        let calls = callers.iter().flat_map(|caller| targets.iter().map(move |target| (caller, target)));
+        let (refused, allowed): (Vec<_>, Vec<_>) = calls.partition(|(caller, target)| caller.refusal(needs, target).is_some());
+
+        let newest_entry = async || server.get("/v1/audit?limit=1").await.ok();
+        let before = newest_entry().await;
+        for (caller, target) in refused {
+            let (reply, status) = (call(caller, route, target, &things).await, caller.refusal(needs, target).unwrap());
+            let what = format!("{route} on {} as {:?}: {}", target.workspace, caller.grant, reply.text);
+            assert_eq!(reply.status, status, "{what}");
+            let role = if let Role(role) | Everywhere(role) = needs { role } else { "admin" };
+            assert!(status != 403 || reply.text.contains(&format!("the {role} role")), "{what}");
+            // Whoever knows only a plan's id does not learn its workspace's name.
+            assert!(!route.contains("/plans/") || status != 404 || !reply.text.contains("other-"), "{what}");
+        }
+        assert_eq!(newest_entry().await, before, "a refused {route} changed something");
+
+        for (caller, target) in allowed {
+            let fresh;
+            let mut target = target;
+            if matches!(needs, Role(_)) && !route.starts_with("GET") {
+                fresh = Target::new(&server, target.workspace.split('-').next().unwrap()).await;
+                target = &fresh;
+            }
+            let reply = call(caller, route, target, &things).await;
+            assert_eq!(reply.status, success, "{route} on {} as {:?}: {}", target.workspace, caller.grant, reply.text);
+        }
+    }
+}
+
+pub fn documented(document: &Value) -> BTreeSet<String> {
+    let paths = document["paths"].as_object().unwrap().iter();
+    let methods = |item: &Value| item.as_object().unwrap().keys().map(|method| method.to_uppercase()).collect::<Vec<_>>();
+    paths.flat_map(|(path, item)| methods(item).into_iter().map(move |method| format!("{method} {path}"))).collect()
+}
+
+async fn call(caller: &Caller, route: &str, target: &Target, things: &Things) -> Reply {
+    let (method, template) = route.split_once(' ').unwrap();
+    let id = if template.starts_with("/v1/tokens") { &things.spare_token } else { &target.plan };
+    let path = template.replace("{name}", &target.workspace).replace("{id}", id);
+    let path = path.replace("{version}", "1").replace("{variable}", "size");
+    let body = match (method, template.rsplit_once("/v1/").map_or("", |(_, rest)| rest)) {
+        ("POST", "workspaces") => json!({"name": "new"}),
+        ("PATCH", "workspaces/{name}/settings") => json!({"required_approvals": 2}),
+        ("PUT", "workspaces/{name}/lock") => json!({"reason": "Release"}),
+        ("PUT", "workspaces/{name}/config") => kv(json!({})),
+        ("PUT", "workspaces/{name}/variables/{variable}") => json!({"value": 2}),
+        ("POST", "tokens") => json!({"subject": "new", "grants": [{"role": "viewer", "workspaces": "*"}]}),
+        ("PUT", "clusters/{name}") => json!({"address": things.consul.address()}),
+        ("PUT", "repositories/{name}") => json!({"url": things.repository.url(), "forge": "gitea", "webhook_secret": "s"}),
+        _ => json!({}),
+    };
+    let request = caller.api.request(method.parse().unwrap(), &path);
+    let response = if method == "GET" { request } else { request.json(&body) }.send().await.unwrap();
+    let (status, headers) = (response.status().as_u16(), response.headers().clone());
+    let is_endless = headers.get("content-type").is_some_and(|kind| kind == "text/event-stream");
+    let text = if is_endless { String::new() } else { response.text().await.unwrap() };
+    Reply { status, headers, text, json: Value::Null }
+}
+
+impl Caller {
+    /// The rules of docs/security.md, written a second time.
+    fn refusal(&self, needs: Needs, target: &Target) -> Option<u16> {
+        let Some((role, glob)) = self.grant else {
+            return (!matches!(needs, Nothing)).then_some(401);
+        };
+        let has = |needed| needed == "viewer" || needed == role || role == "admin";
+        match needs {
+            Nothing | AnyToken => None,
+            Signature => Some(401),
+            Role(_) if glob != "*" && !target.workspace.starts_with("own-") => Some(404),
+            Role(needed) => (!has(needed)).then_some(403),
+            Everywhere(needed) => (!has(needed) || glob != "*").then_some(403),
+            AdminSomewhere => (role != "admin").then_some(403),
+        }
+    }
+}
+
+impl Target {
+    async fn new(admin: &Api, team: &str) -> Self {
+        let workspace = format!("{team}-{}", fastrand::u64(..));
+        create(admin, &workspace, kv(json!({format!("{workspace}/a"): 1})), json!({"required_approvals": 0})).await;
+        admin.put(&format!("/v1/workspaces/{workspace}/variables/size"), json!({"value": 1})).await.ok();
+        let plan = admin.plan(&workspace, json!({})).await["id"].as_str().unwrap().to_owned();
+        Self { workspace, plan }
+    }
+}
