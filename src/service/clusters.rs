@@ -118,8 +118,8 @@ impl Service {
             address: settings.address.clone(),
             token: settings.token.as_ref().map(|_| Secret::new("")),
             datacenter: settings.datacenter.clone(),
-            ca_cert: settings.ca_pem.clone(),
-            client_cert: settings.client_cert_pem.clone(),
+            ca_cert: settings.ca_pem.as_deref().and_then(|pem| split_pem(pem).0),
+            client_cert: settings.client_cert_pem.as_deref().and_then(|pem| split_pem(pem).0),
             client_key: settings.client_key_pem.as_ref().map(|_| Secret::new("")),
             tls_server_name: settings.tls_server_name.clone(),
             tls_verify: settings.tls_verify,
@@ -136,15 +136,15 @@ impl ClusterInput {
         let (old_token, old_key) =
             old.filter(|old| old.address == self.address).map_or((None, None), |old| (old.token, old.client_key));
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
-        let client_cert = given(self.client_cert);
+        let (client_cert, key_beside_it) = split_pem(&self.client_cert.unwrap_or_default());
         let limits = TransactionLimits::default();
         Cluster {
             name: name.to_owned(),
             address: self.address,
             token: Secret::given_or(self.token, old_token),
             datacenter: given(self.datacenter),
-            ca_cert: given(self.ca_cert),
-            client_key: Secret::given_or(self.client_key, old_key.filter(|_| client_cert.is_some())),
+            ca_cert: self.ca_cert.and_then(|pem| split_pem(&pem).0),
+            client_key: Secret::given_or(self.client_key.or(key_beside_it), old_key.filter(|_| client_cert.is_some())),
             client_cert,
             tls_server_name: given(self.tls_server_name),
             tls_verify: self.tls_verify.unwrap_or(true),
@@ -153,6 +153,18 @@ impl ClusterInput {
             txn_max_req_len: self.txn_max_req_len.unwrap_or(limits.bytes),
         }
     }
+}
+
+/// The certificates and the private key of a PEM text. One file often holds both, and only the first may be shown.
+fn split_pem(pem: &str) -> (Option<String>, Option<String>) {
+    let (mut public, mut private, mut is_in_key) = (String::new(), String::new(), false);
+    for line in pem.trim_start_matches('\u{feff}').lines() {
+        is_in_key |= line.contains("PRIVATE KEY");
+        let part = if is_in_key { &mut private } else { &mut public };
+        part.extend([line, "\n"]);
+        is_in_key &= !line.contains("-----END");
+    }
+    [public, private].map(|text| Some(text).filter(|text| !text.trim().is_empty())).into()
 }
 
 fn connect(cluster: &Cluster) -> Result<Connection> {

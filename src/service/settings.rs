@@ -178,6 +178,10 @@ fn check(settings: &Settings, service: &Service) -> Result<()> {
     }
     for (field, patterns) in [("ignore", &settings.ignore), ("sensitive", &settings.sensitive)] {
         Globs::new(patterns).map_err(|error| invalid(field, error.to_string()))?;
+        // Such a glob would look as if it guarded keys, and guard none.
+        if let Some(glob) = patterns.iter().find(|glob| glob.trim() != *glob) {
+            return Err(invalid(field, format!("the glob {glob:?} has whitespace at an end")));
+        }
     }
     for prefix in allowed {
         let problem =

@@ -78,11 +78,18 @@ fn check_grants(grants: &[Grant]) -> Result<()> {
     for (index, Grant { workspaces, .. }) in grants.iter().enumerate() {
         let invalid = |problem: String| Error::Invalid(format!("grants[{index}].workspaces: {problem}"));
         Globs::new([workspaces]).map_err(|error| invalid(error.to_string()))?;
-        if workspaces.len() > 200
-            || !workspaces.chars().all(|c| c.is_ascii_alphanumeric() || "._-*?[]!^{},".contains(c))
-        {
+        if workspaces.len() > 200 || !can_match_a_name(workspaces) {
             return Err(invalid(format!("the glob {workspaces:?} can match no workspace's name")));
         }
     }
     Ok(())
+}
+
+/// Catches a list, a negation or a regular expression that was written where a glob belongs.
+fn can_match_a_name(glob: &str) -> bool {
+    let mut depth = 0;
+    glob.chars().all(|character| {
+        depth += i32::from("[{".contains(character)) - i32::from("]}".contains(character));
+        character.is_ascii_alphanumeric() || "._-*?[]{}".contains(character) || (depth > 0 && "!^,".contains(character))
+    })
 }

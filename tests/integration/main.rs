@@ -1,13 +1,13 @@
 //! Tests of the `kvplan` binary against real servers. They share one test binary, since each takes long to link.
 
+mod access;
 mod bad_input;
 mod chaos;
 mod cli;
+mod dashboard;
 mod operations;
 mod plans;
 mod promise;
-mod access;
-mod dashboard;
 mod scenarios;
 #[allow(dead_code, unused_imports)]
 mod support;

@@ -212,16 +212,13 @@ impl From<NewCluster> for ClusterInput {
 
 impl From<records::Cluster> for Cluster {
     fn from(cluster: records::Cluster) -> Self {
-        // A combined PEM file holds the private key beside the certificate.
-        let public =
-            |pem: Option<String>| pem.map(|pem| if pem.contains("PRIVATE KEY") { "(hidden)".to_owned() } else { pem });
         Self {
             name: cluster.name,
             address: cluster.address,
             has_token: cluster.token.is_some(),
             datacenter: cluster.datacenter,
-            ca_cert: public(cluster.ca_cert),
-            client_cert: public(cluster.client_cert),
+            ca_cert: cluster.ca_cert,
+            client_cert: cluster.client_cert,
             has_client_key: cluster.client_key.is_some(),
             tls_server_name: cluster.tls_server_name,
             tls_verify: cluster.tls_verify,

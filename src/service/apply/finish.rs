@@ -138,7 +138,11 @@ impl Edit {
             self.change_settings(SettingsPatch { auto_apply: Some(AutoApply::Off), ..SettingsPatch::default() })
                 .await?;
         } else if plan.status == Status::Applied {
-            self.workspace.editors.retain(|_, generation| *generation > plan.generation);
+            // A destroy, or a plan of an older version, has put the newest edits before nobody's eyes.
+            let newest = self.workspace.config.as_ref().map(|config| config.version);
+            if plan.mode == Mode::Normal && plan.config_version == newest {
+                self.workspace.editors.retain(|_, generation| *generation > plan.generation);
+            }
             self.clear_drift().await?;
         }
         // A commit that was pushed during this apply still has to get its turn.

@@ -62,6 +62,9 @@ impl Service {
             }
             let missing = || Error::Invalid(format!("config_version: the workspace has no version {version}"));
             let config = edit.tx.config(id, version).await?.ok_or_else(missing)?;
+            if plan.config_version != Some(version) {
+                plan.authors.insert(config.created_by);
+            }
             (plan.document, plan.config_version, plan.commit) = (Some(config.document), Some(version), config.commit);
         }
         if !request.variables.is_empty() {

@@ -19,7 +19,8 @@ fn approvers(plan: &Value) -> Vec<&str> {
 async fn approvals_count_subjects_and_not_tokens_or_requests() {
     let (consul, server) = start().await;
     create(&server, "web", kv(json!({"web/a": 1})), json!({"required_approvals": 2})).await;
-    let (ann, ann_again, bob) = (member(&server, "ann").await, member(&server, "ann").await, member(&server, "bob").await);
+    let (ann, ann_again, bob) =
+        (member(&server, "ann").await, member(&server, "ann").await, member(&server, "bob").await);
     let plan = server.plan("web", json!({})).await;
 
     let at_once = [&ann, &ann_again, &ann, &ann_again].map(|ann| ann.act(&plan, "approve"));
@@ -96,6 +97,11 @@ async fn the_author_of_a_version_that_was_never_applied_stays_its_author() {
         assert_eq!(cy.apply(&bob.plan("web", request).await).await["status"], "applied");
         ann.act(&bob.plan("web", json!({})).await, "approve").await.problem(403, "self_approval");
     }
+
+    // Nor does applying a newer version.
+    bob.put("/v1/workspaces/web/config", kv(json!({"web/a": "bob's again"}))).await.ok();
+    assert_eq!(cy.apply(&bob.plan("web", json!({})).await).await["status"], "applied");
+    ann.act(&bob.plan("web", json!({"config_version": 2})).await, "approve").await.problem(403, "self_approval");
 }
 
 #[tokio::test]
@@ -120,7 +126,8 @@ async fn only_an_operator_can_cancel_a_plan_that_is_applying() {
     server.act(&plan, "apply").await.ok();
     gate.reached().await;
 
-    let refusal = server.person("pat", &[("planner", "web")]).await.act(&plan, "cancel").await.problem(403, "forbidden");
+    let refusal =
+        server.person("pat", &[("planner", "web")]).await.act(&plan, "cancel").await.problem(403, "forbidden");
     assert!(refusal["detail"].as_str().unwrap().contains("operator"));
     server.person("olga", &[("operator", "web")]).await.act(&plan, "cancel").await.ok();
 }

@@ -16,7 +16,9 @@ async fn each_act_leaves_one_entry_that_says_who_did_it() {
 
     ann.put("/v1/clusters/east", json!({"address": consul.address()})).await.ok();
     ann.delete("/v1/clusters/east").await.ok();
-    ann.put("/v1/repositories/infra", json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s"})).await.ok();
+    ann.put("/v1/repositories/infra", json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s"}))
+        .await
+        .ok();
     ann.delete("/v1/repositories/infra").await.ok();
     ann.post("/v1/workspaces", json!({"name": "web"})).await.ok();
     // The second time changes nothing, and is no act.
@@ -45,7 +47,12 @@ async fn each_act_leaves_one_entry_that_says_who_did_it() {
     server.delete(&format!("/v1/tokens/{}", token["id"].as_str().unwrap())).await.ok();
 
     let entries = server.items("/v1/audit?subject=ann").await;
-    let acts: Vec<&str> = entries.iter().rev().map(|entry| entry["action"].as_str().unwrap()).filter(|act| *act != "plan.finish").collect();
+    let acts: Vec<&str> = entries
+        .iter()
+        .rev()
+        .map(|entry| entry["action"].as_str().unwrap())
+        .filter(|act| *act != "plan.finish")
+        .collect();
     let expected = "cluster.put cluster.delete repository.put repository.delete workspace.create config.put variable.put \
         settings.update variable.delete lock.put lock.delete plan.create plan.reject plan.create plan.cancel plan.create \
         plan.approve plan.apply outputs.reveal plan.create plan.approve plan.apply plan.abandon workspace.delete";

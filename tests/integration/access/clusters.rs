@@ -26,8 +26,14 @@ async fn two_workspaces_apply_to_two_clusters_one_with_acls_and_tls() {
     create(&server, "staging", kv(json!({"web/env": "staging"})), json!({})).await;
     create(&server, "production", kv(json!({"web/env": "production"})), json!({"cluster": "secure"})).await;
     tokio::join!(server.converge("staging"), server.converge("production"));
-    assert_eq!((plain.keys().await, secure.keys().await), (json!({"web/env": "staging"}), json!({"web/env": "production"})));
-    assert_errored(&server.plan("production", json!({"config": kv(json!({"billing/a": 1}))})).await, "permission_denied");
+    assert_eq!(
+        (plain.keys().await, secure.keys().await),
+        (json!({"web/env": "staging"}), json!({"web/env": "production"}))
+    );
+    assert_errored(
+        &server.plan("production", json!({"config": kv(json!({"billing/a": 1}))})).await,
+        "permission_denied",
+    );
 
     // Secrets that are left out are kept, also across a restart.
     cluster.as_object_mut().unwrap().retain(|field, _| field != "token" && field != "client_key");
@@ -40,7 +46,10 @@ async fn two_workspaces_apply_to_two_clusters_one_with_acls_and_tls() {
     assert_eq!(secure.keys().await, json!({"web/env": "production"}));
 
     server.delete("/v1/clusters/secure").await.problem(409, "cluster_in_use");
-    server.patch("/v1/workspaces/production/settings", json!({"cluster": "default"})).await.problem(409, "workspace_not_empty");
+    server
+        .patch("/v1/workspaces/production/settings", json!({"cluster": "default"}))
+        .await
+        .problem(409, "workspace_not_empty");
     server.delete("/v1/clusters/default").await.problem(409, "cluster_reserved");
 }
 
@@ -87,6 +96,9 @@ async fn a_private_key_in_one_file_with_its_certificate_is_used_and_never_shown(
 
     let page = server.sign_in(ADMIN_TOKEN).await.page("/clusters?edit=secure").await;
     for shown in [page, server.get("/v1/clusters").await.text] {
-        assert!(shown.contains(certificate.lines().nth(1).unwrap()) && !shown.contains(key.lines().nth(1).unwrap()), "{shown}");
+        assert!(
+            shown.contains(certificate.lines().nth(1).unwrap()) && !shown.contains(key.lines().nth(1).unwrap()),
+            "{shown}"
+        );
     }
 }

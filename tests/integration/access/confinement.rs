@@ -16,8 +16,16 @@ async fn no_configuration_writes_or_reads_outside_the_allowed_prefixes() {
     create(&server, "web", kv(json!({})), json!({"allowed_prefixes": ["web/"]})).await;
     let team = server.person("wendy", &[("admin", "web")]).await;
 
-    let read = |path: &str| terraform(&format!("data \"consul_keys\" \"a\" {{\n key {{\n name = \"a\"\n path = {path}\n }}\n}}\noutput \"a\" {{ value = data.consul_keys.a.var.a }}"));
-    let list = |prefix: &str| terraform(&format!("data \"consul_key_prefix\" \"a\" {{ path_prefix = \"{prefix}\" }}\noutput \"a\" {{ value = data.consul_key_prefix.a.subkeys }}"));
+    let read = |path: &str| {
+        terraform(&format!(
+            "data \"consul_keys\" \"a\" {{\n key {{\n name = \"a\"\n path = {path}\n }}\n}}\noutput \"a\" {{ value = data.consul_keys.a.var.a }}"
+        ))
+    };
+    let list = |prefix: &str| {
+        terraform(&format!(
+            "data \"consul_key_prefix\" \"a\" {{ path_prefix = \"{prefix}\" }}\noutput \"a\" {{ value = data.consul_key_prefix.a.subkeys }}"
+        ))
+    };
     let outside = [
         kv(json!({"billing/iban": "mine"})),
         kv(json!({"web/fine": 1, "web-admin/key": "mine"})),
@@ -49,7 +57,10 @@ async fn no_configuration_writes_or_reads_outside_the_allowed_prefixes() {
         team.get(&format!("/v1/workspaces/web/export?{query}")).await.problem(403, "path_not_allowed");
     }
     team.get("/v1/workspaces/web/export?prefix=web/../billing/").await.problem(422, "invalid_path");
-    assert_eq!(team.get("/v1/workspaces/web/export?prefix=web/").await.ok()["prefixes"], json!({"web/": {"own": "ours"}}));
+    assert_eq!(
+        team.get("/v1/workspaces/web/export?prefix=web/").await.ok()["prefixes"],
+        json!({"web/": {"own": "ours"}})
+    );
     assert_eq!(consul.keys().await, before);
 
     server.patch(SETTINGS, json!({"allowed_prefixes": []})).await.ok();
@@ -89,7 +100,9 @@ async fn narrowing_stops_an_approved_plan_and_every_later_way_to_the_keys() {
         let plan = server.plan("web", json!({"mode": mode})).await;
         let changes = server.changes(&plan).await;
         assert!(!json!(changes).to_string().contains("theirs"), "{changes:?}");
-        let writes_outside = |change: &&serde_json::Value| change["path"].as_str().unwrap().starts_with("shared/") && change["action"] != "forget";
+        let writes_outside = |change: &&serde_json::Value| {
+            change["path"].as_str().unwrap().starts_with("shared/") && change["action"] != "forget"
+        };
         assert_eq!(changes.iter().find(writes_outside), None, "{mode}");
     }
 

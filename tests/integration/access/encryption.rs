@@ -41,7 +41,10 @@ async fn refusal_of(server: &Server, key: &str) -> String {
 /// Puts something in every encrypted table, and leaves a plan open. Returns a client with an issued token.
 async fn fill(server: &Server, consul: &Consul, repository: &Repository) -> Api {
     server.put("/v1/clusters/east", json!({"address": consul.address(), "token": "t"})).await.ok();
-    server.put("/v1/repositories/infra", json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s"})).await.ok();
+    server
+        .put("/v1/repositories/infra", json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s"}))
+        .await
+        .ok();
     create(server, "web", terraform(MAIN), json!({"cluster": "east"})).await;
     server.put("/v1/workspaces/web/variables/password", json!({"value": "first"})).await.ok();
     server.converge("web").await;

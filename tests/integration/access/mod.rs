@@ -43,7 +43,11 @@ async fn create(server: &Api, name: &str, config: Value, settings: Value) {
 
 #[track_caller]
 fn assert_errored(plan: &Value, code: &str) {
-    assert_eq!((plan["status"].as_str(), plan["diagnostics"][0]["code"].as_str()), (Some("errored"), Some(code)), "{plan}");
+    assert_eq!(
+        (plan["status"].as_str(), plan["diagnostics"][0]["code"].as_str()),
+        (Some("errored"), Some(code)),
+        "{plan}"
+    );
 }
 
 impl Stream {

@@ -119,7 +119,8 @@ async fn each_route_needs_the_role_that_the_table_gives_it() {
     for &(route, needs, success) in ROUTES {
         let targets = if matches!(needs, Role(_)) { &targets[..] } else { &targets[..1] };
         let calls = callers.iter().flat_map(|caller| targets.iter().map(move |target| (caller, target)));
-        let (refused, allowed): (Vec<_>, Vec<_>) = calls.partition(|(caller, target)| caller.refusal(needs, target).is_some());
+        let (refused, allowed): (Vec<_>, Vec<_>) =
+            calls.partition(|(caller, target)| caller.refusal(needs, target).is_some());
 
         let newest_entry = async || server.get("/v1/audit?limit=1").await.ok();
         let before = newest_entry().await;
@@ -149,7 +150,8 @@ async fn each_route_needs_the_role_that_the_table_gives_it() {
 
 pub fn documented(document: &Value) -> BTreeSet<String> {
     let paths = document["paths"].as_object().unwrap().iter();
-    let methods = |item: &Value| item.as_object().unwrap().keys().map(|method| method.to_uppercase()).collect::<Vec<_>>();
+    let methods =
+        |item: &Value| item.as_object().unwrap().keys().map(|method| method.to_uppercase()).collect::<Vec<_>>();
     paths.flat_map(|(path, item)| methods(item).into_iter().map(move |method| format!("{method} {path}"))).collect()
 }
 
@@ -166,7 +168,9 @@ async fn call(caller: &Caller, route: &str, target: &Target, things: &Things) ->
         ("PUT", "workspaces/{name}/variables/{variable}") => json!({"value": 2}),
         ("POST", "tokens") => json!({"subject": "new", "grants": [{"role": "viewer", "workspaces": "*"}]}),
         ("PUT", "clusters/{name}") => json!({"address": things.consul.address()}),
-        ("PUT", "repositories/{name}") => json!({"url": things.repository.url(), "forge": "gitea", "webhook_secret": "s"}),
+        ("PUT", "repositories/{name}") => {
+            json!({"url": things.repository.url(), "forge": "gitea", "webhook_secret": "s"})
+        }
         _ => json!({}),
     };
     let request = caller.api.request(method.parse().unwrap(), &path);

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::routes::documented;
 use super::{Stream, create, kv, terraform};
-use crate::support::{ADMIN_TOKEN, Action, Api, Consul, Fault, Gate, Proxy, Reply, Repository, Seen, Server, eventually};
+use crate::support::{
+    ADMIN_TOKEN, Action, Api, Consul, Fault, Gate, Proxy, Reply, Repository, Seen, Server, eventually,
+};
 
 /// Every secret starts with this, and goes on with the name of its place.
 const MARK: &str = "s3cr3t-planted-";
@@ -118,7 +120,16 @@ async fn a_planted_secret_is_in_no_answer_page_log_metric_or_database_file() {
     });
     assert_eq!(failed["status"], "failed");
 
-    for (name, mode) in [("kv", "revert"), ("tf", "normal"), ("tf", "revert"), ("tf", "destroy"), ("tf", "revert"), ("tf", "destroy"), ("tree", "destroy"), ("kv", "destroy")] {
+    for (name, mode) in [
+        ("kv", "revert"),
+        ("tf", "normal"),
+        ("tf", "revert"),
+        ("tf", "destroy"),
+        ("tf", "revert"),
+        ("tf", "destroy"),
+        ("tree", "destroy"),
+        ("kv", "destroy"),
+    ] {
         let plan = server.plan(name, json!({"mode": mode})).await;
         assert_eq!(server.apply(&plan).await["status"], "applied", "{mode} of {name}");
     }
@@ -149,7 +160,8 @@ async fn plant(server: &Api, consul: &str, outside: &str, repository: &Repositor
     put("/v1/clusters/east", json!({"address": consul, "token": secret("cluster")})).await;
     let (hook, token) = (secret("webhook"), secret("forge"));
     let url = format!("http://{outside}/team/infra.git");
-    put("/v1/repositories/failing", json!({"url": url, "forge": "gitea", "webhook_secret": hook, "token": token})).await;
+    put("/v1/repositories/failing", json!({"url": url, "forge": "gitea", "webhook_secret": hook, "token": token}))
+        .await;
     put("/v1/repositories/local", json!({"url": repository.url(), "forge": "gitea", "webhook_secret": hook})).await;
 
     let binary = BASE64_STANDARD.encode([b"\xff", secret("binary").as_bytes()].concat());
@@ -171,21 +183,32 @@ async fn plant(server: &Api, consul: &str, outside: &str, repository: &Repositor
     put("/v1/workspaces/tf/variables/saved_as_sensitive", json!({"value": secret("saved"), "sensitive": true})).await;
     put("/v1/workspaces/tf/variables/declared_sensitive", json!({"value": secret("declared")})).await;
 
-    let files = json!({"filled": "{{PASSWORD}}", "db.yaml": format!("password: {}", secret("yaml")), "key": secret("tree")});
+    let files =
+        json!({"filled": "{{PASSWORD}}", "db.yaml": format!("password: {}", secret("yaml")), "key": secret("tree")});
     let tree = json!({"format": "tree", "prefix": "tree/", "files": files, "expand": true, "secrets": true});
     create(server, "tree", tree, json!({"sensitive": ["**/password", "tree/key"]})).await;
     put("/v1/workspaces/tree/variables/PASSWORD", json!({"value": secret("tag"), "sensitive": true})).await;
 
     let entries = json!([{"key": "export/key", "flags": 0, "value": BASE64_STANDARD.encode(secret("export"))}]);
-    create(server, "export", json!({"format": "consul_export", "entries": entries}), json!({"sensitive": ["export/*"]})).await;
+    create(
+        server,
+        "export",
+        json!({"format": "consul_export", "entries": entries}),
+        json!({"sensitive": ["export/*"]}),
+    )
+    .await;
 
     repository.commit("Add the key", &[("key", &secret("commit"))]);
     for (name, repository) in [("git", "local"), ("unfetched", "failing")] {
-        let source = json!({"repository": repository, "branch": "main", "format": "tree", "prefix": format!("{name}/")});
+        let source =
+            json!({"repository": repository, "branch": "main", "format": "tree", "prefix": format!("{name}/")});
         create(server, name, Value::Null, json!({"source": source, "sensitive": ["git/key"]})).await;
     }
     server.post("/v1/workspaces/git/sync?wait=60", json!({})).await.ok();
-    let has_failed = async || Some(server.get("/v1/workspaces/unfetched").await.text).filter(|text| text.contains("\"failing\"") && text.contains("500"));
+    let has_failed = async || {
+        Some(server.get("/v1/workspaces/unfetched").await.text)
+            .filter(|text| text.contains("\"failing\"") && text.contains("500"))
+    };
     eventually("the fetch to fail", has_failed).await;
     create(server, "eastern", kv(json!({"east/a": 1})), json!({"cluster": "east"})).await;
     server.converge("eastern").await;
@@ -194,7 +217,8 @@ async fn plant(server: &Api, consul: &str, outside: &str, repository: &Repositor
 /// Errors are where a value is most easily quoted.
 async fn mistakes(server: &Api, search: &Search) {
     let value = secret("mistake");
-    let failing = |expression: &str| terraform(&format!("variable \"saved_as_sensitive\" {{}}\nlocals {{ a = {expression} }}"));
+    let failing =
+        |expression: &str| terraform(&format!("variable \"saved_as_sensitive\" {{}}\nlocals {{ a = {expression} }}"));
     let plans = [
         ("tf", failing("tonumber(var.saved_as_sensitive)")),
         ("tf", failing(&format!("jsondecode(sensitive({value:?}))"))),
@@ -212,7 +236,11 @@ async fn mistakes(server: &Api, search: &Search) {
     }
     let requests = [
         (Method::PUT, "/v1/clusters/bad", json!({"address": format!("http://ann:{value}@127.0.0.1")})),
-        (Method::PUT, "/v1/repositories/bad", json!({"url": format!("http://ann:{value}@127.0.0.1/a"), "forge": "gitea", "webhook_secret": value})),
+        (
+            Method::PUT,
+            "/v1/repositories/bad",
+            json!({"url": format!("http://ann:{value}@127.0.0.1/a"), "forge": "gitea", "webhook_secret": value}),
+        ),
         (Method::PUT, "/v1/workspaces/tf/variables/bad", json!(value)),
         (Method::POST, "/v1/workspaces/tf/plans", json!({"variables": format!("password={value}")})),
         (Method::PATCH, "/v1/workspaces/kv/settings", json!({"notifications": [format!("http://127.0.0.1/{value}")]})),
@@ -230,7 +258,8 @@ impl Search {
     /// In the clear, in hexadecimal, and in base64 at each of the three offsets.
     fn of(secrets: &[&str]) -> Self {
         let forms = |secret: &&str| {
-            let base64 = |skip: usize| BASE64_STANDARD.encode(&secret.as_bytes()[skip..][..(secret.len() - skip) / 3 * 3]);
+            let base64 =
+                |skip: usize| BASE64_STANDARD.encode(&secret.as_bytes()[skip..][..(secret.len() - skip) / 3 * 3]);
             [secret.to_string(), hex::encode(secret), base64(0), base64(1), base64(2)].map(String::into_bytes)
         };
         Self(secrets.iter().flat_map(forms).collect())
@@ -243,7 +272,10 @@ impl Search {
     #[track_caller]
     fn check(&self, what: &str, bytes: &[u8]) {
         if let Some(at) = self.find(bytes) {
-            panic!("{what} has a secret: {}", String::from_utf8_lossy(&bytes[at.saturating_sub(200)..bytes.len().min(at + 100)]));
+            panic!(
+                "{what} has a secret: {}",
+                String::from_utf8_lossy(&bytes[at.saturating_sub(200)..bytes.len().min(at + 100)])
+            );
         }
     }
 
@@ -296,8 +328,12 @@ async fn addresses(server: &Api, template: &str) -> Vec<String> {
     for name in field(list, "name").await {
         let home = format!("{list}/{name}");
         let ends = match rest {
-            "/configs/{version}" => field(&format!("{home}/configs"), "version").await.iter().map(|n| format!("/configs/{n}")).collect(),
-            "/history" => ["flagged", "saved", "filled", "key", "hidden/stray"].map(|key| format!("/history?path={name}/{key}")).into(),
+            "/configs/{version}" => {
+                field(&format!("{home}/configs"), "version").await.iter().map(|n| format!("/configs/{n}")).collect()
+            }
+            "/history" => ["flagged", "saved", "filled", "key", "hidden/stray"]
+                .map(|key| format!("/history?path={name}/{key}"))
+                .into(),
             // The same Consul under another name is, to kvplan, another cluster with no secrets.
             "/export" if name == "eastern" => vec!["/export?prefix=east/".to_owned()],
             "/export" => vec!["/export".to_owned(), "/export?format=terraform".to_owned()],

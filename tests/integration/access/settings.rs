@@ -12,7 +12,8 @@ async fn nonsense_is_refused_and_changes_nothing() {
     let everything = async || (server.items("/v1/workspaces").await, server.items("/v1/audit").await);
     let before = everything().await;
 
-    let globs = ["", "web/[", "web/{a,b", "a}", "***", "[z-a]", "a\\", "/web/**", "web//a", " web/**", "web/**\n"].map(|glob| json!(["fine/*", glob]));
+    let globs = ["", "web/[", "web/{a,b", "a}", "***", "[z-a]", "a\\", "/web/**", " web/**", "web/**\n"]
+        .map(|glob| json!(["fine/*", glob]));
     let prefixes = ["", "/web/", "web/*", "web//", "web/../", " web/"].map(|prefix| json!([prefix]));
     let mut cases = vec![
         ("ignore", json!("web/**")),

@@ -12,7 +12,8 @@ use crate::support::eventually;
 async fn a_revoked_token_stops_at_once_and_its_stream_ends() {
     let (_consul, server) = start().await;
     let token = server.issue("vera", &[("viewer", "*")]).await;
-    let (vera, her_other) = (server.with_token(token["token"].as_str().unwrap()), server.person("vera", &[("viewer", "*")]).await);
+    let (vera, her_other) =
+        (server.with_token(token["token"].as_str().unwrap()), server.person("vera", &[("viewer", "*")]).await);
     let mut stream = Stream::open(&vera).await;
     assert!(server.items("/v1/tokens").await.iter().all(|listed| listed.get("token").is_none()));
 
@@ -30,13 +31,21 @@ async fn a_revoked_token_stops_at_once_and_its_stream_ends() {
 async fn a_token_expires_with_its_session() {
     let (_consul, server) = start().await;
     let grants = json!([{"role": "viewer", "workspaces": "*"}]);
-    let issue = async |life| server.post("/v1/tokens", json!({"subject": "ci", "grants": grants, "expires_at": Timestamp::now() + life})).await.ok();
+    let issue = async |life| {
+        server
+            .post("/v1/tokens", json!({"subject": "ci", "grants": grants, "expires_at": Timestamp::now() + life}))
+            .await
+            .ok()
+    };
     let (short, long) = (issue(SignedDuration::from_secs(8)).await, issue(SignedDuration::from_hours(1)).await);
     let [short, long] = [&short, &long].map(|token| token["token"].as_str().unwrap());
     let session = server.sign_in(short).await;
 
     let refused = async || Some(server.with_token(short).get("/v1/whoami").await).filter(|reply| reply.status != 200);
-    assert_eq!(eventually("the token to expire", refused).await.problem(401, "unauthorized")["detail"], "the token has expired");
+    assert_eq!(
+        eventually("the token to expire", refused).await.problem(401, "unauthorized")["detail"],
+        "the token has expired"
+    );
     assert_eq!(session.get("/").await.headers["location"], "/sign-in");
     server.with_token(long).get("/v1/whoami").await.ok();
 }
@@ -89,12 +98,14 @@ async fn lists_and_the_stream_hold_only_what_the_caller_may_see() {
     assert_eq!(names, ["web-a", "web-b", "web-z"]);
     assert!(wendy.items("/v1/workspaces?search=bill").await.is_empty());
 
-    let audited: BTreeSet<String> = wendy.items("/v1/audit").await.iter().map(|entry| entry["workspace"].to_string()).collect();
+    let audited: BTreeSet<String> =
+        wendy.items("/v1/audit").await.iter().map(|entry| entry["workspace"].to_string()).collect();
     assert_eq!(Vec::from_iter(audited), ["\"web-b\""]);
     assert!(wendy.items("/v1/audit?workspace=billing").await.is_empty());
 
     stream.read_until("web-z").await;
-    let events = stream.text.lines().filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
+    let events =
+        stream.text.lines().filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
     let heard: BTreeSet<String> = events.map(|event| event["workspace"].as_str().unwrap().to_owned()).collect();
     assert_eq!(Vec::from_iter(heard), ["web-a", "web-b", "web-z"]);
 

@@ -86,8 +86,10 @@ impl Browser {
     /// Waits until an element shows this text.
     pub async fn sees(&self, selector: &str, text: &str) {
         let (selector, text) = (json!(selector), json!(text));
-        self.until(&format!("[...document.querySelectorAll({selector})].some((part) => part.innerText.includes({text}))"))
-            .await;
+        self.until(&format!(
+            "[...document.querySelectorAll({selector})].some((part) => part.innerText.includes({text}))"
+        ))
+        .await;
     }
 
     /// Waits until a JavaScript expression is true.

@@ -23,14 +23,24 @@ async fn a_form_with_a_mistake_comes_back_with_the_message_and_with_what_was_typ
         ("/new", &[("do", "create"), ("start", "config")], "line 1", &[("name", "shop"), ("config", "{format: kv}")]),
         (CONFIGURATION, &[("do", "save"), ("newest", "3")], "line 2", &[("config", "{\n,")]),
         (CONFIGURATION, &[("do", "save"), ("newest", "1")], "while you were editing", &[("config", "{ }")]),
-        ("/workspaces/web/variables", &[("do", "set"), ("kind", "json")], "not JSON", &[("name", "sizes"), ("value", "[1, 2")]),
+        (
+            "/workspaces/web/variables",
+            &[("do", "set"), ("kind", "json")],
+            "not JSON",
+            &[("name", "sizes"), ("value", "[1, 2")],
+        ),
         (SETTINGS, &[("do", "rules")], "never closed", &[("required_approvals", "7"), ("ignore", "web/{a,b")]),
         (SETTINGS, &[("do", "reach")], "not globs", &[("allowed_prefixes", "web/*")]),
         (SETTINGS, &[("do", "notify")], "no event", &[("url", "http://127.0.0.1/x"), ("events", "plan.done")]),
         (SETTINGS, &[("do", "delete")], "name to delete it", &[("confirmation", "wbe")]),
         ("/tokens", &[("do", "issue")], "no role", &[("subject", "rita"), ("grants", "reviewer web")]),
         ("/clusters", &[("do", "save")], "Consul", &[("name", "east"), ("address", &unused.address())]),
-        ("/repositories", &[("do", "save"), ("forge", "gitea")], "webhook_secret", &[("name", "infra"), ("url", "file:///infra")]),
+        (
+            "/repositories",
+            &[("do", "save"), ("forge", "gitea")],
+            "webhook_secret",
+            &[("name", "infra"), ("url", "file:///infra")],
+        ),
         (&page_of(&stale), &[("do", "approve")], "stale", &[("comment", "A long and careful review")]),
     ];
     for (path, form, message, typed) in cases {
@@ -39,7 +49,8 @@ async fn a_form_with_a_mistake_comes_back_with_the_message_and_with_what_was_typ
         let (_, refusal) = reply.text.split_once(r#"role="alert""#).expect("the page has a message");
         assert_holds(refusal.split("<form").next().unwrap(), message);
         for (_, text) in typed {
-            let is_kept = reply.text.contains(&format!(r#"value="{text}""#)) || reply.text.contains(&format!("\n{text}</textarea>"));
+            let is_kept = reply.text.contains(&format!(r#"value="{text}""#))
+                || reply.text.contains(&format!("\n{text}</textarea>"));
             assert!(is_kept, "{path} has lost {text:?}");
         }
     }
@@ -50,7 +61,8 @@ async fn a_form_with_a_mistake_comes_back_with_the_message_and_with_what_was_typ
 async fn a_workspace_that_cannot_be_filled_from_consul_is_not_left_behind() {
     let (_consul, server) = start().await;
     let admin = server.sign_in(ADMIN_TOKEN).await;
-    let reply = admin.post("/new", &[("do", "create"), ("start", "live"), ("name", "shop"), ("prefix", "/shop/")]).await;
+    let reply =
+        admin.post("/new", &[("do", "create"), ("start", "live"), ("name", "shop"), ("prefix", "/shop/")]).await;
     assert_eq!(reply.status, 422);
     server.get("/v1/workspaces/shop").await.problem(404, "not_found");
 }
@@ -95,12 +107,14 @@ async fn each_form_does_what_it_says() {
     let (consul, server) = start().await;
     let admin = server.sign_in(ADMIN_TOKEN).await;
 
-    let rules = [("do", "rules"), ("required_approvals", "2"), ("on_drift", "off"), ("ignore", "web/a/**\r\n\r\n web/b ")];
+    let rules =
+        [("do", "rules"), ("required_approvals", "2"), ("on_drift", "off"), ("ignore", "web/a/**\r\n\r\n web/b ")];
     admin.submit(SETTINGS, &rules).await;
     admin.submit(SETTINGS, &[("do", "reach"), ("allowed_prefixes", "web/")]).await;
     admin.submit(SETTINGS, &[("do", "notify"), ("url", "http://127.0.0.1/x"), ("events", "source.failed")]).await;
     let settings = server.get("/v1/workspaces/web/settings").await.ok();
-    let shown = ["required_approvals", "allow_self_approval", "on_drift", "ignore", "allowed_prefixes"].map(|name| &settings[name]);
+    let shown = ["required_approvals", "allow_self_approval", "on_drift", "ignore", "allowed_prefixes"]
+        .map(|name| &settings[name]);
     assert_eq!(json!(shown), json!([2, false, "off", ["web/a/**", "web/b"], ["web/"]]));
     assert_eq!(settings["notifications"][0]["events"], json!(["source.failed"]));
     admin.submit(SETTINGS, &[("do", "silence"), ("target", "0 127.0.0.1")]).await;
@@ -115,12 +129,15 @@ async fn each_form_does_what_it_says() {
     assert_eq!(server.items("/v1/workspaces/web/variables").await[0]["value"], "a\nb");
 
     let config = super::web(json!({"db/host": "10.0.0.6"})).to_string();
-    let plan = admin.submit(CONFIGURATION, &[("do", "plan"), ("version", "1"), ("newest", "1"), ("config", &config)]).await;
+    let plan =
+        admin.submit(CONFIGURATION, &[("do", "plan"), ("version", "1"), ("newest", "1"), ("config", &config)]).await;
     assert_eq!(server.get(&format!("/v1{plan}?wait=60")).await.ok()["summary"]["update"], 1);
     admin.submit(&plan, &[("do", "reject"), ("comment", "Not today")]).await;
     assert_holds(&admin.page(&plan).await, "Not today");
 
-    let issued = admin.post("/tokens", &[("do", "issue"), ("subject", "rita"), ("grants", "Approver web-*"), ("days", "1")]).await;
+    let issued = admin
+        .post("/tokens", &[("do", "issue"), ("subject", "rita"), ("grants", "Approver web-*"), ("days", "1")])
+        .await;
     let token = regex::Regex::new(r"kvp_\w+").unwrap().find(&issued.text).unwrap().as_str();
     let identity = server.with_token(token).get("/v1/whoami").await.ok();
     assert_eq!(identity, json!({"subject": "rita", "grants": [{"role": "approver", "workspaces": "web-*"}]}));
@@ -130,9 +147,19 @@ async fn each_form_does_what_it_says() {
     repository.commit("Open the shop", &[("open", "yes")]);
     admin.submit("/clusters", &[("do", "save"), ("name", "east"), ("address", &consul.address())]).await;
     let url = repository.url();
-    admin.submit("/repositories", &[("do", "save"), ("name", "infra"), ("url", &url), ("forge", "gitea"), ("webhook_secret", "s")]).await;
+    admin
+        .submit(
+            "/repositories",
+            &[("do", "save"), ("name", "infra"), ("url", &url), ("forge", "gitea"), ("webhook_secret", "s")],
+        )
+        .await;
     let source = [("repository", "infra"), ("source_options", r#"{"format": "tree", "prefix": "shop/"}"#)];
-    admin.submit("/new", &[&[("do", "create"), ("start", "git"), ("name", "shop"), ("cluster", "east")], &source[..]].concat()).await;
+    admin
+        .submit(
+            "/new",
+            &[&[("do", "create"), ("start", "git"), ("name", "shop"), ("cluster", "east")], &source[..]].concat(),
+        )
+        .await;
     server.post("/v1/workspaces/shop/sync?wait=60", json!({})).await.ok();
     assert_holds(&admin.page("/workspaces/shop/plans").await, "Open the shop");
 

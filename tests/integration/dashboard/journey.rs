@@ -57,7 +57,9 @@ async fn a_change_goes_from_a_new_workspace_through_review_and_apply_to_a_revert
     browser.sees("#do-apply", "delete 1 key").await;
     browser.click("#do-apply").await;
     gate.reached().await;
-    browser.until("document.querySelector('progress')?.value > 0 && document.querySelector('progress').max == 152").await;
+    browser
+        .until("document.querySelector('progress')?.value > 0 && document.querySelector('progress').max == 152")
+        .await;
     let finish = async {
         gate.release().await;
         browser.sees("#status", "Applied").await;
@@ -82,11 +84,15 @@ async fn a_change_goes_from_a_new_workspace_through_review_and_apply_to_a_revert
     browser.sees("#status", "Applied").await;
     assert_eq!(consul.keys().await, before);
 
-    for tab in ["", "/plans", "/outputs", "/graph", "/configuration", "/variables", "/settings", "/history?path=web/old"] {
+    for tab in
+        ["", "/plans", "/outputs", "/graph", "/configuration", "/variables", "/settings", "/history?path=web/old"]
+    {
         browser.open(&format!("/workspaces/web{tab}")).await;
         browser.sees("h1", "web").await;
     }
-    for (path, title) in [("/tokens", "Tokens"), ("/clusters", "Clusters"), ("/repositories", "Repos"), ("/audit", "Audit")] {
+    for (path, title) in
+        [("/tokens", "Tokens"), ("/clusters", "Clusters"), ("/repositories", "Repos"), ("/audit", "Audit")]
+    {
         browser.open(path).await;
         browser.sees("h1", title).await;
     }

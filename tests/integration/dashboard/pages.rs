@@ -41,7 +41,8 @@ async fn markup_and_escapes_in_what_users_write_show_as_text() {
 
     let visitor = server.sign_in(token["token"].as_str().unwrap()).await;
     let mut pages = visitor.crawl().await;
-    let query = serde_urlencoded::to_string(["search", "prefix", "path", "subject", "next"].map(|name| (name, MARKUP))).unwrap();
+    let query = serde_urlencoded::to_string(["search", "prefix", "path", "subject", "next"].map(|name| (name, MARKUP)))
+        .unwrap();
     for path in ["/", "/sign-in", "/audit", "/workspaces/web", "/workspaces/web/history", &page_of(&plan)] {
         pages.insert(format!("{path}?{query}"), visitor.get(&format!("{path}?{query}")).await);
     }
@@ -50,7 +51,9 @@ async fn markup_and_escapes_in_what_users_write_show_as_text() {
         assert!(!reply.text.contains("<blink>"), "{path} has markup");
         assert!(!reply.text.contains(['\u{1b}', '\u{202e}']), "{path} has an invisible character");
     }
-    for path in [&page_of(&plan), "/workspaces/web/drift", "/workspaces/web/settings", "/workspaces/shop/plans", "/audit"] {
+    for path in
+        [&page_of(&plan), "/workspaces/web/drift", "/workspaces/web/settings", "/workspaces/shop/plans", "/audit"]
+    {
         assert_holds(&pages[path].text, "&lt;blink&gt;");
         assert_holds(&pages[path].text, "\\u{202e}");
     }
@@ -64,8 +67,14 @@ async fn a_long_plan_is_paged_filtered_and_searched() {
     let plan = plan_of(&server, keys.into()).await;
     let admin = server.sign_in(ADMIN_TOKEN).await;
     let next = regex::Regex::new(r#"rel="next" href="([^"]*)""#).unwrap();
-    let queries =
-        [("", 452), ("action=delete", 2), ("drift=true", 1), ("search=TEAM-1", 150), ("action=create&search=-44", 10), ("search=z", 0)];
+    let queries = [
+        ("", 452),
+        ("action=delete", 2),
+        ("drift=true", 1),
+        ("search=TEAM-1", 150),
+        ("action=create&search=-44", 10),
+        ("search=z", 0),
+    ];
     for (query, expected) in queries {
         let (mut address, mut shown) = (Some(format!("{}?{query}", page_of(&plan))), 0);
         while let Some(here) = address {
@@ -90,7 +99,9 @@ async fn the_overview_puts_first_what_the_visitor_can_approve() {
     let plan = page_of(&plan_of(&server, json!({"a": 1})).await);
     let visit = async |subject, role| server.sign_in(&super::token(&server, subject, role).await).await;
     let author = server.sign_in(ADMIN_TOKEN).await;
-    for (visitor, is_asked) in [(&visit("abe", "approver").await, true), (&visit("vera", "viewer").await, false), (&author, false)] {
+    for (visitor, is_asked) in
+        [(&visit("abe", "approver").await, true), (&visit("vera", "viewer").await, false), (&author, false)]
+    {
         assert_eq!(visitor.page("/").await.contains("Waiting for your approval"), is_asked);
     }
     assert_holds(&author.page(&plan).await, "does not allow self-approval");
@@ -106,7 +117,12 @@ async fn pages_open_while_consul_is_away_and_with_nonsense_in_the_address() {
     consul.process.kill();
     assert_holds(&admin.page("/workspaces/web/drift").await, "Error: ");
     assert_holds(&admin.page("/workspaces/web").await, "10.0.0.5");
-    for path in [&format!("{plan}?action=burn"), &format!("{plan}?cursor=%ff"), "/workspaces/web/configuration?version=-1", "/workspaces/%ff"] {
+    for path in [
+        &format!("{plan}?action=burn"),
+        &format!("{plan}?cursor=%ff"),
+        "/workspaces/web/configuration?version=-1",
+        "/workspaces/%ff",
+    ] {
         let reply = admin.get(path).await;
         assert!((400..500).contains(&reply.status), "{path} is answered with {}", reply.status);
         assert_holds(&reply.text, "Go to the workspaces");

@@ -19,7 +19,12 @@ async fn a_token_is_traded_for_a_cookie_that_only_the_dashboard_takes() {
     assert!(!reply.text.contains("kvp_mistyped"));
 
     let pasted = format!(" {ADMIN_TOKEN}\r\n");
-    for (next, expected) in [("/audit", "/audit"), ("//example.invalid", "/"), ("/\\example.invalid", "/"), ("https://example.invalid", "/")] {
+    for (next, expected) in [
+        ("/audit", "/audit"),
+        ("//example.invalid", "/"),
+        ("/\\example.invalid", "/"),
+        ("https://example.invalid", "/"),
+    ] {
         let reply = Reply::of(server.form("/sign-in", &[("token", &pasted), ("next", next)])).await;
         assert_eq!(reply.headers["location"], expected);
         let cookie = reply.headers["set-cookie"].to_str().unwrap();
@@ -67,7 +72,8 @@ async fn a_form_from_another_site_changes_nothing() {
     ];
     for (name, value) in foreign {
         for path in [&page_of(&plan), "/sign-out", "/sign-in"] {
-            let request = server.form(path, &[("do", "approve"), ("token", ADMIN_TOKEN)]).header("cookie", &admin.cookie);
+            let request =
+                server.form(path, &[("do", "approve"), ("token", ADMIN_TOKEN)]).header("cookie", &admin.cookie);
             let reply = Reply::of(request.header(name, value)).await;
             assert_eq!(reply.status, 403, "{path} with {name}: {value}");
             assert_holds(&reply.text, "another site");

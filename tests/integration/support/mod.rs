@@ -1,13 +1,13 @@
 //! What the tests stand on: real servers, the kvplan binary, a client for its API, and a proxy that injects faults.
 
 mod api;
-mod rig;
 mod people;
+mod rig;
 mod server;
 mod servers;
 
 pub use api::{Api, Reply};
-pub use rig::{APP, BATCH, Rig, codes, create_app, numbered, owning};
 pub use people::Visitor;
+pub use rig::{APP, BATCH, Rig, codes, create_app, numbered, owning};
 pub use server::{ADMIN_TOKEN, Server};
 pub use servers::*;

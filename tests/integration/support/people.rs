@@ -27,7 +27,9 @@ impl Api {
     /// Posts a form without this client's token.
     pub fn form(&self, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
         let request = self.with_token("").request(Method::POST, path);
-        request.header("content-type", "application/x-www-form-urlencoded").body(serde_urlencoded::to_string(fields).unwrap())
+        request
+            .header("content-type", "application/x-www-form-urlencoded")
+            .body(serde_urlencoded::to_string(fields).unwrap())
     }
 
     pub async fn sign_in(&self, token: &str) -> Visitor {
@@ -51,7 +53,8 @@ impl Visitor {
     }
 
     pub async fn post(&self, path: &str, fields: &[(&str, &str)]) -> Reply {
-        Reply::of(self.server.form(path, fields).header("cookie", &self.cookie).header("origin", &self.server.url)).await
+        Reply::of(self.server.form(path, fields).header("cookie", &self.cookie).header("origin", &self.server.url))
+            .await
     }
 
     /// Posts a form that must be accepted, and returns where it leads.
