@@ -36,13 +36,13 @@ async fn a_wrong_request_is_a_problem_with_a_code() {
     let rig = Rig::start().await;
     let plans = format!("{APP}/plans");
     for (method, path, body, status, named) in [
-        (Method::GET, "/v1/nothing", "", 404, "/v1/nothing"),
-        (Method::PUT, "/v1/workspaces", "", 405, "PUT"),
+        (Method::GET, "/v1/nothing", "", 404, "route"),
+        (Method::PUT, "/v1/workspaces", "", 405, "method"),
         (Method::GET, "/v1/workspaces/other", "", 404, "other"),
         (Method::GET, "/v1/workspaces/%00", "", 404, "workspace"),
         (Method::GET, "/v1/plans/17", "", 404, "17"),
-        (Method::GET, "/v1/workspaces?limit=1001", "", 422, "limit"),
-        (Method::GET, "/v1/workspaces?cursor=%25", "", 422, "cursor"),
+        (Method::GET, "/v1/workspaces?limit=1001", "", 400, "limit"),
+        (Method::GET, "/v1/workspaces?cursor=%25", "", 400, "cursor"),
         (Method::POST, "/v1/workspaces", r#"{"name": "app"}"#, 409, "app"),
         (Method::POST, "/v1/workspaces", r#"{"name": "a/b"}"#, 422, "name"),
         (Method::POST, "/v1/workspaces", r#"{"name": "a", "name": "b"}"#, 422, "name"),
@@ -50,7 +50,7 @@ async fn a_wrong_request_is_a_problem_with_a_code() {
         (Method::POST, &plans, r#"{"adopts": true}"#, 422, "adopts"),
         (Method::POST, &plans, r#"{"mode": "gently"}"#, 422, "mode"),
         (Method::POST, &plans, "", 409, "no configuration"),
-        (Method::POST, &format!("{plans}?wait=soon"), "", 422, "wait"),
+        (Method::POST, &format!("{plans}?wait=soon"), "", 400, "wait"),
     ] {
         let reply = send(&rig, method, path, body).await;
         assert!(reply.status == status && reply.text.contains(named), "{path} {body}: {}", reply.text);
