@@ -41,18 +41,20 @@ found() {
 
 from_conda() {
   command -v micromamba >/dev/null || return
-  local package=$1
+  local packages=("$1")
   case $1 in
-    initdb) package=postgresql ;;
+    initdb) packages=(postgresql) ;;
+    tofu) packages=(opentofu terraform-provider-consul) ;;
     chromium | chromedriver) return 1 ;;
   esac
-  mkdir -p "$tools" && micromamba create --yes --quiet --prefix "$tools/$1" --channel conda-forge "$package"
+  mkdir -p "$tools" && micromamba create --yes --quiet --prefix "$tools/$1" --channel conda-forge "${packages[@]}"
 }
 
 from_system() {
   local apt=$1 dnf=$1 brew=$1
   case $1 in
     consul | gitea) return 1 ;;
+    tofu) dnf=opentofu brew=opentofu ;;
     initdb) apt=postgresql dnf=postgresql-server brew=postgresql@17 ;;
     chromedriver) apt=chromium-driver ;;
     shellcheck) dnf=ShellCheck ;;

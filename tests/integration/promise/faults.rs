@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{assert_applied, made, paths, waiting};
 use crate::support::{
-    APP, Action, BATCH, ConsulCluster, Fault, Gate, Proxy, Rig, Seen, Server, codes, create_app, eventually, numbered,
+    APP, Action, BATCH, Consul, ConsulCluster, Fault, Gate, Proxy, Rig, Seen, Server, codes, create_app, eventually, numbered,
 };
 
 fn network_faults() -> Vec<Fault> {
@@ -165,6 +165,26 @@ async fn a_marker_that_vanishes_is_settled_by_content() {
     assert_eq!((&plan["status"], codes(&plan)), (&json!("failed"), vec!["consul_changed"]));
     assert_eq!((&rig.consul.keys().await, &rig.state().await), (&written, &written));
     assert_applied(&rig, &rig.consul, &rig.converge("app").await, &numbered(200, "new")).await;
+}
+
+#[tokio::test]
+async fn consul_is_restarted_midway() {
+    let mut consul = Consul::start_durable().await;
+    let proxy = Proxy::start(&consul.address()).await;
+    let server = Server::start(&proxy.address()).await;
+    create_app(&server).await;
+    let keys = numbered(200, "new");
+    let (plan, gate) = (server.approved(&keys).await, Gate::default());
+    proxy.nth(2, Seen::is_batch, Fault::After(Action::Hold(gate.clone())));
+    server.act(&plan, "apply").await.ok();
+    gate.reached().await;
+
+    consul.process.kill();
+    gate.release().await;
+    waiting(&server, &plan).await;
+    consul.restart().await;
+
+    assert_applied(&server, &consul, &plan, &keys).await;
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ struct Replicas {
 impl Replicas {
     /// Both start at once on an empty database, and so race to migrate it.
     async fn start() -> Self {
-        let (consul, postgres) = tokio::join!(Consul::start(), Postgres::start());
+        let (consul, postgres) = tokio::join!(Consul::start(), Postgres::start_durable());
         let url = postgres.create_database().await;
         let proxies = [Proxy::start(&consul.address()).await, Proxy::start(&consul.address()).await];
         let run = |proxy: &Proxy| {

@@ -50,6 +50,12 @@ impl Consul {
         Self::prepare("dc1").launch(extra).await
     }
 
+    /// It writes to disk, as in production.
+    pub async fn start_durable() -> Self {
+        let extra = json!({"bootstrap_expect": 1, "performance": {"raft_multiplier": 1}});
+        Self { is_durable: true, ..Self::prepare("dc1") }.launch(extra).await
+    }
+
     /// `dc1` and `dc2`, joined.
     pub async fn start_two_datacenters() -> (Self, Self) {
         let near = Self::prepare("dc1");
@@ -192,7 +198,7 @@ impl Consul {
         serde_json::from_str(&text).unwrap_or_default()
     }
 
-    /// Starts it again after `process.kill()`. Only a cluster's servers keep their keys.
+    /// Starts it again after `process.kill()`. Only durable servers keep their keys.
     pub async fn restart(&mut self) {
         let mut command = self.process.command(program("consul"));
         command.args(["agent", "-config-file=base.json", "-config-file=extra.json"]);

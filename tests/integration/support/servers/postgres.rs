@@ -8,15 +8,25 @@ use super::process::{Port, Process, program, run};
 pub struct Postgres {
     pub process: Process,
     port: Port,
+    is_durable: bool,
 }
 
 impl Postgres {
     pub async fn start() -> Self {
+        Self::create(false).await
+    }
+
+    /// It syncs to disk, as in production.
+    pub async fn start_durable() -> Self {
+        Self::create(true).await
+    }
+
+    async fn create(is_durable: bool) -> Self {
         let process = Process::unprivileged("Postgres");
         let options =
             ["--pgdata=data", "--username=kvplan", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"];
         run(process.command(program("initdb")).args(options));
-        let mut postgres = Self { process, port: Port::claim() };
+        let mut postgres = Self { process, port: Port::claim(), is_durable };
         postgres.restart().await;
         postgres
     }
@@ -39,7 +49,8 @@ impl Postgres {
     pub async fn restart(&mut self) {
         let mut command = self.process.command(program("postgres"));
         command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &self.port.number.to_string()]);
-        for setting in ["fsync=off", "shared_buffers=32MB", "dynamic_shared_memory_type=mmap"] {
+        let fsync = if self.is_durable { "fsync=on" } else { "fsync=off" };
+        for setting in [fsync, "shared_buffers=32MB", "dynamic_shared_memory_type=mmap"] {
             command.args(["-c", setting]);
         }
         self.process.spawn(&mut command);

@@ -1,0 +1,89 @@
+//! Times kvplan beside the bare Consul calls, `consul kv import` and OpenTofu. `docs/performance.md` has the method.
+//!
+//! Arguments choose among the parts: `jobs`, `peer`, `large` and `crowd`. Without any, all run.
+
+mod crowd;
+mod floor;
+mod jobs;
+mod peer;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/integration/support/mod.rs"]
+mod support;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use support::{Consul, Postgres};
+use workload::Job;
+
+const KEYS: usize = 10_000;
+
+/// Seconds.
+type Times = BTreeMap<Job, f64>;
+
+#[tokio::main]
+async fn main() {
+    let parts: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
+    let postgres = Postgres::start_durable().await;
+
+    for (part, keys) in [("jobs", KEYS), ("large", 10 * KEYS)].into_iter().filter(|(part, _)| is_wanted(part)) {
+        let consul = Consul::start_durable().await;
+        let (mut runs, mut peak) = (BTreeMap::<_, Vec<Times>>::new(), 0);
+        // In turns, so that a slow minute of the machine's is slow for all.
+        for _ in 0..if part == "jobs" { 5 } else { 3 } {
+            runs.entry("Bare calls").or_default().push(floor::bare_calls(&consul, keys).await);
+            runs.entry("`consul kv import`").or_default().push(match part {
+                "jobs" => floor::import(&consul, keys).await,
+                _ => Times::new(),
+            });
+            for (column, database) in [("kvplan, SQLite", None), ("kvplan, Postgres", Some(&postgres))] {
+                let (times, megabytes) = jobs::run(&consul, database, keys, part == "jobs").await;
+                runs.entry(column).or_default().push(times);
+                peak = peak.max(megabytes);
+            }
+        }
+        if part == "jobs" && is_wanted("peer") {
+            runs.insert("OpenTofu", vec![peer::run(&consul, keys).await]);
+        }
+        println!("\n{keys} keys; kvplan's peak memory was {peak} MB.\n");
+        print_table(&runs);
+    }
+    if is_wanted("crowd") {
+        crowd::run("SQLite", None).await;
+        crowd::run("Postgres", Some(&postgres)).await;
+    }
+}
+
+fn print_table(runs: &BTreeMap<&str, Vec<Times>>) {
+    let columns = || runs.iter().filter(|(_, runs)| !runs[0].is_empty());
+    println!("| Job |{}", columns().map(|(name, _)| format!(" {name} |")).collect::<String>());
+    println!("|---|{}", "---|".repeat(columns().count()));
+    for job in Job::ALL {
+        let cell = |runs: &Vec<Times>| match runs[0].contains_key(&job) {
+            true => format!(" {:.3} s |", percentile(runs.iter().map(|times| times[&job]).collect(), 50)),
+            false => " |".to_owned(),
+        };
+        println!("| {} |{}", job.name(), columns().map(|(_, runs)| cell(runs)).collect::<String>());
+    }
+}
+
+async fn seconds(work: impl Future) -> f64 {
+    let start = Instant::now();
+    work.await;
+    start.elapsed().as_secs_f64()
+}
+
+async fn median_of_five(work: impl AsyncFn()) -> f64 {
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        times.push(seconds(work()).await);
+    }
+    percentile(times, 50)
+}
+
+fn percentile(mut times: Vec<f64>, percent: usize) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[(times.len() - 1) * percent / 100]
+}

@@ -1,0 +1,48 @@
+//! Follows the README: `kvplan dev`, what it says to export, and then the walk-through as it is written.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::support::{Port, Process, eventually};
+
+#[tokio::test]
+async fn the_walk_through_runs_as_written() {
+    let (mut dev, port) = (Process::new("kvplan dev"), Port::claim());
+    let mut command = dev.command(env!("CARGO_BIN_EXE_kvplan"));
+    dev.spawn(command.args(["dev", "--listen", &port.address()]));
+    let greeting = eventually("the greeting", async || Some(dev.log()).filter(|log| log.contains("plans?wait"))).await;
+    let next_steps = greeting.lines().skip_while(|line| !line.contains("export ")).filter(|line| line.starts_with("  "));
+    let run = |script: String| {
+        let output = dev.command("bash").args(["-euo", "pipefail", "-c", &script]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let exports: String = next_steps.clone().filter(|line| line.contains("export ")).map(|line| format!("{line}\n")).collect();
+    assert!(run(next_steps.collect::<Vec<_>>().join("\n")).contains("! drift"));
+
+    let readme = include_str!("../../README.md");
+    let section = readme.split("\n## ").find(|section| section.starts_with("A first plan")).unwrap();
+    let blocks = |fence| section.split(fence).skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let printed = run(exports.clone() + &blocks("```sh\n").collect::<String>());
+    for shown in blocks("```text\n") {
+        assert!(printed.contains(shown), "the README shows\n{shown}\nand the commands print\n{printed}");
+    }
+
+    let consul = exports.rsplit_once("CONSUL_HTTP_ADDR=").unwrap().1.trim().to_owned();
+    dev.signal(Signal::INT);
+    eventually("both to stop", async || (!dev.is_running() && std::net::TcpStream::connect(&consul).is_err()).then_some(())).await;
+    assert!(dev.exited().await.success());
+    assert_eq!(fs::read_dir(dev.folder()).unwrap().count(), 1, "it left files beside its log");
+}
+
+#[test]
+fn the_manual_has_every_setting() {
+    let help = Process::new("kvplan").command(env!("CARGO_BIN_EXE_kvplan")).args(["serve", "--help"]).output().unwrap();
+    let help = String::from_utf8(help.stdout).unwrap();
+    let variables: Vec<_> = regex::Regex::new(r"\b(KVPLAN|CONSUL)_[A-Z_]+").unwrap().find_iter(&help).collect();
+    assert!(variables.len() > 20, "{help}");
+    for variable in variables.iter().map(regex::Match::as_str) {
+        assert!(include_str!("../../docs/settings.md").contains(&format!("`{variable}`")), "the manual lacks {variable}");
+    }
+}

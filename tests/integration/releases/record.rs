@@ -1,0 +1,138 @@
+//! Writes a small database with each kind of record, and what the server answered from it.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::{Map, Value, json};
+
+use super::configure;
+use crate::support::{APP, Action, Api, Consul, Fault, Gate, Postgres, Proxy, Repository, Seen, Server, eventually, program};
+
+const MAIN_TF: &str = r#"
+variable "port" { type = number }
+variable "password" { sensitive = true }
+data "consul_keys" "shared" {
+  key {
+    name = "region"
+    path = "shared/region"
+  }
+}
+resource "consul_key_prefix" "app" {
+  path_prefix = "app/"
+  subkeys     = { port = var.port, password = var.password, region = data.consul_keys.shared.var.region }
+}
+output "port" { value = var.port }
+output "password" {
+  value     = var.password
+  sensitive = true
+}
+"#;
+
+pub async fn record(folder: &Path, postgres: Option<&Postgres>) {
+    assert!(!folder.exists(), "a release's files never change");
+    let consul = Consul::start().await;
+    let proxy = Proxy::start(&consul.address()).await;
+    let url = match postgres {
+        Some(postgres) => Some(postgres.create_database().await),
+        None => None,
+    };
+    let mut server = configure(&proxy.address(), url.as_deref()).run().await;
+
+    let token = administer(&server, &consul).await;
+    let waiting = make_history(&server, &consul).await;
+    let answers = answers(&server, &waiting).await;
+    let interrupted = interrupt(&mut server, &proxy).await;
+
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    let in_consul: Value = consul.entries_under("").await.into_iter().map(|(path, stored)| (path, text(stored.bytes))).collect();
+    let mut keys_after = consul.keys().await;
+    (keys_after["app/port"], keys_after["midway/key"]) = (json!("3"), json!("1"));
+    let expected = json!({
+        "answers": answers, "consul": in_consul, "token": token, "keys_after": keys_after,
+        "waiting": {"id": waiting["id"]}, "interrupted": {"id": interrupted["id"]},
+    });
+    fs::create_dir_all(folder).unwrap();
+    fs::write(folder.join("expected.json"), expected.to_string() + "\n").unwrap();
+    let mut packed = GzEncoder::new(fs::File::create(folder.join("database.gz")).unwrap(), Compression::best());
+    packed.write_all(&dump(&server, url.as_deref())).unwrap();
+    packed.finish().unwrap();
+}
+
+/// A cluster, a repository, a frozen workspace that came from it, and a token, which is returned.
+async fn administer(api: &Api, consul: &Consul) -> Value {
+    api.put("/v1/clusters/spare", json!({"address": consul.address(), "token": "a-consul-token"})).await.ok();
+    let origin = Repository::init();
+    origin.commit("Add a key", &[("key", "from git")]);
+    let repository = json!({"url": origin.url(), "forge": "gitea", "webhook_secret": "a-webhook-secret", "poll_seconds": 0});
+    api.put("/v1/repositories/origin", repository).await.ok();
+    let source = json!({"repository": "origin", "branch": "main", "format": "tree", "prefix": "git/"});
+    let settings = json!({"source": source, "required_approvals": 0, "auto_apply": "always"});
+    api.post("/v1/workspaces", json!({"name": "git", "settings": settings})).await.ok();
+    let is = async |status: &str| (api.get("/v1/workspaces/git").await.json["sync_status"] == status).then_some(());
+    eventually("the commit to be applied", async || consul.keys().await.get("git/key").map(drop)).await;
+    eventually("the apply to end", async || is("in_sync").await).await;
+    consul.put("git/key", "by hand").await;
+    eventually("the drift to be noticed", async || is("drifted").await).await;
+    api.put("/v1/workspaces/git/lock", json!({"reason": "Kept for ever"})).await.ok();
+    let notifications = json!([{"url": "https://hooks.invalid/never", "secret": "a-signing-secret", "events": ["plan.failed"]}]);
+    api.patch("/v1/workspaces/git/settings", json!({"notifications": notifications})).await.ok();
+
+    let grants = json!([{"role": "approver", "workspaces": "a*"}]);
+    let token = json!({"subject": "reviewer", "grants": grants, "expires_at": "2999-01-01T00:00:00Z"});
+    api.post("/v1/tokens", token).await.ok()["token"].clone()
+}
+
+/// Plans that are errored, applied and rejected, and one that waits, which is returned.
+async fn make_history(api: &Api, consul: &Consul) -> Value {
+    consul.put("shared/region", "north").await;
+    api.workspace("app", json!({"format": "terraform", "files": {"main.tf": MAIN_TF}})).await;
+    api.patch(&format!("{APP}/settings"), json!({"ignore": ["app/run/**"]})).await.ok();
+    assert_eq!(api.plan("app", json!({})).await["status"], "errored");
+    api.put(&format!("{APP}/variables/password"), json!({"value": "hunter2", "sensitive": true})).await.ok();
+    for port in 1..=3 {
+        api.put(&format!("{APP}/variables/port"), json!({"value": port})).await.ok();
+        if port < 3 {
+            api.converge("app").await;
+        }
+    }
+    api.act(&api.plan("app", json!({})).await, "reject").await.ok();
+    api.plan("app", json!({"comment": "Waiting for a later version"})).await
+}
+
+async fn answers(api: &Api, waiting: &Value) -> Map<String, Value> {
+    let of_app = ["", "/config", "/configs", "/variables", "/plans", "/outputs", "/state/keys", "/state/resources", "/history?path=app/port"];
+    let others = ["tokens", "clusters/spare", "repositories", "audit?workspace=app", "workspaces/git", "workspaces/git/plans"];
+    let routes = of_app.map(|rest| format!("{APP}{rest}")).into_iter().chain(others.map(|rest| format!("/v1/{rest}")));
+    let mut answers = Map::new();
+    for route in routes.chain([Api::plan_path(waiting, "/changes")]) {
+        answers.insert(route.clone(), api.get(&route).await.ok());
+    }
+    answers
+}
+
+/// Kills the server in an apply, which leaves a journal and a leased job.
+async fn interrupt(server: &mut Server, proxy: &Proxy) -> Value {
+    server.workspace("midway", json!({"format": "kv", "keys": {"midway/key": "1"}})).await;
+    let (plan, gate) = (server.plan("midway", json!({})).await, Gate::default());
+    proxy.nth(1, Seen::is_batch, Fault::Before(Action::Hold(gate.clone())));
+    server.act(&plan, "approve").await.ok();
+    server.act(&plan, "apply").await.ok();
+    gate.reached().await;
+    server.kill();
+    plan
+}
+
+fn dump(server: &Server, url: Option<&str>) -> Vec<u8> {
+    let Some(url) = url else {
+        assert!(server.command().args(["backup", "backup.db"]).status().unwrap().success());
+        return fs::read(server.process.folder().join("backup.db")).unwrap();
+    };
+    let dump = server.process.command(program("pg_dump")).args(["--inserts", "--no-owner", url]).output().unwrap();
+    assert!(dump.status.success());
+    // What is left is plain SQL that any version of Postgres takes.
+    let is_sql = |line: &&str| !["\\", "--", "SET "].iter().any(|start| line.starts_with(start));
+    String::from_utf8(dump.stdout).unwrap().lines().filter(is_sql).collect::<Vec<_>>().join("\n").into()
+}
