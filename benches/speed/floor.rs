@@ -12,7 +12,8 @@ pub async fn bare_calls(consul: &Consul, count: usize) -> Times {
     let operation = |(path, value)| json!({"KV": {"Verb": "cas", "Index": 0, "Key": path, "Value": value}});
     let operations: Vec<Value> = encoded(count).map(operation).collect();
     let bodies: Vec<String> = operations.chunks(64).map(|batch| json!(batch).to_string()).collect();
-    let (http, url) = (reqwest::Client::builder().no_proxy().build().unwrap(), format!("http://{}/v1", consul.address()));
+    let (http, url) =
+        (reqwest::Client::builder().no_proxy().build().unwrap(), format!("http://{}/v1", consul.address()));
     let send = async |request: reqwest::RequestBuilder| {
         request.send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap();
     };

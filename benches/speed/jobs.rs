@@ -48,11 +48,15 @@ pub async fn deploy(api: &Api, workspace: &str, config: String) {
 }
 
 async fn replan(api: &Api, workspace: &str) {
-    assert_eq!(api.post(&format!("/v1/workspaces/{workspace}/plans?wait=300"), json!({})).await.ok()["status"], "no_changes");
+    assert_eq!(
+        api.post(&format!("/v1/workspaces/{workspace}/plans?wait=300"), json!({})).await.ok()["status"],
+        "no_changes"
+    );
 }
 
 pub fn peak_megabytes(server: &Server) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).expect("this is Linux");
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok());
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok());
     peak.unwrap() / 1024
 }

@@ -27,13 +27,16 @@ impl Job {
 
 /// Paths below the prefix, with values of 100 bytes. Only the first value differs between revisions.
 pub fn keys(count: usize, revision: usize) -> impl Iterator<Item = (String, String)> {
-    (0..count).map(move |n| (format!("service-{}/key-{n}", n / 100), format!("{:0100}", if n == 0 { revision } else { n })))
+    (0..count)
+        .map(move |n| (format!("service-{}/key-{n}", n / 100), format!("{:0100}", if n == 0 { revision } else { n })))
 }
 
 /// One resource that owns `flat/`.
 pub fn flat(count: usize, revision: usize) -> Files {
     let lines: String = keys(count, revision).map(|(path, value)| format!("    \"{path}\" = \"{value}\"\n")).collect();
-    let file = format!("resource \"consul_key_prefix\" \"flat\" {{\n  path_prefix = \"flat/\"\n  subkeys = {{\n{lines}  }}\n}}\n");
+    let file = format!(
+        "resource \"consul_key_prefix\" \"flat\" {{\n  path_prefix = \"flat/\"\n  subkeys = {{\n{lines}  }}\n}}\n"
+    );
     [("main.tf", file)].into()
 }
 

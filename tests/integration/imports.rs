@@ -9,14 +9,24 @@ use regex::Regex;
 /// These do no I/O, and do not know the time.
 const PURE: [&str; 4] = ["model", "hcl", "config", "planner"];
 const IMPURE: [&str; 10] = [
-    "tokio", "sqlx", "reqwest", "axum", "std::fs", "std::net::Tcp", "std::process", "std::env", "Instant::now", "Timestamp::now",
+    "tokio",
+    "sqlx",
+    "reqwest",
+    "axum",
+    "std::fs",
+    "std::net::Tcp",
+    "std::process",
+    "std::env",
+    "Instant::now",
+    "Timestamp::now",
 ];
 
 #[test]
 fn imports_run_as_the_code_map_says() {
     let map = code_map();
     let folders = entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).filter(|path| path.is_dir());
-    let modules: BTreeMap<String, PathBuf> = folders.map(|path| (path.file_name().unwrap().display().to_string(), path)).collect();
+    let modules: BTreeMap<String, PathBuf> =
+        folders.map(|path| (path.file_name().unwrap().display().to_string(), path)).collect();
     assert!(map.keys().eq(modules.keys()), "the map has {:?}", map.keys());
 
     let import = Regex::new(r"crate::(\w+|\{[^;]*)").unwrap();

@@ -5,9 +5,12 @@ mod bad_input;
 mod chaos;
 mod cli;
 mod dashboard;
+mod imports;
 mod operations;
 mod plans;
 mod promise;
+mod readme;
+mod releases;
 mod scenarios;
 #[allow(dead_code, unused_imports)]
 mod support;

@@ -12,13 +12,15 @@ async fn the_walk_through_runs_as_written() {
     let mut command = dev.command(env!("CARGO_BIN_EXE_kvplan"));
     dev.spawn(command.args(["dev", "--listen", &port.address()]));
     let greeting = eventually("the greeting", async || Some(dev.log()).filter(|log| log.contains("plans?wait"))).await;
-    let next_steps = greeting.lines().skip_while(|line| !line.contains("export ")).filter(|line| line.starts_with("  "));
+    let next_steps =
+        greeting.lines().skip_while(|line| !line.contains("export ")).filter(|line| line.starts_with("  "));
     let run = |script: String| {
         let output = dev.command("bash").args(["-euo", "pipefail", "-c", &script]).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     };
-    let exports: String = next_steps.clone().filter(|line| line.contains("export ")).map(|line| format!("{line}\n")).collect();
+    let exports: String =
+        next_steps.clone().filter(|line| line.contains("export ")).map(|line| format!("{line}\n")).collect();
     assert!(run(next_steps.collect::<Vec<_>>().join("\n")).contains("! drift"));
 
     let readme = include_str!("../../README.md");
@@ -31,7 +33,10 @@ async fn the_walk_through_runs_as_written() {
 
     let consul = exports.rsplit_once("CONSUL_HTTP_ADDR=").unwrap().1.trim().to_owned();
     dev.signal(Signal::INT);
-    eventually("both to stop", async || (!dev.is_running() && std::net::TcpStream::connect(&consul).is_err()).then_some(())).await;
+    eventually("both to stop", async || {
+        (!dev.is_running() && std::net::TcpStream::connect(&consul).is_err()).then_some(())
+    })
+    .await;
     assert!(dev.exited().await.success());
     assert_eq!(fs::read_dir(dev.folder()).unwrap().count(), 1, "it left files beside its log");
 }
@@ -43,6 +48,9 @@ fn the_manual_has_every_setting() {
     let variables: Vec<_> = regex::Regex::new(r"\b(KVPLAN|CONSUL)_[A-Z_]+").unwrap().find_iter(&help).collect();
     assert!(variables.len() > 20, "{help}");
     for variable in variables.iter().map(regex::Match::as_str) {
-        assert!(include_str!("../../docs/settings.md").contains(&format!("`{variable}`")), "the manual lacks {variable}");
+        assert!(
+            include_str!("../../docs/settings.md").contains(&format!("`{variable}`")),
+            "the manual lacks {variable}"
+        );
     }
 }

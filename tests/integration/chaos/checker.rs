@@ -62,6 +62,8 @@ fn check_plan(attempt: &Attempt, writes: &[(usize, &Write)]) -> Vec<String> {
             Some(shown) if side(shown, "after") != *after => {
                 wrongs.push(format!("wrote {after:?} to {path}, not {shown}"))
             }
+            // Consul takes the deletion of a key that is gone already, and nothing is lost by it.
+            Some(_) if before.is_none() && after.is_none() => {}
             Some(shown) if side(shown, "before") != *before => {
                 wrongs.push(format!("destroyed {before:?} in {path} unseen"))
             }

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::{assert_applied, made, paths, waiting};
 use crate::support::{
-    APP, Action, BATCH, Consul, ConsulCluster, Fault, Gate, Proxy, Rig, Seen, Server, codes, create_app, eventually, numbered,
+    APP, Action, BATCH, Consul, ConsulCluster, Fault, Gate, Proxy, Rig, Seen, Server, codes, create_app, eventually,
+    numbered,
 };
 
 fn network_faults() -> Vec<Fault> {

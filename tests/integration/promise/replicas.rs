@@ -22,7 +22,11 @@ impl Replicas {
         let url = postgres.create_database().await;
         let proxies = [Proxy::start(&consul.address()).await, Proxy::start(&consul.address()).await];
         let run = |proxy: &Proxy| {
-            Server::configure(&proxy.address()).on_postgres(&url).env("KVPLAN_LEASE_SECONDS", "3").env("KVPLAN_PUBLIC_URL", "https://kvplan.example").run()
+            Server::configure(&proxy.address())
+                .on_postgres(&url)
+                .env("KVPLAN_LEASE_SECONDS", "3")
+                .env("KVPLAN_PUBLIC_URL", "https://kvplan.example")
+                .run()
         };
         let servers: [Server; 2] = tokio::join!(run(&proxies[0]), run(&proxies[1])).into();
         create_app(&servers[0]).await;

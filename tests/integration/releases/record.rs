@@ -9,7 +9,9 @@ use flate2::write::GzEncoder;
 use serde_json::{Map, Value, json};
 
 use super::configure;
-use crate::support::{APP, Action, Api, Consul, Fault, Gate, Postgres, Proxy, Repository, Seen, Server, eventually, program};
+use crate::support::{
+    APP, Action, Api, Consul, Fault, Gate, Postgres, Proxy, Repository, Seen, Server, eventually, program,
+};
 
 const MAIN_TF: &str = r#"
 variable "port" { type = number }
@@ -47,7 +49,8 @@ pub async fn record(folder: &Path, postgres: Option<&Postgres>) {
     let interrupted = interrupt(&mut server, &proxy).await;
 
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    let in_consul: Value = consul.entries_under("").await.into_iter().map(|(path, stored)| (path, text(stored.bytes))).collect();
+    let in_consul: Value =
+        consul.entries_under("").await.into_iter().map(|(path, stored)| (path, text(stored.bytes))).collect();
     let mut keys_after = consul.keys().await;
     (keys_after["app/port"], keys_after["midway/key"]) = (json!("3"), json!("1"));
     let expected = json!({
@@ -66,7 +69,8 @@ async fn administer(api: &Api, consul: &Consul) -> Value {
     api.put("/v1/clusters/spare", json!({"address": consul.address(), "token": "a-consul-token"})).await.ok();
     let origin = Repository::init();
     origin.commit("Add a key", &[("key", "from git")]);
-    let repository = json!({"url": origin.url(), "forge": "gitea", "webhook_secret": "a-webhook-secret", "poll_seconds": 0});
+    let repository =
+        json!({"url": origin.url(), "forge": "gitea", "webhook_secret": "a-webhook-secret", "poll_seconds": 0});
     api.put("/v1/repositories/origin", repository).await.ok();
     let source = json!({"repository": "origin", "branch": "main", "format": "tree", "prefix": "git/"});
     let settings = json!({"source": source, "required_approvals": 0, "auto_apply": "always"});
@@ -77,7 +81,8 @@ async fn administer(api: &Api, consul: &Consul) -> Value {
     consul.put("git/key", "by hand").await;
     eventually("the drift to be noticed", async || is("drifted").await).await;
     api.put("/v1/workspaces/git/lock", json!({"reason": "Kept for ever"})).await.ok();
-    let notifications = json!([{"url": "https://hooks.invalid/never", "secret": "a-signing-secret", "events": ["plan.failed"]}]);
+    let notifications =
+        json!([{"url": "https://hooks.invalid/never", "secret": "a-signing-secret", "events": ["plan.failed"]}]);
     api.patch("/v1/workspaces/git/settings", json!({"notifications": notifications})).await.ok();
 
     let grants = json!([{"role": "approver", "workspaces": "a*"}]);
@@ -103,8 +108,19 @@ async fn make_history(api: &Api, consul: &Consul) -> Value {
 }
 
 async fn answers(api: &Api, waiting: &Value) -> Map<String, Value> {
-    let of_app = ["", "/config", "/configs", "/variables", "/plans", "/outputs", "/state/keys", "/state/resources", "/history?path=app/port"];
-    let others = ["tokens", "clusters/spare", "repositories", "audit?workspace=app", "workspaces/git", "workspaces/git/plans"];
+    let of_app = [
+        "",
+        "/config",
+        "/configs",
+        "/variables",
+        "/plans",
+        "/outputs",
+        "/state/keys",
+        "/state/resources",
+        "/history?path=app/port",
+    ];
+    let others =
+        ["tokens", "clusters/spare", "repositories", "audit?workspace=app", "workspaces/git", "workspaces/git/plans"];
     let routes = of_app.map(|rest| format!("{APP}{rest}")).into_iter().chain(others.map(|rest| format!("/v1/{rest}")));
     let mut answers = Map::new();
     for route in routes.chain([Api::plan_path(waiting, "/changes")]) {
