@@ -34,6 +34,7 @@ pub struct PullRequest {
     /// Its author need not have the right to push to the repository.
     pub from_fork: bool,
     pub base_branch: String,
+    pub head_commit: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +59,7 @@ pub enum StatusState {
 pub(super) struct Side {
     #[serde(rename = "ref", default)]
     branch: String,
+    sha: Option<String>,
     repo_id: Option<i64>,
     repo: Option<Identified>,
 }
@@ -117,6 +119,7 @@ impl ForgeApi {
         struct Merge {
             state: String,
             target_branch: String,
+            sha: Option<String>,
             source_project_id: Option<u64>,
             target_project_id: u64,
         }
@@ -124,11 +127,21 @@ impl ForgeApi {
         if self.forge == Forge::Gitlab {
             let (merge, _): (Merge, _) = self.get(&format!("{}/merge_requests/{number}", self.repository)).await?;
             let from_fork = merge.source_project_id != Some(merge.target_project_id);
-            return Ok(PullRequest { open: merge.state == "opened", from_fork, base_branch: merge.target_branch });
+            return Ok(PullRequest {
+                open: merge.state == "opened",
+                from_fork,
+                base_branch: merge.target_branch,
+                head_commit: merge.sha,
+            });
         }
         let (pull, _): (Pull, _) = self.get(&format!("{}/pulls/{number}", self.repository)).await?;
         let from_fork = pull.head.is_outside(&pull.base);
-        Ok(PullRequest { open: pull.state == "open", from_fork, base_branch: pull.base.branch })
+        Ok(PullRequest {
+            open: pull.state == "open",
+            from_fork,
+            base_branch: pull.base.branch,
+            head_commit: pull.head.sha,
+        })
     }
 
     pub async fn set_status(&self, commit_id: &str, status: &Status) -> Result<(), Error> {

@@ -16,6 +16,9 @@ use crate::model::{Files, Limits, LinkedTree};
 /// A repository holds more than one configuration, so it may be this many times as large as one.
 const REPOSITORY_FACTOR: usize = 8;
 
+/// How far back the commit is sought at which a pull request left its base.
+const MERGE_DEPTH: u32 = 200;
+
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/v1\noid ";
 
 /// Its owner must not call it twice at once.
@@ -73,6 +76,17 @@ impl Mirror {
         result
     }
 
+    /// The tree that merging a pull request's `head` into `base` gives, for [`Mirror::files`]. `None` if they conflict,
+    /// parted too long ago, or `git` is older than 2.38.
+    pub async fn merge(&self, remote: &Remote, number: u64, head: &str, base: &str) -> Result<Option<String>, Error> {
+        validate_branch(base)?;
+        let base = self.fetch_ref(remote, &Revision::Branch(base.to_owned()), MERGE_DEPTH).await?;
+        self.fetch_ref(remote, &Revision::PullRequest(number), MERGE_DEPTH).await?;
+        let merged = Git::new(&self.directory, &["merge-tree", "--write-tree", "--", &base, head]).run().await;
+        let tree = merged.ok().map(|output| String::from_utf8_lossy(&output).trim().to_owned());
+        Ok(tree.filter(|tree| is_object_id(tree)))
+    }
+
     /// The files of a fetched commit for whose paths `wanted` is true. A link reads as what it leads to.
     pub async fn files(&self, commit_id: &str, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Files, Error> {
         if !is_object_id(commit_id) {
@@ -85,7 +99,8 @@ impl Mirror {
         result
     }
 
-    async fn try_fetch(&self, remote: &Remote, revision: &Revision) -> Result<Commit, Error> {
+    /// Returns the mirror's own name for the revision.
+    async fn fetch_ref(&self, remote: &Remote, revision: &Revision, depth: u32) -> Result<String, Error> {
         if !tokio::fs::try_exists(self.directory.join("HEAD")).await.unwrap_or(false) {
             let unwritable = |error| Error::Git(format!("{} cannot be made: {error}", self.directory.display()));
             tokio::fs::create_dir_all(&self.directory).await.map_err(unwritable)?;
@@ -101,7 +116,8 @@ impl Mirror {
         let refspec = format!("+refs/{theirs}:{ours}");
         let (url, credentials) = fetch_target(remote)?;
         let header = credentials.as_ref().map(|encoded| format!("Authorization: Basic {encoded}"));
-        let arguments = ["fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--", &url, &refspec];
+        let depth = format!("--depth={depth}");
+        let arguments = ["fetch", "--quiet", &depth, "--no-tags", "--no-recurse-submodules", "--", &url, &refspec];
         let fetch = Git { http_header: header.as_deref(), ..Git::new(&self.directory, &arguments) };
         tokio::select! {
             result = fetch.run() => result.map_err(|error| {
@@ -110,7 +126,11 @@ impl Mirror {
             error = self.outgrown() => return Err(error),
         };
         self.check_size().await?;
+        Ok(ours)
+    }
 
+    async fn try_fetch(&self, remote: &Remote, revision: &Revision) -> Result<Commit, Error> {
+        let ours = self.fetch_ref(remote, revision, 1).await?;
         let shown = Git::new(&self.directory, &["log", "-1", "--format=%H%n%an%n%s", &ours, "--"]).run().await?;
         let shown = String::from_utf8_lossy(&shown);
         let mut lines = shown.split('\n').map(|line| line.chars().filter(|c| !c.is_control()).take(300).collect());

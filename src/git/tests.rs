@@ -240,7 +240,10 @@ async fn github_gets_its_documented_requests() {
         _ => (200, json!([{"id": 1, "body": MARKER, "user": {"id": 6}}, {"id": 2, "body": MARKER, "user": {"id": 5}}])),
     })
     .await;
-    assert_eq!(api.pull_request(7).await, Ok(PullRequest { open: true, from_fork: true, base_branch: "main".into() }));
+    assert_eq!(
+        api.pull_request(7).await,
+        Ok(PullRequest { open: true, from_fork: true, base_branch: "main".into(), head_commit: None })
+    );
     assert!(api.pull_request(8).await.unwrap_err().is_transient());
     let refusal = api.pull_request(9).await.unwrap_err();
     assert!(!refusal.is_transient() && refusal.to_string().ends_with("Bad credentials: (hidden)"), "{refusal}");
@@ -267,7 +270,7 @@ async fn gitlab_gets_its_documented_requests() {
     .await;
     assert_eq!(
         api.pull_request(7).await,
-        Ok(PullRequest { open: false, from_fork: false, base_branch: "main".into() })
+        Ok(PullRequest { open: false, from_fork: false, base_branch: "main".into(), head_commit: None })
     );
     api.set_status("abc1", &status(StatusState::Pending)).await.unwrap();
     api.set_status("abc1", &status(StatusState::Error)).await.unwrap();
@@ -325,7 +328,7 @@ async fn a_real_gitea_delivers_serves_and_takes_reports() {
     let api = ForgeApi::new(&remote).unwrap();
     assert_eq!(
         api.pull_request(number).await,
-        Ok(PullRequest { open: true, from_fork: false, base_branch: "main".into() })
+        Ok(PullRequest { open: true, from_fork: false, base_branch: "main".into(), head_commit: Some(third.clone()) })
     );
     let get = async |route: String| gitea.call_repository(Method::GET, "settings", &route, Value::Null).await;
     api.set_status(&third, &status(StatusState::Pending)).await.unwrap();

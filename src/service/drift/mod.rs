@@ -81,22 +81,26 @@ impl Service {
         .await
     }
 
-    /// Records what a comparison of `compared` found, unless an apply or a new setting has overtaken it.
-    async fn record_drift(&self, lease: &Lease, compared: &Workspace, changes: Vec<Change>) -> Result<()> {
+    /// Records what a comparison of `compared` found. Returns false if an apply or a new setting has overtaken it.
+    async fn record_drift(&self, lease: &Lease, compared: &Workspace, changes: Vec<Change>) -> Result<bool> {
         let (count, paths) = (changes.len(), first_paths(&changes));
         let fingerprint = (count > 0).then(|| self.store().pack(Script { changes, ..Script::default() }).blob.digest);
         let is_news = |workspace: &Workspace| {
             workspace.drift.as_ref().map(|drift| drift.fingerprint) != fingerprint && is_comparable(workspace, compared)
         };
-        if !self.store().read().workspace(compared.id).await?.as_ref().is_some_and(is_news) {
-            return Ok(());
+        let now = self.store().read().workspace(compared.id).await?;
+        if let Some(now) = now.filter(|now| !is_news(now)) {
+            return Ok(is_comparable(&now, compared));
         }
         let Some(mut edit) = self.edit_for_job(lease, compared.id).await?.filter(|edit| is_news(&edit.workspace))
         else {
-            return Ok(());
+            return Ok(false);
         };
         match fingerprint {
-            None => edit.clear_drift().await?,
+            None => {
+                edit.clear_drift().await?;
+                edit.supersede_drift_plans("the drift has cleared").await?;
+            }
             Some(fingerprint) => {
                 edit.workspace.drift = Some(Drift { fingerprint, count, paths, since: Timestamp::now() });
                 metrics::counter!("kvplan_drift_detected_total").increment(1);
@@ -105,7 +109,7 @@ impl Service {
                 edit.plan_for_drift().await?;
             }
         }
-        edit.commit().await.map(drop)
+        edit.commit().await.map(|_| true)
     }
 
     pub(super) async fn plan_drift_job(&self, lease: &Lease, id: WorkspaceId) -> Result<Next> {
@@ -130,9 +134,7 @@ impl Service {
         {
             return Ok(Next::Retry(Duration::from_millis(500)));
         }
-        for mut earlier in edit.tx.plans_open(id).await?.into_iter().filter(|plan| plan.origin == Origin::Drift) {
-            edit.supersede(&mut earlier, "Consul has drifted further, and a newer plan shows all of it").await?;
-        }
+        edit.supersede_drift_plans("Consul has drifted further, and a newer plan shows all of it").await?;
         edit.workspace.drift_plans = Some(DriftPlans { streak: streak + 1, last: now });
         edit.queue_plan(&mut edit.new_plan(Origin::Drift)).await?;
         edit.tx.job_finish(lease).await?;
@@ -147,6 +149,14 @@ impl Edit {
             Some(_) => self.announce(EventKind::DriftCleared, None).await,
             None => Ok(()),
         }
+    }
+
+    async fn supersede_drift_plans(&mut self, cause: &str) -> Result<()> {
+        let open = self.tx.plans_open(self.workspace.id).await?;
+        for mut plan in open.into_iter().filter(|plan| plan.origin == Origin::Drift) {
+            self.supersede(&mut plan, cause).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn plan_for_drift(&mut self) -> Result<()> {

@@ -162,7 +162,10 @@ impl ClusterWatcher {
             match (workspace, self.watched.get_mut(&id)) {
                 (None, _) => drop(self.watched.remove(&id)),
                 (Some(now), Some(known)) if known.workspace.serial == now.serial => {
-                    if !is_comparable(&known.workspace, &now) {
+                    // An apply that writes nothing leaves the serial, and turning the watch off and on forgets drift.
+                    let was_blind =
+                        known.workspace.apply.is_some() || (known.workspace.drift.is_some() && now.drift.is_none());
+                    if was_blind || !is_comparable(&known.workspace, &now) {
                         known.seen = None;
                         self.due.insert(id);
                     }
@@ -291,7 +294,8 @@ impl ClusterWatcher {
                 self.service.record_drift(&self.lease, workspace, changes.await?).await
             };
             match compared.await {
-                Ok(()) => watched.seen = seen,
+                Ok(true) => watched.seen = seen,
+                Ok(false) => drop(self.due.insert(*id)),
                 Err(error) if error.is_database_outage() => return Err(error),
                 Err(error) => tracing::warn!(workspace = workspace.name, %error, "cannot look for drift"),
             }

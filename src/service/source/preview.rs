@@ -37,10 +37,18 @@ impl Service {
             // A forge may announce a request before it has made the ref, so every failure is worth a retry.
             Err(error) => return Ok(Next::back_off(lease, TRIES, error)),
         };
+        if request.head_commit.is_some_and(|announced| announced != head.id) {
+            return Ok(Next::back_off(lease, TRIES, "the pull request's ref is not at its newest commit yet"));
+        }
+        // The head alone would show all that the base has gained since as being undone.
+        let tree = match mirror.merge(&remote, number, &head.id, &request.base_branch).await {
+            Ok(merged) => merged.unwrap_or_else(|| head.id.clone()),
+            Err(error) => return Ok(Next::back_off(lease, TRIES, error)),
+        };
         for workspace in workspaces {
             let is_known = workspace.previews.get(&number).is_some_and(|preview| preview.commit == head.id);
             let Some(source) = workspace.settings.source.as_ref().filter(|_| !is_known) else { continue };
-            let loaded = self.load(&mirror, &head.id, source).await?;
+            let loaded = self.load(&mirror, &tree, source).await?;
             if let Some(mut edit) = self.edit_for_job(lease, workspace.id).await? {
                 edit.record_preview(number, &head, loaded).await?;
                 edit.commit().await?;

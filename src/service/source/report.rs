@@ -74,6 +74,12 @@ impl Service {
         workspace: &str,
         commit: &Commit,
     ) -> Result<Next> {
+        // The source's settings may have been mended since, and a plan speaks for the commit now.
+        let workspaces = self.store().read().workspaces_of_repository(&commit.repository).await?;
+        let mut statuses = workspaces.iter().filter(|found| found.name == workspace).map(|found| &found.source_status);
+        if statuses.any(|status| status.errors.is_empty() && status.commit.as_ref() == Some(commit)) {
+            return Ok(Next::Finish);
+        }
         let description = "The configuration is invalid".to_owned();
         let status = git::Status {
             state: StatusState::Failure,

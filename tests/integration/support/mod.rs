@@ -2,12 +2,14 @@
 
 mod api;
 mod people;
+mod receiver;
 mod rig;
 mod server;
 mod servers;
 
 pub use api::{Api, Reply};
 pub use people::Visitor;
+pub use receiver::Receiver;
 pub use rig::{APP, BATCH, Rig, codes, create_app, numbered, owning};
 pub use server::{ADMIN_TOKEN, Server};
 pub use servers::*;
