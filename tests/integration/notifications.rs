@@ -89,7 +89,8 @@ async fn a_receiver_that_is_down_holds_up_nothing_and_is_tried_again_after_a_cra
 async fn the_stream_shows_what_its_token_may_see_from_any_server_and_ends_with_it() {
     let (consul, postgres) = (Consul::start().await, Postgres::start().await);
     let database = postgres.create_database().await;
-    let replica = || Server::configure(&consul.address()).on_postgres(&database).run();
+    let (proxy, gate) = (Proxy::start(&consul.address()).await, Gate::default());
+    let replica = || Server::configure(&proxy.address()).on_postgres(&database).run();
     let (server, other) = (replica().await, replica().await);
     server.with_token("").get("/v1/events").await.problem(401, "unauthorized");
     let grant = json!({"subject": "ana", "grants": [{"role": "viewer", "workspaces": "web"}]});
@@ -98,9 +99,16 @@ async fn the_stream_shows_what_its_token_may_see_from_any_server_and_ends_with_i
 
     for name in ["hidden", "web"] {
         create(&server, name, (0..200).map(|number| (format!("key{number}"), 1)).collect(), json!([])).await;
-        server.converge(name).await;
     }
-    let mut events = stream.until("plan.applied").await;
+    server.converge("hidden").await;
+    proxy.nth(3, Seen::is_batch, Fault::Before(Action::Hold(gate.clone())));
+    let plan = server.plan("web", json!({})).await;
+    server.act(&plan, "approve").await.ok();
+    server.act(&plan, "apply").await.ok();
+    let mut events = stream.until("plan.progress").await;
+    gate.reached().await;
+    gate.release().await;
+    events.extend(stream.until("plan.applied").await);
     consul.put("web/key0", "by hand").await;
     events.extend(stream.until("drift.detected").await);
     assert!(events.iter().all(|event| event["workspace"] == "web"), "{events:?}");

@@ -61,6 +61,8 @@ struct Watched {
     roots: PrefixSet,
     /// A hash of the paths and indexes last compared. If they are the same again, so is the result.
     seen: Option<u64>,
+    /// Whether that comparison found drift.
+    has_drifted: bool,
 }
 
 impl Service {
@@ -163,8 +165,7 @@ impl ClusterWatcher {
                 (None, _) => drop(self.watched.remove(&id)),
                 (Some(now), Some(known)) if known.workspace.serial == now.serial => {
                     // An apply that writes nothing leaves the serial, and turning the watch off and on forgets drift.
-                    let was_blind =
-                        known.workspace.apply.is_some() || (known.workspace.drift.is_some() && now.drift.is_none());
+                    let was_blind = known.workspace.apply.is_some() || (known.has_drifted && now.drift.is_none());
                     if was_blind || !is_comparable(&known.workspace, &now) {
                         known.seen = None;
                         self.due.insert(id);
@@ -191,7 +192,7 @@ impl ClusterWatcher {
             let targets = state.targets();
             let roots =
                 cover(targets.iter().map(|target| target.scope().prefix(target.path().clone())), WATCHES_PER_WORKSPACE);
-            Watched { workspace, targets, roots, seen: None }
+            Watched { workspace, targets, roots, seen: None, has_drifted: false }
         });
         let watched = watched.await?;
         self.due.insert(watched.workspace.id);
@@ -291,7 +292,9 @@ impl ClusterWatcher {
                         adopt: false,
                     })
                 });
-                self.service.record_drift(&self.lease, workspace, changes.await?).await
+                let changes = changes.await?;
+                watched.has_drifted = !changes.is_empty();
+                self.service.record_drift(&self.lease, workspace, changes).await
             };
             match compared.await {
                 Ok(true) => watched.seen = seen,

@@ -52,6 +52,7 @@ async fn a_pull_request_has_one_comment_and_its_merge_reaches_consul() {
         follow(&server, name, unattended()).await;
         plan_of(&server, name, &first).await;
     }
+    let from_fork = open_from_fork(&gitea).await;
     // The base moves on, and the request must not seem to undo that.
     plan_of(&server, "api", &push(&repository, "Another change", &[("api/port", "81")])).await;
     repository.git(&["checkout", "--quiet", "-b", "change", &first]);
@@ -71,6 +72,7 @@ async fn a_pull_request_has_one_comment_and_its_merge_reaches_consul() {
     status(&gitea, &broken, "web", "failure", "invalid").await;
     push(&repository, "Mend it", &[("web/db.yaml", "host: merged\nnew: y\n")]);
     assert_eq!(only_comment(&gitea, number, "create  web/db/new").await["id"], comment["id"]);
+    assert!(plans(&server, "web").await.iter().all(|plan| plan["pull_request"] != from_fork));
     assert!(plans(&server, "api").await.iter().all(|plan| plan["speculative"] == false));
 
     repository.git(&["checkout", "--quiet", "main"]);
@@ -87,6 +89,15 @@ async fn connect(gitea: &Gitea, api: &Api, content_type: &str) -> (Repository, S
     let hook = api.get("/v1/repositories/infra").await.ok();
     gitea.add_webhook("infra", hook["hook_url"].as_str().unwrap(), SECRET, content_type).await;
     (repository, commit)
+}
+
+async fn open_from_fork(gitea: &Gitea) -> Value {
+    gitea.call(Method::POST, "orgs", json!({"username": "strangers"})).await;
+    gitea.call_repository(Method::POST, "infra", "forks", json!({"organization": "strangers"})).await;
+    let file = json!({"content": "MQ==", "new_branch": "theirs"});
+    gitea.call(Method::POST, "repos/strangers/infra/contents/web/theirs", file).await;
+    let request = json!({"title": "From a fork", "head": "strangers:theirs", "base": "main"});
+    gitea.call_repository(Method::POST, "infra", "pulls", request).await["number"].clone()
 }
 
 fn push(repository: &Repository, message: &str, files: &[(&str, &str)]) -> String {
