@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::parts::{self, Icon, ago, count, number};
 use super::{Page, Result, Visit};
+use crate::model::SyncStatus;
 use crate::service::WorkspaceView;
 
 const MOST_AWAITING: usize = 20;
@@ -61,14 +62,20 @@ pub async fn show(visit: &Visit) -> Result<Page> {
     Ok(Page::new("Workspaces", body).following("*"))
 }
 
-fn row(WorkspaceView { workspace, latest_plan, sync_status }: &WorkspaceView) -> Markup {
+fn row(view: &WorkspaceView) -> Markup {
+    let WorkspaceView { workspace, latest_plan, sync_status } = view;
     html! {
         tr {
             td {
                 a.title href={ "/workspaces/" (workspace.name) } { (workspace.name) }
                 @if workspace.freeze.is_some() { " " span.tag.neutral { (Icon::Lock) "frozen" } }
             }
-            td { (parts::sync_badge(*sync_status)) }
+            td {
+                (parts::sync_badge(view))
+                @if workspace.drift.is_some() && *sync_status != SyncStatus::Drifted {
+                    " " span.tag.warning { (Icon::Drift) "drift" }
+                }
+            }
             td.number data-label="Keys" { (number(workspace.key_count)) }
             td.muted data-label="Last change" {
                 @match &workspace.last_apply { Some(last) => (ago(last.at)), None => "never" }

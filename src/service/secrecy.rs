@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::connection::globs;
-use super::records::Workspace;
+use super::records::{Settings, Workspace};
 use super::{Result, Service};
-use crate::model::{Change, Claims, Content, Globs, Key, OutputChange};
+use crate::model::{Change, Claims, Content, Diagnostic, Globs, Key, OutputChange};
 
 /// A change whose bytes are empty if it is sensitive.
 pub struct ShownChange {
@@ -57,6 +57,14 @@ impl ClusterSecrecy {
         self.0.iter().any(|(patterns, claims)| {
             claims.sensitive.contains(key) || (claims.holds(key) && patterns.matches(&key.path))
         })
+    }
+}
+
+/// With `sensitive` globs, any line might spell out the value of a path that is to stay hidden.
+pub(super) fn withhold_source_lines(settings: &Settings, diagnostics: &mut [Diagnostic]) {
+    if !settings.sensitive.is_empty() {
+        let places = diagnostics.iter_mut().filter_map(|diagnostic| diagnostic.place.as_mut());
+        places.for_each(|place| place.source_line = None);
     }
 }
 

@@ -27,7 +27,7 @@ pub struct List<T> {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(examples(json!({
     "title": "Conflict", "status": 409, "code": "approval_required",
-    "detail": "the plan has 0 of the 1 approvals that it needs", "diagnostics": []
+    "detail": "the plan needs 1 more approval", "diagnostics": []
 })))]
 pub struct Problem {
     pub title: String,

@@ -37,7 +37,10 @@ pub async fn show(visit: &Visit) -> Result<Page> {
 }
 
 fn row(entry: &AuditEntry) -> Markup {
-    let details = entry.detail.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && *value != "");
+    // A setting that is turned off or unset is news. What a plan is not, is not.
+    let is_news =
+        |value: &Value| entry.action == "settings.update" || !(value.is_null() || value == "" || value == false);
+    let details = entry.detail.as_object().into_iter().flatten().filter(|(_, value)| is_news(value));
     html! {
         tr {
             td.muted { (entry.time.strftime("%F %T")) }
@@ -47,7 +50,9 @@ fn row(entry: &AuditEntry) -> Markup {
                 @if let Some(workspace) = &entry.workspace { a href={ "/workspaces/" (workspace) } { (workspace) } " " }
                 @if entry.action.starts_with("plan.") {
                     a href={ "/plans/" (entry.target) } { code { (short(&entry.target)) } }
-                } @else if entry.workspace.as_ref() != Some(&entry.target) {
+                } @else if entry.action.starts_with("token.") {
+                    code title=(entry.target) { (short(&entry.target)) }
+                } @else if entry.action != "config.put" && entry.workspace.as_ref() != Some(&entry.target) {
                     code { (one_line(&entry.target, 100)) }
                 }
             }

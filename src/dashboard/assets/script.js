@@ -55,7 +55,8 @@ function swap(fresh) {
   for (const old of kept) {
     const twin = document.getElementById(old.id);
     if (old instanceof HTMLDetailsElement) twin?.toggleAttribute("open", old.open);
-    else twin?.replaceWith(old);
+    else if (twin) twin.replaceWith(old);
+    else if (old.value) part.querySelector("form")?.append(old.closest(".field"));
   }
   if (focused?.id) document.getElementById(focused.id)?.focus({ preventScroll: true });
 }
@@ -97,5 +98,4 @@ for (const name of ["pointerdown", "pointerup", "pointercancel", "contextmenu"])
   document.addEventListener(name, () => (isPressing = name === "pointerdown"));
 }
 document.addEventListener("visibilitychange", listen);
-document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 listen();

@@ -4,6 +4,7 @@ use maud::{Markup, Render, html};
 
 use super::{Icon, number};
 use crate::model::{Action, Status, SyncStatus};
+use crate::service::WorkspaceView;
 use crate::service::records::{Plan, Summary};
 
 /// Renders as the class that gives its colours.
@@ -23,8 +24,10 @@ impl Render for Tone {
     }
 }
 
-pub fn sync_badge(status: SyncStatus) -> Markup {
-    badge(match status {
+pub fn sync_badge(WorkspaceView { workspace, latest_plan, sync_status }: &WorkspaceView) -> Markup {
+    let has_matched = workspace.serial > 0 || latest_plan.as_ref().is_some_and(|plan| plan.status == Status::NoChanges);
+    badge(match sync_status {
+        SyncStatus::InSync if !has_matched => (Tone::Neutral, Icon::Info, "Nothing applied"),
         SyncStatus::InSync => (Tone::Good, Icon::Check, "In sync"),
         SyncStatus::Drifted => (Tone::Warning, Icon::Drift, "Drifted"),
         SyncStatus::WaitingForApproval => (Tone::Active, Icon::Clock, "Plan waiting"),

@@ -21,6 +21,7 @@ pub struct Style {
     /// The address that shows a change's values whole, but for `&prefix=` and its path.
     pub whole: String,
     pub shows_scope: bool,
+    pub shows_resource: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +29,8 @@ pub enum Kind {
     Plan,
     /// A plan of which only some writes are made.
     PartlyApplied,
-    /// What has happened, as opposed to what will.
+    Applied,
+    /// Drift, or a key's history.
     Past,
 }
 
@@ -36,7 +38,7 @@ impl Style {
     pub fn new(visit: &Visit, kind: Kind) -> Self {
         let extent = if visit.query.has("whole") { Extent::Whole } else { Extent::Start };
         let whole = visit.address_with(&[("whole", "true"), ("prefix", "")]);
-        Self { kind, extent, whole, shows_scope: false }
+        Self { kind, extent, whole, shows_scope: false, shows_resource: false }
     }
 
     /// Whole values can be large, so a page holds few of them.
@@ -47,6 +49,8 @@ impl Style {
 
 pub async fn by_folder(changes: Vec<ShownChange>, mut style: Style) -> Result<Markup> {
     style.shows_scope |= changes.windows(2).any(|pair| pair[0].change.key.scope != pair[1].change.key.scope);
+    let mut resources = changes.iter().filter_map(|shown| shown.change.resource.as_ref());
+    style.shows_resource = resources.next().is_some_and(|first| resources.any(|other| other != first));
     compute(move |deadline| {
         let mut folders: BTreeMap<&str, Vec<&ShownChange>> = BTreeMap::new();
         for shown in &changes {
@@ -98,7 +102,9 @@ fn change(shown: &ShownChange, style: &Style, deadline: Instant) -> Markup {
                 @if style.kind == Kind::PartlyApplied && action.writes() {
                     @if shown.applied { (tag(Tone::Good, "written")) } @else { (tag(Tone::Neutral, "not written")) }
                 }
-                @if let Some(resource) = resource { code.resource { (printable(resource.as_str())) } }
+                @if let Some(resource) = resource.as_ref().filter(|_| style.shows_resource) {
+                    code.resource { (printable(resource.as_str())) }
+                }
             }
             @if !action.writes() {
                 p.remark { (without_a_write(&shown.change)) }
@@ -116,7 +122,7 @@ fn change(shown: &ShownChange, style: &Style, deadline: Instant) -> Markup {
     }
 }
 
-fn verb(action: Action, kind: Kind) -> &'static str {
+pub fn verb(action: Action, kind: Kind) -> &'static str {
     let (to_come, past) = match action {
         Action::Create => ("Create", "Created"),
         Action::Update => ("Update", "Updated"),
@@ -125,7 +131,7 @@ fn verb(action: Action, kind: Kind) -> &'static str {
         Action::Move => ("Move", "Moved"),
         Action::Forget => ("Forget", "Forgotten"),
     };
-    if kind == Kind::Past { past } else { to_come }
+    if matches!(kind, Kind::Applied | Kind::Past) { past } else { to_come }
 }
 
 fn without_a_write(change: &Change) -> String {

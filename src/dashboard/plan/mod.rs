@@ -41,6 +41,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 (deletes)
                 @if let Some(words) = long_words(plan, &title) { blockquote.prose { (prose(words)) } }
                 (parts::diagnostics(&plan.diagnostics))
+                @if plan.status.is_open() && !plan.speculative { a.button.to-review href="#review" { "Go to the review" } }
             }
             aside #review data-live aria-label="Review" { (review::panel(&view, caller, form)) }
             section.details.stack aria-label="Changes" {
@@ -141,7 +142,11 @@ fn tiles(visit: &Visit, plan: &Plan) -> Markup {
             @for (action, amount) in summary.by_action() {
                 @if action.writes() || amount > 0 {
                     @let name: &str = action.into();
-                    (tile(name, html! { (parts::action_sign(action)) }, amount, &format!("to {name}"), ("action", name)))
+                    @let label = match plan.status {
+                        Status::Applied => changes::verb(action, Kind::Applied).to_lowercase(),
+                        _ => format!("to {name}"),
+                    };
+                    (tile(name, html! { (parts::action_sign(action)) }, amount, &label, ("action", name)))
                 }
             }
             @if summary.drift > 0 { (tile("drifted", html! { (Icon::Drift) }, summary.drift, "drifted", ("drift", "true"))) }
@@ -182,7 +187,11 @@ async fn changes(visit: &Visit, plan: &Plan) -> Result<Markup> {
         prefix: query.get("prefix").to_owned(),
         search: query.get("search").trim().to_owned(),
     };
-    let kind = if matches!(plan.status, Status::Applying | Status::Failed) { Kind::PartlyApplied } else { Kind::Plan };
+    let kind = match plan.status {
+        Status::Applying | Status::Failed => Kind::PartlyApplied,
+        Status::Applied => Kind::Applied,
+        _ => Kind::Plan,
+    };
     let shows_scope = plan.outcome.as_ref().is_some_and(|outcome| outcome.datacenters.len() > 1);
     let style = Style { shows_scope, ..Style::new(visit, kind) };
     let page = visit.service.plan_changes(&visit.caller, plan.id, &filter, &style.page(visit)?).await?;
@@ -193,6 +202,7 @@ async fn changes(visit: &Visit, plan: &Plan) -> Result<Markup> {
         @if shown < total {
             p.muted #shown role="status" {
                 "Showing " (number(shown)) " of " (count(total, "change")) ". "
+                @if is_filtered && page.next.is_some() { "More match, on the next page. " }
                 @if is_filtered { a href=(visit.path) { "Clear the filter" } }
             }
         }

@@ -54,6 +54,7 @@ pub(super) fn panel(view: &PlanView, caller: &Caller, form: &Form) -> Markup {
             @if plan.status == Status::Planned && !plan.speculative && workspace.settings.auto_apply != AutoApply::Off {
                 p.hint { "Auto-apply is on, so the last approval may start the apply." }
             }
+            @if plan.speculative { p.muted { "A speculative plan is only to look at." } }
             @for (_, button) in likely { (button) }
             details.more #more { summary { "Other actions" } .stack { @for (_, button) in others { (button) } } }
         }
@@ -70,10 +71,11 @@ fn buttons(view: &PlanView, caller: &Caller) -> Vec<(bool, Markup)> {
         0 => ("Apply".to_owned(), "primary"),
         _ => (format!("Apply, and delete {}", count(deletes, "key")), "primary danger"),
     };
+    let is_open = status.is_open() && !plan.speculative;
     let mut buttons = vec![
-        (status == Planned, parts::action("approve", "Approve", "primary", view.may_approve(caller))),
-        (status.is_open(), parts::action("apply", &apply, apply_style, view.may_apply(caller))),
-        (status.is_open(), parts::action("reject", "Reject", "danger", view.may_reject(caller))),
+        (is_open && status == Planned, parts::action("approve", "Approve", "primary", view.may_approve(caller))),
+        (is_open, parts::action("apply", &apply, apply_style, view.may_apply(caller))),
+        (is_open, parts::action("reject", "Reject", "danger", view.may_reject(caller))),
         (status.is_running(), parts::action("cancel", "Cancel the plan", "", view.may_cancel(caller))),
         (matches!(status, Applied | Failed), parts::action("revert", "Plan a revert", "", view.may_revert(caller))),
     ];

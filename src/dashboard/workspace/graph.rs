@@ -18,6 +18,8 @@ const CHARACTER_WIDTH: f64 = 7.3;
 const PADDING: f64 = 12.0;
 const ROW_GAP: f64 = 14.0;
 const COLUMN_GAP: f64 = 56.0;
+/// Up to this width a picture shrinks to the page and stays legible. A wider one scrolls.
+const FITTED_WIDTH: f64 = 1500.0;
 
 #[derive(Clone, Copy, Default)]
 struct Spot {
@@ -27,7 +29,9 @@ struct Spot {
 
 pub async fn show(visit: &Visit) -> Result<Page> {
     let view = super::load(visit).await?;
-    let graph = visit.service.graph(&visit.caller, &visit.name).await?;
+    let whole = visit.service.graph(&visit.caller, &visit.name).await?;
+    let (shows_all, all_nodes) = (visit.query.has("all"), whole.nodes.len());
+    let graph = if shows_all { whole } else { changes::compute(move |_| outline(whole)).await? };
     let body = if graph.nodes.is_empty() {
         parts::empty("Nothing to draw", super::first_step(visit, &view))
     } else if graph.nodes.len() > MOST_NODES || graph.edges.len() > MOST_EDGES {
@@ -38,11 +42,45 @@ pub async fn show(visit: &Visit) -> Result<Page> {
         )
     } else {
         html! {
-            p.muted { "Each box depends on those to its left that lead to it." }
+            p.muted {
+                "Each box depends on those that point to it. "
+                @if shows_all {
+                    a href=(visit.path) { "Leave out locals and what modules pass on" }
+                } @else if graph.nodes.len() < all_nodes {
+                    a href=(visit.address_with(&[("all", "true")])) { "Show locals and what modules pass on" }
+                }
+            }
             .card.graph tabindex="0" { (changes::compute(move |_| picture(&graph)).await?) }
         }
     };
     Ok(super::frame(visit, &view, "Graph", body))
+}
+
+/// Keeps what reads or writes Consul, and the root's variables and outputs. An edge stands for a path through the rest.
+fn outline(graph: Graph) -> Graph {
+    let is_kept = |index: &usize| match graph.nodes[*index].kind {
+        "variable" | "output" => !graph.nodes[*index].id.starts_with("module."),
+        "local" | "check" | "provider" | "module_expand" | "module_close" => false,
+        _ => true,
+    };
+    let kept: Vec<usize> = (0..graph.nodes.len()).filter(is_kept).collect();
+    if kept.is_empty() || kept.len() > MOST_NODES {
+        return graph;
+    }
+    let mut uses = vec![Vec::new(); graph.nodes.len()];
+    graph.edges.iter().for_each(|&(user, used)| uses[user].push(used));
+    let mut edges = Vec::new();
+    for (user, &start) in kept.iter().enumerate() {
+        let (mut pending, mut seen) = (uses[start].clone(), BTreeSet::new());
+        while let Some(node) = pending.pop() {
+            match kept.binary_search(&node) {
+                _ if !seen.insert(node) => {}
+                Ok(used) => edges.push((user, used)),
+                Err(_) => pending.extend(&uses[node]),
+            }
+        }
+    }
+    Graph { nodes: kept.iter().map(|&index| graph.nodes[index].clone()).collect(), edges }
 }
 
 fn picture(graph: &Graph) -> Markup {
@@ -61,11 +99,15 @@ fn picture(graph: &Graph) -> Markup {
     let height = spots.iter().map(|spot| spot.top).fold(0.0, f64::max) + NODE_HEIGHT;
     let curve = |from: Spot, to: Spot| {
         let (start, end) = (left(from.column) + widths[from.column], left(to.column));
-        let (from, to, bend) = (from.top + NODE_HEIGHT / 2.0, to.top + NODE_HEIGHT / 2.0, end - COLUMN_GAP / 2.0);
-        format!("M{start} {from}H{}C{bend} {from} {bend} {to} {end} {to}m-6 -4l6 4l-6 4", end - COLUMN_GAP)
+        let bend =
+            |x: f64, from: f64, to: f64| format!("C{0} {from} {0} {to} {1} {to}", x + COLUMN_GAP / 2.0, x + COLUMN_GAP);
+        let (lane, last) = (lane(&spots, from, to), end - COLUMN_GAP);
+        let out = if to.column > from.column + 1 { bend(start, from.middle(), lane) } else { String::new() };
+        format!("M{start} {}{out}H{last}{}m-6 -4l6 4l-6 4", from.middle(), bend(last, lane, to.middle()))
     };
     html! {
-        svg width=(width) height=(height) role="group" aria-label="Dependency graph" {
+        svg.fits[width < FITTED_WIDTH] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) }
+            role="group" aria-label="Dependency graph" {
             @for &(used, user) in &edges {
                 path.edge d=(curve(spots[used], spots[user])) {
                     title { (labels[user]) " depends on " (labels[used]) }
@@ -80,6 +122,23 @@ fn picture(graph: &Graph) -> Markup {
                 }
             }
         }
+    }
+}
+
+/// The height at which an edge crosses the columns between its ends. Behind a box it would seem to start there.
+fn lane(spots: &[Spot], from: Spot, to: Spot) -> f64 {
+    let between = || spots.iter().filter(|spot| from.column < spot.column && spot.column < to.column);
+    let clearance = (NODE_HEIGHT + ROW_GAP) / 2.0;
+    let beside = between().flat_map(|spot| [spot.middle() - clearance, spot.middle() + clearance]);
+    let is_free = |height: &f64| between().all(|spot| (spot.middle() - height).abs() > clearance - 2.0);
+    let detour = |height: &f64| (height - from.middle()).abs() + (height - to.middle()).abs();
+    let free = [from.middle(), to.middle()].into_iter().chain(beside).filter(is_free);
+    free.min_by(|a, b| detour(a).total_cmp(&detour(b))).unwrap_or(from.middle())
+}
+
+impl Spot {
+    fn middle(self) -> f64 {
+        self.top + NODE_HEIGHT / 2.0
     }
 }
 

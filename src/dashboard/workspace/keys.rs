@@ -29,7 +29,7 @@ pub async fn show(visit: &Visit) -> Result<Page> {
         shows_scope: page.items.windows(2).any(|pair| pair[0].last_key().scope != pair[1].last_key().scope),
     };
     let body = html! {
-        form.search role="search" data-filter {
+        form.search.of-keys role="search" data-filter {
             input #search type="search" name="prefix" value=(prefix) placeholder="Go to a prefix" aria-label="Prefix"
                 autocomplete="off" autocapitalize="off";
         }
@@ -40,7 +40,7 @@ pub async fn show(visit: &Visit) -> Result<Page> {
             } @else if view.workspace.key_count > 0 {
                 (parts::empty("No managed key starts with that", html! { a.button href=(tree.home) { "Show all keys" } }))
             } @else {
-                (parts::empty("No keys yet", super::first_step(visit, &view)))
+                #no-keys { (parts::empty("No keys yet", super::first_step(visit, &view))) }
             }
             (visit.pager(page.next.as_deref()))
         }

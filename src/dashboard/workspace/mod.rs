@@ -41,7 +41,7 @@ fn frame(visit: &Visit, view: &WorkspaceView, tab: &str, body: Markup) -> Page {
         header.page #head data-live {
             .heading {
                 h1 { (name) }
-                span #status { (parts::sync_badge(view.sync_status)) }
+                span #status { (parts::sync_badge(view)) }
                 @if workspace.config.is_some() && visit.caller.can(Deed::Plan, name) {
                     form.end method="post" action={ (home) "/plans" } { button.primary #plan-now name="do" value="plan" { "Plan now" } }
                 }

@@ -146,7 +146,7 @@ fn rules(visit: &Visit, form: &Form, settings: &Settings) -> Markup {
                         .hint("One glob a line. Their values are never shown."))
                 }
             }
-            (parts::action("rules", "Save the rules", "", allowed))
+            (parts::action("rules", "Save", "", allowed))
         }
     }
 }
@@ -167,7 +167,7 @@ async fn reach(visit: &Visit, form: &Form, settings: &Settings) -> Result<Markup
                 @if prefixes.is_some_and(<[String]>::is_empty) { (form.check("confined", "With none, allow no path at all").initial(true)) }
                 (source)
             }
-            (parts::action("reach", "Save the reach", "", allowed))
+            (parts::action("reach", "Save", "", allowed))
         }
     })
 }

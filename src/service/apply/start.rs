@@ -45,7 +45,10 @@ impl Plan {
         if self.status != Status::Approved || given < needed {
             return Err(Error::conflict(
                 "approval_required",
-                format!("the plan has {given} of the {needed} approvals that it needs"),
+                match needed.saturating_sub(given) {
+                    0 | 1 => "the plan needs 1 more approval".to_owned(),
+                    lacking => format!("the plan needs {lacking} more approvals"),
+                },
             ));
         }
         if let Some(freeze) = &workspace.freeze {

@@ -283,13 +283,7 @@ impl Edit {
             Err(diagnostics) => (None, diagnostics),
         };
         plan.diagnostics = diagnostics;
-        if !base.settings.sensitive.is_empty() {
-            // Any line might spell out the value of a path that is to stay hidden, and viewers read these.
-            plan.diagnostics
-                .iter_mut()
-                .filter_map(|diagnostic| diagnostic.place.as_mut())
-                .for_each(|place| place.source_line = None);
-        }
+        crate::service::secrecy::withhold_source_lines(&base.settings, &mut plan.diagnostics);
         let Some(finished) = finished else {
             return self.transition(plan, Status::Errored).await;
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::model::{Action, Change, OutputChange, Script, Status};
 use crate::service::records::{Plan, PlanId, Workspace};
-use crate::service::secrecy::show_output;
+use crate::service::secrecy::{show_output, withhold_source_lines};
 use crate::service::{Caller, Deed, Error, Page, PageRequest, PlanFilter, Result, Service, ShownChange};
 use crate::store::Signal;
 
@@ -86,7 +86,9 @@ impl Service {
         self.plan_view_in(self.workspace_of(&plan).await?, plan).await
     }
 
-    pub async fn plan_view_in(&self, workspace: Workspace, plan: Plan) -> Result<PlanView> {
+    pub async fn plan_view_in(&self, workspace: Workspace, mut plan: Plan) -> Result<PlanView> {
+        // The globs may be newer than the plan.
+        withhold_source_lines(&workspace.settings, &mut plan.diagnostics);
         let outputs = plan.outcome.as_ref().and_then(|outcome| outcome.outputs);
         let outputs = self.store().read().blob_or_empty(workspace.id, outputs).await?;
         Ok(PlanView {

@@ -106,8 +106,8 @@ async fn narrowing_stops_an_approved_plan_and_every_later_way_to_the_keys() {
         assert_eq!(changes.iter().find(writes_outside), None, "{mode}");
     }
 
-    // The workspace can still let go of what it may no longer touch.
+    // Leaving the keys out of the configuration would delete them, which is a write too.
     server.put("/v1/workspaces/web/config", json!({"format": "kv", "prefixes": {"web/": {"a": 2}}})).await.ok();
-    server.converge("web").await;
-    assert_eq!(consul.keys().await, json!({"web/a": "2", "shared/a": "theirs", "shared/b": "theirs"}));
+    assert_errored(&server.plan("web", json!({})).await, "path_not_allowed");
+    assert_eq!(consul.keys().await, json!({"web/a": "1", "shared/a": "theirs", "shared/b": "theirs"}));
 }

@@ -120,7 +120,12 @@ async fn a_planted_secret_is_in_no_answer_page_log_metric_or_database_file() {
     });
     assert_eq!(failed["status"], "failed");
 
+    // A key that stops being sensitive does not give away the value that it had.
+    server.put("/v1/workspaces/tree/config", kv(json!({"tree/filled": "plain now"}))).await.ok();
+
     for (name, mode) in [
+        ("tree", "normal"),
+        ("tree", "revert"),
         ("kv", "revert"),
         ("tf", "normal"),
         ("tf", "revert"),
@@ -147,6 +152,30 @@ async fn a_planted_secret_is_in_no_answer_page_log_metric_or_database_file() {
     search.check("the log", server.process.log().as_bytes());
 }
 
+#[tokio::test]
+async fn a_new_glob_also_hides_what_earlier_plans_showed() {
+    let (_consul, server) = super::start().await;
+    let main = |flags| {
+        let key = format!("path = \"web/key\"\n value = {:?}\n flags = {flags}", secret("late"));
+        terraform(&format!("resource \"consul_keys\" \"a\" {{\n key {{\n {key}\n }}\n}}"))
+    };
+    server.workspace("web", main(0)).await;
+    let applied = server.converge("web").await;
+    let broken = terraform(&format!("locals {{ a = [{:?}, tonumber(\"a\")] }}", secret("line")));
+    let errored = server.plan("web", json!({"config": broken})).await;
+    server.put("/v1/workspaces/web/config", main(1)).await.ok();
+    let in_workspace = ["config", "configs/1", "state/keys", "history?path=web/key", "plans", "export"];
+    let mut paths = Vec::from(in_workspace.map(|rest| format!("/v1/workspaces/web/{rest}")));
+    paths.extend([Api::plan_path(&applied, "/changes"), Api::plan_path(&errored, "")]);
+
+    for (globs, is_shown) in [(json!([]), true), (json!(["web/key"]), false)] {
+        server.patch("/v1/workspaces/web/settings", json!({"sensitive": globs})).await.ok();
+        for path in &paths {
+            assert_eq!(server.get(path).await.ok().to_string().contains(MARK), is_shown, "{path}");
+        }
+    }
+}
+
 fn secret(place: &str) -> String {
     format!("{MARK}{place}")
 }
@@ -170,7 +199,7 @@ async fn plant(server: &Api, consul: &str, outside: &str, repository: &Repositor
         "flagged": {"value": secret("flagged"), "sensitive": true}, "binary": {"base64": binary, "sensitive": true},
     });
     let receiver = |format| json!({"url": format!("http://{outside}/hook/{}", secret("url")), "secret": secret("signing"), "format": format});
-    let settings = json!({"sensitive": ["kv/hidden/**"], "notifications": [receiver("json"), receiver("slack")]});
+    let settings = json!({"sensitive": ["kv/hidden/**"], "whitespace": "reject", "notifications": [receiver("json"), receiver("slack")]});
     create(server, "kv", json!({"format": "kv", "prefixes": {"kv/": keys}}), settings).await;
 
     let files = json!({
@@ -183,9 +212,8 @@ async fn plant(server: &Api, consul: &str, outside: &str, repository: &Repositor
     put("/v1/workspaces/tf/variables/saved_as_sensitive", json!({"value": secret("saved"), "sensitive": true})).await;
     put("/v1/workspaces/tf/variables/declared_sensitive", json!({"value": secret("declared")})).await;
 
-    let files =
-        json!({"filled": "{{PASSWORD}}", "db.yaml": format!("password: {}", secret("yaml")), "key": secret("tree")});
-    let tree = json!({"format": "tree", "prefix": "tree/", "files": files, "expand": true, "secrets": true});
+    let files = json!({"filled.txt": "{{PASSWORD}}", "db.yaml": format!("password: {}", secret("yaml")), "key.txt": secret("tree")});
+    let tree = json!({"format": "tree", "prefix": "tree/", "files": files, "gonsul": {"input_ext": "txt,yaml", "expand_yaml": true, "secrets": true}});
     create(server, "tree", tree, json!({"sensitive": ["**/password", "tree/key"]})).await;
     put("/v1/workspaces/tree/variables/PASSWORD", json!({"value": secret("tag"), "sensitive": true})).await;
 
@@ -227,6 +255,7 @@ async fn mistakes(server: &Api, search: &Search) {
         ("kv", kv(json!({"kv/a": {"base64": value, "sensitive": true}}))),
         ("kv", kv(json!({"kv/a": {"value": value, "sensitive": true, "flags": -1}}))),
         ("kv", kv(json!({"kv/hidden/large": value.repeat(30_000)}))),
+        ("kv", kv(json!({"kv/hidden/untrimmed": format!("{value} ")}))),
         ("kv", kv(json!({"tf/saved": "taken from a neighbour"}))),
     ];
     for (name, config) in plans {

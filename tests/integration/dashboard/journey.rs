@@ -120,6 +120,11 @@ async fn a_live_page_keeps_what_is_being_typed_and_ends_with_the_token() {
         browser.sees("#review", "1 of 2 approvals").await;
         browser.client.active_element().await.unwrap().send_keys("ght").await.unwrap();
         assert_eq!(browser.evaluate("document.getElementById('comment').value").await, "Half a thought");
+
+        // The page that comes next has no field for a comment.
+        server.act(&plan, "cancel").await.ok();
+        browser.sees("#status", "Canceled").await;
+        assert_eq!(browser.evaluate("document.getElementById('comment').value").await, "Half a thought");
     };
     browser.without_a_reload(review).await;
 

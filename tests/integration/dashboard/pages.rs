@@ -128,3 +128,14 @@ async fn pages_open_while_consul_is_away_and_with_nonsense_in_the_address() {
         assert_holds(&reply.text, "Go to the workspaces");
     }
 }
+
+#[tokio::test]
+async fn the_graph_draws_a_path_through_a_local_as_one_edge() {
+    let (_consul, server) = start().await;
+    let main = "variable \"env\" { default = \"a\" }\nlocals { root = \"${var.env}/\" }\n\
+        resource \"consul_key_prefix\" \"all\" { path_prefix = local.root }";
+    server.workspace("shop", json!({"format": "terraform", "files": {"main.tf": main}})).await;
+    let admin = server.sign_in(ADMIN_TOKEN).await;
+    assert_holds(&admin.page("/workspaces/shop/graph").await, "consul_key_prefix.all depends on var.env");
+    assert_holds(&admin.page("/workspaces/shop/graph?all=true").await, "consul_key_prefix.all depends on local.root");
+}
