@@ -55,7 +55,8 @@ output "password" {
   value     = var.declared_sensitive
   sensitive = true
 }
-output "derived" { value = consul_key_prefix.all.subkeys }
+output "saved" { value = var.saved_as_sensitive }
+output "neighbour" { value = data.consul_keys.neighbour.var }
 "#;
 const CHILD: &str = r#"
 variable "password" {
@@ -90,7 +91,8 @@ async fn a_planted_secret_is_in_no_answer_page_log_metric_or_database_file() {
         server.converge(name).await;
     }
     let plan = server.plan("tf", json!({"variables": {"from_request": secret("request")}})).await;
-    assert_eq!(server.apply(&plan).await["status"], "applied", "{plan}");
+    assert_eq!(plan["status"], "planned", "{plan}");
+    assert_eq!(server.apply(&plan).await["status"], "applied");
     let planted = consul.entries().await.into_iter().filter(|(_, stored)| search.find(&stored.bytes).is_some());
     assert_eq!(planted.count(), 16, "{}", consul.keys().await);
     let revealed = server.get("/v1/workspaces/tf/outputs?reveal=true").await.ok();
