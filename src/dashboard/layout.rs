@@ -49,7 +49,7 @@ pub fn document(visit: Option<&Visit>, page: Page) -> Response {
                     a.brand href="/" { img src=(assets::address("icon.svg")) alt="" width="24" height="24"; "kvplan" }
                     @if let Some(visit) = visit { (navigation(visit)) }
                 }
-                p #offline role="status" hidden { "The server does not answer, so this page may be out of date." }
+                p #offline role="status" hidden { "This page may be out of date: the server does not answer, or you are signed out." }
                 main #main {
                     @if let Some(problem) = &page.refusal {
                         #refusal role="alert" { (parts::problem(problem)) }

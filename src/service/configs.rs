@@ -91,6 +91,15 @@ impl Service {
         Ok((config, json.await?))
     }
 
+    /// What was said of a version when it was saved.
+    pub async fn config_warnings(&self, caller: &Caller, name: &str, version: u64) -> Result<Vec<Diagnostic>> {
+        let workspace = self.find_workspace(caller, Deed::Configure, name).await?;
+        let config = self.config_version(&workspace, Some(version)).await?;
+        let mut warnings = self.compiled(workspace.id, config.document).await?.warnings().to_vec();
+        super::secrecy::withhold_source_lines(&workspace.settings, &mut warnings);
+        Ok(warnings)
+    }
+
     /// Newest first.
     pub async fn configs(&self, caller: &Caller, name: &str, page: &PageRequest) -> Result<Page<ConfigVersion>> {
         let workspace = self.find_workspace(caller, Deed::Configure, name).await?;

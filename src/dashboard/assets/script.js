@@ -31,11 +31,15 @@ async function refresh() {
   isRunning = false;
 }
 
-/** @returns {Promise<boolean>} Whether the server answered. */
+/** @returns {Promise<boolean>} Whether the page is current. */
 async function fetchAndSwap() {
   const address = location.href;
   const answer = await fetch(address);
-  if (answer.redirected) location.assign(answer.url);
+  if (answer.redirected) {
+    // The session has ended. What was typed stays until it is sent, after signing in again in another tab.
+    if ([...document.querySelectorAll("textarea")].some((area) => area.value !== area.defaultValue)) return false;
+    location.assign(answer.url);
+  }
   if (!answer.ok) return answer.status < 500;
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   // A button that is replaced while it is held down would lose the click.

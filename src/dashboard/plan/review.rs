@@ -71,12 +71,13 @@ fn buttons(view: &PlanView, caller: &Caller) -> Vec<(bool, Markup)> {
         0 => ("Apply".to_owned(), "primary"),
         _ => (format!("Apply, and delete {}", count(deletes, "key")), "primary danger"),
     };
+    let cancel = if status == Applying { "Stop the apply" } else { "Cancel the plan" };
     let is_open = status.is_open() && !plan.speculative;
     let mut buttons = vec![
         (is_open && status == Planned, parts::action("approve", "Approve", "primary", view.may_approve(caller))),
         (is_open, parts::action("apply", &apply, apply_style, view.may_apply(caller))),
         (is_open, parts::action("reject", "Reject", "danger", view.may_reject(caller))),
-        (status.is_running(), parts::action("cancel", "Cancel the plan", "", view.may_cancel(caller))),
+        (status.is_running(), parts::action("cancel", cancel, "", view.may_cancel(caller))),
         (matches!(status, Applied | Failed), parts::action("revert", "Plan a revert", "", view.may_revert(caller))),
     ];
     if status == Applying {

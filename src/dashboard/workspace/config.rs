@@ -15,6 +15,10 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let newest = view.workspace.config.as_ref().map(|config| config.version);
     let shown = form.parsed("version")?.or(visit.query.parsed("version")?).or(newest);
     let draft = draft(visit, shown).await?;
+    let warnings = match shown.filter(|_| !form.is_posted()) {
+        Some(version) => service.config_warnings(caller, name, version).await?,
+        None => Vec::new(),
+    };
     let source = view.workspace.settings.source.as_ref();
     let body = html! {
         .with-side {
@@ -28,6 +32,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 } @else if let Some(version) = shown.filter(|_| shown != newest) {
                     (parts::notice(Tone::Neutral, &format!("This is version {version}."), html! { " Saving makes it the newest again." }))
                 }
+                (parts::diagnostics(&warnings))
                 @if draft.is_too_large() {
                     (parts::empty("Too large to edit here", html! { p { "Upload it with " code { "kvplan plan --save -w " (name) " ." } } }))
                 } @else {

@@ -167,3 +167,21 @@ async fn each_form_does_what_it_says() {
     server.get("/v1/workspaces/web").await.problem(404, "not_found");
     assert_eq!(consul.keys().await, json!({"web/db/host": "10.0.0.5"}));
 }
+
+#[tokio::test]
+async fn the_editor_shows_errors_with_their_line_and_warnings_once_saved() {
+    let (_consul, server) = start().await;
+    server.workspace("shop", json!({"format": "terraform", "files": {"main.tf": "locals {}"}})).await;
+    let (admin, editor) = (server.sign_in(ADMIN_TOKEN).await, "/workspaces/shop/configuration");
+    let options = r#"{"format": "terraform"}"#;
+    let form = |main| [("do", "save"), ("version", "1"), ("newest", "1"), ("config", options), ("file-0", main)];
+
+    let refused = admin.post(editor, &form("locals {\r\n  a = var.nope\r\n}")).await;
+    assert_eq!(refused.status, 422);
+    assert_holds(&refused.text, "main.tf, line 2");
+    assert_holds(&refused.text, "<mark>var.nope</mark>");
+
+    let saved = admin.submit(editor, &form("provider \"consul\" { address = \"127.0.0.1\" }")).await;
+    assert_holds(&admin.page(&saved).await, "Warning: ");
+    assert!(!admin.page(&format!("{editor}?version=1")).await.contains("Warning: "));
+}

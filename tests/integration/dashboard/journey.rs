@@ -129,6 +129,9 @@ async fn a_live_page_keeps_what_is_being_typed_and_ends_with_the_token() {
     browser.without_a_reload(review).await;
 
     server.delete(&format!("/v1/tokens/{}", abe["id"].as_str().unwrap())).await.ok();
+    // The page stays for as long as it holds something that was typed.
+    browser.until("!document.getElementById('offline').hidden").await;
+    browser.evaluate("document.getElementById('comment').value = ''").await;
     browser.sees("h1", "Sign in").await;
     browser.assert_quiet_console().await;
 }
