@@ -1,7 +1,6 @@
 //! kvplan gives Consul KV a plan and an apply. `docs/code-map.md` says what each module is for.
 //!
 //! The product is the `kvplan` binary and its HTTP API. This library exists for the binary, and promises nothing else.
-#![allow(dead_code, unused_imports)]
 
 mod api;
 mod cli;

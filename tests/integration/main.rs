@@ -15,6 +15,5 @@ mod promise;
 mod readme;
 mod releases;
 mod scenarios;
-#[allow(dead_code, unused_imports)]
 mod support;
 mod terraform;

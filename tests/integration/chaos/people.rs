@@ -137,7 +137,11 @@ pub async fn write_from_outside(witness: &Witness, mut rng: Rng, is_over: &Cell<
         // One more team than there is, whose keys nobody may touch.
         let path = format!("team{}/k{}", rng.usize(..=TEAMS), rng.usize(..KEYS + 2));
         witness.write_from_outside(&path, (rng.usize(..4) > 0).then(|| format!("outside {count}"))).await;
-        tokio::time::sleep(Duration::from_millis(rng.u64(..300))).await;
+        // Paced by kvplan's writes, so that a slow machine sees the same mix, and many come in the middle of an apply.
+        let next = witness.writes_so_far().await + rng.usize(..12);
+        while witness.writes_so_far().await < next && !is_over.get() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
     count
 }
