@@ -9,8 +9,8 @@ mod remote;
 #[cfg(test)]
 mod tests;
 
-pub use delivery::{BadSignature, Delivery, verify_delivery};
+pub use delivery::{Delivery, verify_delivery};
 pub use error::Error;
-pub use forge_api::{ForgeApi, PullRequest, Status, StatusState};
+pub use forge_api::{ForgeApi, Status, StatusState};
 pub use mirror::{Commit, Mirror, Revision};
 pub use remote::{Forge, Remote, validate_branch};

@@ -7,6 +7,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::delivery::BadSignature;
+use super::forge_api::PullRequest;
 use super::*;
 use crate::model::Limits;
 use crate::test_servers::{Gitea, Port, Proxy, Repository, Seen, eventually};

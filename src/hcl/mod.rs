@@ -20,7 +20,9 @@ pub use context::{Context, Surroundings};
 pub use convert::convert;
 pub use error::{Error, Result, suggestion};
 pub use evaluate::{Binding, NoVariables, Scope};
-pub use functions::{check_call, function_names, reads_files};
+#[cfg(test)]
+pub use functions::function_names;
+pub use functions::{check_call, reads_files};
 pub use number::Number;
 pub use print::{quoted, to_json};
 pub use source::{Source, Span};

@@ -26,7 +26,7 @@ pub use content::Content;
 pub use declaration::{Declaration, DeclaredKey, Output, Outputs, Resource, Variable, Variables};
 pub use diagnostic::{Code, Diagnostic, Place, Severity, has_errors, nearest_name};
 pub use document::{Document, Files, Format};
-pub use glob::{GlobError, Globs};
+pub use glob::Globs;
 pub use key::{Key, Prefix, PrefixSet, Scope, Target};
 pub use limits::Limits;
 pub use links::LinkedTree;

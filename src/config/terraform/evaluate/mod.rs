@@ -36,6 +36,9 @@ pub fn declare(configuration: &Configuration, inputs: &mut Inputs<'_>) -> Result
     evaluator.finish()
 }
 
+/// A call's frame, the instance of the calling module, and the one output that is wanted.
+type CallUse = (usize, usize, Option<usize>);
+
 struct Evaluator<'a> {
     configuration: &'a Configuration,
     workspace: Value,
@@ -50,8 +53,7 @@ struct Evaluator<'a> {
     module_paths: Vec<Value>,
     /// By node, one for each instance of its module. `None` until it is evaluated, and if that fails.
     values: Vec<Option<Vec<Value>>>,
-    /// The values of calls, by frame, instance of the calling module, and the one output that is wanted.
-    call_values: RefCell<HashMap<(usize, usize, Option<usize>), Value>>,
+    call_values: RefCell<HashMap<CallUse, Value>>,
     /// The `id` and the place of the `import` blocks whose resource has not come up yet, by address.
     imports: HashMap<String, (Name, Span)>,
     scopes: HashMap<[Name; 3], model::Scope>,

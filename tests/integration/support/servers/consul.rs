@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::process::{Port, Process, eventually, http_client, program, run};
 
-pub const MANAGEMENT_TOKEN: &str = "0a11ce55-0000-4000-8000-000000000001";
+const MANAGEMENT_TOKEN: &str = "0a11ce55-0000-4000-8000-000000000001";
 
 /// One server. Its own methods use a plain HTTP port and the management token, whatever else it offers.
 pub struct Consul {

@@ -7,7 +7,7 @@ mod process;
 mod proxy;
 mod repository;
 
-pub use consul::{Consul, ConsulCluster, MANAGEMENT_TOKEN, Stored};
+pub use consul::{Consul, ConsulCluster, Stored};
 pub use gitea::Gitea;
 pub use postgres::Postgres;
 pub use process::{Port, Process, eventually, http_client, program};
