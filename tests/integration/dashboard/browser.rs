@@ -28,7 +28,8 @@ impl Browser {
         let (mut driver, port) = (Process::new("chromedriver"), Port::claim());
         let mut command = driver.command(program("chromedriver"));
         // Chromium is killed at the end, and what it leaves behind must go with the folder.
-        driver.spawn(command.arg(format!("--port={}", port.number)).env("TMPDIR", driver.folder().to_owned()));
+        command.env("TMPDIR", driver.folder());
+        driver.spawn(command.arg(format!("--port={}", port.number)));
         let url = format!("http://{}", port.address());
         driver.until(async || http_client().get(format!("{url}/status")).send().await.is_ok()).await;
 
