@@ -1,6 +1,8 @@
 //! Drift: reading it on request, recording what the watcher finds, and planning for it.
 
 mod cover;
+mod job;
+mod queries;
 mod watcher;
 
 use std::time::Duration;

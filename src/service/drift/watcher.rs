@@ -1,58 +1,44 @@
-//! Notices drift in seconds. One server at a time runs this, under a job's lease.
-//!
-//! Blocking queries only say when to look, since Consul's index can miss a change. What decides is a comparison of
-//! content, which is also made every so often unasked.
+//! Compares the workspaces of one cluster with Consul: when a blocking query wakes, and every so often unasked.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc};
-use tokio::task::JoinSet;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::cover::cover;
 use super::is_comparable;
-use crate::model::{Live, OnDrift, Prefix, PrefixSet, Target};
+use super::queries::Queries;
+use crate::model::{Live, Prefix, PrefixSet, Target};
 use crate::planner::{self, Situation};
 use crate::service::connection::Connection;
-use crate::service::events::next_signal;
 use crate::service::jobs::Next;
 use crate::service::records::{Workspace, WorkspaceId};
-use crate::service::{Error, Result, Service};
-use crate::store::{Lease, Signal};
+use crate::service::{Result, Service};
+use crate::store::Lease;
 
-/// Blocking queries on one cluster: how many after regrouping, how many before it, and how many with those that are
-/// running out. A query is never cut short, because Consul would count its connection until the wait was over anyway.
-const FEWEST_WATCHES: usize = 12;
-const MOST_WATCHES: usize = 20;
-const MOST_CONNECTIONS: usize = 28;
-const WATCHES_PER_WORKSPACE: usize = 4;
-const BLOCK_FOR: Duration = Duration::from_secs(20);
+const ROOTS_PER_WORKSPACE: usize = 4;
 /// The least time between two looks at the same thing, so that a busy prefix is not read in a tight loop.
-const REST: Duration = Duration::from_millis(500);
+pub const REST: Duration = Duration::from_millis(500);
 /// Workspaces are read together, up to this many keys.
 const KEYS_PER_READ: usize = 5000;
 
-enum Message {
+pub enum Message {
     Changed(Box<Workspace>),
     Gone(WorkspaceId),
     Woke(Prefix),
 }
 
 /// Watches the workspaces of one cluster, so that a cluster that hangs holds up no other.
-struct ClusterWatcher {
+pub struct ClusterWatcher {
     service: Service,
     lease: Lease,
     cluster: String,
-    inbox: mpsc::UnboundedSender<Message>,
     watched: HashMap<WorkspaceId, Watched>,
     due: HashSet<WorkspaceId>,
-    /// Dropping the guard retires the watch.
-    watches: HashMap<Prefix, DropGuard>,
-    connections: Arc<Semaphore>,
+    queries: Queries,
 }
 
 struct Watched {
@@ -65,63 +51,20 @@ struct Watched {
     has_drifted: bool,
 }
 
-impl Service {
-    pub(in crate::service) async fn watch_job(&self, lease: &Lease) -> Result<Next> {
-        let mut signals = self.store().subscribe();
-        let mut watchers = JoinSet::new();
-        let mut inboxes: HashMap<String, mpsc::UnboundedSender<Message>> = HashMap::new();
-        let mut homes: HashMap<WorkspaceId, String> = HashMap::new();
-        let mut signal = Signal::Missed;
-        loop {
-            let mut db = self.store().read();
-            let (ids, found) = match signal {
-                Signal::Workspace(id) => (vec![id], Vec::from_iter(db.workspace(id).await?)),
-                _ => (homes.keys().copied().collect(), db.workspaces_after("", usize::MAX).await?),
-            };
-            let found: HashMap<_, _> =
-                found.into_iter().filter(is_watched).map(|workspace| (workspace.id, workspace)).collect();
-            for id in ids {
-                let has_left =
-                    |home: &&String| found.get(&id).is_none_or(|workspace| workspace.settings.cluster != **home);
-                if let Some(inbox) = homes.get(&id).filter(has_left).and_then(|home| inboxes.get(home)) {
-                    let _ = inbox.send(Message::Gone(id));
-                    homes.remove(&id);
-                }
-            }
-            for (id, workspace) in found {
-                let cluster = workspace.settings.cluster.clone();
-                let inbox = inboxes.entry(cluster.clone()).or_insert_with(|| {
-                    let (inbox, messages) = mpsc::unbounded_channel();
-                    watchers.spawn(ClusterWatcher::new(self, lease, &cluster, inbox.clone()).run(messages));
-                    inbox
-                });
-                let _ = inbox.send(Message::Changed(Box::new(workspace)));
-                homes.insert(id, cluster);
-            }
-            signal = tokio::select! {
-                signal = next_signal(&mut signals, |signal| matches!(signal, Signal::Workspace(_))) => signal,
-                Some(ended) = watchers.join_next() => return ended.map_err(|error| Error::Internal(error.to_string()))?,
-            };
-        }
-    }
-}
-
 impl ClusterWatcher {
-    fn new(service: &Service, lease: &Lease, cluster: &str, inbox: mpsc::UnboundedSender<Message>) -> Self {
+    pub fn new(service: &Service, lease: &Lease, cluster: &str, inbox: mpsc::UnboundedSender<Message>) -> Self {
         Self {
             service: service.clone(),
             lease: lease.clone(),
             cluster: cluster.to_owned(),
-            inbox,
             watched: HashMap::new(),
             due: HashSet::new(),
-            watches: HashMap::new(),
-            connections: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
+            queries: Queries::new(service.clone(), cluster.to_owned(), inbox),
         }
     }
 
     /// It ends only with an error of the database's.
-    async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<Next> {
+    pub async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<Next> {
         let interval = self.service.0.options.drift_interval;
         let mut next_sweep = Instant::now() + interval;
         loop {
@@ -176,7 +119,7 @@ impl ClusterWatcher {
             }
         }
         if any_changed {
-            self.regroup();
+            self.queries.regroup(self.watched.values().flat_map(|watched| watched.roots.iter()));
         }
         Ok(())
     }
@@ -191,31 +134,13 @@ impl ClusterWatcher {
         let watched = self.service.compute(move |_| {
             let targets = state.targets();
             let roots =
-                cover(targets.iter().map(|target| target.scope().prefix(target.path().clone())), WATCHES_PER_WORKSPACE);
+                cover(targets.iter().map(|target| target.scope().prefix(target.path().clone())), ROOTS_PER_WORKSPACE);
             Watched { workspace, targets, roots, seen: None, has_drifted: false }
         });
         let watched = watched.await?;
         self.due.insert(watched.workspace.id);
         self.watched.insert(watched.workspace.id, watched);
         Ok(())
-    }
-
-    /// Keeps the watches that are of use, and starts over only when there would be too many.
-    fn regroup(&mut self) {
-        let current: PrefixSet = self.watches.keys().cloned().collect();
-        let roots = || self.watched.values().flat_map(|watched| watched.roots.iter());
-        let mut wanted: PrefixSet =
-            roots().map(|root| current.around(&root.scope, &root.path).unwrap_or(root).clone()).collect();
-        if wanted.iter().len() > MOST_WATCHES {
-            wanted = cover(roots().cloned(), FEWEST_WATCHES);
-        }
-        self.watches.retain(|prefix, _| wanted.iter().any(|kept| kept == prefix));
-        for prefix in wanted.iter().filter(|prefix| !current.iter().any(|running| running == *prefix)) {
-            let retired = CancellationToken::new();
-            self.watches.insert(prefix.clone(), retired.clone().drop_guard());
-            let (service, cluster, inbox) = (self.service.clone(), self.cluster.clone(), self.inbox.clone());
-            tokio::spawn(watch(service, cluster, prefix.clone(), self.connections.clone(), inbox, retired));
-        }
     }
 
     async fn compare_due(&mut self) -> Result<()> {
@@ -304,33 +229,6 @@ impl ClusterWatcher {
             }
         }
         Ok(())
-    }
-}
-
-fn is_watched(workspace: &Workspace) -> bool {
-    workspace.state.is_some() && workspace.settings.on_drift != OnDrift::Off
-}
-
-/// Says whenever the index under `prefix` moves, in either direction. Where it cannot block, it polls.
-async fn watch(
-    service: Service,
-    cluster: String,
-    prefix: Prefix,
-    connections: Arc<Semaphore>,
-    inbox: mpsc::UnboundedSender<Message>,
-    retired: CancellationToken,
-) {
-    let mut index = 0;
-    while !retired.is_cancelled() {
-        let answer = match (connections.try_acquire(), service.connection(&cluster).await) {
-            (Ok(_slot), Ok(connection)) => connection.client.watch(&prefix, index, BLOCK_FOR).await.ok(),
-            _ => None,
-        };
-        if answer != Some(index) && inbox.send(Message::Woke(prefix.clone())).is_err() {
-            return;
-        }
-        index = answer.unwrap_or(0);
-        sleep(if answer.is_some() { REST } else { 4 * REST }).await;
     }
 }
 
