@@ -150,7 +150,15 @@ impl ClusterWatcher {
         if due.is_empty() {
             return Ok(());
         }
-        let connection = self.service.connection(&self.cluster).await?;
+        let connection = match self.service.connection(&self.cluster).await {
+            Ok(connection) => connection,
+            Err(error) if error.is_database_outage() => return Err(error),
+            // The cluster may just have been deleted, which must not end the job that watches all the others.
+            Err(error) => {
+                tracing::warn!(cluster = self.cluster, %error, "cannot look for drift");
+                return Ok(());
+            }
+        };
         let size = |watcher: &Self, id: &WorkspaceId| watcher.watched[id].workspace.key_count.max(1);
         due.sort_by_key(|id| std::cmp::Reverse(size(self, id)));
         while !due.is_empty() {
