@@ -79,6 +79,8 @@ impl Service {
                 next = Next::back_off(lease, FETCH_TRIES, error);
             }
         }
+        drop(mirror);
+        self.replan_pushes(lease, name).await?;
         Ok(next)
     }
 

@@ -164,3 +164,24 @@ async fn a_push_during_an_apply_gets_its_turn() {
     gate.release().await;
     eventually("the last push to be applied", async || (consul.keys().await["web/a"] == "3").then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_push_is_planned_again_once_consul_is_back() {
+    let (consul, repository) = (Consul::start().await, Repository::init());
+    let proxy = Proxy::start(&consul.address()).await;
+    let server = Server::start(&proxy.address()).await;
+    proxy.rule(|_| Some(Fault::Before(Action::Answer(500, "No cluster leader".to_owned()))));
+    let commit = repository.commit("Start", &[("web/a", "1")]);
+    register(&server, &repository.url(), json!({})).await;
+    follow(&server, "web", unattended()).await;
+    assert_eq!(plan_of(&server, "web", &commit).await["diagnostics"][0]["code"], "consul_unavailable");
+    sync(&server, "web").await;
+    assert_eq!(plans(&server, "web").await.len(), 1);
+
+    proxy.clear_rules();
+    sync(&server, "web").await;
+    assert_eq!(plan_of(&server, "web", &commit).await["status"], "applied");
+    assert_eq!(consul.keys().await, json!({"web/a": "1"}));
+    sync(&server, "web").await;
+    assert_eq!(plans(&server, "web").await.len(), 2);
+}
