@@ -116,7 +116,11 @@ impl Service {
             None => None,
         };
         let Some(plan) = plan else {
-            let what = if preview.errors.is_empty() { "no changes" } else { "the configuration is invalid" };
+            let what = match preview.plan {
+                Some(_) => "its plan is no longer kept",
+                None if preview.errors.is_empty() => "no changes",
+                None => "the configuration is invalid",
+            };
             return Ok(
                 heading(self.workspace_url(workspace), what) + &fenced(preview.errors.iter().map(without_values))
             );
