@@ -81,12 +81,7 @@ impl Service {
         let sensitive = globs(&workspace.settings.sensitive)?;
         let json = self.compute(move |_| {
             let held: std::collections::HashSet<&str> = claims.sensitive.iter().map(|key| &*key.path).collect();
-            config::redacted_json(
-                &document,
-                &compiled,
-                &|path| sensitive.matches(path) || held.contains(path),
-                &sensitive,
-            )
+            config::redacted_json(&document, &compiled, &|path| held.contains(path), &sensitive)
         });
         Ok((config, json.await?))
     }

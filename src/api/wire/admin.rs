@@ -238,7 +238,7 @@ impl From<NewRepository> for RepositoryInput {
 impl Repository {
     pub fn new(repository: records::Repository, service: &Service) -> Self {
         Self {
-            url: repository.shown_url(),
+            url: repository.url.expose().to_owned(),
             hook_url: service.hook_url(&repository.name),
             name: repository.name,
             forge: repository.forge,

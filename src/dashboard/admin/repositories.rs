@@ -41,18 +41,15 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
         service.repository_delete(caller, form.get("target")).await?;
         return Ok(Done::GoTo(visit.saved()));
     }
-    let (name, url) = (form.get("name").trim(), form.get("url").trim());
-    // The form shows a URL without its credentials, and leaving it as it is must not drop them.
-    let unchanged = service.repository(caller, name).await.ok().filter(|old| old.shown_url() == url);
     let input = RepositoryInput {
-        url: unchanged.as_ref().map_or(url, |old| old.url.expose()).to_owned(),
+        url: form.get("url").trim().to_owned(),
         forge: form.get("forge").to_owned(),
         webhook_secret: form.owned("webhook_secret"),
         token: form.owned("token"),
         api_url: form.owned("api_url"),
         poll_seconds: form.parsed("poll_seconds")?,
     };
-    service.repository_put(caller, name, input).await?;
+    service.repository_put(caller, form.get("name").trim(), input).await?;
     Ok(Done::GoTo(visit.saved()))
 }
 
@@ -62,7 +59,7 @@ fn row(visit: &Visit, repository: &Repository) -> Markup {
         li.row {
             .grow {
                 b { (name) } " " (parts::tag(Tone::Neutral, &repository.forge))
-                p.meta { code { (one_line(&repository.shown_url(), 300)) } }
+                p.meta { code { (one_line(repository.url.expose(), 300)) } }
                 p.meta { span { "Webhook: " code { (visit.service.hook_url(name)) } } }
             }
             a.button.small href=(address("/repositories", [("edit", &**name)])) { "Edit" }
@@ -81,7 +78,7 @@ fn editor(form: &Form, old: Option<&Repository>) -> Markup {
                 h2 { "Add a repository" }
                 (form.line("name", "Name").required())
             }
-            (form.line("url", "Clone URL").initial(old.map(Repository::shown_url).unwrap_or_default()).required())
+            (form.line("url", "Clone URL").initial(old.map_or("", |old| old.url.expose())).required())
             (form.choice("forge", "Forge", FORGES).initial(old.map_or("", |old| &old.forge)))
             (form.input("password", "webhook_secret", "Webhook secret").placeholder(secret_placeholder(old.is_some()))
                 .hint("Give the forge the same one."))

@@ -44,7 +44,7 @@ impl Service {
         for job in [Job::Poll { repository: name.to_owned() }, Job::Sync { repository: name.to_owned() }] {
             tx.job_enqueue(&job, Duration::ZERO).await?;
         }
-        let detail = json!({"url": repository.shown_url(), "forge": repository.forge, "created": is_new});
+        let detail = json!({"url": repository.url.expose(), "forge": repository.forge, "created": is_new});
         audit::record(&mut tx, &caller.subject, "repository.put", None, name.to_owned(), detail).await?;
         tx.commit().await?;
         Ok((repository, is_new))
@@ -126,19 +126,6 @@ impl Service {
 }
 
 impl Repository {
-    /// The URL without any credentials in it.
-    pub fn shown_url(&self) -> String {
-        match reqwest::Url::parse(self.url.expose()) {
-            Ok(mut url)
-                if url.password().is_some() || (url.scheme().starts_with("http") && !url.username().is_empty()) =>
-            {
-                let _ = url.set_password(None).and(url.set_username(""));
-                url.into()
-            }
-            _ => self.url.expose().to_owned(),
-        }
-    }
-
     pub(super) fn remote(&self) -> Result<Remote> {
         let unknown =
             |_| Error::Invalid(format!("forge must be github, gitlab, gitea or bitbucket, not {:?}", self.forge));

@@ -46,7 +46,7 @@ pub struct Cluster {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Repository {
     pub name: String,
-    /// It may hold credentials.
+    /// It may be shown, since a URL with credentials is refused.
     pub url: Secret,
     pub forge: String,
     pub webhook_secret: Secret,
