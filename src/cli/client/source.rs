@@ -125,6 +125,11 @@ impl Reading {
             return config::from_files(&fields, files, limits).map_err(rejected);
         }
         ensure!(!bytes.trim_ascii().is_empty(), "{name} is empty");
+        let is_json = bytes.iter().find(|byte| byte.is_ascii_graphic()).is_some_and(|first| b"{[".contains(first));
+        ensure!(
+            is_json || name.to_lowercase().ends_with(".json"),
+            "{name} is not a JSON configuration or an archive; to make keys of files, name their folder and give --prefix"
+        );
         fields.push(("root".to_owned(), name.to_owned()));
         config::from_files(&fields, vec![(name.to_owned(), bytes.into())], limits).map_err(rejected)
     }

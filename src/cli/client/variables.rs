@@ -97,6 +97,7 @@ impl Variables {
                 })
             }
             Action::Set { name, value, sensitive, typed } => {
+                ensure!(!name.contains('='), "give the name and the value as two arguments, without =");
                 let text = value.map_or_else(read_value, Ok)?;
                 let value = if typed { RawValue::from_string(text) } else { to_raw_value(&text) };
                 let value = value.map_err(|error| anyhow!("the value is not JSON: {error}"))?;

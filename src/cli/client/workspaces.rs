@@ -80,6 +80,7 @@ impl Workspaces {
             }
             Action::Show(named) => remote.print(&at(Method::GET, named.name(&remote)?, &[]).answer().await?, details),
             Action::Set { settings: given } => {
+                assignment("name the workspace with -w; a setting", &given[0])?;
                 let request = remote.in_workspace(Method::PATCH, &["settings"]).json(&settings(&given)?);
                 remote.print(&request.answer().await?, |settings: &Value| terminal::table(setting_rows(settings)))
             }
