@@ -124,10 +124,17 @@ fn path_of_part(name: &str, file_name: Option<&str>) -> Option<String> {
 
 /// serde quotes a value of the wrong type, and that may be a secret that was put in the wrong field.
 fn describe(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
-    let message = error.inner().to_string();
-    let message = match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+    let (inner, message) = (error.inner(), error.inner().to_string());
+    // The path names the place, also for a client that wrote the JSON on the user's behalf.
+    let message = message.trim_end_matches(&format!(" at line {} column {}", inner.line(), inner.column()));
+    let is_mismatch = message.starts_with("invalid type: ") || message.starts_with("invalid value: ");
+    let message = match message.rsplit_once(", expected ").filter(|_| is_mismatch) {
+        Some((_, "u32" | "u64" | "usize")) => "expected a whole number that is not negative".to_owned(),
+        Some((_, "a sequence")) => r#"expected a list, such as ["a", "b"]"#.to_owned(),
         Some((_, expected)) => format!("expected {expected}"),
-        None => message,
+        // All that serde_json says when an enum is given no string.
+        None if message == "expected value" => "expected one of its choices, as a string".to_owned(),
+        None => message.to_owned(),
     };
     match error.path().to_string().as_str() {
         "." => message,

@@ -12,7 +12,7 @@ pub mod wire;
 
 use axum::Router;
 use axum::extract::FromRef;
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 pub use body::Body;
 pub use layers::{HttpLimits, with_layers};
 pub use listener::serve;
@@ -41,8 +41,9 @@ pub fn router(service: Service, metrics: PrometheusHandle) -> Router {
         .with_state(App { service, metrics })
         .merge(page)
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "not_found", "there is no such route; /docs lists them"))
-        .method_not_allowed_fallback(async || {
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route does not take this method")
+        .method_not_allowed_fallback(async |method: Method| {
+            let detail = format!("the route does not take the method {method}; the Allow header lists those it does");
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
         })
 }
 

@@ -51,6 +51,11 @@ async fn a_wrong_request_is_a_problem_with_a_code() {
         (Method::POST, &plans, r#"{"mode": "gently"}"#, 422, "mode"),
         (Method::POST, &plans, "", 409, "no configuration"),
         (Method::POST, &format!("{plans}?wait=soon"), "", 400, "wait"),
+        (Method::POST, &format!("{plans}?speculative=true"), "", 400, "speculative"),
+        (Method::GET, &format!("{APP}/variables/a"), "", 405, "method GET"),
+        (Method::PATCH, &format!("{APP}/settings"), r#"{"auto_apply": true}"#, 422, "auto_apply: expected one of"),
+        (Method::PATCH, &format!("{APP}/settings"), r#"{"ignore": "a"}"#, 422, "ignore: expected a list"),
+        (Method::PATCH, &format!("{APP}/settings"), r#"{"required_approvals": -1}"#, 422, "whole number"),
     ] {
         let reply = send(&rig, method, path, body).await;
         assert!(reply.status == status && reply.text.contains(named), "{path} {body}: {}", reply.text);
