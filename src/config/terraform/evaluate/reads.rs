@@ -44,8 +44,12 @@ impl Evaluator<'_> {
     ) -> Result<Vec<Target>> {
         let mut paths = PathBuilder::new(arguments.path_prefix.as_deref());
         let blocks = arguments.blocks.iter().filter(|block| block.reads());
-        let mut targets: Vec<_> =
-            blocks.map(|block| (Target::Key(scope.key(paths.join(&block.path))), block.span)).collect();
+        let mut key = |block: &KeyArguments| {
+            let path = paths.join(&block.path);
+            // The provider passes over one leading slash when it reads a key, though not when it writes.
+            Target::Key(scope.key(path.strip_prefix('/').map_or_else(|| path.clone(), Into::into)))
+        };
+        let mut targets: Vec<_> = blocks.map(|block| (key(block), block.span)).collect();
         if let (true, Some(prefix), Some(expr)) =
             (reads_whole_prefix(resource, arguments), &arguments.path_prefix, resource.arguments.get("path_prefix"))
         {

@@ -9,7 +9,7 @@ use crate::config::terraform::module::{
 use crate::config::terraform::reference::{Reference, resolve, selected, wrong};
 use crate::config::terraform::report::{Report, invalid, warning};
 use crate::hcl::syntax::{Expr, Node, Step, StepKind, walk};
-use crate::hcl::{Name, Result, check_call, suggestion};
+use crate::hcl::{Error, Name, Result, Span, check_call, suggestion};
 use crate::model::Code;
 
 /// `modules` holds those that `module` calls.
@@ -119,8 +119,17 @@ impl Checker<'_> {
                     self.report.add(warning(Code::NeverSettles, summary).detail(detail).at(call.name_span));
                     check_call(call, guarded)
                 }
+                Node::Call(call) if &*call.name == "abspath" => {
+                    self.report.add(placeless("abspath()", call.name_span));
+                    check_call(call, guarded)
+                }
                 Node::Call(call) => check_call(call, guarded),
                 Node::Reference(root, steps, span) => {
+                    if let ("path", Some(StepKind::Attribute(name))) = (&**root, steps.first().map(|step| &step.kind))
+                        && &**name == "cwd"
+                    {
+                        self.report.add(placeless("path.cwd", span));
+                    }
                     self.reference(root, steps, allowed, guarded).map_err(|e| e.at(span))
                 }
             };
@@ -240,4 +249,10 @@ fn check_moves(module: &Module, modules: &[Module], report: &mut Report) {
             report.add(invalid(format!("{} is removed, but is still declared", removal.from), removal.span));
         }
     }
+}
+
+/// `basename(path.cwd)` is a common way to name an environment, and would silently name other keys.
+fn placeless(what: &str, span: Span) -> Error {
+    let detail = "It finds files as usual, but a name taken from it differs from Terraform's. Use a variable for that.";
+    warning(Code::Unsupported, format!("{what} does not tell where the files were on disk")).detail(detail).at(span)
 }

@@ -69,3 +69,26 @@ fn text_for_a_collection_is_an_expression_and_a_stray_variable_warns() {
         (Code::UnusedVariable, r#"Did you mean "tags"?"#)
     );
 }
+
+#[test]
+fn a_read_passes_over_a_leading_slash() {
+    let main = r#"data "consul_keys" "a" {
+      key {
+        name = "host"
+        path = "/db/host"
+      }
+    }
+    output "x" { value = data.consul_keys.a.var.host }"#;
+    let mut world = World::of(main).key("db/host", "a");
+    assert_eq!(world.declare().unwrap().outputs["x"].json, r#""a""#);
+    world.rules.allowed_prefixes = Some(vec!["app/".to_owned()]);
+    assert_eq!(world.codes(), [Code::PathNotAllowed]);
+}
+
+#[test]
+fn a_name_taken_from_the_folder_on_disk_warns() {
+    for (path, warnings) in [("path.cwd", 1), ("abspath(path.root)", 1), ("path.module", 0)] {
+        let declaration = World::of(&format!("output \"x\" {{ value = basename({path}) }}")).declare().unwrap();
+        assert_eq!(declaration.warnings.len(), warnings, "{path}");
+    }
+}
