@@ -88,7 +88,7 @@ fn a_read_passes_over_a_leading_slash() {
 #[test]
 fn a_name_taken_from_the_folder_on_disk_warns() {
     for (path, warnings) in [("path.cwd", 1), ("abspath(path.root)", 1), ("path.module", 0)] {
-        let declaration = World::of(&format!("output \"x\" {{ value = basename({path}) }}")).declare().unwrap();
-        assert_eq!(declaration.warnings.len(), warnings, "{path}");
+        let configuration = World::of(&format!("output \"x\" {{ value = basename({path}) }}")).load().unwrap();
+        assert_eq!(configuration.warnings().len(), warnings, "{path}");
     }
 }
