@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::cursor::Cursor;
 use super::{Content, DeclaredKey, Key, Live, Resource, Rules, State};
 
 /// The state and Consul as a plan finds them. `live` must have read [`Resource::targets`] and [`State::targets`].
@@ -20,7 +21,7 @@ impl Baseline<'_> {
             return 1;
         };
         let changed = previous.fingerprint != resource.fingerprint()
-            || resource.keys.iter().any(|declared| self.differs(&resource.key(declared), declared))
+            || self.differs(resource)
             || !self.strays(resource).is_empty();
         previous.version + u64::from(changed)
     }
@@ -52,10 +53,14 @@ impl Baseline<'_> {
         declared.ignore_changes && self.state.keys.contains_key(key)
     }
 
-    fn differs(&self, key: &Key, declared: &DeclaredKey) -> bool {
-        let same = |other: Option<&Content>| other.is_some_and(|other| self.rules.same(other, &declared.content));
-        let recorded = self.state.keys.get(key).map(|held| &held.content);
-        !(self.is_left_alone(key, declared) || (same(recorded) && same(self.live.content(key))))
+    fn differs(&self, resource: &Resource) -> bool {
+        let (mut state, mut live) = (Cursor::new(&self.state.keys), self.live.cursor());
+        resource.keys.iter().any(|declared| {
+            let key = resource.key(declared);
+            let same = |other: &Content| self.rules.same(other, &declared.content);
+            let is_live = live.get(&key).is_some_and(|entry| same(&entry.content));
+            !state.get(&key).is_some_and(|held| declared.ignore_changes || (is_live && same(&held.content)))
+        })
     }
 
     /// A key that the state gives to another resource is not a stray, since that resource may yet declare it.

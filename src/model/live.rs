@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::cursor::Cursor;
 use super::{Content, Diagnostic, Key, Prefix, PrefixSet, Target};
 
 /// The parts of Consul that have been read so far. A key in those parts that has no entry is absent.
@@ -28,6 +29,7 @@ pub trait Reader {
     /// Adds to [`Reader::live`] whatever of `targets` it lacks. Ask for much at once: each call is a round trip.
     fn fetch(&mut self, targets: &[Target]) -> Result<(), Vec<Diagnostic>>;
 
+    /// From the start, it holds all that the state holds or owns.
     fn live(&self) -> &Live;
 
     /// Whether any workspace on the cluster holds this key as sensitive.
@@ -37,6 +39,10 @@ pub trait Reader {
 impl Live {
     pub fn get(&self, key: &Key) -> Option<&Entry> {
         self.entries.get(key)
+    }
+
+    pub(super) fn cursor(&self) -> Cursor<'_, Entry> {
+        Cursor::new(&self.entries)
     }
 
     pub fn content(&self, key: &Key) -> Option<&Content> {

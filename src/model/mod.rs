@@ -5,6 +5,7 @@ mod baseline;
 mod change;
 mod claims;
 mod content;
+mod cursor;
 mod declaration;
 mod diagnostic;
 mod document;

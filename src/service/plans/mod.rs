@@ -1,5 +1,6 @@
 //! A plan up to its apply: asking for one, making it, reading it and reviewing it.
 
+mod evaluation;
 mod planning;
 mod reader;
 mod request;

@@ -1,5 +1,7 @@
 //! Lets the synchronous core read Consul, from the blocking thread that it runs on.
 
+use std::cell::LazyCell;
+
 use tokio::runtime::Handle;
 
 use crate::model::{Code, Diagnostic, Key, Live, Reader, Target};
@@ -11,7 +13,8 @@ pub struct BlockingReader<'a> {
     pub service: &'a Service,
     pub cluster: &'a str,
     pub connection: &'a Connection,
-    pub live: Live,
+    /// Consul is read beside the evaluation, which waits for that only when it first looks.
+    pub live: LazyCell<Live, Box<dyn FnOnce() -> Live + Send>>,
     /// Loaded when a configuration first reads a key.
     pub secrecy: Option<ClusterSecrecy>,
 }
