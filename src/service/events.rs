@@ -81,14 +81,18 @@ impl Service {
 }
 
 impl Events {
-    /// `None` once the caller's token has ended, or the server is stopping.
+    /// `None` once the caller's token has ended, the server is stopping, or events may have been missed.
     pub async fn next(&mut self) -> Option<Event> {
         loop {
             let is_event = |signal: &Signal| matches!(signal, Signal::Event { .. });
             let waited = timeout(LOOK_AGAIN, next_signal(&mut self.signals, is_event));
             let signal = self.service.stopping().run_until_cancelled(waited).await?;
             self.service.reauthenticate(&self.caller).await.ok()?;
-            let Ok(Signal::Event { kind, workspace, plan }) = signal else { continue };
+            let (kind, workspace, plan) = match signal {
+                Ok(Signal::Event { kind, workspace, plan }) => (kind, workspace, plan),
+                Ok(_) => return None,
+                Err(_) => continue,
+            };
             let mut db = self.service.store().read();
             let Some(workspace) = db.workspace(workspace).await.ok()? else { continue };
             if !self.caller.can(Deed::View, &workspace.name) {

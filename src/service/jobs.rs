@@ -110,7 +110,8 @@ impl Service {
             Ok(next @ Next::Retry(_)) => ("retried", next),
             Ok(next) => ("done", next),
             Err(Error::Store(store::Error::LeaseLost)) => ("lease_lost", Next::Finished),
-            Err(Error::NotFound(_)) => ("done", Next::Finish),
+            // What it was about has been deleted. The standing jobs are about everything, and must go on.
+            Err(Error::NotFound(_)) if !matches!(lease.job, Job::Watch | Job::Prune) => ("done", Next::Finish),
             Err(error) if error.is_database_outage() => {
                 tracing::warn!(%error, "the job will run again");
                 ("retried", Next::Retry(DATABASE_PAUSE))

@@ -2,7 +2,9 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::header::CONTENT_LENGTH;
 use axum::http::{HeaderMap, StatusCode};
+use tokio::sync::Semaphore;
 
 use super::{Named, accepted_unless, created_if};
 use crate::api::Result;
@@ -13,6 +15,9 @@ use crate::service::{Caller, PageRequest, Service};
 
 /// The most that any of the forges sends. Anyone can reach this route, so it takes no more.
 const DELIVERY_BYTES: usize = 25 << 20;
+const SMALL_DELIVERY_BYTES: usize = 256 << 10;
+/// Anyone can send a delivery, and it is held whole before its signature can be checked.
+static LARGE_DELIVERIES: Semaphore = Semaphore::const_new(8);
 
 /// List repositories
 ///
@@ -99,6 +104,11 @@ pub(super) async fn deliver(
     body: Body,
 ) -> Result<(StatusCode, Json<Receipt>)> {
     let header = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    let length = header(CONTENT_LENGTH.as_str()).and_then(|length| length.parse::<usize>().ok());
+    let _turn = match length {
+        Some(..=SMALL_DELIVERY_BYTES) => None,
+        _ => Some(LARGE_DELIVERIES.acquire().await),
+    };
     let queued = service.repository_hook(&name, header, &body.at_most(DELIVERY_BYTES).bytes().await?).await?;
     Ok((StatusCode::ACCEPTED, Json(Receipt { queued })))
 }

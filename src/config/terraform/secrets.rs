@@ -32,7 +32,7 @@ pub fn secret_files(configuration: &Configuration, sensitive: &Globs) -> Vec<Str
     for (name, bytes) in files {
         // Any tfvars file counts, since the one that is not in use may be meant for another workspace.
         let sets = |variable: &&Name| memchr::memmem::find(bytes, variable.as_bytes()).is_some();
-        let is_tfvars = name.ends_with(".tfvars") || name.ends_with(".tfvars.json");
+        let is_tfvars = [".tfvars", ".tfvars.json"].iter().any(|ending| name.to_ascii_lowercase().ends_with(ending));
         let is_read = secrets.reads_files && !is_source_file(name) && UsedFiles::holds(used_files, name);
         if is_read || (is_tfvars && secrets.variables.iter().any(sets)) || name.contains(".tfstate") {
             names.insert(name);

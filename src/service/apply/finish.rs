@@ -8,7 +8,7 @@ use crate::model::{AutoApply, Claims, Code, Diagnostic, Made, Mode, State, Statu
 use crate::planner;
 use crate::service::edit::Edit;
 use crate::service::records::{Job, LastApply, Origin, Plan};
-use crate::service::{Error, Result, Service, SettingsPatch};
+use crate::service::{Error, Result, Service};
 use crate::store::{Blob, Lease, Packed, path_hash};
 
 /// How an apply came out.
@@ -135,8 +135,9 @@ impl Edit {
 
         if plan.mode == Mode::Revert {
             // Or the next push would write again what has just been undone.
-            self.change_settings(SettingsPatch { auto_apply: Some(AutoApply::Off), ..SettingsPatch::default() })
-                .await?;
+            if std::mem::replace(&mut self.workspace.settings.auto_apply, AutoApply::Off) != AutoApply::Off {
+                self.audit("settings.update", &plan.workspace, json!({"auto_apply": AutoApply::Off})).await?;
+            }
         } else if plan.status == Status::Applied {
             // A destroy, or a plan of an older version, has put the newest edits before nobody's eyes.
             let newest = self.workspace.config.as_ref().map(|config| config.version);

@@ -116,6 +116,8 @@ impl Evaluation {
         };
         let blueprint = self.blueprint(service, goal, &mut reader);
         free_later(reader.live);
+        // A database that is away is no fault of the plan's, which is made again.
+        reader.secrecy.transpose()?;
         match blueprint {
             Ok(blueprint) => Ok(Blueprint { warnings: [warnings, &blueprint.warnings].concat(), ..blueprint }),
             Err(errors) => Err(Error::Refused([&errors, warnings].concat())),

@@ -5,9 +5,9 @@ use std::cell::LazyCell;
 use tokio::runtime::Handle;
 
 use crate::model::{Code, Diagnostic, Key, Live, Reader, Target};
-use crate::service::Service;
 use crate::service::connection::Connection;
 use crate::service::secrecy::ClusterSecrecy;
+use crate::service::{Error, Service};
 
 pub struct BlockingReader<'a> {
     pub service: &'a Service,
@@ -16,7 +16,7 @@ pub struct BlockingReader<'a> {
     /// Consul is read beside the evaluation, which waits for that only when it first looks.
     pub live: LazyCell<Live, Box<dyn FnOnce() -> Live + Send>>,
     /// Loaded when a configuration first reads a key.
-    pub secrecy: Option<ClusterSecrecy>,
+    pub secrecy: Option<Result<ClusterSecrecy, Error>>,
 }
 
 impl Reader for BlockingReader<'_> {
@@ -35,10 +35,10 @@ impl Reader for BlockingReader<'_> {
     }
 
     fn is_sensitive(&mut self, key: &Key) -> Result<bool, Diagnostic> {
-        if self.secrecy.is_none() {
-            let loaded = Handle::current().block_on(self.service.cluster_secrecy(self.cluster));
-            self.secrecy = Some(loaded.map_err(|error| Diagnostic::error(Code::Internal, error.to_string()))?);
+        match self.secrecy.get_or_insert_with(|| Handle::current().block_on(self.service.cluster_secrecy(self.cluster)))
+        {
+            Ok(secrecy) => Ok(secrecy.hides(key)),
+            Err(error) => Err(Diagnostic::error(Code::Internal, error.to_string())),
         }
-        Ok(self.secrecy.as_ref().is_some_and(|secrecy| secrecy.hides(key)))
     }
 }

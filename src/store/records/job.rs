@@ -97,7 +97,8 @@ impl Job {
             Self::Plan { plan } | Self::Apply { plan } | Self::Settle { plan } | Self::Report { plan } => {
                 plan.to_string()
             }
-            Self::Unmark { workspace, .. } | Self::PlanDrift { workspace } => workspace.to_string(),
+            Self::Unmark { workspace, cluster, .. } => format!("{workspace}:{cluster}"),
+            Self::PlanDrift { workspace } => workspace.to_string(),
             Self::Sync { repository } | Self::Poll { repository } => repository.clone(),
             Self::PullRequest { repository, number } | Self::Comment { repository, number } => {
                 format!("{repository}:{number}")

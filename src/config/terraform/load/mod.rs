@@ -168,7 +168,7 @@ impl<'a> Loader<'a> {
             return (Body::default(), false);
         };
         let parsed = Input::of(source).and_then(|input| {
-            if name.ends_with(".json") {
+            if without_ending(name, ".json").is_some() {
                 Ok((json::parse_body(input, limits, schema)?, Vec::new()))
             } else {
                 Ok(parse_body(input, limits))
@@ -224,26 +224,32 @@ impl Module {
 
 /// The name without its ending, if it is that of a module's source file.
 fn module_file(name: &str) -> Option<&str> {
-    let native = name.strip_suffix(".json").unwrap_or(name);
-    native
-        .strip_suffix(".tf")
-        .or(native.strip_suffix(".tofu"))
+    let native = without_ending(name, ".json").unwrap_or(name);
+    without_ending(native, ".tf")
+        .or(without_ending(native, ".tofu"))
         .filter(|_| !name.starts_with('.') && !name.contains('/'))
 }
 
 /// As in OpenTofu, `main.tofu` stands in for `main.tf`.
 fn is_shadowed(files: &Files, name: &str) -> bool {
-    let twin = |ending: &str, other: &str| Some(format!("{}{other}", name.strip_suffix(ending)?));
+    let twin = |ending: &str, other: &str| Some(format!("{}{other}", without_ending(name, ending)?));
     twin(".tf", ".tofu").or_else(|| twin(".tf.json", ".tofu.json")).is_some_and(|twin| files.contains_key(&twin))
 }
 
 /// A file of a higher rank overrules one of a lower.
 fn variable_file_rank(name: &str) -> Option<u8> {
-    match name.strip_suffix(".json").unwrap_or(name) {
+    let name = name.to_ascii_lowercase();
+    match name.strip_suffix(".json").unwrap_or(&name) {
         "terraform.tfvars" => Some(0),
         // macOS puts a binary `._name` beside each file in an archive.
         stem => (stem.ends_with(".auto.tfvars") && !name.contains('/') && !name.starts_with("._")).then_some(1),
     }
+}
+
+/// In any letter case: to pass over `Keys.TF` would be to plan the deletion of its keys.
+fn without_ending<'a>(name: &'a str, ending: &str) -> Option<&'a str> {
+    let (stem, found) = name.split_at_checked(name.len().checked_sub(ending.len())?)?;
+    found.eq_ignore_ascii_case(ending).then_some(stem)
 }
 
 fn local_folder(from: &str, source: &str, span: Span) -> Result<String> {

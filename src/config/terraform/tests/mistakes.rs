@@ -92,3 +92,13 @@ fn a_name_taken_from_the_folder_on_disk_warns() {
         assert_eq!(configuration.warnings().len(), warnings, "{path}");
     }
 }
+
+#[test]
+fn file_names_end_in_any_letter_case() {
+    let mut world = World::of("variable \"port\" {}")
+        .file("Outputs.TF", "output \"a\" { value = var.port }")
+        .file("more.Tf.JSON", r#"{"output": {"b": {"value": 2}}}"#)
+        .file("Terraform.TFVARS", "port = 1");
+    let outputs = world.declare().unwrap().outputs;
+    assert_eq!(outputs.values().map(|output| &*output.json).collect::<Vec<_>>(), ["1", "2"]);
+}
