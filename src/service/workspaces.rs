@@ -80,7 +80,7 @@ impl Service {
             let holds =
                 if key_count > 0 { format!("manages {key_count} keys") } else { "may have written keys".to_owned() };
             let message = format!(
-                "the workspace {holds}; apply a destroy plan first, or pass forget=true to leave them in Consul"
+                "the workspace {holds}; apply a destroy plan first, or pass forget=true (--forget) to leave them in Consul"
             );
             return Err(Error::conflict("workspace_not_empty", message));
         }

@@ -22,6 +22,8 @@ pub struct NewPlan {
     pub variables: Option<Object>,
     /// Allows taking over prefixes that hold other keys. The plan lists each key that it would delete.
     pub adopt: Option<bool>,
+    /// Keeps a plan that needs no approval from applying itself under `auto_apply`.
+    pub hold: Option<bool>,
     pub comment: Option<String>,
     /// A configuration of the plan's own, which makes it speculative.
     #[schema(value_type = Option<Config>)]
@@ -166,6 +168,7 @@ impl From<NewPlan> for PlanRequest {
                 .map(|(name, value)| (name, text(value)))
                 .collect(),
             adopt: plan.adopt.unwrap_or(false),
+            hold: plan.hold.unwrap_or(false),
             comment: plan.comment.unwrap_or_default(),
             config: plan.config.map(|config| Upload::json(text(config))),
             speculative: plan.speculative.unwrap_or(false),

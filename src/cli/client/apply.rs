@@ -67,7 +67,7 @@ impl Apply {
         let Some(id) = self.plan else {
             remote.workspace()?;
             self.consent.check_possible()?;
-            return self.consent.plan_and_apply(&remote, self.wish.request().await?).await;
+            return self.consent.plan_and_apply(&remote, self.wish.saved(&remote).await?).await;
         };
         let plan = plans::follow(&remote, plans::get(&remote, id).answer().await?).await?;
         ensure!(!plan.value.speculative, "plan {id} is speculative, and cannot be applied; make one with --save");
@@ -102,24 +102,9 @@ impl Consent {
         Ok(())
     }
 
-    async fn plan_and_apply(&self, remote: &Remote, mut request: NewPlan) -> Result<()> {
+    async fn plan_and_apply(&self, remote: &Remote, request: NewPlan) -> Result<()> {
         self.check_possible()?;
-        if !self.auto_approve
-            && let Some(warning) = plans::self_applying(remote, &request).await?
-        {
-            // The real plan would not wait for the answer, so the question is about a speculative one.
-            request.speculative = Some(true);
-            let look = plans::make(remote, &request).await?;
-            preview(remote, &look, true).await?;
-            let status = look.value.status;
-            if status == Status::Errored || (status == Status::NoChanges && request.config.is_none()) {
-                return carry_out(remote, look).await;
-            }
-            terminal::note(&format!("\n{warning}. After yes it plans again, and applies what it then finds.\n"));
-            ensure!(is_confirmed(&look.value)?, "nothing was uploaded, and nothing was written");
-            request.speculative = None;
-        }
-        let plan = plans::make(remote, &plans::save(remote, request).await?).await?;
+        let plan = plans::make(remote, request).await?;
         let must_ask = plan.value.status.is_open() && !self.auto_approve;
         preview(remote, &plan, must_ask).await?;
         if must_ask && !is_confirmed(&plan.value)? {

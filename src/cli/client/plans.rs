@@ -14,8 +14,8 @@ use super::remote::{Answer, Failure, Options, Remote, Request};
 use super::source::Reading;
 use super::variables::Given;
 use super::{DetailedExit, terminal};
-use crate::api::wire::{List, NewPlan, NewReview, Plan, SavedConfig, Settings, Summary};
-use crate::model::{AutoApply, Mode, Status};
+use crate::api::wire::{List, NewPlan, NewReview, Plan, SavedConfig, Summary};
+use crate::model::{Mode, Status};
 
 /// How long the server may be away while a plan is followed. It resumes the job after a restart.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -44,8 +44,7 @@ pub struct Wish {
   kvplan plan -w web config --prefix web/ --expand
   kvplan plan -w web --detailed-exitcode           Exit with 2 if Consul needs changes")]
 pub struct MakePlan {
-    /// Upload PATH as the workspace's configuration, so that the plan can be applied. With auto_apply and no
-    /// required approvals, it is applied at once
+    /// Upload PATH as the workspace's configuration, so that the plan can be applied
     #[arg(long, requires = "path")]
     save: bool,
     /// Make a plan that cannot be applied, also without PATH
@@ -92,8 +91,18 @@ pub struct Review {
 }
 
 impl Wish {
-    /// PATH goes with the request, which makes it speculative until it is passed through `save`.
-    pub async fn request(&self) -> Result<NewPlan> {
+    /// Uploads PATH, and asks for a plan of that very version, whatever others upload meanwhile.
+    pub async fn saved(&self, remote: &Remote) -> Result<NewPlan> {
+        let mut request = self.speculative().await?;
+        if let Some(config) = request.config.take() {
+            let upload = remote.in_workspace(Method::PUT, &["config"]).json_text(Box::<str>::from(config).into());
+            request.config_version = Some(upload.answer::<SavedConfig>().await?.value.config.version);
+        }
+        Ok(request)
+    }
+
+    /// PATH goes with the request, and the workspace's configuration stays.
+    async fn speculative(&self) -> Result<NewPlan> {
         let config = match &self.path {
             Some(path) => Some(RawValue::from_string(self.reading.upload(path).await?)?),
             None => None,
@@ -107,20 +116,9 @@ impl MakePlan {
     pub async fn run(self) -> Result<ExitCode> {
         let remote = self.options.connect()?;
         remote.workspace()?;
-        let mut request = NewPlan { mode: self.destroy.then_some(Mode::Destroy), ..self.wish.request().await? };
-        let is_only_to_look = self.speculative || (request.config.is_some() && !self.save);
-        let warning = if is_only_to_look { None } else { self_applying(&remote, &request).await? };
-        let is_held_back = warning.is_some() && !self.save;
-        match warning {
-            Some(warning) if self.save => terminal::note(&format!("{warning}, so --save can write to Consul.\n")),
-            Some(warning) => terminal::note(&format!("{warning}, so this plan is only speculative.\n")),
-            None => {}
-        }
-        request.speculative = (self.speculative || is_held_back).then_some(true);
-        if self.save {
-            request = save(&remote, request).await?;
-        }
-        let plan = make(&remote, &request).await?;
+        let request = if self.save { self.wish.saved(&remote).await? } else { self.wish.speculative().await? };
+        let (speculative, mode) = (self.speculative.then_some(true), self.destroy.then_some(Mode::Destroy));
+        let plan = make(&remote, NewPlan { speculative, mode, ..request }).await?;
         show(&remote, &plan).await?;
         let plan = plan.value;
         check(&plan)?;
@@ -167,33 +165,10 @@ impl Review {
     }
 }
 
-/// Uploads the request's configuration, and asks for that very version, whatever others upload meanwhile.
-pub async fn save(remote: &Remote, mut request: NewPlan) -> Result<NewPlan> {
-    if let Some(config) = request.config.take() {
-        let upload = remote.in_workspace(Method::PUT, &["config"]).json_text(Box::<str>::from(config).into());
-        request.config_version = Some(upload.answer::<SavedConfig>().await?.value.config.version);
-    }
-    Ok(request)
-}
-
-/// The start of a sentence that says so, if merely making this plan could write to Consul.
-pub async fn self_applying(remote: &Remote, request: &NewPlan) -> Result<Option<String>> {
-    if request.mode.is_some_and(|mode| mode != Mode::Normal) || request.adopt == Some(true) {
-        return Ok(None);
-    }
-    let settings: Settings = remote.in_workspace(Method::GET, &["settings"]).answer().await?.value;
-    let which = match settings.auto_apply {
-        _ if settings.required_approvals > 0 => return Ok(None),
-        AutoApply::Off => return Ok(None),
-        AutoApply::WithoutDeletes => "each plan that deletes nothing",
-        AutoApply::Always => "each plan",
-    };
-    Ok(Some(format!("Workspace {} applies {which} at once (auto_apply)", remote.workspace()?)))
-}
-
-/// Asks for a plan, and waits until no job is at work on it.
-pub async fn make(remote: &Remote, request: &NewPlan) -> Result<Answer<Plan>> {
-    follow(remote, remote.in_workspace(Method::POST, &["plans"]).json(request).answer().await?).await
+/// Asks for a plan, and waits until no job is at work on it. It is held, so that nothing is written unseen.
+pub async fn make(remote: &Remote, request: NewPlan) -> Result<Answer<Plan>> {
+    let request = NewPlan { hold: Some(true), ..request };
+    follow(remote, remote.in_workspace(Method::POST, &["plans"]).json(&request).answer().await?).await
 }
 
 pub fn get(remote: &Remote, id: Uuid) -> Request<'_> {

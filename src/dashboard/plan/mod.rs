@@ -62,7 +62,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
 
 /// Asks for a plan and goes to it. Most are made within the short wait, and so open complete.
 pub async fn start(visit: &Visit, workspace: &str, request: PlanRequest) -> Result<Done> {
-    let plan = visit.service.plan_request(&visit.caller, workspace, request).await?;
+    let plan = visit.service.plan_request(&visit.caller, workspace, PlanRequest { hold: true, ..request }).await?;
     visit.service.plan(&visit.caller, plan.id, Duration::from_millis(500)).await?;
     Ok(Done::GoTo(format!("/plans/{}", plan.id)))
 }

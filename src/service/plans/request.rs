@@ -19,6 +19,8 @@ pub struct PlanRequest {
     /// JSON text by name, over the workspace's own.
     pub variables: BTreeMap<String, String>,
     pub adopt: bool,
+    /// Keeps a plan that needs no approval from applying itself.
+    pub hold: bool,
     pub comment: String,
     /// A configuration of the plan's own, which makes it speculative.
     pub config: Option<Upload>,
@@ -49,6 +51,7 @@ impl Service {
             mode,
             speculative,
             adopt: request.adopt,
+            hold: request.hold,
             comment: request.comment,
             ..edit.new_plan(Origin::Request)
         };
@@ -131,6 +134,7 @@ impl Edit {
             mode: Mode::Normal,
             speculative: false,
             adopt: false,
+            hold: false,
             comment: String::new(),
             origin,
             requested_by: self.subject.clone(),

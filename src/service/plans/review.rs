@@ -117,7 +117,7 @@ impl Plan {
     fn applies_itself(&self, setting: AutoApply) -> bool {
         let is_wanted =
             setting == AutoApply::Always || (setting == AutoApply::WithoutDeletes && self.summary().delete == 0);
-        is_wanted && self.mode == Mode::Normal && !self.adopt
+        is_wanted && self.mode == Mode::Normal && !self.adopt && !(self.hold && self.approvals.is_empty())
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Plan {
     pub mode: Mode,
     pub speculative: bool,
     pub adopt: bool,
+    /// Whoever asked for it wants to see it first, so only a person's approval lets it apply itself.
+    pub hold: bool,
     pub comment: String,
     pub origin: Origin,
     pub requested_by: String,

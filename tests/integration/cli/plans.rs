@@ -75,20 +75,13 @@ async fn plan_does_not_write_unasked_where_plans_apply_themselves() {
     let shell = Shell::start().await;
     shell.run("workspace set auto_apply=always required_approvals=0").exits(0);
     shell.declare(json!({"host": "a"}));
-    let saved = shell.run("plan web.json --save").exits(0).prints("Applied.");
-    assert!(saved.err.contains("--save can write to Consul"), "{saved:?}");
+    shell.run("plan web.json --save").exits(0).prints("Approved, and ready to apply.");
+    assert_eq!(shell.run("plan --json").exits(0).json()["status"], "approved");
+    assert_eq!(shell.consul.keys().await, json!({}));
 
-    shell.consul.put("web/host", "by hand").await;
-    for setting in ["always", "without_deletes"] {
-        shell.run(&format!("workspace set auto_apply={setting}")).exits(0);
-        let looked = shell.run("plan --detailed-exitcode").exits(2).prints("~ web/host").prints("It is speculative");
-        assert!(looked.err.contains("auto_apply"), "{looked:?}");
-        assert_eq!(shell.run("plan --json").exits(0).json()["speculative"], true);
-    }
-    assert_eq!(shell.run("plan --destroy --json").exits(0).json()["speculative"], false);
     shell.run("workspace set required_approvals=1").exits(0);
-    assert_eq!(shell.run("plan --json").exits(0).json()["speculative"], false);
-    assert_eq!(shell.consul.keys().await, json!({"web/host": "by hand"}));
+    let plan = shell.run("plan --json").exits(0).json();
+    assert_eq!(shell.server.act(&plan, "approve?wait=60").await.ok()["status"], "applied");
 }
 
 #[tokio::test]

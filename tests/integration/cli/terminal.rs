@@ -27,7 +27,6 @@ async fn apply_asks_also_where_plans_apply_themselves() {
     shell.run("workspace set auto_apply=always required_approvals=0").exits(0);
     shell.declare(json!({"host": "a"}));
     on_terminal(&shell, "", "apply web.json", "no\n").exits(1).prints("+ web/host").prints("nothing was written");
-    shell.server.get("/v1/workspaces/web/config").await.problem(404, "not_found");
     assert_eq!(shell.consul.keys().await, json!({}));
     on_terminal(&shell, "", "apply web.json", "yes\n").exits(0).prints("Applied.");
     assert_eq!(shell.consul.keys().await, json!({"web/host": "a"}));
