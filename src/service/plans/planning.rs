@@ -43,9 +43,11 @@ impl Service {
         if plan.status == Status::Queued {
             edit.transition(&mut plan, Status::Planning).await?;
         }
-        let base = edit.commit().await?;
+        let base = edit.workspace.clone();
+        // The work need not wait for the disk to take the new status.
+        let (_, made) = tokio::try_join!(edit.commit(), async { Ok(self.make(&base, &plan).await) })?;
 
-        let result = match self.make(&base, &plan).await {
+        let result = match made {
             Ok(finished) => Ok(finished),
             Err(Error::Refused(diagnostics) | Error::InvalidConfig(diagnostics)) => Err(diagnostics),
             Err(error @ Error::Store(_)) => return Err(error),
