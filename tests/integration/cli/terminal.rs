@@ -28,7 +28,7 @@ async fn apply_asks_also_where_plans_apply_themselves() {
     shell.declare(json!({"host": "a"}));
     on_terminal(&shell, "", "apply web.json", "no\n").exits(1).prints("+ web/host").prints("nothing was written");
     assert_eq!(shell.consul.keys().await, json!({}));
-    on_terminal(&shell, "", "apply web.json", "yes\n").exits(0).prints("Applied.");
+    on_terminal(&shell, "", "apply web.json", "yes\n").exits(0).prints("is applied");
     assert_eq!(shell.consul.keys().await, json!({"web/host": "a"}));
 }
 
