@@ -34,11 +34,13 @@ impl Tofu {
         // conda-forge keeps the provider beside the program, under Terraform's name. Otherwise it is downloaded.
         let beside = program("tofu").with_file_name("../plugins/registry.terraform.io");
         if beside.is_dir() {
-            let mirror = tofu.process.folder().join("terraform.d/plugins");
-            fs::create_dir_all(&mirror).unwrap();
-            std::os::unix::fs::symlink(beside, mirror.join("registry.opentofu.org")).unwrap();
+            fs::create_dir(tofu.process.folder().join("mirror")).unwrap();
+            let mut copy = tofu.process.command("cp");
+            assert!(copy.arg("-R").arg(beside).arg("mirror/registry.opentofu.org").status().unwrap().success());
+            tofu.time(&["init", "-plugin-dir=mirror"]).await;
+        } else {
+            tofu.time(&["init"]).await;
         }
-        tofu.time(&["init"]).await;
         tofu
     }
 
