@@ -32,12 +32,8 @@ async fn main() {
         let consul = Consul::start_durable().await;
         let (mut runs, mut peak) = (BTreeMap::<_, Vec<Times>>::new(), 0);
         // In turns, so that a slow minute of the machine's is slow for all.
-        for _ in 0..if part == "jobs" { 5 } else { 3 } {
+        for _ in 0..if part == "jobs" { 15 } else { 3 } {
             runs.entry("Bare calls").or_default().push(floor::bare_calls(&consul, keys).await);
-            runs.entry("`consul kv import`").or_default().push(match part {
-                "jobs" => floor::import(&consul, keys).await,
-                _ => Times::new(),
-            });
             for (column, database) in [("kvplan, SQLite", None), ("kvplan, Postgres", Some(&postgres))] {
                 let (times, megabytes) = jobs::run(&consul, database, keys, part == "jobs").await;
                 runs.entry(column).or_default().push(times);
@@ -45,6 +41,8 @@ async fn main() {
             }
         }
         if part == "jobs" && is_wanted("peer") {
+            // Last, since Consul goes on working off their ten thousand single writes.
+            runs.insert("`consul kv import`", vec![floor::import(&consul, keys).await]);
             runs.insert("OpenTofu", vec![peer::run(&consul, keys).await]);
         }
         println!("\n{keys} keys; kvplan's peak memory was {peak} MB.\n");
@@ -57,15 +55,14 @@ async fn main() {
 }
 
 fn print_table(runs: &BTreeMap<&str, Vec<Times>>) {
-    let columns = || runs.iter().filter(|(_, runs)| !runs[0].is_empty());
-    println!("| Job |{}", columns().map(|(name, _)| format!(" {name} |")).collect::<String>());
-    println!("|---|{}", "---|".repeat(columns().count()));
-    for job in Job::ALL {
+    println!("| Job |{}", runs.keys().map(|name| format!(" {name} |")).collect::<String>());
+    println!("|---|{}", "---|".repeat(runs.len()));
+    for job in Job::ALL.into_iter().filter(|job| runs.values().any(|runs| runs[0].contains_key(job))) {
         let cell = |runs: &Vec<Times>| match runs[0].contains_key(&job) {
             true => format!(" {:.3} s |", percentile(runs.iter().map(|times| times[&job]).collect(), 50)),
             false => " |".to_owned(),
         };
-        println!("| {} |{}", job.name(), columns().map(|(_, runs)| cell(runs)).collect::<String>());
+        println!("| {} |{}", job.name(), runs.values().map(cell).collect::<String>());
     }
 }
 
