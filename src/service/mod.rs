@@ -122,7 +122,7 @@ impl Service {
 
     pub async fn is_ready(&self) -> bool {
         let ping = tokio::time::timeout(Duration::from_secs(2), self.store().ping());
-        !self.stopping().is_cancelled() && matches!(ping.await, Ok(Ok(())))
+        !self.stopping().is_cancelled() && self.store().has_listened() && matches!(ping.await, Ok(Ok(())))
     }
 
     fn store(&self) -> &Store {

@@ -70,6 +70,7 @@ impl Store {
             blobs: Cache::new(BLOB_CACHE_BYTES),
             signals: broadcast::Sender::new(4096),
             origin: uuid::Uuid::new_v4(),
+            has_listened: matches!(location, Location::Sqlite(_)).into(),
             lease,
         }));
         if let Location::Sqlite(_) = location {

@@ -15,6 +15,7 @@ mod tables;
 mod vault;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use blobs::{Blob, Digest, Packed};
@@ -37,6 +38,7 @@ struct Shared {
     signals: broadcast::Sender<Signal>,
     /// Tells this server's own notifications from those of its peers.
     origin: uuid::Uuid,
+    has_listened: AtomicBool,
     lease: Duration,
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A signal is a hint that is sent when its transaction commits. The truth is always in the tables.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -76,6 +77,11 @@ impl Store {
         self.0.signals.subscribe()
     }
 
+    /// False for a moment after the start, while the signals of other servers would still be missed.
+    pub fn has_listened(&self) -> bool {
+        self.0.has_listened.load(Ordering::SeqCst)
+    }
+
     /// Relays the signals of other servers until it is dropped. It returns only if the key has been rotated meanwhile.
     pub async fn relay_signals(&self) -> Error {
         let Pools::Postgres(pool) = &self.0.pools else {
@@ -108,6 +114,7 @@ impl Store {
             self.0.vault.key.open(row.get(0)?)?;
         }
         self.publish(Signal::Missed);
+        self.0.has_listened.store(true, Ordering::SeqCst);
         while let Some(notification) = listener.try_recv().await? {
             match serde_json::from_str::<(Uuid, Vec<Signal>)>(notification.payload()) {
                 Ok((origin, _)) if origin == self.0.origin => {}

@@ -28,7 +28,7 @@ pub(super) async fn ready(State(service): State<Service>) -> Result<Json<Health>
         false => Err(Problem::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "not_ready",
-            "the database does not answer, or the server is shutting down",
+            "the database does not answer, or the server is starting or shutting down",
         )),
     }
 }
