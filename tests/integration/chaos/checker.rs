@@ -1,107 +1,205 @@
 //! Compares what people were told with what the witness saw. It shares no code with kvplan.
+//!
+//! A restore erases the records of the time since its backup. A round that reaches into that time is *erased*: its
+//! plans may be gone, or not know all that they wrote. What they may write is checked like any other plan's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Instant;
 
 use serde_json::Value;
 
 use super::Keys;
-use super::people::{Attempt, Round};
+use super::people::{Account, Attempt, Round};
 use super::witness::{Record, Write};
+use crate::support::codes;
 
-/// Each violation, as a sentence.
-pub fn check(rounds: &[Round], record: &Record, live: &Keys) -> Vec<String> {
-    let mut violations = Vec::new();
-    if *live != record.live {
-        violations.push("Consul holds something that the witness did not see written".to_owned());
-    }
-    let mut by_plan: BTreeMap<&str, Vec<(usize, &Write)>> = BTreeMap::new();
-    for (position, write) in record.writes.iter().enumerate() {
-        by_plan.entry(&write.plan).or_default().push((position, write));
-    }
-
-    let (mut states, mut declarations) = (BTreeMap::<&str, Keys>::new(), BTreeMap::new());
-    for round in rounds {
-        let state = states.entry(&round.workspace).or_default();
-        for attempt in &round.plans {
-            let id = attempt.plan["id"].as_str().unwrap();
-            let writes = by_plan.remove(id).unwrap_or_default();
-            violations.extend(check_plan(attempt, &writes).into_iter().map(|wrong| format!("plan {id} {wrong}")));
-            advance(state, attempt, &writes);
-        }
-        let is_applied = round.plans.iter().any(|attempt| attempt.plan["status"] == "applied");
-        if *state != round.state_after || (is_applied && *state != round.declared) {
-            violations.push(format!("{}: the state is {:?}, not {state:?}", round.workspace, round.state_after));
-            state.clone_from(&round.state_after);
-        }
-        declarations.insert(&round.workspace, &round.declared);
-    }
-    violations.extend(by_plan.keys().map(|id| format!("plan {id:?} wrote, and nobody had asked for it")));
-
-    for (workspace, declared) in declarations {
-        if !live.iter().filter(|(path, _)| path.starts_with(&format!("{workspace}/"))).eq(declared) {
-            violations.push(format!("{workspace}: Consul did not end up as declared"));
-        }
-    }
-    violations
+/// Everything that was seen in a run.
+pub struct History {
+    /// Each team's rounds, in order.
+    pub teams: Vec<Vec<Round>>,
+    pub record: Record,
+    /// For each restore, the time from the start of its backup to the death of the servers.
+    pub erased: Vec<Range<Instant>>,
+    pub live: Keys,
 }
 
-/// How many applies ended in each status.
-pub fn endings(rounds: &[Round]) -> BTreeMap<&str, usize> {
-    let mut counts = BTreeMap::new();
-    for attempt in rounds.iter().flat_map(|round| &round.plans).filter(|attempt| !attempt.plan["applied_by"].is_null())
-    {
-        *counts.entry(attempt.plan["status"].as_str().unwrap()).or_default() += 1;
-    }
-    counts
-}
+impl History {
+    /// Each violation, as a sentence.
+    pub fn violations(&self) -> Vec<String> {
+        let mut violations = Vec::new();
+        if self.live != self.record.live {
+            violations.push("Consul holds something that the witness did not see written".to_owned());
+        }
+        let asked: BTreeSet<&str> = self.attempts().map(|attempt| &*attempt.id).collect();
+        let writers: BTreeSet<&str> = self.record.writes.iter().map(|write| &*write.plan).collect();
+        violations
+            .extend(writers.difference(&asked).map(|id| format!("plan {id:?} wrote, and nobody had asked for it")));
 
-fn check_plan(attempt: &Attempt, writes: &[(usize, &Write)]) -> Vec<String> {
-    let (mut wrongs, mut written) = (Vec::new(), BTreeSet::new());
-    for (position, Write { path, before, after, .. }) in writes {
-        match attempt.approved.iter().flatten().find(|change| is_write(change) && change["path"] == **path) {
-            Some(shown) if side(shown, "after") != *after => {
-                wrongs.push(format!("wrote {after:?} to {path}, not {shown}"))
+        for round in self.teams.iter().flatten() {
+            for attempt in &round.plans {
+                let wrongs = [self.check_writes(round, attempt), self.check_account(round, attempt)].concat();
+                violations.extend(wrongs.iter().map(|wrong| format!("plan {} {wrong}", attempt.id)));
             }
-            // Consul takes the deletion of a key that is gone already, and nothing is lost by it.
-            Some(_) if before.is_none() && after.is_none() => {}
-            Some(shown) if side(shown, "before") != *before => {
-                wrongs.push(format!("destroyed {before:?} in {path} unseen"))
-            }
-            Some(_) => {}
-            None => wrongs.push(format!("wrote {path} without an approval")),
         }
-        if !written.insert(&**path) {
-            wrongs.push(format!("wrote {path} twice"));
+        for rounds in &self.teams {
+            let wrongs = [self.check_turns(rounds), self.check_states(rounds), self.check_adoption(rounds)].concat();
+            violations.extend(wrongs.iter().map(|wrong| format!("{}: {wrong}", rounds[0].workspace)));
         }
-        if *position >= attempt.ended_at {
-            wrongs.push(format!("wrote {path} after it had ended"));
-        }
+        violations
     }
-    let planned = || attempt.changes.iter().filter(|change| is_write(change));
-    let claimed: BTreeSet<&str> =
-        planned().filter(|change| change["applied"] == true).map(|change| change["path"].as_str().unwrap()).collect();
-    if claimed != written {
-        wrongs.push(format!("says that it wrote {claimed:?}, and wrote {written:?}"));
-    }
-    let status = attempt.plan["status"].as_str().unwrap();
-    if status != "failed" && written.len() != if status == "applied" { planned().count() } else { 0 } {
-        wrongs.push(format!("is {status} after {} of {} writes", written.len(), planned().count()));
-    }
-    wrongs
-}
 
-/// Moves the state on by what committed, and by the changes that need no write.
-fn advance(state: &mut Keys, attempt: &Attempt, writes: &[(usize, &Write)]) {
-    let silent = attempt.changes.iter().filter(|change| !is_write(change) && change["applied"] == true);
-    let silent = silent.map(|change| {
-        (change["path"].as_str().unwrap().to_owned(), side(change, "after").filter(|_| change["action"] != "forget"))
-    });
-    for (path, after) in writes.iter().map(|(_, write)| (write.path.clone(), write.after.clone())).chain(silent) {
-        match after {
-            Some(value) => state.insert(path, value),
-            None => state.remove(&path),
+    /// How many applies ended in each way.
+    pub fn endings(&self) -> BTreeMap<&str, usize> {
+        let mut counts = BTreeMap::new();
+        for attempt in self.attempts().filter(|attempt| attempt.has_started) {
+            let ending = match attempt.kept.as_ref().map(|kept| &kept.plan) {
+                Some(plan) if codes(plan).contains(&"state_behind") => "state_behind",
+                Some(plan) if !plan["applied_by"].is_null() => plan["status"].as_str().unwrap(),
+                _ => "erased",
+            };
+            *counts.entry(ending).or_default() += 1;
+        }
+        counts
+    }
+
+    /// Guarantees 1, 2 and 5.
+    fn check_writes(&self, round: &Round, attempt: &Attempt) -> Vec<String> {
+        let (mut wrongs, mut written) = (Vec::new(), BTreeSet::new());
+        for Write { path, before, after, at, .. } in self.writes(attempt) {
+            match attempt.approved.iter().flatten().find(|change| is_write(change) && change["path"] == **path) {
+                Some(shown) if side(shown, "after") != *after => {
+                    wrongs.push(format!("wrote {after:?} to {path}, not {shown}"))
+                }
+                // Consul takes the deletion of a key that is gone already, and nothing is lost by it.
+                Some(_) if before.is_none() && after.is_none() => {}
+                Some(shown) if side(shown, "before") != *before => {
+                    wrongs.push(format!("destroyed {before:?} in {path} unseen"))
+                }
+                Some(_) => {}
+                None => wrongs.push(format!("wrote {path} without an approval")),
+            }
+            if !written.insert(path) {
+                wrongs.push(format!("wrote {path} twice"));
+            }
+            let erases_end =
+                |time: &Range<Instant>| overlap(time, &(round.span.start..attempt.ended_at)) && time.end < *at;
+            if *at > attempt.ended_at && !self.erased.iter().any(erases_end) {
+                wrongs.push(format!("wrote {path} after it had ended"));
+            }
+        }
+        wrongs
+    }
+
+    /// Guarantees 3 and 4, of the plan's own record.
+    fn check_account(&self, round: &Round, attempt: &Attempt) -> Vec<String> {
+        let written: BTreeSet<&str> = self.writes(attempt).map(|write| &*write.path).collect();
+        let is_erased = self.is_erased(round);
+        let mut wrongs = Vec::new();
+        for account in [&attempt.told, &attempt.kept] {
+            let Some(account) = account else {
+                wrongs.extend((!is_erased).then(|| "is gone".to_owned()));
+                continue;
+            };
+            let (claimed, status) = (account.claimed(), account.plan["status"].as_str().unwrap());
+            if !claimed.is_subset(&written) || (claimed != written && !is_erased) {
+                wrongs.push(format!("says that it wrote {claimed:?}, and wrote {written:?}"));
+            }
+            let planned = account.changes.iter().filter(|change| is_write(change)).count();
+            if !is_erased && status != "failed" && written.len() != if status == "applied" { planned } else { 0 } {
+                wrongs.push(format!("is {status} after {} of {planned} writes", written.len()));
+            }
+        }
+        wrongs
+    }
+
+    /// Plans write one after another, and never after one of a later round. No restore excuses that.
+    fn check_turns(&self, rounds: &[Round]) -> Vec<String> {
+        let mut turns = Vec::new();
+        for (number, round) in rounds.iter().enumerate() {
+            for attempt in &round.plans {
+                let times: Vec<Instant> = self.writes(attempt).map(|write| write.at).collect();
+                turns.extend(times.first().zip(times.last()).map(|(first, last)| (number, *first, *last, &attempt.id)));
+            }
+        }
+        turns.sort();
+        let overlaps = turns.array_windows().filter(|[(_, _, last, _), (_, first, ..)]| last > first);
+        overlaps.map(|[(.., earlier), (.., later)]| format!("plan {earlier} wrote after plan {later}")).collect()
+    }
+
+    /// Guarantee 4, of the state: it is what the surviving plans made. In the end, Consul is as declared.
+    fn check_states(&self, rounds: &[Round]) -> Vec<String> {
+        let (mut wrongs, mut state) = (Vec::new(), Keys::new());
+        for round in rounds {
+            let kept = || round.plans.iter().flat_map(|attempt| &attempt.kept);
+            for change in kept().flat_map(|kept| &kept.changes).filter(|change| change["applied"] == true) {
+                let path = change["path"].as_str().unwrap().to_owned();
+                match side(change, "after").filter(|_| change["action"] != "forget") {
+                    Some(value) => state.insert(path, value),
+                    None => state.remove(&path),
+                };
+            }
+            let is_applied = kept().any(|kept| kept.plan["status"] == "applied");
+            if !self.is_erased(round) && (state != round.state_after || (is_applied && state != round.declared)) {
+                wrongs.push(format!("the state is {:?}, not {state:?}", round.state_after));
+                state.clone_from(&round.state_after);
+            }
+        }
+        let Round { workspace, declared, .. } = rounds.last().unwrap();
+        if !self.live.iter().filter(|(path, _)| path.starts_with(&format!("{workspace}/"))).eq(declared) {
+            wrongs.push("Consul did not end up as declared".to_owned());
+        }
+        wrongs
+    }
+
+    /// After a write that the database has forgotten, the next plan to write adopts, and was made with it in view.
+    fn check_adoption(&self, rounds: &[Round]) -> Vec<String> {
+        let attempts = || rounds.iter().flat_map(|round| &round.plans);
+        let has_adopted = |attempt: &Attempt, forgotten: &Write| {
+            let changed_state = |kept: &Account| kept.plan["status"] == "applied" || !kept.claimed().is_empty();
+            attempt.shown_at > forgotten.at
+                && attempt.kept.as_ref().is_some_and(|kept| kept.plan["adopt"] == true && changed_state(kept))
         };
+        let mut wrongs = Vec::new();
+        for culprit in attempts() {
+            let claimed = culprit.kept.as_ref().map(Account::claimed).unwrap_or_default();
+            let Some(forgotten) = self.writes(culprit).find(|write| !claimed.contains(&*write.path)) else { continue };
+            let later =
+                attempts().filter(|attempt| attempt.kept.as_ref().is_some_and(|kept| !kept.claimed().is_empty()));
+            let later = later.filter_map(|attempt| Some((self.writes(attempt).next()?.at, attempt)));
+            let next = later.filter(|(first, _)| *first > forgotten.at).min_by_key(|(first, _)| *first);
+            if let Some((first, next)) = next
+                && !attempts().any(|attempt| attempt.shown_at < first && has_adopted(attempt, forgotten))
+            {
+                wrongs.push(format!("plan {} wrote though the state was behind plan {}", next.id, culprit.id));
+            }
+        }
+        wrongs
     }
+
+    fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.teams.iter().flatten().flat_map(|round| &round.plans)
+    }
+
+    fn writes(&self, attempt: &Attempt) -> impl Iterator<Item = &Write> {
+        self.record.writes.iter().filter(|write| write.plan == attempt.id)
+    }
+
+    fn is_erased(&self, round: &Round) -> bool {
+        self.erased.iter().any(|time| overlap(time, &round.span))
+    }
+}
+
+impl Account {
+    /// The paths that the plan says it wrote.
+    fn claimed(&self) -> BTreeSet<&str> {
+        let made = self.changes.iter().filter(|change| is_write(change) && change["applied"] == true);
+        made.map(|change| change["path"].as_str().unwrap()).collect()
+    }
+}
+
+fn overlap(one: &Range<Instant>, other: &Range<Instant>) -> bool {
+    one.start < other.end && other.start < one.end
 }
 
 fn is_write(change: &Value) -> bool {

@@ -1,20 +1,30 @@
 //! What goes wrong: the network, and whole machines.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
+use super::witness::Witness;
 use crate::support::{Action, ConsulCluster, Fault, Postgres, Proxy, Server};
+
+/// Roughly, if each team applies once.
+const WRITES_IN_A_ROUND: usize = 60;
 
 pub struct Machines {
     pub servers: [Server; 2],
     pub postgres: Postgres,
+    /// The URL of the servers' database.
+    pub database: String,
     pub consul: ConsulCluster,
+    pub witness: Witness,
+    /// The times that restores have erased.
+    pub erased: Vec<Range<Instant>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +32,7 @@ pub enum Outage {
     ServerKilled,
     ServerPaused,
     PostgresRestarted,
+    DatabaseRestored,
     LeaderKilled,
 }
 
@@ -49,27 +60,27 @@ pub fn disturb_network(proxy: &Proxy, mut rng: Rng) -> Arc<AtomicUsize> {
 }
 
 impl Machines {
-    /// One outage after another, each kind in every five, until the run is over. All is running again by then.
-    pub async fn wreak(&mut self, mut rng: Rng, is_over: &Cell<bool>) -> BTreeMap<Outage, usize> {
+    /// One outage after another, until each kind has had its turn and there is `enough`. All is running again by then.
+    pub async fn wreak(&mut self, mut rng: Rng, enough: impl Fn() -> bool) -> BTreeMap<Outage, usize> {
         use Outage::*;
-        let (mut counts, mut coming) = (BTreeMap::new(), Vec::new());
+        let mut counts = BTreeMap::new();
         loop {
-            sleep(Duration::from_millis(rng.u64(500..3000))).await;
-            if is_over.get() {
+            let mut coming =
+                [ServerKilled, ServerKilled, ServerPaused, PostgresRestarted, DatabaseRestored, LeaderKilled];
+            rng.shuffle(&mut coming);
+            for outage in coming {
+                sleep(Duration::from_millis(rng.u64(500..3000))).await;
+                *counts.entry(outage).or_default() += 1;
+                self.suffer(outage, &mut rng).await;
+            }
+            if enough() {
                 return counts;
             }
-            if coming.is_empty() {
-                coming = vec![ServerKilled, ServerKilled, ServerPaused, PostgresRestarted, LeaderKilled];
-                rng.shuffle(&mut coming);
-            }
-            let outage = coming.pop().unwrap();
-            *counts.entry(outage).or_default() += 1;
-            self.suffer(outage, rng.usize(..2)).await;
         }
     }
 
-    async fn suffer(&mut self, outage: Outage, server: usize) {
-        let server = &mut self.servers[server];
+    async fn suffer(&mut self, outage: Outage, rng: &mut Rng) {
+        let server = &mut self.servers[rng.usize(..2)];
         match outage {
             Outage::ServerKilled => server.restart().await,
             Outage::ServerPaused => {
@@ -82,11 +93,23 @@ impl Machines {
                 self.postgres.stop().await;
                 self.postgres.restart().await;
             }
+            Outage::DatabaseRestored => self.restore(rng.usize(1..WRITES_IN_A_ROUND)).await,
             Outage::LeaderKilled => {
                 let leader = self.consul.leader().await;
                 self.consul.servers[leader].process.kill();
                 self.consul.servers[leader].restart().await;
             }
         }
+    }
+
+    /// Goes back to a backup from some writes earlier. Both the backup and the end catch applies midway.
+    async fn restore(&mut self, writes: usize) {
+        let start = Instant::now();
+        self.postgres.back_up(&self.database).await;
+        self.witness.more_writes(writes).await;
+        self.servers.iter_mut().for_each(Server::kill);
+        self.erased.push(start..Instant::now());
+        self.postgres.restore(&self.database).await;
+        join_all(self.servers.iter_mut().map(Server::restart)).await;
     }
 }

@@ -5,7 +5,7 @@
 //!                                  outsiders ──────┘
 //! ```
 //!
-//! `CHAOS_APPLIES` sets the length. `CHAOS_SEED` fixes each actor's choices, though not how the actors interleave.
+//! `CHAOS_APPLIES` sets the least length. `CHAOS_SEED` fixes each actor's choices, though not how the actors interleave.
 
 mod checker;
 mod havoc;
@@ -16,8 +16,11 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
 
+use self::checker::History;
 use self::havoc::Machines;
 use self::people::Team;
 use self::witness::Witness;
@@ -36,41 +39,42 @@ async fn no_fault_breaks_the_promise() {
 
     let (consul, postgres) = tokio::join!(ConsulCluster::start(), Postgres::start());
     let witness = Witness::start(consul.servers.iter().map(|server| server.address()).collect()).await;
-    let (proxy, url) = (Proxy::start(&witness.address).await, postgres.create_database().await);
+    let (proxy, database) = (Proxy::start(&witness.address).await, postgres.create_database().await);
     // Small batches put more seams into each apply.
     let server = || {
-        let server = Server::configure(&proxy.address()).on_postgres(&url);
+        let server = Server::configure(&proxy.address()).on_postgres(&database);
         server.env("KVPLAN_LEASE_SECONDS", "2").env("KVPLAN_TXN_MAX_OPS", "5").run()
     };
     let servers: [Server; 2] = tokio::join!(server(), server()).into();
     let apis: Vec<Api> = servers.iter().map(|server| Api::clone(server)).collect();
-    let mut machines = Machines { servers, postgres, consul };
-    let mut teams = join_all((0..TEAMS).map(|number| Team::found(number, &apis, &witness, seeds.fork()))).await;
+    let mut teams = join_all((0..TEAMS).map(|number| Team::found(number, &apis, seeds.fork()))).await;
+    let mut machines = Machines { servers, postgres, database, consul, witness: witness.clone(), erased: Vec::new() };
 
     let network_faults = havoc::disturb_network(&proxy, seeds.fork());
-    let (applies, is_over) = (Cell::new(0), Cell::new(false));
-    let work = async {
-        join_all(teams.iter_mut().map(async |team| {
-            while applies.get() < wanted {
-                let started = team.round().await;
-                applies.set(applies.get() + started);
-            }
-        }))
-        .await;
-        is_over.set(true);
-    };
-    let outsiders = people::write_from_outside(&witness, seeds.fork(), &is_over);
-    let ((), outside_writes, outages) = tokio::join!(work, outsiders, machines.wreak(seeds.fork(), &is_over));
+    let (applies, over) = (Cell::new(0), CancellationToken::new());
+    let work = join_all(teams.iter_mut().map(async |team| {
+        while !over.is_cancelled() {
+            let started = team.round().await;
+            applies.set(applies.get() + started);
+        }
+    }));
+    let outsiders = people::write_from_outside(&witness, seeds.fork(), &over);
+    let outages = machines.wreak(seeds.fork(), || applies.get() >= wanted).inspect(|_| over.cancel());
+    let (_, outside_writes, outages) = tokio::join!(work, outsiders, outages);
     proxy.clear_rules();
     join_all(teams.iter_mut().map(Team::converge)).await;
 
-    let rounds: Vec<_> = teams.into_iter().flat_map(|team| team.rounds).collect();
-    let live = serde_json::from_value(machines.consul.servers[0].keys().await).unwrap();
-    let violations = checker::check(&rounds, &witness.record().await, &live);
+    let history = History {
+        teams: join_all(teams.into_iter().map(Team::look_back)).await,
+        record: witness.record().await,
+        live: serde_json::from_value(machines.consul.servers[0].keys().await).unwrap(),
+        erased: machines.erased,
+    };
     println!(
-        "seed {seed}: {} applies; plans ended {:?}; {network_faults:?} network faults, {outside_writes} outside writes, {outages:?}",
+        "seed {seed}: {} applies ended {:?}; {network_faults:?} network faults, {outside_writes} outside writes, {outages:?}",
         applies.get(),
-        checker::endings(&rounds),
+        history.endings(),
     );
+    let violations = history.violations();
     assert!(violations.is_empty(), "{} violations:\n{}", violations.len(), violations.join("\n"));
 }

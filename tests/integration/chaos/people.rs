@@ -1,16 +1,17 @@
 //! Those who use kvplan, and those who go around it. They note what they saw, and judge nothing.
 
-use std::cell::Cell;
-use std::time::Duration;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::witness::Witness;
 use super::{Keys, TEAMS};
-use crate::support::{Api, eventually};
+use crate::support::{Api, codes, eventually};
 
 const KEYS: usize = 24;
 
@@ -18,7 +19,6 @@ const KEYS: usize = 24;
 pub struct Team<'a> {
     name: String,
     servers: &'a [Api],
-    witness: &'a Witness,
     rng: Rng,
     declared: Keys,
     pub rounds: Vec<Round>,
@@ -27,26 +27,35 @@ pub struct Team<'a> {
 /// One configuration, and the rival plans that were made of it.
 pub struct Round {
     pub workspace: String,
+    pub span: Range<Instant>,
     pub declared: Keys,
     pub plans: Vec<Attempt>,
     pub state_after: Keys,
 }
 
 pub struct Attempt {
+    pub id: String,
     /// The changes that were read and then approved. None if nobody approved the plan.
     pub approved: Option<Vec<Value>>,
-    /// The plan and its changes once it had ended.
+    pub shown_at: Instant,
+    pub has_started: bool,
+    /// When it was seen to have ended, or to be gone.
+    pub ended_at: Instant,
+    /// What kvplan said of it then, and what it says when the run is over. None if it was not found.
+    pub told: Option<Account>,
+    pub kept: Option<Account>,
+}
+
+pub struct Account {
     pub plan: Value,
     pub changes: Vec<Value>,
-    /// How many writes the witness had seen by then.
-    pub ended_at: usize,
 }
 
 impl<'a> Team<'a> {
-    pub async fn found(number: usize, servers: &'a [Api], witness: &'a Witness, rng: Rng) -> Self {
+    pub async fn found(number: usize, servers: &'a [Api], rng: Rng) -> Self {
         let name = format!("team{number}");
         servers[0].post("/v1/workspaces", json!({"name": name})).await.ok();
-        Self { name, servers, witness, rng, declared: Keys::new(), rounds: Vec::new() }
+        Self { name, servers, rng, declared: Keys::new(), rounds: Vec::new() }
     }
 
     /// Changes the configuration, and races two plans of it. Returns how many applies started.
@@ -59,89 +68,124 @@ impl<'a> Team<'a> {
             }
         }
         let rivals = [self.rng.fork(), self.rng.fork()].map(Some);
-        self.play(rivals.into()).await;
-        self.rounds.last().unwrap().plans.iter().filter(|attempt| !attempt.plan["applied_by"].is_null()).count() as u64
+        self.play(rivals.into()).await.plans.iter().filter(|attempt| attempt.has_started).count() as u64
     }
 
     /// With the faults over, the workspace must get to what it declares.
     pub async fn converge(&mut self) {
         eventually("a workspace to converge", async || {
-            self.play(vec![None]).await;
-            (self.rounds.last().unwrap().plans[0].plan["status"] == "no_changes").then_some(())
+            let plan = &self.play(vec![None]).await.plans[0].told.as_ref()?.plan;
+            (plan["status"] == "no_changes" && codes(plan).is_empty()).then_some(())
         })
         .await;
     }
 
-    async fn play(&mut self, whims: Vec<Option<Rng>>) {
-        let (workspace, prefix) = (format!("/v1/workspaces/{}", self.name), format!("{}/", self.name));
-        let relative: Value = self.declared.iter().map(|(path, value)| (&path[prefix.len()..], &**value)).collect();
-        self.ask(Method::PUT, &format!("{workspace}/config"), json!({"format": "kv", "prefixes": {&prefix: relative}}))
-            .await;
-        let plans = join_all(whims.into_iter().map(|whim| self.attempt(whim))).await;
-        let state = self.list(&format!("{workspace}/state/keys")).await;
-        let text = |key: &Value, field: &str| key[field].as_str().unwrap().to_owned();
-        let state_after = state.iter().map(|key| (text(key, "path"), text(key, "value"))).collect();
-        self.rounds.push(Round { workspace: self.name.clone(), declared: self.declared.clone(), plans, state_after });
+    /// Reads every plan once more, for the history as it has survived.
+    pub async fn look_back(mut self) -> Vec<Round> {
+        let mut rounds = std::mem::take(&mut self.rounds);
+        for attempt in rounds.iter_mut().flat_map(|round| &mut round.plans) {
+            attempt.kept = self.account(&format!("/v1/plans/{}", attempt.id)).await;
+        }
+        rounds
     }
 
-    /// On a whim, it applies without an approval, or cancels.
-    async fn attempt(&self, mut whim: Option<Rng>) -> Attempt {
+    async fn play(&mut self, whims: Vec<Option<Rng>>) -> &Round {
+        let (workspace, prefix) = (format!("/v1/workspaces/{}", self.name), format!("{}/", self.name));
+        let relative: Value = self.declared.iter().map(|(path, value)| (&path[prefix.len()..], &**value)).collect();
+        let (config, start) = (json!({"format": "kv", "prefixes": {&prefix: relative}}), Instant::now());
+        self.ask(Method::PUT, &format!("{workspace}/config"), config).await.unwrap();
+        let plans = join_all(whims.into_iter().map(|whim| self.attempt(whim))).await;
+        // A restore may have brought back an apply of an earlier round.
+        eventually("a workspace's lock to go", async || {
+            (self.ask(Method::GET, &workspace, Value::Null).await?["lock"]["locked"] == false).then_some(())
+        })
+        .await;
+        let state = self.list(&format!("{workspace}/state/keys")).await.unwrap();
+        let text = |key: &Value, field: &str| key[field].as_str().unwrap().to_owned();
+        self.rounds.push_mut(Round {
+            workspace: self.name.clone(),
+            span: start..Instant::now(),
+            declared: self.declared.clone(),
+            plans: plans.into_iter().flatten().collect(),
+            state_after: state.iter().map(|key| (text(key, "path"), text(key, "value"))).collect(),
+        })
+    }
+
+    /// On a whim, it adopts unasked, applies without an approval, or cancels. None if no plan was taken on.
+    async fn attempt(&self, mut whim: Option<Rng>) -> Option<Attempt> {
         let mut one_in = |odds: usize| whim.as_mut().is_some_and(|rng| rng.usize(..odds) == 0);
-        let plan = self.ask(Method::POST, &format!("/v1/workspaces/{}/plans", self.name), json!({"adopt": true})).await;
-        let act = async |action| self.ask(Method::POST, &Api::plan_path(&plan, action), json!({})).await;
-        let mut approved = None;
-        if self.settled(&plan).await["status"] == "planned" && !one_in(10) {
-            approved = Some(self.list(&Api::plan_path(&plan, "/changes")).await);
-            act("/approve").await;
+        let request = json!({"adopt": one_in(3) || self.was_told_to_adopt()});
+        let plan = self.ask(Method::POST, &format!("/v1/workspaces/{}/plans", self.name), request).await?;
+        let (id, path) = (plan["id"].as_str()?.to_owned(), Api::plan_path(&plan, ""));
+        let act = async |action, body| self.ask(Method::POST, &format!("{path}/{action}"), body).await;
+
+        let (shown, shown_at) = (self.account(&path).await, Instant::now());
+        let read = json!({});
+        let approved =
+            shown.filter(|shown| shown.plan["status"] == "planned" && !one_in(10)).map(|shown| shown.changes);
+        if approved.is_some() {
+            act("approve", read.clone()).await;
         }
-        act("/apply").await;
+        let has_started = act("apply", read).await.is_some_and(|plan| !plan["applied_by"].is_null());
         if one_in(5) {
             tokio::time::sleep(Duration::from_millis(whim.unwrap().u64(..150))).await;
-            act("/cancel").await;
+            act("cancel", json!({})).await;
         }
-        let (plan, ended_at) = (self.settled(&plan).await, self.witness.writes_so_far().await);
-        Attempt { approved, changes: self.list(&Api::plan_path(&plan, "/changes")).await, plan, ended_at }
+        let (plan, ended_at) = (self.settled(&path).await, Instant::now());
+        let told =
+            plan.zip(self.list(&format!("{path}/changes")).await).map(|(plan, changes)| Account { plan, changes });
+        Some(Attempt { id, approved, shown_at, has_started, ended_at, told, kept: None })
+    }
+
+    fn was_told_to_adopt(&self) -> bool {
+        let last = self.rounds.last().into_iter().flat_map(|round| &round.plans).flat_map(|attempt| &attempt.told);
+        last.flat_map(|told| codes(&told.plan)).any(|code| matches!(code, "state_behind" | "prefix_not_empty"))
+    }
+
+    async fn account(&self, path: &str) -> Option<Account> {
+        Some(Account { plan: self.settled(path).await?, changes: self.list(&format!("{path}/changes")).await? })
     }
 
     /// A workspace that is stuck fails the run here.
-    async fn settled(&self, plan: &Value) -> Value {
+    async fn settled(&self, path: &str) -> Option<Value> {
+        let is_running = |plan: &Value| matches!(plan["status"].as_str().unwrap(), "queued" | "planning" | "applying");
         eventually("a plan to end", async || {
-            let plan = self.ask(Method::GET, &Api::plan_path(plan, "?wait=5"), Value::Null).await;
-            (!matches!(plan["status"].as_str().unwrap(), "queued" | "planning" | "applying")).then_some(plan)
+            let plan = self.ask(Method::GET, &format!("{path}?wait=5"), Value::Null).await;
+            (!plan.as_ref().is_some_and(is_running)).then_some(plan)
         })
         .await
     }
 
-    async fn list(&self, path: &str) -> Vec<Value> {
-        self.ask(Method::GET, &format!("{path}?limit=1000"), Value::Null).await["items"].as_array().unwrap().clone()
+    async fn list(&self, path: &str) -> Option<Vec<Value>> {
+        self.ask(Method::GET, &format!("{path}?limit=1000"), Value::Null).await?["items"].as_array().cloned()
     }
 
-    /// Asks either server, as through a load balancer, until one answers. Only 500 is never to be seen.
-    async fn ask(&self, method: Method, path: &str, body: Value) -> Value {
+    /// Asks either server, as through a load balancer, until one answers. None if that is a 404 or a 409.
+    async fn ask(&self, method: Method, path: &str, body: Value) -> Option<Value> {
         eventually("a server to answer", async || {
             let request = self.servers[fastrand::usize(..2)].request(method.clone(), path);
             let reply = if body.is_null() { request } else { request.json(&body) }.send().await.ok()?;
-            let (status, body) = (reply.status().as_u16(), reply.json::<Value>().await.ok()?);
-            assert!(matches!(status, 200..300 | 409 | 503), "{method} {path}: {body}");
-            (status != 503).then_some(body)
+            match (reply.status().as_u16(), reply.json::<Value>().await.ok()?) {
+                (200..300, body) => Some(Some(body)),
+                (404 | 409, _) => Some(None),
+                (503, _) => None,
+                (_, body) => panic!("{method} {path}: {body}"),
+            }
         })
         .await
     }
 }
 
 /// Hotfixes, deletions and strays, until the run is over. Returns their number.
-pub async fn write_from_outside(witness: &Witness, mut rng: Rng, is_over: &Cell<bool>) -> usize {
+pub async fn write_from_outside(witness: &Witness, mut rng: Rng, over: &CancellationToken) -> usize {
     let mut count = 0;
-    while !is_over.get() {
+    while !over.is_cancelled() {
         count += 1;
         // One more team than there is, whose keys nobody may touch.
         let path = format!("team{}/k{}", rng.usize(..=TEAMS), rng.usize(..KEYS + 2));
         witness.write_from_outside(&path, (rng.usize(..4) > 0).then(|| format!("outside {count}"))).await;
         // Paced by kvplan's writes, so that a slow machine sees the same mix, and many come in the middle of an apply.
-        let next = witness.writes_so_far().await + rng.usize(..12);
-        while witness.writes_so_far().await < next && !is_over.get() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
+        over.run_until_cancelled(witness.more_writes(rng.usize(..12))).await;
     }
     count
 }

@@ -1,7 +1,7 @@
 //! The last hop before Consul. It passes writes on one at a time, and so knows what each of them replaced.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
 use axum::extract::State;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::Keys;
-use crate::support::{Seen, http_client};
+use crate::support::{Seen, eventually, http_client};
 
 type Answer = (StatusCode, HeaderMap, Bytes);
 
@@ -37,6 +37,8 @@ pub struct Write {
     pub path: String,
     pub before: Option<String>,
     pub after: Option<String>,
+    /// When it was passed on to Consul.
+    pub at: Instant,
 }
 
 impl Witness {
@@ -54,8 +56,10 @@ impl Witness {
         self.record.lock().await.clone()
     }
 
-    pub async fn writes_so_far(&self) -> usize {
-        self.record.lock().await.writes.len()
+    /// Waits until kvplan has made `count` more writes.
+    pub async fn more_writes(&self, count: usize) {
+        let wanted = self.writes_so_far().await + count;
+        eventually("more writes", async || (self.writes_so_far().await >= wanted).then_some(())).await;
     }
 
     /// Sets or deletes a key as someone with the `consul` command would.
@@ -66,8 +70,13 @@ impl Witness {
         record.set(path, value);
     }
 
+    async fn writes_so_far(&self) -> usize {
+        self.record.lock().await.writes.len()
+    }
+
     async fn transact(self, seen: Seen) -> Answer {
         let mut record = self.record.lock().await;
+        let at = Instant::now();
         let answer = self.forward(seen.method.clone(), &seen.target, seen.body.clone()).await;
         let body = seen.json();
         let operations: Vec<&Value> = body.as_array().unwrap().iter().map(|operation| &operation["KV"]).collect();
@@ -84,7 +93,7 @@ impl Witness {
             for operation in &operations[1..] {
                 let (path, after) = (operation["Key"].as_str().unwrap().to_owned(), value(operation));
                 let before = record.set(&path, after.clone());
-                record.writes.push(Write { plan: plan.clone(), path, before, after });
+                record.writes.push(Write { plan: plan.clone(), path, before, after, at });
             }
         }
         answer

@@ -34,9 +34,21 @@ impl Postgres {
     /// The URL of a new, empty database.
     pub async fn create_database(&self) -> String {
         let name = format!("test_{}", fastrand::u64(..));
-        let mut connection = PgConnection::connect(&self.url("postgres")).await.unwrap();
-        sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut connection).await.unwrap();
+        self.administer(format!("CREATE DATABASE {name}")).await;
         self.url(&name)
+    }
+
+    /// Dumps a database while it is in use.
+    pub async fn back_up(&self, url: &str) {
+        self.client("pg_dump", &["--file=backup.sql", url]).await;
+    }
+
+    /// Empties a database, and loads the last dump into it.
+    pub async fn restore(&self, url: &str) {
+        let name = url.rsplit('/').next().unwrap();
+        self.administer(format!("DROP DATABASE {name} WITH (FORCE)")).await;
+        self.administer(format!("CREATE DATABASE {name}")).await;
+        self.client("psql", &["--set=ON_ERROR_STOP=1", "--file=backup.sql", url]).await;
     }
 
     /// Stops at once, as in a crash. Every connection breaks, and the next start recovers from the log.
@@ -56,6 +68,17 @@ impl Postgres {
         self.process.spawn(&mut command);
         let url = self.url("postgres");
         self.process.until(async || PgConnection::connect(&url).await.is_ok()).await;
+    }
+
+    async fn administer(&self, sql: String) {
+        let mut connection = PgConnection::connect(&self.url("postgres")).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap();
+    }
+
+    async fn client(&self, name: &str, arguments: &[&str]) {
+        let mut command = self.process.command(program(name));
+        command.args(arguments);
+        tokio::task::spawn_blocking(move || run(&mut command)).await.unwrap();
     }
 
     fn url(&self, database: &str) -> String {
