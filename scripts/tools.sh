@@ -44,6 +44,7 @@ from_conda() {
   local packages=("$1")
   case $1 in
     initdb) packages=(postgresql) ;;
+    ssh) packages=(openssh) ;;
     tofu) packages=(opentofu terraform-provider-consul) ;;
     chromium | chromedriver) return 1 ;;
   esac
@@ -57,6 +58,7 @@ from_system() {
     tofu) dnf=opentofu brew=opentofu ;;
     initdb) apt=postgresql dnf=postgresql-server brew=postgresql@17 ;;
     chromedriver) apt=chromium-driver ;;
+    ssh) apt=openssh-client dnf=openssh-clients brew=openssh ;;
     shellcheck) dnf=ShellCheck ;;
     cc) apt=build-essential dnf=gcc ;;
   esac

@@ -3,6 +3,7 @@
 mod forges;
 mod gitea;
 mod sources;
+mod transports;
 
 use serde_json::{Value, json};
 

@@ -166,6 +166,26 @@ async fn a_push_during_an_apply_gets_its_turn() {
 }
 
 #[tokio::test]
+async fn a_push_whose_plans_keep_missing_consul_is_planned_five_times() {
+    let (consul, repository) = (Consul::start().await, Repository::init());
+    let proxy = Proxy::start(&consul.address()).await;
+    let server = Server::start(&proxy.address()).await;
+    let is_about_web =
+        |seen: &Seen| seen.target.contains("web") || String::from_utf8_lossy(&seen.body).contains("web/");
+    proxy.rule(move |seen| is_about_web(seen).then(|| Fault::Before(Action::Answer(500, "rpc error".to_owned()))));
+    let commit = repository.commit("Start", &[("web/a", "1")]);
+    register(&server, &repository.url(), json!({})).await;
+    follow(&server, "web", unattended()).await;
+
+    for _ in 0..7 {
+        assert_eq!(plan_of(&server, "web", &commit).await["status"], "errored");
+        sync(&server, "web").await;
+    }
+
+    assert_eq!(plans(&server, "web").await.len(), 5);
+}
+
+#[tokio::test]
 async fn a_push_is_planned_again_once_consul_is_back() {
     let (consul, repository) = (Consul::start().await, Repository::init());
     let proxy = Proxy::start(&consul.address()).await;

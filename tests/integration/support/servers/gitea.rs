@@ -1,10 +1,13 @@
 //! A real Gitea, with one user.
 
+use std::path::Path;
+use std::process::Command;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::Repository;
-use super::process::{Port, Process, http_client, program, run};
+use super::process::{Port, Process, http_client_builder, program, run};
 
 const USER: &str = "tester";
 
@@ -13,17 +16,35 @@ pub struct Gitea {
     /// The user's access token, with every scope.
     pub token: String,
     port: Port,
+    /// It speaks HTTPS if it speaks SSH.
+    ssh_port: Option<Port>,
 }
 
 impl Gitea {
     pub async fn start() -> Self {
+        Self::create(None).await
+    }
+
+    /// Over SSH and HTTPS, with the self-signed `cert.pem` in its folder.
+    pub async fn start_encrypted() -> Self {
+        Self::create(Some(Port::claim())).await
+    }
+
+    async fn create(ssh_port: Option<Port>) -> Self {
         let (mut process, port) = (Process::unprivileged("Gitea"), Port::claim());
         let (folder, number) = (process.folder().display(), port.number);
         let user = run(process.command("id").arg("-un"));
+        let transports = match &ssh_port {
+            None => format!("ROOT_URL = http://127.0.0.1:{number}/\nDISABLE_SSH = true"),
+            Some(Port { number: ssh, .. }) => format!(
+                "ROOT_URL = https://127.0.0.1:{number}/\nPROTOCOL = https\n\
+                 CERT_FILE = {folder}/cert.pem\nKEY_FILE = {folder}/key.pem\n\
+                 START_SSH_SERVER = true\nBUILTIN_SSH_SERVER_USER = git\nSSH_LISTEN_HOST = 127.0.0.1\nSSH_PORT = {ssh}"
+            ),
+        };
         let settings = format!(
             "RUN_USER = {user}\nWORK_PATH = {folder}\n\
-             [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {number}\nROOT_URL = http://127.0.0.1:{number}/\n\
-             DISABLE_SSH = true\nOFFLINE_MODE = true\n\
+             [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {number}\n{transports}\nOFFLINE_MODE = true\n\
              [database]\nDB_TYPE = sqlite3\nPATH = {folder}/gitea.db\nSQLITE_JOURNAL_MODE = WAL\nSQLITE_TIMEOUT = 30000\n\
              [security]\nINSTALL_LOCK = true\n\
              [webhook]\nALLOWED_HOST_LIST = loopback\n\
@@ -37,6 +58,9 @@ impl Gitea {
             command.env("USER", &user).arg("--config").arg(process.folder().join("app.ini")).args(arguments);
             command
         };
+        if ssh_port.is_some() {
+            run(&mut gitea(&["cert", "--host", "127.0.0.1"]));
+        }
         run(&mut gitea(&["migrate"]));
         let account = ["--username", USER, "--email", "tester@example.invalid", "--random-password", "--admin"];
         let created =
@@ -46,9 +70,11 @@ impl Gitea {
 
         let mut web = gitea(&["web"]);
         process.spawn(&mut web);
-        let (http, version) = (http_client(), format!("http://{}/api/v1/version", port.address()));
-        process.until(async || http.get(&version).send().await.is_ok_and(|reply| reply.status() == 200)).await;
-        Self { process, token, port }
+        let mut gitea = Self { process, token, port, ssh_port };
+        let version = gitea.request(Method::GET, "version");
+        let is_up = async || version.try_clone().unwrap().send().await.is_ok_and(|reply| reply.status() == 200);
+        gitea.process.until(is_up).await;
+        gitea
     }
 
     /// Makes a private repository, and a working copy whose `origin` it is.
@@ -57,11 +83,23 @@ impl Gitea {
         let repository = Repository::init();
         let url = self.clone_url(name).replacen("://", &format!("://{USER}:{}@", self.token), 1);
         repository.git(&["remote", "add", "origin", &url]);
+        repository.git(&["config", "http.sslVerify", "false"]);
         repository
     }
 
     pub fn clone_url(&self, name: &str) -> String {
-        format!("http://{}/{USER}/{name}.git", self.port.address())
+        format!("{}/{USER}/{name}.git", self.root_url())
+    }
+
+    pub fn ssh_url(&self, name: &str) -> String {
+        format!("ssh://git@{}/{USER}/{name}.git", self.ssh_port.as_ref().expect("it speaks SSH").address())
+    }
+
+    /// Makes a key at `path`, and gives the user its public half.
+    pub async fn authorize_new_key(&self, path: &Path) {
+        run(Command::new(program("ssh-keygen")).args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(path));
+        let public = std::fs::read_to_string(path.with_extension("pub")).unwrap();
+        self.call(Method::POST, "user/keys", json!({"title": "kvplan", "key": public})).await;
     }
 
     /// `content_type` is `json` or `form`.
@@ -97,6 +135,11 @@ impl Gitea {
     }
 
     fn request(&self, method: Method, route: &str) -> reqwest::RequestBuilder {
-        http_client().request(method, format!("http://{}/api/v1/{route}", self.port.address())).bearer_auth(&self.token)
+        let http = http_client_builder().tls_danger_accept_invalid_certs(true).build().unwrap();
+        http.request(method, format!("{}/api/v1/{route}", self.root_url())).bearer_auth(&self.token)
+    }
+
+    fn root_url(&self) -> String {
+        format!("{}://{}", if self.ssh_port.is_some() { "https" } else { "http" }, self.port.address())
     }
 }

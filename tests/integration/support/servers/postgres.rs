@@ -76,7 +76,9 @@ impl Postgres {
     }
 
     async fn client(&self, name: &str, arguments: &[&str]) {
-        let mut command = self.process.command(program(name));
+        // The one on `PATH` may be older than the server, and refuse it.
+        let sibling = program("initdb").canonicalize().unwrap().with_file_name(name);
+        let mut command = self.process.command(if sibling.exists() { sibling } else { program(name) });
         command.args(arguments);
         tokio::task::spawn_blocking(move || run(&mut command)).await.unwrap();
     }

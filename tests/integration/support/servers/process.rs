@@ -185,8 +185,12 @@ pub fn program(name: &str) -> PathBuf {
 
 /// For plain HTTP on loopback. It keeps no connection, since tests kill the servers at the other end.
 pub fn http_client() -> reqwest::Client {
+    http_client_builder().build().unwrap()
+}
+
+pub(super) fn http_client_builder() -> reqwest::ClientBuilder {
     let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
-    builder.pool_max_idle_per_host(0).timeout(Duration::from_secs(400)).build().unwrap()
+    builder.pool_max_idle_per_host(0).timeout(Duration::from_secs(400))
 }
 
 /// Runs a command to its end, which must be a success, and returns what it printed.
