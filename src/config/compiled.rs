@@ -6,6 +6,7 @@ use super::data::{Node, json};
 use super::fields::Fields;
 use super::flat::Flat;
 use super::report::Report;
+use super::terraform::is_terraform_file;
 use super::tree::Tree;
 use super::{Graph, Inputs, consul_export, kv, paths, terraform, tree};
 use crate::model::{Address, Code, Declaration, Diagnostic, Document, Files, Format, Limits, Place, State};
@@ -57,9 +58,11 @@ impl Compiled {
     /// The declaration's warnings are those of this evaluation, and do not repeat [`Compiled::warnings`].
     pub fn declare(&self, inputs: &mut Inputs<'_>) -> Result<Declaration, Vec<Diagnostic>> {
         match &self.0 {
-            Form::Flat(flat) => flat.declare(inputs),
-            Form::Tree(tree) => tree.declare(inputs),
             Form::Terraform(configuration) => configuration.declare(inputs),
+            Form::Tree(tree) if tree.has_secrets => tree.declare_with_secrets(inputs),
+            Form::Flat(flat) | Form::Tree(Tree { flat, .. }) => {
+                Ok(Declaration { warnings: unused_variables(inputs).into_iter().collect(), ..flat.declare(inputs)? })
+            }
         }
     }
 
@@ -83,6 +86,16 @@ impl Compiled {
     }
 }
 
+fn unused_variables(inputs: &Inputs<'_>) -> Option<Diagnostic> {
+    let (first, others) = (inputs.variables.keys().next()?, inputs.variables.len() - 1);
+    let summary = match others {
+        0 => format!("the variable {first:?} is not used"),
+        _ => format!("the variable {first:?} and {others} more are not used"),
+    };
+    let detail = "Only Terraform files take variables, and a tree under the gonsul preset with secrets.";
+    Some(Diagnostic::warning(Code::UnusedVariable, summary).detail(detail))
+}
+
 pub(super) fn terraform_root(fields: &Node<'_>, report: &mut Report<'_>) -> String {
     let fields = Fields::of(fields, &|| "the terraform format".to_owned(), &["root", "files"], report);
     fields.path("root", report).unwrap_or_default()
@@ -103,9 +116,4 @@ pub(super) fn load_terraform(
     };
     let summary = format!("{} has no .tf files", paths::describe_root(root));
     Err(Diagnostic::error(Code::InvalidConfig, summary).detail(advice).into())
-}
-
-pub fn is_terraform_file(path: &str) -> bool {
-    let name = paths::name(path).to_ascii_lowercase();
-    !name.starts_with('.') && [".tf", ".tf.json", ".tofu", ".tofu.json"].iter().any(|end| name.ends_with(end))
 }

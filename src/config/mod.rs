@@ -20,10 +20,11 @@ mod tree;
 mod upload;
 
 pub use archive::{is_archive, unpack};
-pub use compiled::{Compiled, compile, is_terraform_file};
+pub use compiled::{Compiled, compile};
 pub use download::{Exported, export, redacted_json, to_json};
 pub use graph::{Graph, GraphNode};
 pub use inputs::Inputs;
 pub use paths::is_clutter;
 pub use selection::Selection;
+pub use terraform::is_terraform_file;
 pub use upload::{Rejection, from_files, from_json};

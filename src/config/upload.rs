@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use strum::VariantNames;
 
-use super::compiled::{is_terraform_file, terraform_root};
+use super::compiled::terraform_root;
 use super::data::json::{self, Order};
 use super::data::{self, Broken, Member, Node, Value};
 use super::fields::{self, Fields};
 use super::report::{Report, quoted};
+use super::terraform::is_terraform_file;
 use super::{consul_export, kv, paths, tree};
 use crate::model::{Code, Diagnostic, Document, Files, Format, Limits, nearest_name};
 

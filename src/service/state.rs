@@ -1,13 +1,14 @@
 //! Reading what the applies have left: resources, keys, outputs, and each key's history.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde_json::json;
 
-use super::records::Plan;
+use super::records::{Plan, Workspace};
 use super::secrecy::{Secrecy, blank};
 use super::{Caller, Deed, Page, PageRequest, Result, Service, ShownChange};
-use crate::model::{Address, Key, StateKey, StateResource};
+use crate::model::{Address, Key, State, StateKey, StateResource};
 
 pub struct ShownResource {
     pub address: Address,
@@ -51,8 +52,7 @@ impl Service {
         name: &str,
         page: &PageRequest,
     ) -> Result<Page<ShownResource>> {
-        let workspace = self.find_workspace(caller, Deed::View, name).await?;
-        let state = self.store().read().blob_or_empty(workspace.id, workspace.state).await?;
+        let (_, state) = self.find_state(caller, name).await?;
         let mut counts: HashMap<&Address, usize> = HashMap::new();
         state.keys.values().for_each(|held| *counts.entry(&held.owner).or_default() += 1);
         Ok(page.fill_named(&state.resources, |(address, _)| address.as_str()).map(|(address, resource)| {
@@ -72,8 +72,7 @@ impl Service {
         prefix: &str,
         page: &PageRequest,
     ) -> Result<Page<ShownKey>> {
-        let workspace = self.find_workspace(caller, Deed::View, name).await?;
-        let state = self.store().read().blob_or_empty(workspace.id, workspace.state).await?;
+        let (workspace, state) = self.find_state(caller, name).await?;
         let secrecy = self.secrecy(&workspace).await?;
         let keys = state.keys.iter().filter(|(key, _)| key.path.starts_with(prefix));
         Ok(page.fill_keyed(keys, |(key, _)| key)?.map(|(key, held)| show_key(&secrecy, key, held)))
@@ -87,8 +86,7 @@ impl Service {
         prefix: &str,
         page: &PageRequest,
     ) -> Result<Page<TreeEntry>> {
-        let workspace = self.find_workspace(caller, Deed::View, name).await?;
-        let state = self.store().read().blob_or_empty(workspace.id, workspace.state).await?;
+        let (workspace, state) = self.find_state(caller, name).await?;
         let secrecy = self.secrecy(&workspace).await?;
         let keys: Vec<_> = state.keys.iter().filter(|(key, _)| key.path.starts_with(prefix)).collect();
         let (Some((first, _)), Some((last, _))) = (keys.first(), keys.last()) else {
@@ -115,8 +113,8 @@ impl Service {
     }
 
     pub async fn outputs(&self, caller: &Caller, name: &str) -> Result<Vec<ShownOutput>> {
-        let workspace = self.find_workspace(caller, Deed::View, name).await?;
-        let mut outputs = shown_outputs(&*self.store().read().blob_or_empty(workspace.id, workspace.state).await?);
+        let (_, state) = self.find_state(caller, name).await?;
+        let mut outputs = shown_outputs(&state);
         outputs.iter_mut().filter(|output| output.sensitive).for_each(|output| output.json = None);
         Ok(outputs)
     }
@@ -169,6 +167,12 @@ impl Service {
         let Page { items, next } = page.fill_numbered(applies);
         Ok(Page { items: items.into_iter().flatten().collect(), next })
     }
+
+    async fn find_state(&self, caller: &Caller, name: &str) -> Result<(Workspace, Arc<State>)> {
+        let workspace = self.find_workspace(caller, Deed::View, name).await?;
+        let state = self.store().read().blob_or_empty(workspace.id, workspace.state).await?;
+        Ok((workspace, state))
+    }
 }
 
 impl TreeEntry {
@@ -193,7 +197,7 @@ fn show_key(secrecy: &Secrecy, key: &Key, held: &StateKey) -> ShownKey {
     ShownKey { key: key.clone(), held: StateKey { content, sensitive, ..held.clone() } }
 }
 
-fn shown_outputs(state: &crate::model::State) -> Vec<ShownOutput> {
+fn shown_outputs(state: &State) -> Vec<ShownOutput> {
     let outputs = state.outputs.iter();
     outputs
         .map(|(name, output)| ShownOutput {

@@ -191,3 +191,14 @@ async fn what_is_exported_is_adopted_without_a_write() {
     assert_eq!(rig.converge("app").await["summary"]["adopt"], 3);
     assert_eq!(rig.consul.entries().await, before);
 }
+
+#[tokio::test]
+async fn a_variable_that_the_format_cannot_use_is_warned_of() {
+    let rig = Rig::start().await;
+    rig.put(&format!("{APP}/config"), owning(&json!({"app/port": "${port}"}))).await.ok();
+
+    let plan = rig.plan("app", json!({"variables": {"port": 80}})).await;
+
+    assert_eq!((&plan["status"], codes(&plan)), (&json!("planned"), vec!["unused_variable"]));
+    assert_eq!(plan["diagnostics"][0]["summary"], r#"the variable "port" is not used"#);
+}

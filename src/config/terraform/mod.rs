@@ -17,7 +17,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use export::export;
-pub use load::{is_source_file, read_variable_file};
+pub use load::{is_source_file, is_terraform_file, read_variable_file};
 
 use self::graph::Dependencies;
 use self::load::UsedFiles;

@@ -27,7 +27,7 @@ pub struct Tree {
     origins: Vec<(String, Range<usize>)>,
     /// A file whose values any properties file may repeat.
     common_file: Option<String>,
-    has_secrets: bool,
+    pub has_secrets: bool,
 }
 
 impl Tree {
@@ -58,11 +58,9 @@ impl Tree {
         })
     }
 
-    pub fn declare(&self, inputs: &mut Inputs<'_>) -> Result<Declaration, Vec<Diagnostic>> {
+    pub fn declare_with_secrets(&self, inputs: &mut Inputs<'_>) -> Result<Declaration, Vec<Diagnostic>> {
         let mut declaration = self.flat.declare(inputs)?;
-        if self.has_secrets {
-            secrets::fill(&mut declaration.resources[0].keys, &self.origins, inputs)?;
-        }
+        secrets::fill(&mut declaration.resources[0].keys, &self.origins, inputs)?;
         Ok(declaration)
     }
 

@@ -18,6 +18,7 @@ use super::module::{Definition, Module};
 use super::report::{Report, Sources, SpanSet, invalid, unsupported, warning};
 use super::schema::json_role;
 use super::secrets::Secrets;
+use crate::config::paths;
 use crate::hcl::syntax::json::{self, Role};
 use crate::hcl::syntax::{Body, Input, parse_body};
 use crate::hcl::{Context, Error, Name, Result, Span, Surroundings, Value, path, suggestion, to_json};
@@ -48,10 +49,14 @@ pub fn load(root: &str, files: &Files, limits: &Limits) -> Result<Configuration,
     Ok(Configuration { root, files: files.clone(), used_files, sources, modules, dependencies, file_values, warnings })
 }
 
+/// Whether `path` is named like a module's source file, in either syntax.
+pub fn is_terraform_file(path: &str) -> bool {
+    module_file(paths::name(path)).is_some()
+}
+
 /// Whether `path` is named like a file that [`Configuration::load`] reads.
 pub fn is_source_file(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    module_file(name).is_some() || variable_file_rank(name).is_some()
+    is_terraform_file(path) || variable_file_rank(paths::name(path)).is_some()
 }
 
 /// Reads a tfvars file, in either syntax, into JSON text by variable name.
