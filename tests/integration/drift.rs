@@ -134,6 +134,23 @@ async fn plans_for_drift_do_not_pile_up() {
 }
 
 #[tokio::test]
+async fn a_plan_for_drift_that_missed_consul_is_made_again_when_it_answers() {
+    let Watched { consul, proxy, server, receiver } = watched(json!({})).await;
+    consul.put("web/a", "by hand").await;
+    receiver.nth(1, DETECTED).await;
+    proxy.rule(|_| Some(Fault::Before(Action::Answer(500, "No cluster leader".to_owned()))));
+    server.patch("/v1/workspaces/web/settings", json!({"on_drift": "plan"})).await.ok();
+    let with = async |status| server.items(&format!("/v1/workspaces/web/plans?status={status}")).await;
+    eventually("the plan to error", async || with("errored").await.pop()).await;
+
+    proxy.clear_rules();
+
+    let plan = eventually("the next plan", async || with("planned").await.pop()).await;
+    assert_eq!((&plan["origin"], &plan["summary"]["drift"]), (&json!("drift"), &json!(1)));
+    assert_eq!(with("errored").await.len(), 1);
+}
+
+#[tokio::test]
 async fn repairs_back_off_from_another_writer() {
     let settings = json!({"on_drift": "plan", "required_approvals": 0});
     let Watched { consul, server, proxy: _proxy, receiver: _receiver } = watched(settings).await;

@@ -14,11 +14,13 @@ use uuid::Uuid;
 use super::{Named, accepted_unless};
 use crate::api::body::Body;
 use crate::api::extract::{PageQuery, Path, Query, Wait, WaitQuery, wants_text};
-use crate::api::wire::{Change, List, NewPlan, NewReview, Plan};
+use crate::api::wire::{Change, List, NewConsent, NewPlan, NewReview, Plan};
 use crate::api::{App, Problem, Result};
 use crate::model::{Action, Status};
 use crate::service::records::PlanId;
 use crate::service::{Caller, ChangeFilter, Deed, PageRequest, PlanFilter, Service};
+
+const REVIEW_BYTES: usize = 1 << 20;
 
 /// Who is asking, and how they want the plan back.
 pub(super) struct Asker {
@@ -111,9 +113,10 @@ pub(super) async fn list_changes(
 ///
 /// Needs `approver`. 403 `self_approval` where the workspace forbids it.
 #[utoipa::path(post, path = "/v1/plans/{id}/approve", tag = "plans", params(PlanPath, WaitQuery),
-    request_body = NewReview, responses(PlanAnswers<200>))]
+    request_body = NewConsent, responses(PlanAnswers<200>))]
 pub(super) async fn approve(asker: Asker, id: PlanId, body: Body) -> Result<Response> {
-    asker.service.plan_approve(&asker.caller, id, comment(body).await?).await?;
+    let NewConsent { comment, revision } = body.at_most(REVIEW_BYTES).json().await?;
+    asker.service.plan_approve(&asker.caller, id, revision.as_deref(), comment.unwrap_or_default()).await?;
     asker.answer(id, StatusCode::OK).await
 }
 
@@ -131,10 +134,11 @@ pub(super) async fn reject(asker: Asker, id: PlanId, body: Body) -> Result<Respo
 ///
 /// Needs `operator`. 409 `approval_required`, `workspace_locked`, `ownership_conflict`, `plan_stale` or
 /// `speculative_plan` leaves the plan as it was. Asking again writes nothing twice.
-#[utoipa::path(post, path = "/v1/plans/{id}/apply", tag = "plans", params(PlanPath, WaitQuery), responses(PlanAnswers<200>))]
+#[utoipa::path(post, path = "/v1/plans/{id}/apply", tag = "plans", params(PlanPath, WaitQuery),
+    request_body = NewConsent, responses(PlanAnswers<200>))]
 pub(super) async fn apply(asker: Asker, id: PlanId, body: Body) -> Result<Response> {
-    comment(body).await?;
-    asker.service.plan_apply(&asker.caller, id).await?;
+    let NewConsent { revision, .. } = body.at_most(REVIEW_BYTES).json().await?;
+    asker.service.plan_apply(&asker.caller, id, revision.as_deref()).await?;
     asker.answer(id, StatusCode::OK).await
 }
 
@@ -160,7 +164,7 @@ pub(super) async fn abandon(asker: Asker, id: PlanId, body: Body) -> Result<Resp
 
 /// Routes that take no field read their body too: `{"dry_run": true}` must be refused, not applied.
 async fn comment(body: Body) -> Result<String> {
-    Ok(body.at_most(1 << 20).json::<NewReview>().await?.comment.unwrap_or_default())
+    Ok(body.at_most(REVIEW_BYTES).json::<NewReview>().await?.comment.unwrap_or_default())
 }
 
 impl Asker {

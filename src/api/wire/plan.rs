@@ -43,9 +43,22 @@ pub struct NewReview {
     pub comment: Option<String>,
 }
 
+/// What approving and applying take.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({}), json!({"comment": "Checked against the runbook"})))]
+pub struct NewConsent {
+    /// It is kept with an approval.
+    pub comment: Option<String>,
+    /// The plan's `revision` when you read it. If it has another now, the answer is 409 `revision_mismatch`.
+    pub revision: Option<String>,
+}
+
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub id: Uuid,
+    /// Names its changes, and is null until it is made. It changes only if a restored database makes the plan again.
+    pub revision: Option<String>,
     pub workspace: String,
     pub status: Status,
     pub mode: Mode,
@@ -188,6 +201,7 @@ impl From<PlanView> for Plan {
         };
         Self {
             id: plan.id.0,
+            revision: plan.revision(),
             status: plan.status,
             mode: plan.mode,
             speculative: plan.speculative,

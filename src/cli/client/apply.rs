@@ -1,13 +1,13 @@
 //! The commands that write to Consul. Each shows a plan, asks, approves and applies that very plan.
 
 use anyhow::{Result, bail, ensure};
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 use uuid::Uuid;
 
 use super::plans::{self, Wish, plan_id};
 use super::remote::{Answer, Failure, Options, Remote};
 use super::terminal;
-use crate::api::wire::{NewPlan, Plan};
+use crate::api::wire::{NewConsent, NewPlan, Plan};
 use crate::model::{Diagnostic, Mode, Status};
 use crate::planner::text;
 
@@ -139,7 +139,7 @@ fn is_confirmed(plan: &Plan) -> Result<bool> {
 async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
     let (id, was_open, shown) = (plan.value.id, plan.value.status.is_open(), plan.value.diagnostics.len());
     if plan.value.status == Status::Planned {
-        match plans::act(remote, id, "approve", None).await {
+        match consent_to(remote, &plan.value, "approve").await {
             Ok(approved) => plan = approved,
             // Approving is then for someone else, which is how such a workspace is meant to work.
             Err(error)
@@ -151,7 +151,7 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
         }
     }
     if plan.value.status == Status::Approved {
-        plan = plans::act(remote, id, "apply", None).await?;
+        plan = consent_to(remote, &plan.value, "apply").await?;
     }
     let Answer { value: mut plan, json } = plans::follow(remote, plan).await?;
     if remote.as_json {
@@ -169,4 +169,10 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
         terminal::print(&format!("\n{}", plans::standing(&plan)))?;
     }
     Ok(())
+}
+
+/// It holds for the revision that was shown, however long the question stood.
+async fn consent_to(remote: &Remote, plan: &Plan, action: &str) -> Result<Answer<Plan>> {
+    let consent = NewConsent { comment: None, revision: plan.revision.clone() };
+    remote.request(Method::POST, &["plans", &plan.id.to_string(), action]).json(&consent).answer().await
 }

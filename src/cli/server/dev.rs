@@ -102,8 +102,8 @@ async fn show_example(service: &Service, token: &str, consul: &str) -> Result<()
     let request = PlanRequest { comment: "The first plan of examples/demo.json".to_owned(), ..PlanRequest::default() };
     let id = service.plan_request(&admin, WORKSPACE, request).await?.id;
     service.plan(&admin, id, PATIENCE).await?;
-    service.plan_approve(&admin, id, String::new()).await?;
-    service.plan_apply(&admin, id).await?;
+    service.plan_approve(&admin, id, None, String::new()).await?;
+    service.plan_apply(&admin, id, None).await?;
     let view = service.plan(&admin, id, PATIENCE).await?;
     let is_applied = view.plan.status == Status::Applied;
     println!("{}", service.plan_text(view).await?);

@@ -10,11 +10,11 @@ use crate::service::{Caller, Deed, PlanRequest, PlanView};
 
 pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let (Visit { service, caller, .. }, id) = (visit, super::id(visit)?);
-    let comment = form.text("comment").trim().to_owned();
+    let (comment, revision) = (form.text("comment").trim().to_owned(), form.given("revision"));
     match form.action() {
-        "approve" => service.plan_approve(caller, id, comment).await?,
+        "approve" => service.plan_approve(caller, id, revision, comment).await?,
         "reject" => service.plan_reject(caller, id, comment).await?,
-        "apply" => service.plan_apply(caller, id).await?,
+        "apply" => service.plan_apply(caller, id, revision).await?,
         "cancel" => service.plan_cancel(caller, id).await?,
         "abandon" => service.plan_abandon(caller, id).await?,
         action @ ("revert" | "again" | "adopt") => {
@@ -54,6 +54,7 @@ pub(super) fn panel(view: &PlanView, caller: &Caller, form: &Form) -> Markup {
             @if plan.status == Status::Planned && !plan.speculative && workspace.settings.auto_apply != AutoApply::Off {
                 p.hint { "Auto-apply is on, so the last approval may start the apply." }
             }
+            @if let Some(revision) = plan.revision() { input type="hidden" name="revision" value=(revision); }
             @if plan.speculative { p.muted { "A speculative plan is only to look at." } }
             @for (_, button) in likely { (button) }
             details.more #more { summary { "Other actions" } .stack { @for (_, button) in others { (button) } } }

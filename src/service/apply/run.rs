@@ -198,7 +198,8 @@ impl Apply<'_> {
     ) -> std::result::Result<std::result::Result<Arc<Journal>, Ending>, Setback> {
         let stale = |diagnostics| Ok(Err(Ending::stopped(0, Status::Stale, diagnostics)));
         let serial = fences.values().map(Fence::serial).fold(self.workspace.serial, u64::max);
-        if serial > self.workspace.serial && !self.plan.adopt {
+        let adopted = self.plan.outcome.as_ref().filter(|_| self.plan.adopt).map_or(0, |outcome| outcome.marker_serial);
+        if serial > self.workspace.serial.max(adopted) {
             return stale(vec![state_behind(serial, self.workspace.serial)]);
         }
         if let Err(diagnostics) = planner::check_allowed(&self.script, &self.rules) {
@@ -237,7 +238,9 @@ impl Apply<'_> {
         let is_ours = |marker: &Marker| marker.plan == Some(self.plan.id) && marker.serial == journal.serial;
         let markers = || fences.values().map(|fence| &fence.marker);
         if let Some(later) = markers().find(|marker| !is_ours(marker) && marker.serial >= journal.serial) {
-            return Ok(Err(Ending::stopped(0, Status::Stale, vec![state_behind(later.serial, self.workspace.serial)])));
+            // The marker no longer tells of this plan, so only the writes that the backup knew of are recorded.
+            let why = vec![state_behind(later.serial, self.workspace.serial)];
+            return Ok(Err(Ending::stopped(*self.done.borrow(), Status::Stale, why).at_serial(journal.serial)));
         }
         let batches = markers().filter(|marker| is_ours(marker)).map(|marker| marker.batch).max().unwrap_or(0);
         if fences.iter().all(|(name, fence)| journal.lineages.get(name) == Some(&fence.marker.lineage)) {

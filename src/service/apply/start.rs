@@ -14,8 +14,9 @@ use crate::store::Db;
 
 impl Service {
     /// A refusal leaves the plan as it was. Asking again for an apply that has started writes nothing twice.
-    pub async fn plan_apply(&self, caller: &Caller, id: PlanId) -> Result<Plan> {
+    pub async fn plan_apply(&self, caller: &Caller, id: PlanId, revision: Option<&str>) -> Result<Plan> {
         let (mut edit, mut plan) = self.edit_plan(caller, Deed::Apply, id).await?;
+        plan.check_revision(revision)?;
         if !matches!(plan.status, Status::Applying | Status::Applied) {
             edit.start_apply(&mut plan, caller.subject.clone()).await?;
             edit.commit().await?;

@@ -115,6 +115,9 @@ impl Service {
     }
 
     pub(super) async fn plan_drift_job(&self, lease: &Lease, id: WorkspaceId) -> Result<Next> {
+        if self.still_misses_consul(id).await? {
+            return Ok(Next::Retry(FIRST_BACK_OFF.unsigned_abs()));
+        }
         let Some(mut edit) = self.edit_for_job(lease, id).await? else {
             return Ok(Next::Finish);
         };
@@ -142,6 +145,16 @@ impl Service {
         edit.tx.job_finish(lease).await?;
         edit.commit().await?;
         Ok(Next::Finished)
+    }
+
+    /// An outage is to cost one errored plan, however long it lasts.
+    async fn still_misses_consul(&self, id: WorkspaceId) -> Result<bool> {
+        let mut db = self.store().read();
+        let Some(Workspace { latest_plan: Some(latest), settings, .. }) = db.workspace(id).await? else {
+            return Ok(false);
+        };
+        Ok(db.plan(latest).await?.is_some_and(|plan| plan.has_missed_consul())
+            && self.connection(&settings.cluster).await?.client.check().await.is_err())
     }
 }
 

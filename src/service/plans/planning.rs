@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use super::evaluation::{Evaluated, free_later};
 use crate::model::{Claims, Code, Diagnostic, Key, OutputChange, Script, Severity, State, Status};
 use crate::planner::Blueprint;
@@ -10,7 +12,7 @@ use crate::service::apply::{check_unclaimed, read_markers, state_behind};
 use crate::service::edit::Edit;
 use crate::service::events::first_paths;
 use crate::service::jobs::Next;
-use crate::service::records::{Job, Outcome, Plan, PlanId, Summary, Workspace};
+use crate::service::records::{Job, Origin, Outcome, Plan, PlanId, Summary, Workspace};
 use crate::service::{Error, Result, Service};
 use crate::store::{Lease, Packed};
 
@@ -25,6 +27,7 @@ struct Finished {
     to_apply: Option<(Packed<State>, Packed<Claims>)>,
     atomic: bool,
     datacenters: BTreeMap<String, bool>,
+    marker_serial: u64,
     warnings: Vec<Diagnostic>,
 }
 
@@ -97,20 +100,15 @@ impl Service {
         unowned?.map_err(Error::Refused)?;
         writable?;
         // A marker that cannot be read is the apply's trouble. One that is ahead may be that of a running apply.
-        let ahead = markers
-            .unwrap_or_default()
-            .values()
-            .map(|found| found.serial())
-            .max()
-            .filter(|serial| *serial > workspace.serial);
-        if let Some(serial) = ahead
+        let marker_serial = markers.unwrap_or_default().values().map(|found| found.serial()).max().unwrap_or(0);
+        if marker_serial > workspace.serial
             && db
                 .workspace(workspace.id)
                 .await?
                 .is_some_and(|now| now.apply.is_none() && now.serial == workspace.serial)
         {
             changes_nothing &= !plan.adopt;
-            let warning = Diagnostic { severity: Severity::Warning, ..state_behind(serial, workspace.serial) };
+            let warning = Diagnostic { severity: Severity::Warning, ..state_behind(marker_serial, workspace.serial) };
             blueprint.warnings.extend((!plan.adopt).then_some(warning));
         }
 
@@ -132,6 +130,7 @@ impl Service {
                 to_apply,
                 atomic,
                 datacenters,
+                marker_serial,
                 warnings,
             }
         })
@@ -156,7 +155,12 @@ impl Edit {
         plan.diagnostics = diagnostics;
         crate::service::secrecy::withhold_source_lines(&base.settings, &mut plan.diagnostics);
         let Some(finished) = finished else {
-            return self.transition(plan, Status::Errored).await;
+            self.transition(plan, Status::Errored).await?;
+            // The drift is no news any more, so nothing else would plan for it.
+            if plan.origin == Origin::Drift && plan.has_missed_consul() {
+                self.plan_for_drift().await?;
+            }
+            return Ok(());
         };
         plan.outcome = Some(self.store_outcome(base, &finished).await?);
         if finished.changes_nothing {
@@ -176,7 +180,9 @@ impl Edit {
         let (store, changes) = (self.service.store(), &finished.script.value.changes);
         store.keep_warm(&finished.script);
         let mut outcome = Outcome {
+            revision: Uuid::new_v4(),
             base_serial: base.serial,
+            marker_serial: finished.marker_serial,
             base_state: base.state,
             script: self.tx.blob_insert(base.id, &finished.script).await?,
             outputs: None,

@@ -11,9 +11,16 @@ use crate::service::{Caller, Deed, Error, Result, Service};
 
 impl Service {
     /// Approving twice is approving once.
-    pub async fn plan_approve(&self, caller: &Caller, id: PlanId, comment: String) -> Result<Plan> {
+    pub async fn plan_approve(
+        &self,
+        caller: &Caller,
+        id: PlanId,
+        revision: Option<&str>,
+        comment: String,
+    ) -> Result<Plan> {
         let (mut edit, mut plan) = self.edit_plan(caller, Deed::Approve, id).await?;
         check_comment("comment", &comment)?;
+        plan.check_revision(revision)?;
         let has_approved = plan.approvals.iter().any(|approval| approval.subject == caller.subject);
         if has_approved && matches!(plan.status, Status::Applying | Status::Applied) {
             return Ok(plan);
@@ -79,6 +86,15 @@ impl Plan {
 
     pub(in crate::service) fn deed_to_cancel(&self) -> Deed {
         if self.status == Status::Applying { Deed::Apply } else { Deed::Plan }
+    }
+
+    /// `read` is the revision that the caller has looked at, if they say.
+    pub(in crate::service) fn check_revision(&self, read: Option<&str>) -> Result<()> {
+        if read.is_none() || read == self.revision().as_deref() {
+            return Ok(());
+        }
+        let message = "the plan is not at that revision, as happens when the database is restored; read it again";
+        Err(Error::conflict("revision_mismatch", message))
     }
 
     pub(in crate::service) fn check_approvable(&self, settings: &Settings, subject: &str) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Code, Status};
 use crate::service::records::{Origin, Plan, Workspace};
 use crate::service::{PlanFilter, Result, Service};
 use crate::store::Lease;
@@ -48,6 +47,5 @@ impl Service {
 }
 
 fn is_push_that_missed_consul(plan: &Plan) -> bool {
-    (plan.origin, plan.status) == (Origin::Push, Status::Errored)
-        && plan.diagnostics.iter().any(|diagnostic| diagnostic.code == Code::ConsulUnavailable)
+    plan.origin == Origin::Push && plan.has_missed_consul()
 }

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Commit, PlanId, WorkspaceId, WorkspaceVariables};
-use crate::model::{Action, Change, Claims, Diagnostic, Document, Made, Mode, OutputChange, Script, State, Status};
+use crate::model::{
+    Action, Change, Claims, Code, Diagnostic, Document, Made, Mode, OutputChange, Script, State, Status,
+};
 use crate::store::{Blob, Digest};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -64,7 +66,11 @@ pub enum Origin {
 /// What planning found. It never changes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Outcome {
+    /// A restore can make a plan be made a second time under its id. This tells the two apart.
+    pub revision: Uuid,
     pub base_serial: u64,
+    /// The highest serial in the workspace's markers. `adopt` takes over the applies up to there, and no later one.
+    pub marker_serial: u64,
     pub base_state: Option<Blob<State>>,
     pub script: Blob<Script>,
     pub outputs: Option<Blob<Vec<OutputChange>>>,
@@ -115,8 +121,17 @@ impl Plan {
         self.outcome.as_ref().map(|outcome| outcome.summary).unwrap_or_default()
     }
 
+    pub fn revision(&self) -> Option<String> {
+        self.outcome.as_ref().map(|outcome| outcome.revision.to_string())
+    }
+
     pub fn made(&self) -> Made {
         Made(self.made.clone())
+    }
+
+    /// Whether it could not be made because Consul was away.
+    pub fn has_missed_consul(&self) -> bool {
+        self.status == Status::Errored && self.diagnostics.iter().any(|error| error.code == Code::ConsulUnavailable)
     }
 
     /// Whether the change has taken effect.

@@ -120,7 +120,7 @@ impl<'a> Team<'a> {
         let act = async |action, body| self.ask(Method::POST, &format!("{path}/{action}"), body).await;
 
         let (shown, shown_at) = (self.account(&path).await, Instant::now());
-        let read = json!({});
+        let read = json!({"revision": shown.as_ref().map(|shown| &shown.plan["revision"])});
         let approved =
             shown.filter(|shown| shown.plan["status"] == "planned" && !one_in(10)).map(|shown| shown.changes);
         if approved.is_some() {

@@ -1,6 +1,4 @@
-//! One server that is killed, stopped, or given an older database.
-
-use std::fs;
+//! One server that is killed or stopped.
 
 use serde_json::json;
 
@@ -80,33 +78,6 @@ async fn a_graceful_shutdown_hands_an_apply_back_without_waiting_for_its_lease()
     rig.server.restart().await;
 
     assert_applied(&rig, &rig.consul, &plan, &keys).await;
-}
-
-#[tokio::test]
-async fn a_database_restored_from_one_apply_earlier_needs_adopt() {
-    let mut rig = Rig::start().await;
-    rig.applied(&json!({"app/a": "1"})).await;
-    let (folder, waiting) =
-        (rig.server.process.folder().to_owned(), rig.approved(&json!({"app/a": "1", "app/b": "2"})).await);
-    assert!(rig.server.command().args(["backup", "backup.db"]).status().unwrap().success());
-    let newest = json!({"app/a": "3"});
-    rig.applied(&newest).await;
-
-    rig.server.kill();
-    for suffix in ["-wal", "-shm"] {
-        let _ = fs::remove_file(folder.join(format!("data/kvplan.db{suffix}")));
-    }
-    fs::rename(folder.join("backup.db"), folder.join("data/kvplan.db")).unwrap();
-    rig.server.restart().await;
-
-    assert_eq!(rig.state().await, json!({"app/a": "1"}));
-    let refused = rig.apply(&waiting).await;
-    assert_eq!((&refused["status"], codes(&refused)), (&json!("stale"), vec!["state_behind"]));
-    assert_eq!(rig.consul.keys().await, newest);
-
-    rig.put(&format!("{APP}/config"), owning(&newest)).await.ok();
-    assert_applied(&rig, &rig.consul, &rig.apply(&rig.plan("app", json!({"adopt": true})).await).await, &newest).await;
-    rig.applied(&json!({"app/a": "4"})).await;
 }
 
 #[tokio::test]

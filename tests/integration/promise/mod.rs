@@ -4,6 +4,7 @@ mod connections;
 mod crashes;
 mod faults;
 mod replicas;
+mod restores;
 mod writes;
 
 use serde_json::{Value, json};
