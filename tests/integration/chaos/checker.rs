@@ -26,10 +26,10 @@ pub struct History {
 
 impl History {
     /// Each violation, as a sentence.
-    pub fn violations(&self) -> Vec<String> {
-        let mut violations = Vec::new();
+    pub fn violations(&self) -> BTreeSet<String> {
+        let mut violations = BTreeSet::new();
         if self.live != self.record.live {
-            violations.push("Consul holds something that the witness did not see written".to_owned());
+            violations.insert("Consul holds something that the witness did not see written".to_owned());
         }
         let asked: BTreeSet<&str> = self.attempts().map(|attempt| &*attempt.id).collect();
         let writers: BTreeSet<&str> = self.record.writes.iter().map(|write| &*write.plan).collect();

@@ -75,6 +75,6 @@ async fn no_fault_breaks_the_promise() {
         applies.get(),
         history.endings(),
     );
-    let violations = history.violations();
+    let violations = Vec::from_iter(history.violations());
     assert!(violations.is_empty(), "{} violations:\n{}", violations.len(), violations.join("\n"));
 }
