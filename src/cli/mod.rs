@@ -37,6 +37,8 @@ enum Command {
     Dev(server::Dev),
     /// Copy the SQLite database to a new file, also while a server uses it
     Backup(server::Backup),
+    /// Freeze every workspace of a restored database, before a server starts on it
+    AfterRestore(Box<server::AfterRestore>),
     /// Encrypt the database with a new key, while no server runs
     RotateKey(server::RotateKey),
     /// Print a script that completes kvplan's commands in a shell
@@ -74,6 +76,7 @@ impl Command {
             Self::Serve(serve) => serve.run().await?,
             Self::Dev(dev) => dev.run().await?,
             Self::Backup(backup) => backup.run().await?,
+            Self::AfterRestore(hold) => hold.run().await?,
             Self::RotateKey(rotate) => rotate.run().await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

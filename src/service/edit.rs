@@ -57,7 +57,7 @@ impl Service {
         Ok((edit, plan))
     }
 
-    async fn edit_as(&self, subject: &str, id: WorkspaceId) -> Result<Option<Edit>> {
+    pub(super) async fn edit_as(&self, subject: &str, id: WorkspaceId) -> Result<Option<Edit>> {
         let mut tx = self.store().begin().await?;
         Ok(tx.workspace_lock(id).await?.map(|workspace| Edit::new(self, tx, workspace, subject)))
     }

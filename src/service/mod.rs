@@ -15,6 +15,7 @@ mod jobs;
 mod notify;
 mod paging;
 mod plans;
+mod restore;
 mod secrecy;
 mod settings;
 mod source;

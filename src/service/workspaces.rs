@@ -136,6 +136,7 @@ impl Service {
             _ if !workspace.source_status.errors.is_empty() || workspace.apply.is_some() => SyncStatus::Failing,
             Some(Status::Errored | Status::Failed) => SyncStatus::Failing,
             Some(Status::Planned | Status::Approved) => SyncStatus::WaitingForApproval,
+            _ if latest_plan.as_ref().is_some_and(Plan::is_behind) => SyncStatus::Failing,
             _ if workspace.drift.is_some() => SyncStatus::Drifted,
             _ => SyncStatus::InSync,
         };

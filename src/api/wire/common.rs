@@ -39,7 +39,7 @@ pub struct Problem {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(examples(json!({
     "severity": "error", "code": "invalid_reference", "summary": "there is no variable \"prot\"",
     "detail": "Did you mean \"port\"?", "file": "main.tf", "line": 4, "column": 13, "width": 8,

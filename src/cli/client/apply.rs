@@ -1,13 +1,13 @@
 //! The commands that write to Consul. Each shows a plan, asks, approves and applies that very plan.
 
 use anyhow::{Result, bail, ensure};
-use reqwest::{Method, StatusCode};
+use reqwest::StatusCode;
 use uuid::Uuid;
 
 use super::plans::{self, Wish, plan_id};
 use super::remote::{Answer, Failure, Options, Remote};
 use super::terminal;
-use crate::api::wire::{NewConsent, NewPlan, Plan};
+use crate::api::wire::{NewConsent, NewPlan, NewReview, Plan};
 use crate::model::{Diagnostic, Mode, Status};
 use crate::planner::text;
 
@@ -34,9 +34,8 @@ pub struct Revert {
     /// Refuse unless this plan is the workspace's last apply
     #[arg(value_parser = plan_id)]
     plan: Option<Uuid>,
-    /// Tell reviewers why
-    #[arg(short = 'm', long, value_name = "TEXT")]
-    comment: Option<String>,
+    #[command(flatten)]
+    intent: Intent,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -45,13 +44,23 @@ pub struct Revert {
 
 #[derive(clap::Args)]
 pub struct Destroy {
-    /// Tell reviewers why
-    #[arg(short = 'm', long, value_name = "TEXT")]
-    comment: Option<String>,
+    #[command(flatten)]
+    intent: Intent,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
     options: Options,
+}
+
+/// What `revert` and `destroy` both take.
+#[derive(clap::Args)]
+struct Intent {
+    /// Go on although the state is behind Consul, as after a restore
+    #[arg(long)]
+    adopt: bool,
+    /// Tell reviewers why
+    #[arg(short = 'm', long, value_name = "TEXT")]
+    comment: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -83,16 +92,20 @@ impl Apply {
 
 impl Revert {
     pub async fn run(self) -> Result<()> {
-        let request =
-            NewPlan { mode: Some(Mode::Revert), revert: self.plan, comment: self.comment, ..NewPlan::default() };
+        let request = NewPlan { revert: self.plan, ..self.intent.request(Mode::Revert) };
         self.consent.plan_and_apply(&self.options.connect()?, request).await
     }
 }
 
 impl Destroy {
     pub async fn run(self) -> Result<()> {
-        let request = NewPlan { mode: Some(Mode::Destroy), comment: self.comment, ..NewPlan::default() };
-        self.consent.plan_and_apply(&self.options.connect()?, request).await
+        self.consent.plan_and_apply(&self.options.connect()?, self.intent.request(Mode::Destroy)).await
+    }
+}
+
+impl Intent {
+    fn request(self, mode: Mode) -> NewPlan {
+        NewPlan { mode: Some(mode), adopt: Some(self.adopt), comment: self.comment, ..NewPlan::default() }
     }
 }
 
@@ -109,7 +122,7 @@ impl Consent {
         preview(remote, &plan, must_ask).await?;
         if must_ask && !is_confirmed(&plan.value)? {
             // Left open, it would wait for an approver whom nobody has asked.
-            plans::act(remote, plan.value.id, "cancel", None).await?;
+            plans::act(remote, plan.value.id, "cancel", &NewReview::default()).await?;
             bail!("the plan is canceled, and nothing was written");
         }
         carry_out(remote, plan).await
@@ -137,7 +150,8 @@ fn is_confirmed(plan: &Plan) -> Result<bool> {
 }
 
 async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
-    let (id, was_open, shown) = (plan.value.id, plan.value.status.is_open(), plan.value.diagnostics.len());
+    let (id, was_open) = (plan.value.id, plan.value.status.is_open());
+    let shown: Vec<Diagnostic> = plan.value.diagnostics.iter().cloned().map(Into::into).collect();
     if plan.value.status == Status::Planned {
         match consent_to(remote, &plan.value, "approve").await {
             Ok(approved) => plan = approved,
@@ -153,12 +167,12 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
     if plan.value.status == Status::Approved {
         plan = consent_to(remote, &plan.value, "apply").await?;
     }
-    let Answer { value: mut plan, json } = plans::follow(remote, plan).await?;
+    let Answer { value: plan, json } = plans::follow(remote, plan).await?;
     if remote.as_json {
         terminal::print_json(&json)?;
     } else {
-        let new: Vec<Diagnostic> =
-            std::mem::take(&mut plan.diagnostics).into_iter().skip(shown).map(Into::into).collect();
+        let all = plan.diagnostics.iter().cloned().map(Diagnostic::from);
+        let new: Vec<Diagnostic> = all.filter(|diagnostic| !shown.contains(diagnostic)).collect();
         terminal::note(&text::diagnostics(&new));
     }
     plans::check(&plan)?;
@@ -174,5 +188,5 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
 /// It holds for the revision that was shown, however long the question stood.
 async fn consent_to(remote: &Remote, plan: &Plan, action: &str) -> Result<Answer<Plan>> {
     let consent = NewConsent { comment: None, revision: plan.revision.clone() };
-    remote.request(Method::POST, &["plans", &plan.id.to_string(), action]).json(&consent).answer().await
+    plans::act(remote, plan.id, action, &consent).await
 }

@@ -39,7 +39,7 @@ pub enum Command {
     Show(plans::Chosen),
     /// Approve a plan
     #[command(after_help = "Example:\n  kvplan approve PLAN -m 'Checked against the runbook'")]
-    Approve(plans::Review),
+    Approve(plans::Approve),
     /// Reject a plan
     #[command(after_help = "Example:\n  kvplan reject PLAN -m 'Not before Monday'")]
     Reject(plans::Review),
@@ -70,8 +70,8 @@ impl Command {
             Self::Export(export) => export.run().await?,
             Self::Plans(list) => list.run().await?,
             Self::Show(plan) => plan.show().await?,
-            Self::Approve(review) => review.run("approve").await?,
-            Self::Reject(review) => review.run("reject").await?,
+            Self::Approve(approve) => approve.run().await?,
+            Self::Reject(review) => review.reject().await?,
             Self::Cancel(plan) => plan.cancel().await?,
             Self::Revert(revert) => revert.run().await?,
             Self::Destroy(destroy) => destroy.run().await?,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::Method;
+use serde::Serialize;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
@@ -14,8 +15,8 @@ use super::remote::{Answer, Failure, Options, Remote, Request};
 use super::source::Reading;
 use super::variables::Given;
 use super::{DetailedExit, terminal};
-use crate::api::wire::{List, NewPlan, NewReview, Plan, SavedConfig, Summary};
-use crate::model::{Mode, Status};
+use crate::api::wire::{List, NewConsent, NewPlan, NewReview, Plan, SavedConfig, Summary};
+use crate::model::{Code, Mode, Status};
 
 /// How long the server may be away while a plan is followed. It resumes the job after a restart.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -51,7 +52,7 @@ pub struct MakePlan {
     #[arg(long, conflicts_with = "save")]
     speculative: bool,
     /// Plan to delete the keys that the workspace manages
-    #[arg(long, conflicts_with_all = ["path", "adopt"])]
+    #[arg(long, conflicts_with = "path")]
     destroy: bool,
     #[command(flatten)]
     exit: DetailedExit,
@@ -88,6 +89,15 @@ pub struct Review {
     comment: Option<String>,
     #[command(flatten)]
     chosen: Chosen,
+}
+
+#[derive(clap::Args)]
+pub struct Approve {
+    /// Refuse unless the plan is still at this revision, which `show --json` gives
+    #[arg(long)]
+    revision: Option<String>,
+    #[command(flatten)]
+    review: Review,
 }
 
 impl Wish {
@@ -153,15 +163,29 @@ impl Chosen {
 
     pub async fn cancel(self) -> Result<()> {
         let remote = self.options.connect()?;
-        let plan = follow(&remote, act(&remote, self.plan, "cancel", None).await?).await?;
-        remote.print(&plan, standing)
+        let plan = act(&remote, self.plan, "cancel", &NewReview::default()).await?;
+        if plan.value.status.is_running() {
+            terminal::note("The cancel is recorded. Waiting until the apply knows what it wrote, which needs Consul.");
+        }
+        remote.print(&follow(&remote, plan).await?, standing)
+    }
+
+    async fn decide(self, verdict: &str, body: &impl Serialize) -> Result<()> {
+        let remote = self.options.connect()?;
+        remote.print(&act(&remote, self.plan, verdict, body).await?, standing)
     }
 }
 
 impl Review {
-    pub async fn run(self, verdict: &str) -> Result<()> {
-        let remote = self.chosen.options.connect()?;
-        remote.print(&act(&remote, self.chosen.plan, verdict, self.comment).await?, standing)
+    pub async fn reject(self) -> Result<()> {
+        self.chosen.decide("reject", &NewReview { comment: self.comment }).await
+    }
+}
+
+impl Approve {
+    pub async fn run(self) -> Result<()> {
+        let Self { revision, review: Review { comment, chosen } } = self;
+        chosen.decide("approve", &NewConsent { comment, revision }).await
     }
 }
 
@@ -175,8 +199,8 @@ pub fn get(remote: &Remote, id: Uuid) -> Request<'_> {
     remote.request(Method::GET, &["plans", &id.to_string()])
 }
 
-pub async fn act(remote: &Remote, id: Uuid, action: &str, comment: Option<String>) -> Result<Answer<Plan>> {
-    remote.request(Method::POST, &["plans", &id.to_string(), action]).json(&NewReview { comment }).answer().await
+pub async fn act(remote: &Remote, id: Uuid, action: &str, body: &impl Serialize) -> Result<Answer<Plan>> {
+    remote.request(Method::POST, &["plans", &id.to_string(), action]).json(body).answer().await
 }
 
 /// Waits until no job is at work on the plan. A terminal shows how far it is.
@@ -222,9 +246,13 @@ pub fn check(plan: &Plan) -> Result<()> {
 /// Where the plan stands, in one line.
 pub fn standing(plan: &Plan) -> String {
     let (done, total) = (plan.progress.done, plan.progress.total);
+    let is_behind = plan.diagnostics.iter().any(|diagnostic| diagnostic.code == Code::StateBehind.to_string());
     let rest = match plan.status {
         Status::Planned => format!("has {} of {} approvals", plan.approvals.len(), plan.required_approvals),
         Status::Applied => format!("is applied: {}", counts(&plan.summary)),
+        Status::Failed | Status::Canceled | Status::Stale if is_behind => {
+            format!("is {}, with {done} of {total} writes on record", plan.status)
+        }
         Status::Failed => format!("failed after {done} of {total} writes"),
         Status::Rejected | Status::Canceled | Status::Stale => format!("is {}; nothing was written", plan.status),
         status => format!("is {status}"),

@@ -95,7 +95,7 @@ impl Workspaces {
             }
             Action::Unlock(named) => {
                 at(Method::DELETE, named.name(&remote)?, &["lock"]).done().await?;
-                terminal::note("Unlocked.");
+                terminal::note("Unlocked: it is no longer frozen.");
                 Ok(())
             }
             Action::Delete { name, forget } => {

@@ -1,12 +1,14 @@
-//! `kvplan backup` and `kvplan rotate-key`.
+//! `kvplan backup`, `kvplan after-restore` and `kvplan rotate-key`.
 
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use jiff::Timestamp;
 
+use super::Serve;
 use super::storage::{Storage, create_secret, non_empty, read_key};
-use crate::store::{self, EncryptionKey};
+use crate::store::{self, EncryptionKey, Location};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kvplan backup /backups/kvplan-$(date +%F).db")]
@@ -15,6 +17,13 @@ pub struct Backup {
     destination: PathBuf,
     #[command(flatten)]
     storage: Storage,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "It takes the settings of `kvplan serve`.\n\nExample:\n  kvplan after-restore && kvplan serve")]
+pub struct AfterRestore {
+    #[command(flatten)]
+    server: Serve,
 }
 
 #[derive(clap::Args)]
@@ -40,6 +49,22 @@ impl Backup {
     }
 }
 
+impl AfterRestore {
+    pub async fn run(self) -> Result<()> {
+        if let Location::Sqlite(path) = self.server.storage.location()? {
+            ensure!(path.exists(), "there is no database at {}; put the backup there first", path.display());
+        }
+        let (service, store) = self.server.open_idle().await?;
+        let count = service.hold_after_restore().await?;
+        store.close().await;
+        ensure!(count > 0, "the database has no workspace; is it the one that was restored?");
+        println!(
+            "Froze every workspace, {count} in all, and ended their plans. Start the server, then check and unlock each."
+        );
+        Ok(())
+    }
+}
+
 impl RotateKey {
     pub async fn run(self) -> Result<()> {
         let storage = &self.storage;
@@ -59,13 +84,17 @@ impl RotateKey {
         // Opening finishes a rotation that was cut off after its commit. Any next key that is still there was never used.
         storage.open(std::time::Duration::from_secs(60)).await?.close().await;
         let _ = fs::remove_file(storage.next_key_file());
-        // The new key is safe on disk before anything depends on it.
+        // Both keys are safe on disk before anything depends on it. Nothing else may have a copy of the old one.
+        let retired =
+            storage.key_file().with_extension(Timestamp::now().strftime("until-%Y%m%dT%H%M%S%.fZ").to_string());
+        create_secret(&retired, &storage.key()?.to_base64())?;
         create_secret(&storage.next_key_file(), &given.unwrap_or_else(EncryptionKey::generate).to_base64())?;
         let rows = store::rotate_key(&location, storage.key()?, &read_key(&storage.next_key_file())?).await?;
         fs::rename(storage.next_key_file(), storage.key_file())?;
         println!(
-            "Encrypted {rows} rows anew. The new key is in {}; older backups need the old one.",
-            storage.key_file().display()
+            "Encrypted {rows} rows anew. The new key is in {}. Older backups need the old one, which is in {}.",
+            storage.key_file().display(),
+            retired.display()
         );
         Ok(())
     }

@@ -7,5 +7,5 @@ mod settings;
 mod storage;
 
 pub use dev::Dev;
-pub use maintenance::{Backup, RotateKey};
+pub use maintenance::{AfterRestore, Backup, RotateKey};
 pub use serve::Serve;

@@ -1,7 +1,7 @@
 //! `kvplan serve`: puts the store, the service, the API and the workers together.
 
 use std::io::IsTerminal;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -29,7 +29,7 @@ pub struct Serve {
     #[arg(long, env = "KVPLAN_PUBLIC_URL", value_name = "URL")]
     public_url: Option<String>,
     #[command(flatten)]
-    storage: Storage,
+    pub(super) storage: Storage,
     /// The token of the subject `admin`. Required with Postgres [default: generated into the data directory]
     #[arg(long, env = "KVPLAN_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     admin_token: Option<String>,
@@ -78,19 +78,38 @@ impl Serve {
     pub async fn start(self) -> Result<Server> {
         self.start_logging()?;
         let metrics = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
-        let default_cluster = self.cluster.client()?;
-        if self.storage.is_shared()? && non_empty(&self.admin_token).is_none() {
-            bail!("KVPLAN_ADMIN_TOKEN is required with Postgres, so that every server has the same");
-        }
-        let store = self.storage.open(seconds(self.lease_seconds)).await?;
+        let store = self.open_store().await?;
         let listener = TcpListener::bind(&self.listen)
             .await
             .map_err(|error| anyhow!("cannot listen on {}: {error}", self.listen))?;
+        let service = self.service(store.clone(), listener.local_addr()?)?;
+        tracing::info!(address = %listener.local_addr()?, url = service.public_url(), version = env!("CARGO_PKG_VERSION"), "listening");
+        Ok(Server { service, store, listener, metrics, limits: self.limits.http() })
+    }
+
+    /// The service of a server that is not started.
+    pub(super) async fn open_idle(&self) -> Result<(Service, Store)> {
+        let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
+        let address = address.ok_or_else(|| anyhow!("KVPLAN_LISTEN is not an address: {}", self.listen))?;
+        let store = self.open_store().await?;
+        Ok((self.service(store.clone(), address)?, store))
+    }
+
+    async fn open_store(&self) -> Result<Store> {
+        // A wrong setting is refused before a database is made or migrated.
+        self.cluster.client()?;
+        if self.storage.is_shared()? && non_empty(&self.admin_token).is_none() {
+            bail!("KVPLAN_ADMIN_TOKEN is required with Postgres, so that every server has the same");
+        }
+        self.storage.open(seconds(self.lease_seconds)).await
+    }
+
+    fn service(&self, store: Store, address: SocketAddr) -> Result<Service> {
         let options = Options {
             admin_token: self.admin_token()?,
-            public_url: self.public_url(listener.local_addr()?)?,
+            public_url: self.public_url(address)?,
             git_directory: std::path::absolute(self.storage.data_dir.join("git"))?,
-            default_cluster,
+            default_cluster: self.cluster.client()?,
             fence_prefix: self.cluster.fence_prefix.clone(),
             transaction: self.cluster.transaction(),
             limits: self.limits.limits(),
@@ -98,9 +117,7 @@ impl Serve {
             plan_retention: seconds(self.plan_retention_seconds),
             drift_interval: seconds(self.drift_seconds),
         };
-        let service = Service::new(store.clone(), options)?;
-        tracing::info!(address = %listener.local_addr()?, url = service.public_url(), version = env!("CARGO_PKG_VERSION"), "listening");
-        Ok(Server { service, store, listener, metrics, limits: self.limits.http() })
+        Ok(Service::new(store, options)?)
     }
 
     fn start_logging(&self) -> Result<()> {

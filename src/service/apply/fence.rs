@@ -104,6 +104,7 @@ pub async fn read_markers(
 pub fn state_behind(in_consul: u64, in_database: u64) -> Diagnostic {
     Diagnostic::error(Code::StateBehind, "Consul has seen an apply that the database does not know").detail(format!(
         "The workspace's marker is at serial {in_consul} and its state at {in_database}, as happens when the database is \
-         restored from a backup. Check that the configuration is the newest, then plan with \"adopt\": true and apply that."
+         restored from a backup. Check that the configuration, variables and settings are the newest, then plan with \
+         \"adopt\": true (--adopt) and apply that."
     ))
 }

@@ -160,7 +160,10 @@ impl Edit {
             self.tx.job_revoke(&job).await?;
         }
         self.workspace.apply = None;
-        plan.diagnostics.retain(|diagnostic| !is_waiting_note(diagnostic));
+        // What the plan warned of is not said twice when it comes true.
+        let has_come_true =
+            |warning: &Diagnostic| ending.diagnostics.iter().any(|error| error.summary == warning.summary);
+        plan.diagnostics.retain(|diagnostic| !is_waiting_note(diagnostic) && !has_come_true(diagnostic));
         plan.diagnostics.extend(ending.diagnostics);
         let detail = json!({"status": ending.status, "writes": ending.made.count()});
         metrics::counter!("kvplan_writes_total").increment(ending.made.count() as u64);

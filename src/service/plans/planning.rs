@@ -107,6 +107,7 @@ impl Service {
                 .await?
                 .is_some_and(|now| now.apply.is_none() && now.serial == workspace.serial)
         {
+            tracing::warn!(workspace = workspace.name, marker_serial, serial = workspace.serial, "state_behind");
             changes_nothing &= !plan.adopt;
             let warning = Diagnostic { severity: Severity::Warning, ..state_behind(marker_serial, workspace.serial) };
             blueprint.warnings.extend((!plan.adopt).then_some(warning));

@@ -58,18 +58,7 @@ impl Service {
     pub async fn plan_cancel(&self, caller: &Caller, id: PlanId) -> Result<Plan> {
         let (mut edit, mut plan) = self.edit_plan(caller, Deed::View, id).await?;
         caller.may_on_plan(plan.deed_to_cancel(), &plan)?;
-        if plan.canceled_by.is_some() {
-            return Ok(plan);
-        }
-        plan.check_cancelable()?;
-        plan.canceled_by = Some(caller.subject.clone());
-        edit.audit("plan.cancel", id, json!({"status": plan.status})).await?;
-        if plan.status == Status::Applying {
-            edit.cancel_apply(&mut plan).await?;
-        } else {
-            edit.tx.job_revoke(&Job::Plan { plan: id }).await?;
-            edit.transition(&mut plan, Status::Canceled).await?;
-        }
+        edit.cancel(&mut plan).await?;
         edit.commit().await?;
         Ok(plan)
     }
@@ -140,6 +129,21 @@ impl Plan {
 impl Edit {
     pub(in crate::service) fn is_approved(&self, plan: &Plan) -> bool {
         plan.valid_approvals(&self.workspace.settings) >= self.workspace.settings.required_approvals as usize
+    }
+
+    /// Canceling twice is canceling once.
+    pub(in crate::service) async fn cancel(&mut self, plan: &mut Plan) -> Result<()> {
+        if plan.canceled_by.is_some() {
+            return Ok(());
+        }
+        plan.check_cancelable()?;
+        plan.canceled_by = Some(self.subject.clone());
+        self.audit("plan.cancel", plan.id, json!({"status": plan.status})).await?;
+        if plan.status == Status::Applying {
+            return self.cancel_apply(plan).await;
+        }
+        self.tx.job_revoke(&Job::Plan { plan: plan.id }).await?;
+        self.transition(plan, Status::Canceled).await
     }
 
     /// Marks the plan approved, and starts its apply if `auto_apply` says so.

@@ -95,9 +95,13 @@ fn conclusion(PlanView { plan, workspace, .. }: &PlanView) -> String {
             let (given, needed) = (plan.valid_approvals(&workspace.settings), workspace.settings.required_approvals);
             format!("Waiting for approval: {given} of {needed}.")
         }
+        Status::Approved if workspace.freeze.is_some() => "Approved, but the workspace is frozen.".to_owned(),
         Status::Approved => "Approved, and ready to apply.".to_owned(),
         Status::Applying => format!("Applying: {done} of {writes} writes are made."),
         Status::Applied => "Applied.".to_owned(),
+        Status::Failed | Status::Canceled | Status::Stale if plan.is_behind() => {
+            format!("The plan is {}, with {done} of {writes} writes on record.", plan.status)
+        }
         Status::Failed => format!("Failed after {done} of {writes} writes. A new plan finishes the job."),
         Status::Rejected | Status::Canceled | Status::Stale => {
             format!("The plan is {}. Nothing was written.", plan.status)

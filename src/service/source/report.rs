@@ -60,6 +60,9 @@ impl Service {
             Status::Errored => (StatusState::Failure, "No plan could be made".to_owned()),
             Status::Failed => (StatusState::Failure, "The apply failed".to_owned()),
             Status::Rejected => (StatusState::Failure, "The plan was rejected".to_owned()),
+            Status::Canceled | Status::Stale if plan.is_behind() => {
+                (StatusState::Error, format!("The plan is {}; the database is behind Consul", plan.status))
+            }
             Status::Canceled | Status::Stale => {
                 (StatusState::Error, format!("The plan is {}; nothing was written", plan.status))
             }

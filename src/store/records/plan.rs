@@ -134,6 +134,11 @@ impl Plan {
         self.status == Status::Errored && self.diagnostics.iter().any(|error| error.code == Code::ConsulUnavailable)
     }
 
+    /// Whether Consul has seen, or may have seen, writes that the database has no record of.
+    pub fn is_behind(&self) -> bool {
+        self.status != Status::Applied && self.diagnostics.iter().any(|found| found.code == Code::StateBehind)
+    }
+
     /// Whether the change has taken effect.
     pub fn has_applied(&self, made: &Made, change: &Change) -> bool {
         self.status == Status::Applied || made.includes(change)

@@ -76,6 +76,8 @@ async fn a_generated_key_is_rotated_in_the_data_directory() {
     let (succeeded, printed) = rotate(&server, "");
     let new = fs::read_to_string(&file).unwrap();
     assert!(succeeded && new != old && !printed.contains(new.trim()), "{printed}");
+    let retired = printed.trim().trim_end_matches('.').rsplit(' ').next().unwrap();
+    assert_eq!(fs::read_to_string(retired).unwrap(), old);
     assert!(refusal_of(&server, &old).await.contains("not the one that this database was written with"));
     assert!(refusal_of(&server, "hunter2").await.contains("32 bytes in base64"));
 

@@ -48,7 +48,7 @@ impl Postgres {
         let name = url.rsplit('/').next().unwrap();
         self.administer(format!("DROP DATABASE {name} WITH (FORCE)")).await;
         self.administer(format!("CREATE DATABASE {name}")).await;
-        self.client("psql", &["--set=ON_ERROR_STOP=1", "--file=backup.sql", url]).await;
+        self.client("psql", &["--set=ON_ERROR_STOP=1", "--single-transaction", "--file=backup.sql", url]).await;
     }
 
     /// Stops at once, as in a crash. Every connection breaks, and the next start recovers from the log.
