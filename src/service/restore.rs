@@ -1,10 +1,6 @@
 //! Makes a restored database safe to serve from. All in it may have been overruled since its backup.
 
-use jiff::Timestamp;
-use serde_json::json;
-
 use super::edit::{Edit, SYSTEM};
-use super::records::Freeze;
 use super::{PlanFilter, Result, Service};
 use crate::model::{Code, Diagnostic, Status};
 
@@ -28,9 +24,7 @@ impl Service {
 impl Edit {
     async fn hold(&mut self) -> Result<()> {
         if self.workspace.freeze.is_none() {
-            self.audit("lock.put", self.workspace.name.clone(), json!({"reason": REASON})).await?;
-            self.workspace.freeze =
-                Some(Freeze { holder: SYSTEM.to_owned(), reason: REASON.to_owned(), since: Timestamp::now() });
+            self.freeze(REASON.to_owned()).await?;
         }
         self.supersede_open_plans("the database was restored").await?;
         for status in [Status::Queued, Status::Planning, Status::Applying] {

@@ -103,8 +103,7 @@ impl Service {
         if let Some(freeze) = edit.workspace.freeze.as_ref().filter(|freeze| freeze.holder != caller.subject) {
             return Err(frozen(freeze));
         }
-        edit.audit("lock.put", name, json!({"reason": reason})).await?;
-        edit.workspace.freeze = Some(Freeze { holder: caller.subject.clone(), reason, since: Timestamp::now() });
+        edit.freeze(reason).await?;
         edit.commit().await
     }
 
@@ -141,6 +140,14 @@ impl Service {
             _ => SyncStatus::InSync,
         };
         Ok(WorkspaceView { workspace, latest_plan, sync_status })
+    }
+}
+
+impl Edit {
+    pub(super) async fn freeze(&mut self, reason: String) -> Result<()> {
+        self.audit("lock.put", self.workspace.name.clone(), json!({"reason": reason})).await?;
+        self.workspace.freeze = Some(Freeze { holder: self.subject.clone(), reason, since: Timestamp::now() });
+        Ok(())
     }
 }
 

@@ -15,7 +15,7 @@ use super::storage::{Storage, create_secret, non_empty, read_secret};
 use crate::api::{self, HttpLimits};
 use crate::dashboard;
 use crate::service::records::Secret;
-use crate::service::{Options, Service, new_credential};
+use crate::service::{ClientSettings, Options, Service, new_credential};
 use crate::store::Store;
 
 const SECONDS_BUCKETS: [f64; 12] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0, 300.0];
@@ -78,11 +78,11 @@ impl Serve {
     pub async fn start(self) -> Result<Server> {
         self.start_logging()?;
         let metrics = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
-        let store = self.open_store().await?;
+        let (default_cluster, store) = (self.cluster.client()?, self.open_store().await?);
         let listener = TcpListener::bind(&self.listen)
             .await
             .map_err(|error| anyhow!("cannot listen on {}: {error}", self.listen))?;
-        let service = self.service(store.clone(), listener.local_addr()?)?;
+        let service = self.service(store.clone(), default_cluster, listener.local_addr()?)?;
         tracing::info!(address = %listener.local_addr()?, url = service.public_url(), version = env!("CARGO_PKG_VERSION"), "listening");
         Ok(Server { service, store, listener, metrics, limits: self.limits.http() })
     }
@@ -91,25 +91,23 @@ impl Serve {
     pub(super) async fn open_idle(&self) -> Result<(Service, Store)> {
         let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
         let address = address.ok_or_else(|| anyhow!("KVPLAN_LISTEN is not an address: {}", self.listen))?;
-        let store = self.open_store().await?;
-        Ok((self.service(store.clone(), address)?, store))
+        let (default_cluster, store) = (self.cluster.client()?, self.open_store().await?);
+        Ok((self.service(store.clone(), default_cluster, address)?, store))
     }
 
     async fn open_store(&self) -> Result<Store> {
-        // A wrong setting is refused before a database is made or migrated.
-        self.cluster.client()?;
         if self.storage.is_shared()? && non_empty(&self.admin_token).is_none() {
             bail!("KVPLAN_ADMIN_TOKEN is required with Postgres, so that every server has the same");
         }
         self.storage.open(seconds(self.lease_seconds)).await
     }
 
-    fn service(&self, store: Store, address: SocketAddr) -> Result<Service> {
+    fn service(&self, store: Store, default_cluster: ClientSettings, address: SocketAddr) -> Result<Service> {
         let options = Options {
             admin_token: self.admin_token()?,
             public_url: self.public_url(address)?,
             git_directory: std::path::absolute(self.storage.data_dir.join("git"))?,
-            default_cluster: self.cluster.client()?,
+            default_cluster,
             fence_prefix: self.cluster.fence_prefix.clone(),
             transaction: self.cluster.transaction(),
             limits: self.limits.limits(),
