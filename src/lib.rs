@@ -12,6 +12,7 @@ mod git;
 mod hcl;
 mod model;
 mod oidc;
+mod outbound;
 mod planner;
 mod policy;
 mod secrets;

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use super::{Error, Result};
+use crate::outbound;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_BYTES: usize = 1 << 20;
@@ -21,8 +22,7 @@ pub fn check_issuer(issuer: &str) -> std::result::Result<(), &'static str> {
 }
 
 pub(super) fn client() -> Result<reqwest::Client> {
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
-    builder.user_agent(concat!("kvplan/", env!("CARGO_PKG_VERSION"))).build().map_err(unreachable)
+    outbound::builder().timeout(TIMEOUT).build().map_err(unreachable)
 }
 
 pub(super) fn secure_url(text: &str) -> Result<Url> {
@@ -43,15 +43,10 @@ pub(super) async fn json<T: DeserializeOwned>(what: &str, request: RequestBuilde
 }
 
 pub(super) async fn send(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>)> {
-    let mut response = request.header("accept", "application/json").send().await.map_err(unreachable)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MOST_BYTES {
-            return Err(Error::Unavailable(format!("its answer is longer than {MOST_BYTES} bytes")));
-        }
-    }
-    Ok((response.status(), body))
+    let response = request.header("accept", "application/json").send().await.map_err(unreachable)?;
+    let status = response.status();
+    let body = outbound::body(response, MOST_BYTES).await.map_err(|error| Error::Unavailable(error.to_string()))?;
+    Ok((status, body))
 }
 
 pub(super) fn parse<T: DeserializeOwned>(what: &str, status: StatusCode, body: &[u8]) -> Result<T> {
@@ -63,8 +58,7 @@ pub(super) fn parse<T: DeserializeOwned>(what: &str, status: StatusCode, body: &
 }
 
 fn unreachable(error: reqwest::Error) -> Error {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    Error::Unavailable(causes.last().map(ToString::to_string).unwrap_or_default())
+    Error::Unavailable(outbound::root_cause(&error))
 }
 
 #[cfg(test)]

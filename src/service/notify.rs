@@ -18,6 +18,7 @@ use crate::domain::{Announcement, Notification, Topic};
 use crate::model::VerificationStatus::{Failed, Inconclusive, Passed};
 use crate::model::retry::retry_after;
 use crate::model::{NotificationFormat, Status};
+use crate::outbound;
 use crate::planner::text::printable;
 use crate::store::Lease;
 
@@ -75,9 +76,7 @@ impl Announcement {
 
 impl Notifier {
     pub fn new() -> Result<Self> {
-        let builder =
-            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(10));
-        let http = builder.user_agent(concat!("kvplan/", env!("CARGO_PKG_VERSION"))).build();
+        let http = outbound::builder().timeout(Duration::from_secs(10)).build();
         Ok(Self { http: http.map_err(|error| Error::Internal(error.to_string()))? })
     }
 
@@ -104,7 +103,7 @@ impl Notifier {
                 let asked = reply.headers().get("retry-after").and_then(|value| value.to_str().ok());
                 (format!("it answered {}", reply.status()), asked.and_then(|text| retry_after(text, Timestamp::now())))
             }
-            Err(error) => (error.without_url().to_string(), None),
+            Err(error) => (outbound::root_cause(&error.without_url()), None),
         };
         Next::back_off(lease, MOST_TRIES, format_args!("cannot notify {}: {problem}", receiver.host()))
             .no_sooner_than(wait)

@@ -70,7 +70,7 @@ impl JobIdentity {
             Self::GithubActions { url, bearer } => (url, bearer),
         };
         let audience = variable("KVPLAN_AUDIENCE").unwrap_or_else(|| server.to_owned());
-        let request = reqwest::Client::builder().timeout(Duration::from_secs(30)).build()?.get(url).bearer_auth(bearer);
+        let request = crate::outbound::builder().timeout(Duration::from_secs(30)).build()?.get(url).bearer_auth(bearer);
         let issued = async { request.query(&[("audience", audience)]).send().await?.error_for_status()?.json().await };
         let issued: Issued = issued.await.map_err(|error| anyhow!("GitHub Actions gave no identity token: {error}"))?;
         Ok(issued.value)

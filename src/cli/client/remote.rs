@@ -15,9 +15,6 @@ use crate::api::wire::{Exchange, List, Problem, Raw, ShortLivedToken};
 
 /// How long the server may be away while something is followed.
 const PATIENCE: Duration = Duration::from_secs(60);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than any `wait` that is asked for, and than reading a large prefix takes.
-const READ_TIMEOUT: Duration = Duration::from_secs(180);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -79,11 +76,7 @@ impl Options {
     }
 
     pub fn connect_as(&self, credential: Option<Credential>) -> Result<Remote> {
-        let mut http = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(READ_TIMEOUT)
-            .user_agent(concat!("kvplan/", env!("CARGO_PKG_VERSION")));
+        let mut http = crate::outbound::builder();
         if let Some(path) = self.cacert.as_deref().filter(|path| !path.is_empty()) {
             http = http.tls_certs_only(authorities(path)?);
         }

@@ -86,7 +86,7 @@ async fn start_consul(folder: &Path) -> Result<(Child, String)> {
     let mut consul = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn().map_err(cannot_run)?;
 
     let address = format!("127.0.0.1:{}", ports[0]);
-    let (client, start) = (reqwest::Client::builder().no_proxy().build()?, Instant::now());
+    let (client, start) = (crate::outbound::builder().build()?, Instant::now());
     let has_leader = async || {
         client
             .get(format!("http://{address}/v1/kv/probe?consistent"))

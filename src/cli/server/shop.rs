@@ -49,7 +49,7 @@ pub async fn set_up(service: &Service, admin: &Caller) -> Result<()> {
 
 /// Stands in for the shop's instances. Each reads its pool size from Consul, and tells Consul whether it is well.
 pub async fn keep_running(consul: String) -> Result<()> {
-    let client = reqwest::Client::builder().no_proxy().build()?;
+    let client = crate::outbound::builder().build()?;
     let instances =
         || STAGES.into_iter().zip(LARGEST_POOLS).flat_map(|stage| (1..=INSTANCES).map(move |number| (stage, number)));
     for ((name, _), number) in instances() {

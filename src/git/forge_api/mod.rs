@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use super::remote::is_http;
 use super::{Error, Forge, Remote, Revision};
+use crate::outbound;
 
 /// GitHub's limit is 65,536 characters, and the lowest.
 const MOST_COMMENT_BYTES: usize = 65_000;
@@ -124,11 +125,7 @@ impl ForgeApi {
         let accepted = if remote.forge == Forge::Github { "application/vnd.github+json" } else { "application/json" };
         headers.insert("accept", HeaderValue::from_static(accepted));
 
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("kvplan/", env!("CARGO_PKG_VERSION")))
-            .default_headers(headers)
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(Duration::from_secs(20));
+        let mut builder = outbound::builder().default_headers(headers).timeout(Duration::from_secs(20));
         if root.starts_with("http:") {
             // The system's authorities are slow to load, and may be missing.
             builder = builder.tls_certs_only([]);
@@ -258,25 +255,16 @@ impl ForgeApi {
         }
         let url = format!("{}/{route}", self.root);
         let request = format!("{method} {url}");
-        let broken = |error: reqwest::Error| {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            Error::ForgeUnavailable(format!(
-                "{request}: {}",
-                causes.last().map(ToString::to_string).unwrap_or_default()
-            ))
-        };
+        let broken = |cause: String| Error::ForgeUnavailable(format!("{request}: {cause}"));
         let mut builder = self.http.request(method, url);
         if let Some(body) = &body {
             builder = builder.json(body);
         }
-        let mut response = builder.send().await.map_err(broken)?;
+        let response = builder.send().await.map_err(|error| broken(outbound::root_cause(&error)))?;
         let (status, headers) = (response.status(), response.headers().clone());
         let links = headers.get("link").and_then(|value| value.to_str().ok());
         let has_next_page = links.is_some_and(|links| links.contains("rel=\"next\""));
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(broken)?.filter(|_| body.len() < MOST_REPLY_BYTES) {
-            body.extend_from_slice(&chunk);
-        }
+        let body = outbound::body(response, MOST_REPLY_BYTES).await.map_err(|error| broken(error.to_string()))?;
         if status.is_success() {
             return Ok(Reply { body, has_next_page });
         }
