@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use super::changes::{self, Kind, Style};
 use super::parts::{self, Tone, ago, count, one_line, short};
 use super::{Done, Form, Page, Result, Visit};
+use crate::domain::blockers::Blocker;
 use crate::domain::{Permission, Plan, RolloutId, rollout};
 use crate::model::{RolloutStatus, Status};
 use crate::service::{Error, RolloutView};
@@ -44,7 +45,6 @@ pub async fn create(visit: &Visit, form: &Form) -> Result<Done> {
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let view = visit.service.rollouts.view(&visit.caller, id(visit)?, Duration::ZERO).await?;
-    let holds = visit.service.rollouts.holds(&view).await?;
     let (changes, title) = (shared_changes(visit, &view).await?, title(&view));
     let body = html! {
         header.page #head data-live {
@@ -56,9 +56,16 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
             section #stages .stack data-live aria-label="Stages" {
                 @if let Some(wait) = view.waiting_for() { (parts::notice(Tone::Warning, &format!("Waiting at {}", one_line(&wait, 500)), html! {})) }
                 @if let Some(reason) = &view.reason { (parts::notice(Tone::Bad, &format!("Halted at {}", one_line(reason, 500)), html! {})) }
+                @for halt in view.earlier_halts() {
+                    p.hint.earlier-halt {
+                        "Earlier it halted at " (one_line(&halt.to_string(), 500)) ". "
+                        @if let Some(plan) = halt.plan { a href={ "/plans/" (plan) } { "See that plan" } " " }
+                        @if let Some(at) = halt.at { span.muted { (ago(at)) } }
+                    }
+                }
                 ol.stages {
                     @for (number, stage) in (1..).zip(&view.stages) {
-                        li.stack { h2 { "Stage " (number) } @for plan in stage { (member(plan, holds.get(&plan.workspace).map_or(&[], Vec::as_slice))) } }
+                        li.stack { h2 { "Stage " (number) } @for plan in stage { (member(plan, view.blockers_of(plan))) } }
                     }
                 }
             }
@@ -115,13 +122,13 @@ fn row(view: &RolloutView) -> Markup {
     }
 }
 
-fn member(plan: &Plan, holds: &[String]) -> Markup {
+fn member(plan: &Plan, blockers: &[Blocker]) -> Markup {
     html! {
         .card.padded.stack.member {
             .heading { a.title href={ "/plans/" (plan.id) } { b { (plan.workspace) } } (parts::status_badge(plan)) }
             (parts::counts(&plan.summary()))
             @for found in plan.diagnostics.iter().take(3) { p.hint { (parts::sentence(&one_line(&found.summary, 200))) } }
-            @for hold in holds { p.hint { (parts::sentence(&one_line(hold, 300))) } }
+            (parts::blockers(blockers))
             @if plan.status.is_open() { p { "Nothing is written here yet." } }
             @if let Some(verify) = plan.verify.as_ref().filter(|_| plan.status.is_open()) { p.hint { (verify.in_words()) } }
             (parts::health(plan))
@@ -133,14 +140,14 @@ fn member(plan: &Plan, holds: &[String]) -> Markup {
 fn review(visit: &Visit, view: &RolloutView, form: &Form) -> Markup {
     let (caller, left) = (&visit.caller, || view.plans().filter(|plan| !rollout::is_through(plan)));
     let may = |permission| left().all(|plan| caller.can(permission, &plan.workspace));
-    let is_over = matches!(view.status, RolloutStatus::Done | RolloutStatus::Canceled);
+    let is_over = view.status.is_over();
     let is_resting = matches!(view.status, RolloutStatus::Planned | RolloutStatus::Halted);
     let awaits_caller = |plan: &Plan| {
         plan.status == Status::Planned
             && !plan.is_approved_by(&caller.subject)
             && caller.can(Permission::Approve, &plan.workspace)
     };
-    let must_replan = left().any(rollout::must_be_made_again);
+    let must_replan = view.must_plan_again;
     let deletes: usize = left().map(|plan| plan.summary().delete).sum();
     let buttons = [
         (

@@ -1,10 +1,12 @@
 //! What an apply does to the records: its start, its progress and its end.
 
+use super::blockers::Surroundings;
+use super::evidence::Touched;
 use super::gates::{self, Applier};
 use super::{
-    Blob, Edit, Event, Goal, Journal, Plan, PlanId, Refusal, Reverted, RunningApply, SYSTEM, Trouble, verification,
+    Blob, Edit, Event, Journal, Plan, PlanId, Refusal, Reverted, RunningApply, SYSTEM, Trouble, promotion, verification,
 };
-use crate::model::{Code, Diagnostic, State, Status, VerificationStatus, Written};
+use crate::model::{Code, Diagnostic, State, Status, Written};
 
 /// How an apply came out.
 pub struct Ending {
@@ -21,8 +23,8 @@ pub struct Left {
     pub state: Blob<State>,
     pub key_count: usize,
     pub override_count: usize,
-    /// See [`State::masks_change_since`].
-    pub masks_change: bool,
+    /// Empty unless the workspace keeps evidence.
+    pub touched: Vec<Touched>,
     pub reverted: Option<Blob<Reverted>>,
 }
 
@@ -65,8 +67,8 @@ impl Ending {
 }
 
 /// The workspace must hold the plan's claims by the end of the transaction.
-pub fn start(edit: &mut Edit, id: PlanId, by: Applier<'_>) -> Result<(), Refusal> {
-    gates::may_apply(&edit.workspace, edit.plan(id)?, by, edit.now)?;
+pub fn start(edit: &mut Edit, id: PlanId, around: &Surroundings, by: Applier<'_>) -> Result<(), Refusal> {
+    gates::may_apply(&edit.workspace, edit.plan(id)?, around, by, edit.now)?;
     let by = match by {
         Applier::Person(actor) => actor.subject.clone(),
         Applier::Rollout(subject) => subject.to_owned(),
@@ -78,56 +80,6 @@ pub fn start(edit: &mut Edit, id: PlanId, by: Applier<'_>) -> Result<(), Refusal
     edit.workspace.marked.extend(datacenters);
     edit.workspace.apply = Some(RunningApply { plan: id, by, since: edit.now, abandoned: false });
     edit.record(Event::ApplyStarted(id));
-    Ok(())
-}
-
-/// Notes why a plan that was to apply itself has not. It then waits its turn, or is left to a person.
-pub fn hold_back(edit: &mut Edit, id: PlanId, refusal: &Refusal) -> Result<(), Refusal> {
-    let plan = edit.plan(id)?;
-    let waits = waits_out(plan, refusal);
-    let note = match waits {
-        true => Diagnostic::warning(Code::Waiting, "the plan will apply itself when it may")
-            .detail(format!("For now, {refusal}")),
-        false => Diagnostic::warning(Code::Interrupted, "the plan did not start to apply by itself")
-            .detail(format!("At the time, {refusal}")),
-    };
-    if plan.waiting_for.as_ref() != Some(&note) {
-        let plan = edit.plan_mut(id)?;
-        (plan.waiting_for, plan.waits_its_turn) = (Some(note), waits);
-        edit.record(if waits { Event::PlanWaits(id) } else { Event::PlanProgressed(id) });
-    }
-    Ok(())
-}
-
-/// Notes why a rollout that has been started does not apply this plan yet.
-pub fn note_wait(edit: &mut Edit, id: PlanId, refusal: &Refusal) -> Result<(), Refusal> {
-    let note = Diagnostic::warning(Code::Waiting, "the rollout will apply the plan when it may");
-    let note = Some(note.detail(format!("For now, {refusal}")));
-    if edit.plan(id)?.waiting_for != note && !edit.plan(id)?.waits_its_turn {
-        edit.plan_mut(id)?.waiting_for = note;
-        edit.record(Event::PlanProgressed(id));
-    }
-    Ok(())
-}
-
-/// Whether a plan that would apply itself tries again once the refusal no longer holds.
-pub fn waits_out(plan: &Plan, refusal: &Refusal) -> bool {
-    match refusal {
-        Refusal::UpstreamNotReady(_) | Refusal::RevertComesFirst(_) | Refusal::InFreeze(_) | Refusal::JudgmentDue => {
-            true
-        }
-        Refusal::Frozen { .. } | Refusal::Applying { .. } | Refusal::Unsettled(_) => plan.kind.is_recovery(),
-        _ => false,
-    }
-}
-
-/// Has a plan that waits its turn try again.
-pub fn resume(edit: &mut Edit, id: PlanId) -> Result<(), Refusal> {
-    if edit.plan(id)?.waits_its_turn {
-        let plan = edit.plan_mut(id)?;
-        (plan.waiting_for, plan.waits_its_turn) = (None, false);
-        edit.record(Event::PlanCleared(id));
-    }
     Ok(())
 }
 
@@ -190,15 +142,14 @@ pub fn end(edit: &mut Edit, id: PlanId, ending: Ending, left: Option<Left>) -> R
 
     edit.workspace.apply = None;
     edit.record(Event::ApplyEnded { plan: id, status, writes });
-    if let Some(Left { state, key_count, override_count, masks_change, reverted }) = left {
+    if let Some(Left { state, key_count, override_count, touched, reverted }) = left {
         let workspace = &mut edit.workspace;
         (workspace.state, workspace.serial) = (Some(state), serial);
         (workspace.key_count, workspace.override_count, workspace.reverted) = (key_count, override_count, reverted);
-        let has_failed = workspace.soak.as_ref().is_some_and(|soak| soak.status == VerificationStatus::Failed);
-        let hides_harm = plan.kind.pins() || (has_failed && plan.kind.goal() == Goal::Overrides);
-        workspace.masks_change = override_count > 0 && (workspace.masks_change || masks_change || hides_harm);
-        workspace.note_apply(&plan, edit.now);
-        verification::after_apply(edit, &plan)?;
+        let had_all_passed = workspace.unverified.is_none() && !workspace.promotion.has_unpassed_values();
+        promotion::note_apply(edit, &plan, &touched);
+        edit.workspace.note_apply(&plan, edit.now, had_all_passed);
+        verification::after_apply(edit, &plan, &touched)?;
         edit.record(Event::StateChanged(id));
     }
     Ok(())

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::gates::{self, Applier};
+use super::after::is_glob;
 use super::{
-    Edit, Event, Goal, Job, Kind, Plan, PlanId, Refusal, Settings, Topic, Trouble, apply, desired, drift, planning,
-    review, verification,
+    Edit, Event, Goal, Job, Kind, Plan, PlanId, Refusal, SYSTEM, Settings, Topic, Trouble, automatic_revert, desired,
+    drift, gates, planning, review, verification,
 };
 use crate::model::{AutoApply, Status};
 
@@ -25,7 +25,7 @@ pub enum Effect {
     Revoke(Job),
     /// Claim only what the state holds, less what is ignored now.
     ShrinkClaims,
-    /// Claim the plan's keys, and start its apply.
+    /// Claim the plan's keys and start its apply, or else hold it back.
     AutoApply(PlanId),
 }
 
@@ -49,10 +49,10 @@ impl Consequences<'_> {
         let name = workspace.name.clone();
         match event {
             Event::WorkspaceCreated => self.audit("workspace.create", name, json!({})),
-            Event::WorkspaceDeleted => {
+            Event::WorkspaceDeleted { dependents } => {
                 let (cluster, keys_left) = (workspace.settings.cluster.clone(), workspace.key_count);
                 self.unmark(cluster);
-                self.audit("workspace.delete", name, json!({"keys_left": keys_left}));
+                self.audit("workspace.delete", name, json!({"keys_left": keys_left, "dependents": dependents}));
             }
             Event::ConfigSaved => {
                 let Some(config) = workspace.config.clone() else { return Ok(()) };
@@ -100,15 +100,7 @@ impl Consequences<'_> {
             Event::PlanMoved(id, status) => self.plan_moved(id, status)?,
             Event::PlanProgressed(id) => self.effects.push(Effect::Announce(Topic::Progress, Some(id))),
             Event::ApprovalGiven { plan, comment } => self.audit("plan.approve", plan, json!({"comment": comment})),
-            Event::PlanCleared(id) => {
-                let plan = self.edit.plan(id)?;
-                if gates::wants_to_apply_itself(workspace, plan) {
-                    match gates::may_apply(workspace, plan, Applier::AutoApply, self.edit.now) {
-                        Ok(()) => self.effects.push(Effect::AutoApply(id)),
-                        Err(refusal) => apply::hold_back(self.edit, id, &refusal)?,
-                    }
-                }
-            }
+            Event::PlanCleared(id) => self.plan_cleared(id)?,
             Event::GlassBroken(id) => {
                 let plan = self.edit.plan(id)?;
                 let detail = json!({"comment": plan.comment, "summary": plan.summary()});
@@ -159,8 +151,15 @@ impl Consequences<'_> {
                 self.audit("plan.finish", plan, json!({"status": status, "writes": writes}));
             }
             Event::StateChanged(id) => self.state_changed(id)?,
-            Event::PlanWaits(id) => {
+            Event::PlanHeldBack(id) => {
                 self.effects.extend([Effect::Announce(Topic::Progress, Some(id)), Effect::Enqueue(Job::Conduct)]);
+            }
+            Event::UpstreamFailed(id) => {
+                let plan = self.edit.plan(id)?;
+                let outdated = plan.approvals.iter().filter(|approval| plan.is_outdated(approval));
+                let approvers = Vec::from_iter(outdated.map(|approval| &approval.subject));
+                self.audit_as(SYSTEM.to_owned(), "plan.failed_upstream", id, json!({"approvals_ended": approvers}));
+                self.effects.push(Effect::Announce(Topic::Progress, Some(id)));
             }
             Event::VerificationStarted(plan) => self.effects.push(Effect::Enqueue(Job::Verify { plan })),
             Event::VerificationEnded(id, status) => {
@@ -168,6 +167,8 @@ impl Consequences<'_> {
                 let reason = plan.verification.as_ref().and_then(|verification| verification.reason.clone());
                 self.effects.extend(plan.reported_commit().map(|_| Effect::Enqueue(Job::Report { plan: id })));
                 self.effects.push(Effect::Announce(Topic::Verification(status), Some(id)));
+                // The verdict may halt a rollout, or add or end a warning in the stages after this one.
+                self.effects.push(Effect::Enqueue(Job::Conduct));
                 self.audit("plan.verify", id, json!({"status": status, "reason": reason}));
             }
 
@@ -200,11 +201,29 @@ impl Consequences<'_> {
         if (&new.ignore, &new.sensitive) != (&old.ignore, &old.sensitive) {
             self.effects.push(Effect::ShrinkClaims);
         }
+        if new.after != old.after {
+            self.effects.push(Effect::Enqueue(Job::Conduct));
+        }
         if new.on_drift != old.on_drift {
             self.repair_drift();
         }
         self.outdate_plans("a setting that bears on it was changed")?;
         review::recount(self.edit)
+    }
+
+    fn plan_cleared(&mut self, id: PlanId) -> Result<(), Refusal> {
+        let settings = &self.edit.workspace.settings;
+        let plan = self.edit.plan(id)?;
+        if plan.status != Status::Approved || !plan.wants_to_apply_itself(settings) {
+            return Ok(());
+        }
+        // A rollout or a glob can stand for thousands of workspaces. The conductor reads those once for all plans.
+        let has_many_to_heed = plan.rollout.is_some() || settings.after.iter().any(|entry| is_glob(entry));
+        if has_many_to_heed && plan.kind.applies_configuration() {
+            return gates::wait_its_turn(self.edit, id);
+        }
+        self.effects.push(Effect::AutoApply(id));
+        Ok(())
     }
 
     fn plan_moved(&mut self, id: PlanId, status: Status) -> Result<(), Refusal> {
@@ -215,12 +234,15 @@ impl Consequences<'_> {
             self.effects.extend(comment.into_iter().chain([Job::Report { plan: id }]).map(Effect::Enqueue));
         }
         self.effects.push(Effect::Announce(Topic::Plan(status), Some(id)));
+        if plan.rollout.is_some() && status.has_ended_badly() {
+            self.effects.push(Effect::Enqueue(Job::Conduct));
+        }
         // The drift is no news any more, so nothing else would plan for it.
         if (kind, status, trouble) == (Kind::Repair, Status::Errored, Some(Trouble::ConsulUnavailable)) {
             self.repair_drift();
         }
         if let Kind::Recovery(plan) = kind
-            && verification::after_revert_moved(self.edit, status, trouble)
+            && automatic_revert::after_status_change(self.edit, status, trouble)
         {
             self.effects.push(Effect::Enqueue(Job::Verify { plan }));
         }
@@ -276,11 +298,8 @@ impl Consequences<'_> {
         if !stale.kind.applies_configuration() || !is_of_head || !successors.is_empty() {
             return Ok(());
         }
-        let mut plan = planning::draft(self.edit, Kind::Push);
-        (plan.adopt, plan.review_first) = (stale.adopt, stale.review_first || review_first);
-        (plan.comment, plan.inputs.commit) = (stale.comment.clone(), stale.inputs.commit.clone());
-        plan.rollout = stale.rollout.filter(|_| stale.kind == Kind::Push);
-        plan.authors.extend(stale.authors.iter().cloned());
+        let mut plan = planning::draft_again(self.edit, stale);
+        plan.review_first |= review_first;
         planning::queue(self.edit, plan).map(drop)
     }
 

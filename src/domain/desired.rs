@@ -103,13 +103,12 @@ pub fn save_settings(edit: &mut Edit, new: Settings) {
         // What was done on the old cluster cannot be undone on the new one.
         (workspace.last_apply, workspace.applied, workspace.reverted) = (None, None, None);
         workspace.written_to.clear();
+        workspace.promotion.baseline = Default::default();
+        workspace.promotion.datacenters.clear();
     }
     if new.source != old.source {
         workspace.source_status = SourceStatus::default();
         workspace.previews.clear();
-    }
-    if new.verify.is_none() {
-        workspace.soak.take_if(|soak| !soak.is_under_way());
     }
     if new.on_drift == OnDrift::Off {
         workspace.drift = None;

@@ -1,9 +1,11 @@
 //! One change to one workspace, by one subject at one time.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::evidence::Evidence;
 use super::{Commit, Plan, PlanId, Refusal, Settings, Workspace, lifecycle};
 use crate::model::{Status, VerificationStatus};
 
@@ -15,13 +17,18 @@ pub struct Edit {
     /// Oldest first: those that are being made or are open, and any other that the edit is about.
     plans: Vec<Plan>,
     unsaved: BTreeSet<PlanId>,
+    evidence: Arc<Evidence>,
+    is_evidence_unsaved: bool,
     events: VecDeque<Event>,
 }
 
 /// Something that has happened. What follows from it is in `consequences`.
 pub enum Event {
     WorkspaceCreated,
-    WorkspaceDeleted,
+    /// With the workspaces that came directly after it.
+    WorkspaceDeleted {
+        dependents: Vec<String>,
+    },
     ConfigSaved,
     VariableSet {
         name: String,
@@ -87,8 +94,10 @@ pub enum Event {
         writes: usize,
     },
     StateChanged(PlanId),
-    /// It would have applied itself, and will once it may.
-    PlanWaits(PlanId),
+    /// It would have applied itself, but for a blocker.
+    PlanHeldBack(PlanId),
+    /// A value that it writes has failed in a stage before it.
+    UpstreamFailed(PlanId),
     VerificationStarted(PlanId),
     VerificationEnded(PlanId, VerificationStatus),
 
@@ -99,9 +108,25 @@ pub enum Event {
 }
 
 impl Edit {
-    pub fn new(workspace: Workspace, plans: Vec<Plan>, subject: &str, now: Timestamp, new_id: fn() -> PlanId) -> Self {
-        let (unsaved, events) = Default::default();
-        Self { workspace, subject: subject.to_owned(), now, new_id, plans, unsaved, events }
+    pub fn new(
+        workspace: Workspace,
+        plans: Vec<Plan>,
+        evidence: Arc<Evidence>,
+        subject: &str,
+        now: Timestamp,
+        new_id: fn() -> PlanId,
+    ) -> Self {
+        Self {
+            workspace,
+            subject: subject.to_owned(),
+            now,
+            new_id,
+            plans,
+            unsaved: BTreeSet::new(),
+            evidence,
+            is_evidence_unsaved: false,
+            events: VecDeque::new(),
+        }
     }
 
     pub fn record(&mut self, event: Event) {
@@ -125,10 +150,32 @@ impl Edit {
         self.plans.iter().filter(|plan| unsaved.contains(&plan.id)).cloned().collect()
     }
 
+    /// The evidence, if it has changed since this was last called.
+    pub fn take_unsaved_evidence(&mut self) -> Option<Arc<Evidence>> {
+        std::mem::take(&mut self.is_evidence_unsaved).then(|| self.evidence.clone())
+    }
+
+    pub(super) fn evidence(&self) -> &Evidence {
+        &self.evidence
+    }
+
+    pub(super) fn change_evidence(&mut self, change: impl FnOnce(&mut Evidence)) {
+        change(Arc::make_mut(&mut self.evidence));
+        self.workspace.promotion.sum_up(&self.evidence);
+        self.is_evidence_unsaved = true;
+    }
+
     pub(super) fn plan_mut(&mut self, id: PlanId) -> Result<&mut Plan, Refusal> {
+        let now = self.now;
+        let plan = self.plan_to_store(id)?;
+        plan.updated_at = now;
+        Ok(plan)
+    }
+
+    /// For a change that nobody can see, and that therefore leaves `updated_at` alone.
+    pub(super) fn plan_to_store(&mut self, id: PlanId) -> Result<&mut Plan, Refusal> {
         let plan = self.plans.iter_mut().find(|plan| plan.id == id).ok_or(Refusal::NoPlan(id))?;
         self.unsaved.insert(id);
-        plan.updated_at = self.now;
         Ok(plan)
     }
 

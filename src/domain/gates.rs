@@ -1,26 +1,10 @@
-//! May this plan be applied now? The API's refusal, the dashboard's button and auto-apply all ask here.
+//! Whether someone may apply a plan now, and what a plan does that would have applied itself.
 
 use jiff::Timestamp;
 
-use super::window::{self, InForce};
-use super::{Actor, Kind, Plan, Refusal, RunningApply, Workspace, judgment};
-use crate::model::{AutoApply, Status};
-
-/// The first that is shut gives the refusal.
-const GATES: [Gate; 10] = [
-    is_open,
-    is_permitted,
-    is_judged,
-    is_approved,
-    is_in_no_freeze,
-    is_not_locked,
-    has_no_rival,
-    is_current,
-    needs_no_person,
-    lets_revert_go_first,
-];
-
-type Gate = fn(&Attempt<'_>) -> Result<(), Refusal>;
+use super::blockers::{self, Blocker, Surroundings};
+use super::{Actor, Caution, Edit, Event, Plan, PlanId, Refusal, Workspace};
+use crate::model::{Code, Diagnostic};
 
 #[derive(Clone, Copy)]
 pub enum Applier<'a> {
@@ -30,98 +14,92 @@ pub enum Applier<'a> {
     AutoApply,
 }
 
-struct Attempt<'a> {
-    workspace: &'a Workspace,
-    plan: &'a Plan,
-    by: Applier<'a>,
+pub fn may_apply(
+    workspace: &Workspace,
+    plan: &Plan,
+    around: &Surroundings,
+    by: Applier<'_>,
     now: Timestamp,
+) -> Result<(), Refusal> {
+    plan.check_open("applied")?;
+    if let Applier::Person(actor) = by {
+        actor.may(plan.kind.goal().permission_to_apply(), &workspace.name)?;
+    }
+    let first = blockers::of_plan(workspace, plan, around, now).into_iter().find(|blocker| by.is_stopped_by(blocker));
+    match (first, by) {
+        (Some(blocker), Applier::Person(actor)) => Err(Refusal::Blocked(blocker.seen_by(actor))),
+        (Some(blocker), _) => Err(Refusal::Blocked(blocker)),
+        // Whatever changes the workspace also makes its open plans stale. This is the check that the promise rests on.
+        (None, _) if workspace.is_as_found_by(plan) => Ok(()),
+        (None, _) => Err(Refusal::Stale { verb: "applied", causes: Vec::new() }),
+    }
 }
 
-pub fn may_apply(workspace: &Workspace, plan: &Plan, by: Applier<'_>, now: Timestamp) -> Result<(), Refusal> {
-    GATES.iter().try_for_each(|gate| gate(&Attempt { workspace, plan, by, now }))
+/// Whether a plan that waits its turn has no reason yet to try again, or to give up.
+pub fn keeps_waiting(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: Timestamp) -> bool {
+    plan.wants_to_apply_itself(&workspace.settings) && waits_out(plan, &blockers::of_plan(workspace, plan, around, now))
 }
 
-/// The policy's freeze that keeps this plan from being applied now.
-pub fn freeze_on(workspace: &Workspace, plan: &Plan, now: Timestamp) -> Option<InForce> {
-    let is_held = plan.status.is_open() && !plan.kind.is_speculative() && !plan.passes_freezes_and_groups();
-    is_held.then(|| window::in_force(&workspace.policies, now))?
-}
-
-/// Whether `auto_apply` would try the gates for this plan once it has its approvals.
-pub fn wants_to_apply_itself(workspace: &Workspace, plan: &Plan) -> bool {
-    let is_wanted = match workspace.settings.auto_apply {
-        AutoApply::Off => false,
-        AutoApply::WithoutDeletes => plan.summary().delete == 0,
-        AutoApply::Always => true,
+/// Whether a plan that would apply itself tries again once these blockers are gone. If not, it is left to a person.
+fn waits_out(plan: &Plan, blockers: &[Blocker]) -> bool {
+    let is_worth_waiting_for = |blocker: &Blocker| match blocker {
+        // Lifting a lock must start no apply that nobody expects, but harm must not outlast it.
+        Blocker::Locked { .. } => plan.kind.is_recovery(),
+        Blocker::Order(_) | Blocker::Freeze(_) => true,
+        other => !other.needs_person(),
     };
-    let is_unseen =
-        plan.review_first && plan.status == Status::Approved && (plan.approvals.is_empty() || plan.break_glass);
-    let awaits_start = plan.rollout.is_some() && plan.kind != Kind::Push;
-    plan.kind.is_recovery() || (is_wanted && plan.kind.may_apply_itself() && !plan.adopt && !is_unseen && !awaits_start)
+    // The lock may be lifted, and the values may pass upstream, before the plan's turn comes.
+    let may_pass_meanwhile =
+        |blocker: &Blocker| matches!(blocker, Blocker::Locked { .. } | Blocker::Warning(Caution::FailedUpstream));
+    blockers.iter().any(is_worth_waiting_for)
+        && blockers.iter().all(|blocker| is_worth_waiting_for(blocker) || may_pass_meanwhile(blocker))
 }
 
-fn is_open(Attempt { plan, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    plan.check_open("applied")
-}
-
-fn is_permitted(Attempt { workspace, plan, by, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    match by {
-        Applier::Person(actor) => actor.may(plan.kind.goal().permission_to_apply(), &workspace.name),
-        Applier::Rollout(_) | Applier::AutoApply => Ok(()),
+/// For a plan that was to apply itself, and was refused.
+pub fn hold_back(edit: &mut Edit, id: PlanId, around: &Surroundings, refusal: &Refusal) -> Result<(), Refusal> {
+    let plan = edit.plan(id)?;
+    if waits_out(plan, &blockers::of_plan(&edit.workspace, plan, around, edit.now)) {
+        return wait_its_turn(edit, id);
     }
+    let note = Diagnostic::warning(Code::Interrupted, "the plan did not start to apply by itself");
+    let note = match refusal {
+        // Any viewer reads the note, and these may tell of other workspaces. The plan's blockers say what holds now.
+        Refusal::Blocked(Blocker::Order(_) | Blocker::RolloutHalted(_)) => note,
+        _ => note.detail(format!("At the time, {refusal}")),
+    };
+    leave_note(edit, id, note, false)
 }
 
-/// No policy could stop an automatic revert, so that one need not wait.
-fn is_judged(Attempt { workspace, plan, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    if judgment::is_due(workspace, plan) && !plan.kind.is_recovery() { Err(Refusal::JudgmentDue) } else { Ok(()) }
+/// Leaves it to the conductor to start the plan's apply.
+pub(super) fn wait_its_turn(edit: &mut Edit, id: PlanId) -> Result<(), Refusal> {
+    leave_note(edit, id, Diagnostic::warning(Code::Waiting, "the plan will apply itself when it may"), true)
 }
 
-fn is_approved(Attempt { workspace, plan, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    if let Some(lacking) = plan.lacking_groups_in_words(&workspace.settings) {
-        return Err(Refusal::GroupApprovalRequired(lacking));
+fn leave_note(edit: &mut Edit, id: PlanId, note: Diagnostic, waits_its_turn: bool) -> Result<(), Refusal> {
+    if edit.plan(id)?.waiting_for.as_ref() != Some(&note) {
+        let plan = edit.plan_mut(id)?;
+        plan.waiting_for = Some(note);
+        plan.waits_its_turn = waits_its_turn;
+        edit.record(Event::PlanHeldBack(id));
     }
-    match plan.lacking_approvals(&workspace.settings) {
-        0 if plan.status == Status::Approved => Ok(()),
-        lacking => Err(Refusal::ApprovalRequired(lacking.max(1))),
-    }
+    Ok(())
 }
 
-/// It comes before the lock, so that a lock which is lifted during a freeze does not stop a plan that waits.
-fn is_in_no_freeze(Attempt { workspace, plan, now, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    freeze_on(workspace, plan, *now).map_or(Ok(()), |freeze| Err(Refusal::InFreeze(freeze)))
+/// For a plan that waited its turn, and would no longer apply itself.
+pub fn stop_waiting(edit: &mut Edit, id: PlanId) -> Result<(), Refusal> {
+    let plan = edit.plan_mut(id)?;
+    plan.waiting_for = None;
+    plan.waits_its_turn = false;
+    edit.record(Event::PlanProgressed(id));
+    Ok(())
 }
 
-fn is_not_locked(Attempt { workspace, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    workspace.freeze.as_ref().map_or(Ok(()), |freeze| Err(freeze.refusal()))
-}
-
-fn has_no_rival(Attempt { workspace, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    match &workspace.apply {
-        Some(RunningApply { plan, abandoned: true, .. }) => Err(Refusal::Unsettled(*plan)),
-        Some(RunningApply { plan, by, .. }) => Err(Refusal::Applying { plan: *plan, by: by.clone() }),
-        None => Ok(()),
-    }
-}
-
-/// Whatever changes the workspace also makes its open plans stale. This is the check that the promise rests on.
-fn is_current(Attempt { workspace, plan, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    match workspace.is_as_found_by(plan) {
-        true => Ok(()),
-        false => Err(Refusal::Stale { verb: "applied", causes: Vec::new() }),
-    }
-}
-
-fn needs_no_person(Attempt { plan, by, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    match (by, plan.cautions.first()) {
-        (Applier::AutoApply, Some(caution)) => Err(Refusal::NeedsPerson(caution.into())),
-        _ => Ok(()),
-    }
-}
-
-/// Or the next push would be measured against the harm that the last one did.
-fn lets_revert_go_first(Attempt { workspace, plan, by, .. }: &Attempt<'_>) -> Result<(), Refusal> {
-    match (by, workspace.soak.as_ref().filter(|soak| soak.revert_tries.is_some() && !plan.kind.is_recovery())) {
-        (Applier::AutoApply, Some(soak)) => Err(Refusal::RevertComesFirst(soak.plan)),
-        _ => Ok(()),
+impl Applier<'_> {
+    pub fn is_stopped_by(self, blocker: &Blocker) -> bool {
+        match self {
+            Self::Person(_) => !blocker.can_go_ahead(),
+            Self::Rollout(_) => *blocker != Blocker::RolloutTurn,
+            Self::AutoApply => true,
+        }
     }
 }

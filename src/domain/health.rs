@@ -1,57 +1,55 @@
 //! Judges an apply by readings of health: whether it has hurt a service, and whether that can be told at all.
 
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approval, PlanId, Secret};
-use crate::model::{OnFailure, VerificationStatus};
+use super::instances::{Instances, Registered};
+use super::verify::{Subject, Verify};
+use super::{Approval, PlanId};
+use crate::model::VerificationStatus;
 
 /// Readings that are further apart than this say nothing of the time between them.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 /// An election of Consul's must not make a verification inconclusive, however short its grace.
 const BLINK_MS: u64 = 5000;
 const MOST_POINTS: usize = 200;
+const INSTANCES_NAMED: usize = 3;
 
-/// A workspace's `verify` setting.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Verify {
-    pub services: Vec<String>,
-    pub prometheus: Vec<Query>,
-    pub seconds: u32,
-    /// How long harm must last to be a failure.
-    pub grace_seconds: u32,
-    /// How many passing instances a service may lose.
-    pub tolerance: u32,
-    pub on_failure: OnFailure,
+#[derive(Clone)]
+pub enum Health {
+    Instances(Registered),
+    /// How many series a query returns.
+    Series(u32),
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Query {
-    pub url: String,
-    pub query: String,
-    pub token: Option<Secret>,
-}
+/// The health of one subject, or else why it could not be read.
+pub type Reading = Result<Health, String>;
+
+/// The health that an apply is measured against, by the id of each subject.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Baseline(BTreeMap<String, KnownHealth>);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub enum Subject {
-    Service { name: String, datacenter: String },
-    Query(Query),
+struct KnownHealth {
+    passing: BTreeSet<String>,
+    /// A change has been applied since, and no verification has passed.
+    is_held: bool,
 }
-
-/// A service's passing instances or a query's series, or else why they could not be counted.
-pub type Reading = Result<u32, String>;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     pub subject: Subject,
-    pub before: Reading,
-    pub now: Reading,
+    /// The passing instances or the series of the baseline.
+    pub before: Result<u32, String>,
+    pub now: Result<u32, String>,
     /// Each change of the count, with the seconds that had been watched by then.
     pub history: Vec<(u32, Option<u32>)>,
-    /// For how long it has been hurt, or unreadable, without a break.
-    hurt_ms: Option<u64>,
+    /// A query counts as one instance, which passes while the query is empty.
+    #[serde(default)]
+    pub(super) instances: Instances,
+    /// For how long it has been unreadable without a break.
     blind_ms: Option<u64>,
 }
 
@@ -65,44 +63,85 @@ pub struct Verification {
     pub ended_by: Option<Approval>,
     /// The newest automatic revert.
     pub revert: Option<PlanId>,
+    /// A revert has undone the plan, so no verdict can pass it.
+    #[serde(default)]
+    pub is_reverted: bool,
 }
 
-impl Verify {
-    pub const DEFAULT_SECONDS: u32 = 120;
-    pub const DEFAULT_GRACE_SECONDS: u32 = 5;
-
-    pub fn subjects(&self, datacenters: &[&String]) -> Vec<Subject> {
-        let services = self.services.iter().flat_map(|name| {
-            datacenters
-                .iter()
-                .map(|datacenter| Subject::Service { name: name.clone(), datacenter: (*datacenter).clone() })
-        });
-        services.chain(self.prometheus.iter().cloned().map(Subject::Query)).collect()
+impl Health {
+    pub fn count(&self) -> u32 {
+        match self {
+            Self::Instances(registered) => registered.values().filter(|is_passing| **is_passing).count() as u32,
+            Self::Series(count) => *count,
+        }
     }
 
-    /// What a reviewer agrees to, besides the changes.
-    pub fn in_words(&self) -> String {
-        let queries = match self.prometheus.len() {
-            0 => None,
-            1 => Some("a Prometheus query".to_owned()),
-            count => Some(format!("{count} Prometheus queries")),
-        };
-        let watched = Vec::from_iter(self.services.iter().cloned().chain(queries)).join(", ");
-        let outcome = match self.on_failure {
-            OnFailure::Report => "reports it, and changes nothing",
-            OnFailure::Revert => "reverts this plan by itself, to the old values that it shows",
-        };
-        format!(
-            "After the apply, kvplan watches {watched} for {} s. If the verification fails, it {outcome}.",
-            self.seconds
-        )
+    pub(super) fn registered(self) -> Registered {
+        match self {
+            Self::Instances(registered) => registered,
+            Self::Series(count) => Registered::from([(String::new(), count == 0)]),
+        }
+    }
+}
+
+impl Baseline {
+    /// Keeps the checks' baseline until a verification passes, so that harm never becomes the norm.
+    pub(super) fn hold(&mut self, checks: &[Check]) {
+        for check in checks.iter().filter(|check| check.flaw().is_none()) {
+            self.0.insert(check.subject.id(), KnownHealth { passing: check.instances.baseline(), is_held: true });
+        }
+    }
+
+    /// The health with which these checks have just passed.
+    pub(super) fn passed_with(checks: &[Check]) -> Self {
+        let known = |check: &Check| KnownHealth { passing: check.instances.passing(), is_held: false };
+        Self(checks.iter().map(|check| (check.subject.id(), known(check))).collect())
+    }
+
+    /// The instances that must pass after an apply. `None` if there is no telling.
+    fn expected(&self, subject: &Subject, before: Option<&Registered>) -> Option<BTreeSet<String>> {
+        let known = self.0.get(&subject.id());
+        if let Some(known) = known.filter(|known| known.is_held) {
+            return Some(known.passing.clone());
+        }
+        // An instance that has left while all had passed was scaled down. One that has begun to fail is still owed.
+        let has_passed = |id: &String| known.is_some_and(|known| known.passing.contains(id));
+        let owed = before?.iter().filter(|(id, is_passing)| **is_passing || has_passed(id));
+        Some(owed.map(|(id, _)| id.clone()).collect())
     }
 }
 
 impl Check {
-    pub fn new(subject: Subject, before: Reading) -> Self {
-        let history = vec![(0, before.clone().ok())];
-        Self { subject, now: before.clone(), before, history, hurt_ms: None, blind_ms: None }
+    /// `reading` was taken just before the apply's first write.
+    pub fn new(subject: Subject, reading: Reading, baseline: &Baseline) -> Self {
+        let now = reading.as_ref().map(Health::count).map_err(String::clone);
+        let registered = reading.ok().map(Health::registered);
+        let expected = baseline.expected(&subject, registered.as_ref()).unwrap_or_default();
+        let before = match subject {
+            _ if expected.is_empty() => now.clone(),
+            Subject::Service { .. } => Ok(expected.len() as u32),
+            Subject::Query(_) => Ok(0),
+        };
+        let instances = Instances::new(&expected, &registered.unwrap_or_default());
+        Self { subject, before, history: vec![(0, now.clone().ok())], now, instances, blind_ms: None }
+    }
+
+    /// What is wrong now, if anything is.
+    pub fn harm(&self, verify: &Verify) -> Option<String> {
+        let (Ok(before), Ok(now)) = (&self.before, &self.now) else { return None };
+        if self.flaw().is_some() || !self.instances.are_harmed(self.tolerance(verify)) {
+            return None;
+        }
+        let failing = Vec::from_iter(self.instances.failing().into_iter().take(INSTANCES_NAMED)).join(", ");
+        let subject = &self.subject;
+        Some(match subject {
+            Subject::Query(_) => format!("{subject} returned {now} series"),
+            _ if failing.is_empty() => format!("the passing instances of {subject} fell from {before} to {now}"),
+            _ if now < before => {
+                format!("the passing instances of {subject} fell from {before} to {now} (not passing: {failing})")
+            }
+            _ => format!("instances of {subject} stopped passing: {failing}"),
+        })
     }
 
     /// Why no later reading could show harm.
@@ -117,26 +156,38 @@ impl Check {
         }
     }
 
-    pub fn harm(&self, tolerance: u32) -> Option<String> {
-        match (&self.subject, self.before.clone().ok()?, self.now.clone().ok()?) {
-            (subject @ Subject::Service { .. }, before, now) if now.saturating_add(tolerance) < before => {
-                Some(format!("the passing instances of {subject} fell from {before} to {now}"))
-            }
-            (subject @ Subject::Query(_), 0, now @ 1..) => Some(format!("{subject} returned {now} series")),
-            _ => None,
+    fn failure(&self, verify: &Verify, is_time_up: bool) -> Option<String> {
+        let harm = self.harm(verify)?;
+        let tolerance = self.tolerance(verify);
+        if self.instances.have_used_up_grace(u64::from(verify.grace_seconds) * 1000, tolerance) {
+            Some(harm)
+        } else if is_time_up && self.instances.are_awaited(tolerance) {
+            Some(format!("the health that last passed did not come back: {harm}"))
+        } else {
+            None
         }
     }
 
-    fn note(&mut self, reading: Reading, elapsed_ms: u64, watched_ms: u64, tolerance: u32) {
-        if self.now.as_ref().ok() != reading.as_ref().ok() {
-            self.history.truncate(MOST_POINTS - 1);
-            self.history.push(((watched_ms / 1000) as u32, reading.clone().ok()));
+    fn tolerance(&self, verify: &Verify) -> u32 {
+        match self.subject {
+            Subject::Service { .. } => verify.tolerance,
+            Subject::Query(_) => 0,
         }
-        self.now = reading;
-        let longer = |so_far: Option<u64>| so_far.map_or(0, |so_far| so_far + elapsed_ms);
-        self.blind_ms = self.now.is_err().then(|| longer(self.blind_ms));
-        if self.now.is_ok() {
-            self.hurt_ms = self.harm(tolerance).map(|_| longer(self.hurt_ms));
+    }
+
+    fn observe(&mut self, verify: &Verify, reading: Reading, elapsed_ms: u64, watched_ms: u64) {
+        let now = reading.as_ref().map(Health::count).map_err(String::clone);
+        if self.now.as_ref().ok() != now.as_ref().ok() {
+            self.history.truncate(MOST_POINTS - 1);
+            self.history.push(((watched_ms / 1000) as u32, now.clone().ok()));
+        }
+        self.now = now;
+        match reading {
+            Ok(health) => {
+                self.blind_ms = None;
+                self.instances.observe(&health.registered(), elapsed_ms, self.tolerance(verify));
+            }
+            Err(_) => self.blind_ms = Some(self.blind_ms.map_or(0, |so_far| so_far + elapsed_ms)),
         }
     }
 }
@@ -147,7 +198,16 @@ impl Verification {
         let can_tell = checks.iter().any(|check| check.flaw().is_none());
         let reason = checks.iter().find_map(Check::flaw).or((!can_tell).then(|| "nothing was measured".to_owned()));
         let status = if can_tell { VerificationStatus::Running } else { VerificationStatus::Inconclusive };
-        Self { status, reason, checks, watched_ms: 0, ended_by: None, revert: None }
+        Self { status, reason, checks, watched_ms: 0, ended_by: None, revert: None, is_reverted: false }
+    }
+
+    /// For an apply that is watched together with an earlier one.
+    pub(super) fn join(&mut self, earlier: &Self) {
+        for check in &mut self.checks {
+            if let Some(known) = earlier.checks.iter().find(|known| known.subject.id() == check.subject.id()) {
+                check.instances.await_only_those_of(&known.instances);
+            }
+        }
     }
 
     /// Takes in one reading for each check, made `elapsed` after the last by the same watcher.
@@ -159,23 +219,31 @@ impl Verification {
             self.watched_ms += elapsed_ms;
         }
         for (check, reading) in self.checks.iter_mut().zip(readings) {
-            check.note(reading, elapsed_ms, self.watched_ms, verify.tolerance);
+            check.observe(verify, reading, elapsed_ms, self.watched_ms);
         }
-        let grace_ms = u64::from(verify.grace_seconds) * 1000;
-        let lasting = self.checks.iter().filter(|check| check.hurt_ms.is_some_and(|hurt| hurt >= grace_ms));
-        if let Some(harm) = lasting.filter_map(|check| check.harm(verify.tolerance)).next() {
-            (self.status, self.reason) = (VerificationStatus::Failed, Some(harm));
+        let is_time_up = self.seconds_left(verify) == 0;
+        if let Some(failure) = self.checks.iter().find_map(|check| check.failure(verify, is_time_up)) {
+            self.end(VerificationStatus::Failed, failure);
             return;
         }
-        let lost = self.checks.iter().find(|check| check.blind_ms.is_some_and(|blind| blind >= grace_ms.max(BLINK_MS)));
+        let patience_ms = BLINK_MS.max(u64::from(verify.grace_seconds) * 1000);
+        let lost = self.checks.iter().find(|check| check.blind_ms.is_some_and(|blind_ms| blind_ms >= patience_ms));
         if let Some(Check { subject, now: Err(why), .. }) = lost {
             self.reason.get_or_insert_with(|| format!("{subject} could not be measured: {why}"));
         }
-        let is_open = |check: &Check| if check.now.is_ok() { check.hurt_ms.is_some() } else { self.reason.is_none() };
-        if self.seconds_left(verify) == 0 && !self.checks.iter().any(is_open) {
+        let is_undecided = |check: &Check| match check.now {
+            Ok(_) => check.harm(verify).is_some(),
+            Err(_) => self.reason.is_none(),
+        };
+        if is_time_up && !self.checks.iter().any(is_undecided) {
             self.status =
                 if self.reason.is_some() { VerificationStatus::Inconclusive } else { VerificationStatus::Passed };
         }
+    }
+
+    pub fn end(&mut self, status: VerificationStatus, reason: String) {
+        self.status = status;
+        self.reason = Some(reason);
     }
 
     pub fn seconds_left(&self, verify: &Verify) -> u32 {
@@ -191,64 +259,5 @@ impl Verification {
             VerificationStatus::Inconclusive => "was inconclusive",
         };
         format!("its verification {status}{}", self.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default())
-    }
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Service { name, datacenter } => write!(f, "the service {name} in {datacenter}"),
-            Self::Query(Query { query, .. }) => write!(f, "the query {query:?}"),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use VerificationStatus::*;
-
-    use super::*;
-
-    /// Each character is one second's count. `?` is no answer, and `_` a minute in which nobody watches.
-    fn judged(series: &[&str]) -> (VerificationStatus, usize) {
-        let query = Query { url: String::new(), query: "up".to_owned(), token: None };
-        let (services, prometheus) = (vec!["web".to_owned()], vec![query]);
-        let verify =
-            Verify { services, prometheus, seconds: 6, grace_seconds: 2, tolerance: 1, on_failure: OnFailure::Report };
-        let reading = |text: &str, second: usize| text[second..=second].parse().map_err(|_| "no answer".to_owned());
-        let subjects = verify.subjects(&[&"dc1".to_owned()]).into_iter().zip(series);
-        let mut verification =
-            Verification::new(subjects.map(|(subject, text)| Check::new(subject, reading(text, 0))).collect());
-        let mut last = 0;
-        for second in (1..series[0].len()).filter(|second| &series[0][*second..=*second] != "_") {
-            if verification.status == Running {
-                let elapsed = Duration::from_secs(if second == last + 1 { 1 } else { 60 });
-                verification.observe(&verify, series.iter().map(|text| reading(text, second)).collect(), elapsed);
-                last = second;
-            }
-        }
-        (verification.status, last)
-    }
-
-    #[test]
-    fn only_harm_that_lasts_fails_and_only_time_that_was_watched_passes() {
-        for (series, expected) in [
-            (&["33333333"][..], (Passed, 6)),
-            (&["32222222"], (Passed, 6)),
-            (&["30030033"], (Passed, 6)),
-            (&["33111333"], (Failed, 4)),
-            (&["33333310033"], (Failed, 8)),
-            (&["33333310333"], (Passed, 8)),
-            (&["333_333333"], (Passed, 8)),
-            (&["333?333333"], (Passed, 8)),
-            (&["33??????333333"], (Inconclusive, 12)),
-            (&["03333333"], (Inconclusive, 0)),
-            (&["?3333333"], (Inconclusive, 0)),
-            (&["33333333", "00011100"], (Failed, 5)),
-            (&["33333333", "11111111"], (Inconclusive, 6)),
-            (&["33300000", "????????"], (Failed, 5)),
-        ] {
-            assert_eq!(judged(series), expected, "{series:?}");
-        }
     }
 }

@@ -64,7 +64,7 @@ impl Plan {
     /// The approvals that count, from those who were in the group when they gave them.
     pub fn approvals_from(&self, group: &str, settings: &Settings) -> usize {
         let members = self.approvals.iter().filter(|approval| approval.groups.iter().any(|own| own == group));
-        members.filter(|approval| self.counts_approval_of(&approval.subject, settings)).count()
+        members.filter(|approval| self.counts(approval, settings)).count()
     }
 
     /// Each group whose approval is missing, with how many.

@@ -10,7 +10,7 @@ const AFTER_RESTORE: &str =
 
 pub fn freeze(edit: &mut Edit, reason: String) -> Result<(), Refusal> {
     if let Some(freeze) = edit.workspace.freeze.as_ref().filter(|freeze| freeze.holder != edit.subject) {
-        return Err(freeze.refusal());
+        return Err(Refusal::Blocked(freeze.blocker()));
     }
     edit.workspace.freeze = Some(Freeze { holder: edit.subject.clone(), reason: reason.clone(), since: edit.now });
     edit.record(Event::Frozen { reason });

@@ -7,18 +7,25 @@
 //! a new one has `#[serde(default)]`.
 
 mod access;
+pub mod after;
 pub mod apply;
+pub mod automatic_revert;
 mod blob;
+pub mod blockers;
 pub mod checks;
+pub mod conducting;
 mod consequences;
 pub mod desired;
 mod diagnostics;
 pub mod drift;
 mod edit;
+pub mod evidence;
+pub mod failed_upstream;
 pub mod gates;
 pub mod health;
 pub mod identity;
 mod ids;
+pub mod instances;
 mod job;
 mod journal;
 pub mod judgment;
@@ -30,7 +37,9 @@ mod orders;
 mod plan;
 pub mod planning;
 pub mod policy;
+pub mod promotion;
 mod refusal;
+pub mod removal;
 mod reverted;
 pub mod review;
 pub mod rollout;
@@ -43,6 +52,7 @@ mod standing;
 mod tests;
 pub mod upgrade;
 pub mod verification;
+pub mod verify;
 pub mod window;
 mod workspace;
 

@@ -1,174 +1,290 @@
-//! The order that the `after` settings put workspaces in.
+//! Whether the stages before a workspace are ready. It is worked out once, for all the workspaces that are given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::gates::Applier;
-use super::{Permission, Plan, Refusal, Workspace};
-use crate::model::{Globs, VerificationStatus};
+use super::after::{AfterGraph, Node, is_glob};
+use super::rollout::Rollout;
+use super::{Plan, PlanId, RolloutId, Workspace, WorkspaceId};
+use crate::model::VerificationStatus;
 
 /// Some workspaces, with all that are upstream of them.
 #[derive(Default)]
-pub struct Order(BTreeMap<String, Workspace>);
+pub struct Order {
+    workspaces: BTreeMap<String, Workspace>,
+    graph: AfterGraph,
+    /// By node.
+    upstream: Vec<Upstream>,
+}
 
-/// Why a workspace holds up those after it.
+/// Each workspace's plan of the configuration that has yet to be applied.
+#[derive(Default)]
+pub struct PendingPlans(BTreeMap<WorkspaceId, Pending>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pending {
+    LeftToAPerson(PlanId),
+    OnItsWay(PlanId),
+}
+
+/// Why a workspace must wait for those before it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unready {
-    /// The entry of the waiting workspace's own `after` that leads to it.
+    /// The entry of the waiting workspace's own `after` that leads to the cause.
     pub entry: String,
-    /// Its name and what it lacks, for whoever may view it.
-    pub cause: Option<(String, String)>,
-    /// It will be over with nobody's help.
-    pub is_brief: bool,
+    /// `None` for someone who may not view that workspace.
+    pub cause: Option<RootCause>,
+    pub needs_person: bool,
 }
 
-/// Those of `names` that an entry of a workspace's `after` stands for. A glob leaves the workspace itself out.
-pub fn named_by<'a>(
-    entry: &'a str,
-    own: &'a str,
-    names: impl Iterator<Item = &'a String>,
-) -> impl Iterator<Item = &'a String> {
-    let glob = Globs::new([entry]).unwrap_or_default();
-    names.filter(move |name| *name == entry || (*name != own && glob.matches(name)))
+/// The earliest stage that is not ready.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RootCause {
+    pub workspace: String,
+    pub reason: NotReady,
 }
 
-impl FromIterator<Workspace> for Order {
-    fn from_iter<I: IntoIterator<Item = Workspace>>(workspaces: I) -> Self {
-        Self(workspaces.into_iter().map(|workspace| (workspace.name.clone(), workspace)).collect())
-    }
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NotReady {
+    #[error("it does not exist; create it, or take it out of `after`")]
+    Missing,
+    #[error("its source has an error; mend that")]
+    SourceError,
+    #[error("it is not at the same commit yet")]
+    OtherCommit,
+    #[error("it is applying plan {0}")]
+    Applying(PlanId),
+    #[error("the verification of plan {0} is running")]
+    Verifying(PlanId),
+    #[error("its own plan {0} goes first")]
+    PlanOnItsWay(PlanId),
+    #[error("its own plan {0} goes first, and waits for a person; see to that")]
+    PlanLeftToAPerson(PlanId),
+    #[error("plan {0} failed its verification; mend the configuration, or pass that verification")]
+    Failed(PlanId),
+    #[error("plan {0} failed its verification, and was reverted; mend the configuration")]
+    Reverted(PlanId),
+    #[error("the verification of plan {0} was inconclusive; give it a verdict")]
+    Inconclusive(PlanId),
+    #[error("its overrides hide a change that has not passed there; release them, or make the configuration agree")]
+    Hidden,
+    #[error("{0}; plan and apply it")]
+    Unapplied(String),
+    #[error("it holds values that have not passed a verification; apply a plan of it with `verify` set")]
+    NeverVerified,
+}
+
+/// What a node and all before it mean for those after.
+#[derive(Default)]
+struct Upstream {
+    cause: Option<RootCause>,
+    /// One workspace for each commit of a branch whose followers are at different ones.
+    heads: BTreeMap<Head, String>,
+    failure_mark: u64,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Head {
+    branch: (String, String),
+    commit: Option<String>,
 }
 
 impl Order {
-    pub fn get(&self, name: &str) -> Option<&Workspace> {
-        self.0.get(name)
+    pub fn new(workspaces: Vec<Workspace>, pending: &PendingPlans) -> Self {
+        let workspaces: BTreeMap<String, Workspace> =
+            workspaces.into_iter().map(|workspace| (workspace.name.clone(), workspace)).collect();
+        let graph = AfterGraph::new(&workspaces.iter().map(|(name, it)| (&**name, &*it.settings.after)).collect());
+        let split_branches = split_branches(workspaces.values());
+        let upstream = graph.fold(|node, earlier: Vec<&Upstream>| {
+            let mut merged = Upstream::merged(earlier);
+            match node {
+                Node::Entry(entry) if !is_glob(entry) && !workspaces.contains_key(entry) => {
+                    merged.cause = Some(RootCause { workspace: entry.clone(), reason: NotReady::Missing });
+                }
+                Node::Entry(_) => {}
+                Node::Workspace(name) => {
+                    let workspace = &workspaces[name];
+                    merged.add(workspace, why_not_ready(workspace, pending.0.get(&workspace.id).copied()));
+                    let head = Head::of(workspace).filter(|head| split_branches.contains(&head.branch));
+                    merged.heads.extend(head.map(|head| (head, name.clone())));
+                }
+            }
+            merged
+        });
+        Self { workspaces, graph, upstream }
     }
 
-    /// A plan of the configuration waits for all that is upstream, however far.
-    pub fn check(&self, workspace: &Workspace, plan: &Plan, by: Applier<'_>) -> Result<(), Refusal> {
-        for entry in workspace.settings.after.iter().filter(|_| plan.kind.applies_configuration()) {
-            let is_missing = !is_glob(entry) && !self.0.contains_key(entry);
-            let first = named_by(entry, &workspace.name, self.0.keys()).map(String::as_str).collect();
-            let lacks =
-                self.with_upstream(first).into_iter().filter_map(|name| Some((name, lack(&self.0[name], workspace)?)));
-            let missing = is_missing.then(|| (&**entry, ("it does not exist".to_owned(), false)));
-            let Some((name, (why, is_brief))) = missing.or_else(|| lacks.min_by_key(|(_, (_, is_brief))| *is_brief))
-            else {
+    pub fn get(&self, name: &str) -> Option<&Workspace> {
+        self.workspaces.get(name)
+    }
+
+    pub fn graph(&self) -> &AfterGraph {
+        &self.graph
+    }
+
+    /// Whether it can speak for this workspace, which may have been read later.
+    pub fn knows(&self, workspace: &Workspace) -> bool {
+        let is_same = |known: &Workspace| {
+            known.settings.after == workspace.settings.after && known.generation == workspace.generation
+        };
+        workspace.settings.after.is_empty() || self.get(&workspace.name).is_some_and(is_same)
+    }
+
+    /// Of several causes, it gives one that needs a person.
+    pub fn unready_for(&self, workspace: &Workspace) -> Option<Unready> {
+        let first_entry = workspace.settings.after.first()?;
+        if !self.knows(workspace) {
+            return Some(Unready { entry: first_entry.clone(), cause: None, needs_person: false });
+        }
+        let own_head = Head::of(workspace);
+        let causes = self.graph.entries_of(&workspace.name).filter_map(|(entry, node)| {
+            let upstream = &self.upstream[node.index()];
+            // A push reaches the workspaces one by one, and one that it has not reached would look ready.
+            let cause =
+                own_head.as_ref().and_then(|head| upstream.at_other_commit_than(head)).or(upstream.cause.clone())?;
+            Some(Unready { entry: entry.to_owned(), needs_person: cause.reason.needs_person(), cause: Some(cause) })
+        });
+        causes.min_by_key(|unready| !unready.needs_person)
+    }
+
+    /// Changes whenever the failures before the workspace do, and is 0 if there are none.
+    pub fn failure_mark(&self, name: &str) -> u64 {
+        self.graph.entries_of(name).map(|(_, node)| self.upstream[node.index()].failure_mark).fold(0, u64::wrapping_add)
+    }
+
+    /// Each workspace before this one, however far, with the first entry that leads to it.
+    pub fn upstream_of(&self, name: &str) -> Vec<(&str, &Workspace)> {
+        let mut found = BTreeMap::new();
+        for (entry, node) in self.graph.entries_of(name) {
+            for upstream in self.graph.upstream_from(node) {
+                found.entry(upstream).or_insert((entry, &self.workspaces[upstream]));
+            }
+        }
+        found.into_values().collect()
+    }
+}
+
+impl PendingPlans {
+    /// `rollouts` are those of the plans.
+    pub fn among(plans: &[Plan], rollouts: &BTreeMap<RolloutId, Rollout>) -> Self {
+        let mut found = BTreeMap::new();
+        for plan in plans.iter().filter(|plan| plan.kind.applies_configuration()) {
+            let is_started = plan.rollout.and_then(|id| rollouts.get(&id)).is_some_and(|it| it.start.is_some());
+            let pending = if plan.status.is_running() || (plan.status.is_open() && (plan.waits_its_turn || is_started))
+            {
+                Pending::OnItsWay(plan.id)
+            } else if plan.status.is_open() {
+                Pending::LeftToAPerson(plan.id)
+            } else {
                 continue;
             };
-            let may_know = matches!(by, Applier::Person(actor) if actor.can(Permission::View, name));
-            let cause = may_know.then(|| (name.to_owned(), why));
-            return Err(Refusal::UpstreamNotReady(Unready { entry: entry.clone(), cause, is_brief }));
+            let known = found.entry(plan.workspace_id).or_insert(pending);
+            *known = pending.max(*known);
         }
-        Ok(())
-    }
-
-    /// The entry of the workspace's `after` that leads back to it.
-    pub fn cycle_through<'a>(&'a self, workspace: &'a Workspace) -> Option<&'a String> {
-        workspace.settings.after.iter().find(|entry| {
-            let first = named_by(entry, &workspace.name, self.0.keys()).map(String::as_str).collect();
-            self.with_upstream(first).contains(&*workspace.name)
-        })
-    }
-
-    /// Each of `members` in the first stage that comes after all the members upstream of it.
-    pub fn stages(&self, members: &BTreeSet<String>) -> Vec<Vec<String>> {
-        let upstream_of = |name: &str| self.with_upstream(self.direct(name).collect());
-        let mut left: BTreeMap<&str, BTreeSet<&str>> =
-            members.iter().map(|name| (&**name, upstream_of(name))).collect();
-        let mut stages = Vec::new();
-        while !left.is_empty() {
-            let is_free = |upstream: &BTreeSet<&str>| upstream.iter().all(|name| !left.contains_key(name));
-            let mut stage: Vec<&str> =
-                left.iter().filter(|(_, upstream)| is_free(upstream)).map(|(name, _)| *name).collect();
-            // No cycle can be saved. If there were one, its plans would wait at their gates.
-            if stage.is_empty() {
-                stage.extend(left.keys());
-            }
-            left.retain(|name, _| !stage.contains(name));
-            stages.push(stage.into_iter().map(str::to_owned).collect());
-        }
-        stages
-    }
-
-    fn direct<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        let entries =
-            self.0.get(name).into_iter().flat_map(|found| found.settings.after.iter().map(move |entry| (entry, found)));
-        entries.flat_map(|(entry, found)| named_by(entry, &found.name, self.0.keys())).map(String::as_str)
-    }
-
-    fn with_upstream<'a>(&'a self, mut unseen: Vec<&'a str>) -> BTreeSet<&'a str> {
-        let mut seen = BTreeSet::new();
-        while let Some(name) = unseen.pop() {
-            if seen.insert(name) {
-                unseen.extend(self.direct(name));
-            }
-        }
-        seen
+        Self(found)
     }
 }
 
-pub fn is_glob(text: &str) -> bool {
-    text.contains(['*', '?', '[', '{'])
+impl NotReady {
+    pub fn needs_person(&self) -> bool {
+        !matches!(self, Self::OtherCommit | Self::Applying(_) | Self::Verifying(_) | Self::PlanOnItsWay(_))
+    }
+
+    pub fn plan(&self) -> Option<PlanId> {
+        match self {
+            Self::Applying(plan)
+            | Self::Verifying(plan)
+            | Self::PlanOnItsWay(plan)
+            | Self::PlanLeftToAPerson(plan)
+            | Self::Failed(plan)
+            | Self::Reverted(plan)
+            | Self::Inconclusive(plan) => Some(*plan),
+            _ => None,
+        }
+    }
 }
 
-/// What keeps `upstream` from being ready for `waiting`, and whether that is brief.
-fn lack(upstream: &Workspace, waiting: &Workspace) -> Option<(String, bool)> {
-    let branch =
-        |workspace: &Workspace| workspace.settings.source.clone().map(|source| (source.repository, source.branch));
-    // A push reaches the workspaces one by one. One that it has not reached would look ready.
-    let is_behind = branch(upstream).is_some()
-        && branch(upstream) == branch(waiting)
-        && upstream.source_status.commit != waiting.source_status.commit;
-    match &upstream.soak {
-        _ if !upstream.source_status.errors.is_empty() => Some(("its source has an error".to_owned(), false)),
-        _ if is_behind => Some(("it is not at the same commit yet".to_owned(), true)),
-        _ if upstream.apply.is_some() => Some(("it is applying".to_owned(), true)),
-        Some(soak) => Some((
-            format!("the verification of plan {} is {}", soak.plan, soak.status),
-            soak.status == VerificationStatus::Running,
-        )),
-        None if upstream.masks_change => {
-            Some(("its overrides hide a change that has not done well there".to_owned(), false))
+impl Upstream {
+    fn merged(all: Vec<&Self>) -> Self {
+        let causes = all.iter().filter_map(|upstream| upstream.cause.as_ref());
+        Self {
+            cause: causes.min_by_key(|cause| (!cause.reason.needs_person(), &cause.workspace)).cloned(),
+            heads: all.iter().flat_map(|upstream| upstream.heads.clone()).collect(),
+            failure_mark: all.iter().map(|upstream| upstream.failure_mark).fold(0, u64::wrapping_add),
         }
-        None => upstream.unapplied().map(|why| (why, false)),
+    }
+
+    /// An earlier cause stays the root, since this workspace waits for it too.
+    fn add(&mut self, workspace: &Workspace, reason: Option<NotReady>) {
+        // A stage that no longer exists holds up only a change that has yet to go through its successor.
+        if reason.is_none() {
+            self.cause.take_if(|cause| cause.reason == NotReady::Missing);
+        }
+        let own = reason.map(|reason| RootCause { workspace: workspace.name.clone(), reason });
+        self.cause = self.cause.take().or(own);
+        self.failure_mark = self.failure_mark.wrapping_add(workspace.promotion.failure_mark);
+    }
+
+    fn at_other_commit_than(&self, own: &Head) -> Option<RootCause> {
+        let (_, workspace) =
+            self.heads.iter().find(|(head, _)| head.branch == own.branch && head.commit != own.commit)?;
+        Some(RootCause { workspace: workspace.clone(), reason: NotReady::OtherCommit })
+    }
+}
+
+impl Head {
+    /// A workspace whose source has an error has none, since it will not catch up by itself.
+    fn of(workspace: &Workspace) -> Option<Self> {
+        let source = workspace.settings.source.as_ref().filter(|_| workspace.source_status.errors.is_empty())?;
+        let commit = workspace.source_status.commit.as_ref().map(|commit| commit.id.clone());
+        Some(Self { branch: (source.repository.clone(), source.branch.clone()), commit })
     }
 }
 
 impl std::fmt::Display for Unready {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.cause {
-            Some((name, why)) => write!(f, "the workspace {name:?} comes first, and is not ready: {why}"),
-            None => write!(f, "the workspace comes after {:?}, which is not ready", self.entry),
+            Some(RootCause { workspace, reason }) => {
+                write!(f, "the workspace {workspace:?} comes first, and is not ready: {reason}")
+            }
+            None => write!(f, "the workspace comes after {:?}, and that or a stage before it is not ready", self.entry),
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::domain::WorkspaceId;
+/// A stage is ready when all that it is meant to hold is in Consul, and has passed there.
+fn why_not_ready(workspace: &Workspace, pending: Option<Pending>) -> Option<NotReady> {
+    let promotion = &workspace.promotion;
+    let unapplied = workspace.unapplied();
+    let verification = workspace.unverified.as_ref().map(|unverified| (unverified.status, unverified.plan));
+    Some(if !workspace.source_status.errors.is_empty() {
+        NotReady::SourceError
+    } else if let Some(apply) = &workspace.apply {
+        NotReady::Applying(apply.plan)
+    } else if let Some((VerificationStatus::Running, plan)) = verification {
+        NotReady::Verifying(plan)
+    } else if let (Some(Pending::OnItsWay(plan)), Some(_)) = (pending, &unapplied) {
+        NotReady::PlanOnItsWay(plan)
+    } else if let Some((VerificationStatus::Failed, plan)) = verification {
+        NotReady::Failed(plan)
+    } else if let Some((_, plan)) = verification {
+        NotReady::Inconclusive(plan)
+    } else if let (Some(failure), Some(_)) = (promotion.reverted_failure, &unapplied) {
+        NotReady::Reverted(failure.plan)
+    } else if let (Some(Pending::LeftToAPerson(plan)), Some(_)) = (pending, &unapplied) {
+        NotReady::PlanLeftToAPerson(plan)
+    } else if let Some(unapplied) = unapplied {
+        NotReady::Unapplied(unapplied)
+    } else if promotion.unpassed_hidden > 0 {
+        NotReady::Hidden
+    } else if promotion.unpassed_live > 0 {
+        NotReady::NeverVerified
+    } else {
+        return None;
+    })
+}
 
-    fn order(afters: &[(&str, &str)]) -> Order {
-        let workspace = |(name, after): &(&str, &str)| {
-            let mut workspace =
-                Workspace::new(WorkspaceId(uuid::Uuid::nil()), (*name).to_owned(), jiff::Timestamp::MIN);
-            workspace.settings.after = after.split_whitespace().map(str::to_owned).collect();
-            workspace
-        };
-        afters.iter().map(workspace).collect()
-    }
-
-    #[test]
-    fn stages_follow_the_order_also_through_a_workspace_that_is_left_out() {
-        let order =
-            order(&[("dev", ""), ("free", ""), ("staging", "dev"), ("prod-a", "staging"), ("prod-b", "prod-*")]);
-        let members = ["dev", "free", "prod-a", "prod-b"].map(str::to_owned).into();
-        assert_eq!(order.stages(&members), [&["dev", "free"][..], &["prod-a"], &["prod-b"]]);
-    }
-
-    #[test]
-    fn a_cycle_is_found_through_names_and_globs() {
-        let order = order(&[("a", "x c*"), ("b", "a"), ("c", "b"), ("d", "d"), ("e", "e*")]);
-        let through = |name: &str| order.cycle_through(&order.0[name]).map(String::as_str);
-        assert_eq!(["a", "d", "e"].map(through), [Some("c*"), Some("d"), None]);
-    }
+/// The repositories and branches whose followers are not all at one commit.
+fn split_branches<'a>(workspaces: impl Iterator<Item = &'a Workspace>) -> BTreeSet<(String, String)> {
+    let heads = Vec::from_iter(workspaces.filter_map(Head::of).collect::<BTreeSet<Head>>());
+    heads.windows(2).filter(|pair| pair[0].branch == pair[1].branch).map(|pair| pair[0].branch.clone()).collect()
 }

@@ -8,13 +8,15 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::blob::digest;
-use super::health::{Check, Verification, Verify};
+use super::failed_upstream::FailedUpstream;
+use super::health::{Check, Verification};
 use super::judgment::Judgment;
 use super::sets::Taken;
+use super::verify::Verify;
 use super::{Blob, Digest, Journal, Kind, Orders, PlanId, Refusal, RolloutId, Settings, WorkspaceId};
 use crate::model::{
-    self, Action, Change, Claims, Code, Diagnostic, Document, OutputChange, Script, State, Status, VerificationStatus,
-    Written,
+    self, Action, AutoApply, Change, Claims, Code, Diagnostic, Document, OutputChange, Script, State, Status,
+    VerificationStatus, Written,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,11 +61,13 @@ pub struct Plan {
     #[serde(default)]
     pub cautions: BTreeSet<Caution>,
     #[serde(default)]
+    pub failed_upstream: FailedUpstream,
+    #[serde(default)]
     pub trouble: Option<Trouble>,
     /// What keeps it from going on. It is shown as a diagnostic, and ends with the status.
     #[serde(default, with = "super::diagnostics::optional")]
     pub waiting_for: Option<Diagnostic>,
-    /// It will apply itself once that is over.
+    /// It tries again to apply itself when its blockers have cleared.
     #[serde(default)]
     pub waits_its_turn: bool,
 
@@ -129,10 +133,11 @@ pub struct Variable {
 }
 
 /// A warning that keeps a plan from applying itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Caution {
+    FailedUpstream,
     RedoesRevertedChange,
     VariableNotRepeated,
     MarkerMissing,
@@ -165,6 +170,9 @@ pub struct Outcome {
     pub claims: Option<Blob<Claims>>,
     pub summary: Summary,
     pub atomic: bool,
+    /// It replaces drift, or a value that kvplan never wrote.
+    #[serde(default)]
+    pub overwrites: bool,
     /// Each datacenter of either state, and whether the plan writes there.
     pub datacenters: BTreeMap<String, bool>,
     /// The first of the paths that change.
@@ -223,6 +231,38 @@ impl Plan {
         self.status == Status::Errored && self.trouble == Some(Trouble::ConsulUnavailable)
     }
 
+    /// Whether it could not be made because Consul or Vault was away. Nobody asked for it, so a sync makes it again.
+    pub fn is_push_that_met_an_outage(&self) -> bool {
+        self.kind == Kind::Push
+            && self.status == Status::Errored
+            && matches!(self.trouble, Some(Trouble::ConsulUnavailable | Trouble::VaultUnavailable))
+    }
+
+    /// Whether it was made for a rollout that someone has to start.
+    pub fn awaits_start(&self) -> bool {
+        self.rollout.is_some() && self.kind != Kind::Push
+    }
+
+    /// Whether it is applied unasked once it has no blockers.
+    pub fn wants_to_apply_itself(&self, settings: &Settings) -> bool {
+        let is_wanted = match settings.auto_apply {
+            AutoApply::Off => false,
+            AutoApply::WithoutDeletes => self.summary().delete == 0,
+            AutoApply::Always => true,
+        };
+        let is_unseen =
+            self.review_first && self.status == Status::Approved && (self.approvals.is_empty() || self.break_glass);
+        let is_left_to_a_person = self.adopt || is_unseen || self.awaits_start();
+        self.kind.is_recovery() || (is_wanted && self.kind.may_apply_itself() && !is_left_to_a_person)
+    }
+
+    /// Whether it would replace what someone else wrote, with nobody having seen that. A repair is asked to do so.
+    pub(super) fn overwrites_unseen(&self, settings: &Settings) -> bool {
+        self.outcome.as_ref().is_some_and(|outcome| outcome.overwrites)
+            && !matches!(self.kind, Kind::Repair | Kind::Recovery(_))
+            && self.valid_approvals(settings) == 0
+    }
+
     /// Whether Consul has seen, or may have seen, writes that the database has no record of.
     pub fn is_behind(&self) -> bool {
         self.status != Status::Applied && self.trouble == Some(Trouble::StateBehind)
@@ -239,7 +279,16 @@ impl Plan {
     }
 
     pub fn is_approved_by(&self, subject: &str) -> bool {
-        self.approvals.iter().any(|approval| approval.subject == subject)
+        self.approvals.iter().any(|approval| approval.subject == subject && !self.is_outdated(approval))
+    }
+
+    /// Whether it was given before the plan's values failed in an earlier stage.
+    pub fn is_outdated(&self, approval: &Approval) -> bool {
+        self.failed_upstream.since.is_some_and(|since| approval.time < since)
+    }
+
+    pub fn counts(&self, approval: &Approval, settings: &Settings) -> bool {
+        self.counts_approval_of(&approval.subject, settings) && !self.is_outdated(approval)
     }
 
     pub fn counts_approval_of(&self, subject: &str, settings: &Settings) -> bool {
@@ -250,7 +299,7 @@ impl Plan {
 
     /// The approvals that count under today's settings.
     pub fn valid_approvals(&self, settings: &Settings) -> usize {
-        self.approvals.iter().filter(|approval| self.counts_approval_of(&approval.subject, settings)).count()
+        self.approvals.iter().filter(|approval| self.counts(approval, settings)).count()
     }
 
     pub(super) fn lacking_approvals(&self, settings: &Settings) -> usize {
@@ -310,6 +359,7 @@ impl Plan {
             diagnostics: _,
             judgments: _,
             cautions: _,
+            failed_upstream: _,
             trouble: _,
             waiting_for: _,
             approvals: _,
@@ -384,6 +434,7 @@ impl Outcome {
             marker_serial: _,
             summary: _,
             atomic: _,
+            overwrites: _,
             datacenters: _,
             paths: _,
         } = self;

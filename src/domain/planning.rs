@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::evidence::Touched;
+use super::failed_upstream::{self, Comparison, FailedUpstream};
 use super::judgment::{self, Judged};
 use super::sets::Taken;
 use super::{
     Applied, Approval, Blob, Caution, Commit, ConfigVersion, Edit, Event, Goal, Inputs, Kind, ModuleCommit, Outcome,
-    Plan, PlanId, Refusal, RolloutId, SYSTEM, Trouble, Variables, Workspace,
+    Plan, PlanId, Refusal, RolloutId, SYSTEM, Trouble, Variables, Workspace, promotion, verification,
 };
-use crate::model::{Code, Diagnostic, Document, Status, VerificationStatus};
+use crate::model::{Code, Diagnostic, Document, Status};
 
 /// What planning has found.
 pub struct Found {
@@ -16,6 +18,9 @@ pub struct Found {
     pub changes_nothing: bool,
     pub warnings: Vec<Diagnostic>,
     pub judged: Judged,
+    /// Empty unless the workspace keeps evidence.
+    pub touched: Vec<Touched>,
+    pub failed_upstream: Comparison,
 }
 
 /// A plan of the workspace as it is now. It may be adjusted before it is queued.
@@ -51,6 +56,7 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
         diagnostics: Vec::new(),
         judgments: Vec::new(),
         cautions: BTreeSet::new(),
+        failed_upstream: FailedUpstream::default(),
         trouble: None,
         waiting_for: None,
         approvals: Vec::new(),
@@ -142,6 +148,22 @@ pub fn queue(edit: &mut Edit, plan: Plan) -> Result<PlanId, Refusal> {
     Ok(id)
 }
 
+/// A plan in place of one that nobody would ask for again. It stays in that one's rollout, and waits as that did.
+pub fn draft_again(edit: &Edit, earlier: &Plan) -> Plan {
+    let mut plan = draft(edit, Kind::Push);
+    if earlier.awaits_start() {
+        plan.kind = earlier.kind;
+        plan.requested_by = earlier.requested_by.clone();
+    }
+    plan.rollout = earlier.rollout;
+    plan.adopt = earlier.adopt;
+    plan.review_first = earlier.review_first;
+    plan.comment = earlier.comment.clone();
+    plan.inputs.commit = earlier.inputs.commit.clone();
+    plan.authors.extend(earlier.authors.iter().cloned());
+    plan
+}
+
 /// For a plan that was made before its rollout was.
 pub fn join_rollout(edit: &mut Edit, id: PlanId, rollout: RolloutId) -> Result<(), Refusal> {
     edit.plan_mut(id).map(|plan| plan.rollout = Some(rollout))
@@ -172,20 +194,17 @@ pub fn fail(edit: &mut Edit, id: PlanId, diagnostics: Vec<Diagnostic>) -> Result
 }
 
 pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> {
-    let Found { outcome, changes_nothing, mut warnings, judged } = found;
-    // One that writes nothing can do no harm, but it may be what mends a change that has not passed.
-    let is_worth_verifying = !changes_nothing && (outcome.summary.writes() > 0 || edit.workspace.soak.is_some());
-    let running =
-        edit.workspace.soak.as_ref().filter(|soak| soak.status == VerificationStatus::Running && !changes_nothing);
-    warnings.extend(running.map(|soak| {
-        Diagnostic::warning(Code::EndsVerification, format!("plan {} is still being verified", soak.plan))
-            .detail("If this plan is applied before that ends, the verification is inconclusive, and reverts nothing.")
-    }));
-    let verify = edit.workspace.settings.verify.clone().filter(|_| is_worth_verifying);
+    let Found { outcome, changes_nothing, mut warnings, judged, touched, failed_upstream } = found;
+    edit.plan_mut(id)?.outcome = Some(outcome);
+    if !changes_nothing {
+        edit.plan_mut(id)?.verify = promotion::verify_for(edit, edit.plan(id)?, &touched);
+        warnings.extend(verification::warning_for(&edit.workspace, edit.plan(id)?));
+    }
     let plan = edit.plan_mut(id)?;
-    plan.verify = verify.filter(|_| plan.kind.applies_configuration());
-    (plan.cautions, plan.trouble) = (Caution::among(&warnings), Trouble::among(&warnings));
-    (plan.outcome, plan.diagnostics) = (Some(outcome), warnings);
+    plan.cautions = Caution::among(&warnings);
+    plan.trouble = Trouble::among(&warnings);
+    plan.diagnostics = warnings;
+    failed_upstream::add(plan, failed_upstream);
     judgment::add(plan, judged);
     let plan = plan.clone();
     if plan.breaks_policy() {

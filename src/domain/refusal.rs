@@ -1,8 +1,7 @@
 //! Why a rule says no.
 
 use super::PlanId;
-use super::order::Unready;
-use super::window::InForce;
+use super::blockers::Blocker;
 use crate::model::{Diagnostic, Role, Status};
 
 /// Where a variant has a `verb`, it is what was to be done to the plan, such as "approved".
@@ -26,25 +25,10 @@ pub enum Refusal {
     Stale { verb: &'static str, causes: Vec<Diagnostic> },
     #[error("the plan is not at that revision, as happens when the database is restored; read it again")]
     RevisionMismatch,
-    #[error("the plan needs {0} more approval{s}", s = if *.0 == 1 { "" } else { "s" })]
-    ApprovalRequired(usize),
-    /// With how many from which groups, in words.
-    #[error("the plan needs more approvals: {0}")]
-    GroupApprovalRequired(String),
+    #[error("{0}")]
+    Blocked(Blocker),
     #[error("the plan breaks a policy, so it cannot be {verb}")]
     BreaksPolicy { verb: &'static str, causes: Vec<Diagnostic> },
-    #[error("a policy has just changed, and the plan is being checked against it; try again shortly")]
-    JudgmentDue,
-    #[error("{0}")]
-    InFreeze(InForce),
-    #[error("{holder} has locked the workspace: {reason}")]
-    Frozen { holder: String, reason: String },
-    #[error("{by} is applying plan {plan}")]
-    Applying { plan: PlanId, by: String },
-    #[error("plan {0} was abandoned, and what it wrote is unknown until Consul answers")]
-    Unsettled(PlanId),
-    #[error("its {0} warning needed a person to apply it")]
-    NeedsPerson(&'static str),
     #[error("{}", .0.first().map(ToString::to_string).unwrap_or_default())]
     OwnershipConflict(Vec<Diagnostic>),
     #[error("no apply has changed the workspace, so there is nothing to revert")]
@@ -58,12 +42,15 @@ pub enum Refusal {
          commit, or make a speculative plan"
     )]
     ManagedByGit { repository: String, branch: String, what: &'static str },
-    #[error("{0}")]
-    UpstreamNotReady(Unready),
-    #[error("plan {0} failed its verification, and its revert goes first")]
-    RevertComesFirst(PlanId),
-    #[error("the plan has no verification that is running or inconclusive")]
+    #[error("the plan has no verification that is waiting for that verdict")]
     NoOpenVerification,
+    #[error("the plan is reverted, so its verification cannot be passed; apply the change again")]
+    VerificationReverted,
+    #[error(
+        "the workspace {0:?} holds back a change that has not passed, which deleting it would let through; mend the \
+         change, or take the workspace out of the `after` of the stages that follow it"
+    )]
+    HoldsBackChange(String),
     /// A save that was meant for an older version.
     #[error("{0}")]
     Outdated(String),
@@ -76,20 +63,18 @@ impl Refusal {
             Self::NoWorkspace(_) | Self::NoPlan(_) => "not_found",
             Self::Forbidden { .. } => "forbidden",
             Self::SelfApproval => "self_approval",
-            Self::AlreadyApproved | Self::WrongStatus { .. } | Self::NoOpenVerification => "wrong_status",
+            Self::AlreadyApproved
+            | Self::WrongStatus { .. }
+            | Self::NoOpenVerification
+            | Self::VerificationReverted => "wrong_status",
             Self::Speculative { .. } => "speculative_plan",
             Self::Stale { .. } => "plan_stale",
             Self::RevisionMismatch => "revision_mismatch",
-            Self::ApprovalRequired(_) | Self::GroupApprovalRequired(_) | Self::NeedsPerson(_) => "approval_required",
+            Self::Blocked(blocker) => blocker.code(),
             Self::BreaksPolicy { .. } => "policy_violation",
-            Self::JudgmentDue => "policy_pending",
-            Self::InFreeze(_) => "frozen",
-            Self::Frozen { .. } | Self::Applying { .. } | Self::Unsettled(_) | Self::RevertComesFirst(_) => {
-                "workspace_locked"
-            }
-            Self::UpstreamNotReady(_) => "upstream_not_ready",
             Self::OwnershipConflict(_) => "ownership_conflict",
             Self::NothingToRevert | Self::NotLastApply(_) => "not_revertible",
+            Self::HoldsBackChange(_) => "holds_back_change",
             Self::NoConfiguration => "no_configuration",
             Self::ManagedByGit { .. } => "managed_by_git",
             Self::Outdated(_) => "precondition_failed",

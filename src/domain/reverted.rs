@@ -27,8 +27,8 @@ impl Reverted {
 
     /// `undone` are the writes of the plan that was reverted, and `written` those of the revert.
     pub fn remember(&mut self, revert: PlanId, undone: &[&Change], written: &[&Change]) {
-        let values = undone.iter().map(|change| fingerprint(&change.key, &change.after));
-        let overwritten = written.iter().map(|change| fingerprint(&change.key, &change.before));
+        let values = undone.iter().map(|change| fingerprint(&change.key, change.after.as_ref()));
+        let overwritten = written.iter().map(|change| fingerprint(&change.key, change.before.as_ref()));
         self.0.push(Revert { plan: revert, values: values.chain(overwritten).collect() });
         self.0.drain(..self.0.len().saturating_sub(MOST_REVERTS));
     }
@@ -37,7 +37,7 @@ impl Reverted {
         if self.is_empty() {
             return;
         }
-        for value in written.iter().map(|change| fingerprint(&change.key, &change.after)) {
+        for value in written.iter().map(|change| fingerprint(&change.key, change.after.as_ref())) {
             self.0.iter_mut().for_each(|revert| _ = revert.values.remove(&value));
         }
         self.0.retain(|revert| !revert.values.is_empty());
@@ -49,21 +49,33 @@ impl Reverted {
             return Vec::new();
         }
         let writes = changes.iter().filter(|change| change.action.writes());
-        let writes: Vec<_> = writes.map(|change| (&change.key, fingerprint(&change.key, &change.after))).collect();
+        let writes: Vec<_> =
+            writes.map(|change| (&change.key, fingerprint(&change.key, change.after.as_ref()))).collect();
         let warning = |Revert { plan, values }: &Revert| {
-            let mut redone = writes.iter().filter(|(_, value)| values.contains(value));
-            let mut keys: Vec<String> = redone.by_ref().take(KEYS_NAMED).map(|(key, _)| key.to_string()).collect();
-            keys.extend(Some(redone.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+            let keys = Vec::from_iter(writes.iter().filter(|(_, value)| values.contains(value)).map(|(key, _)| *key));
+            if keys.is_empty() {
+                return None;
+            }
             let summary = format!("this plan writes again what the revert {plan} took away");
-            let detail = format!("See {}. Mend the configuration, or apply the plan by hand.", keys.join(", "));
-            (!keys.is_empty()).then(|| Diagnostic::warning(Code::RedoesRevertedChange, summary).detail(detail))
+            let detail = format!("See {}. Mend the configuration, or apply the plan by hand.", name_some(keys));
+            Some(Diagnostic::warning(Code::RedoesRevertedChange, summary).detail(detail))
         };
         self.0.iter().filter_map(warning).collect()
     }
 }
 
+/// The first few keys, and how many more there are.
+pub(super) fn name_some<'a>(keys: impl IntoIterator<Item = &'a Key>) -> String {
+    let mut keys = keys.into_iter();
+    let named = Vec::from_iter(keys.by_ref().take(KEYS_NAMED).map(Key::to_string)).join(", ");
+    match keys.count() {
+        0 => named,
+        more => format!("{named}, and {more} more"),
+    }
+}
+
 /// It is stored, so it must never change. An absent key counts as a value, since a delete can be reverted too.
-fn fingerprint(Key { scope, path }: &Key, content: &Option<Content>) -> Digest {
+pub(super) fn fingerprint(Key { scope, path }: &Key, content: Option<&Content>) -> Digest {
     let mut hasher = blake3::Hasher::new();
     for name in [scope.datacenter(), scope.partition().unwrap_or(""), scope.namespace().unwrap_or(""), path] {
         // No UTF-8 text holds the byte 0xff.

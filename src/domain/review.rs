@@ -17,7 +17,11 @@ pub fn may_approve(workspace: &Workspace, plan: &Plan, actor: &Actor) -> Result<
     let adds_nothing = |given: &Approval| {
         actor.groups.iter().all(|group| given.groups.contains(group) || !lacking.contains_key(&**group))
     };
-    match plan.approvals.iter().any(|given| given.subject == actor.subject && adds_nothing(given)) {
+    match plan
+        .approvals
+        .iter()
+        .any(|given| given.subject == actor.subject && !plan.is_outdated(given) && adds_nothing(given))
+    {
         true => Err(Refusal::AlreadyApproved),
         false => Ok(()),
     }
@@ -52,6 +56,7 @@ pub fn approve(edit: &mut Edit, id: PlanId, actor: &Actor, comment: String) -> R
         Err(refusal) if has_gone_on || refusal == Refusal::AlreadyApproved => return Ok(()),
         verdict => verdict?,
     }
+    let was_unseen = plan.overwrites_unseen(&edit.workspace.settings);
     let approval = verdict_of(actor, &comment, edit);
     let approvals = &mut edit.plan_mut(id)?.approvals;
     approvals.retain(|earlier| earlier.subject != actor.subject);
@@ -62,7 +67,12 @@ pub fn approve(edit: &mut Edit, id: PlanId, actor: &Actor, comment: String) -> R
         edit.move_to(id, Status::Approved)?;
         edit.record(Event::PlanCleared(id));
     } else {
+        // Whoever holds a plan back to look at it goes on to apply it themselves.
+        let is_cleared = was_unseen && plan.status == Status::Approved && !plan.review_first;
         edit.record(Event::PlanProgressed(id));
+        if is_cleared {
+            edit.record(Event::PlanCleared(id));
+        }
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Secret;
-use super::health::{Query, Verify};
+use super::verify::{Query, Verify};
 use crate::model::{AutoApply, NotificationFormat, OnDrift, Whitespace};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct SettingsPatch {
     pub on_drift: Option<OnDrift>,
     pub source: Option<Option<Source>>,
     pub notifications: Option<Vec<Notification>>,
-    /// A query without a token keeps that of an old one at the same address. An empty token is none.
+    /// A query keeps each credential that it leaves out, from an old one at the same address.
     pub verify: Option<Option<Verify>>,
     pub after: Option<Vec<String>>,
 }
@@ -86,7 +86,9 @@ impl Settings {
             *receivers = self.notifications.iter().map(Notification::host).collect();
         }
         for query in changed.pointer_mut("/verify/prometheus").and_then(Value::as_array_mut).into_iter().flatten() {
-            query["token"] = json!(!query["token"].is_null());
+            for credential in ["token", "username", "password", "headers"] {
+                query[credential] = json!(!query[credential].is_null());
+            }
         }
         changed
     }
@@ -126,15 +128,16 @@ impl Notification {
 
 impl SettingsPatch {
     pub fn over(self, old: Settings) -> Settings {
-        let with_tokens = |mut verify: Verify| {
+        let with_credentials = |mut verify: Verify| {
             for query in &mut verify.prometheus {
-                let kept = old.queries().find(|known| known.url == query.url).and_then(|known| known.token.clone());
-                query.token = Secret::given_or(query.token.take().map(|token| token.expose().to_owned()), kept);
+                // Two queries at one address may be for different tenants.
+                let same_query = old.queries().find(|known| known.url == query.url && known.query == query.query);
+                query.keep_credentials_of(same_query.or_else(|| old.queries().find(|known| known.url == query.url)));
             }
             verify
         };
         Settings {
-            verify: self.verify.map_or_else(|| old.verify.clone(), |verify| verify.map(with_tokens)),
+            verify: self.verify.map_or_else(|| old.verify.clone(), |verify| verify.map(with_credentials)),
             after: self.after.unwrap_or(old.after),
             cluster: self.cluster.unwrap_or(old.cluster),
             ignore: self.ignore.unwrap_or(old.ignore),
@@ -168,7 +171,9 @@ impl SettingsPatch {
             after: _,
         } = self;
         let is_new = |query: &Query| {
-            query.token.is_some() || old.queries().all(|known| (&known.url, &known.query) != (&query.url, &query.query))
+            let is_same =
+                |known: &Query| known.url == query.url && known.query == query.query && known.alive == query.alive;
+            query.has_credentials() || !old.queries().any(is_same)
         };
         verify.iter().flatten().flat_map(|verify| &verify.prometheus).any(is_new)
             || cluster.is_some()

@@ -8,7 +8,9 @@ pub fn record_head(edit: &mut Edit, head: Commit, is_new: bool) -> Result<(), Re
     let old = std::mem::take(&mut edit.workspace.source_status);
     edit.workspace.source_status.commit = Some(head.clone());
     if is_new || old.commit.is_none() {
-        plan_push(edit, Some(head))?;
+        let mut plan = planning::draft(edit, Kind::Push);
+        plan.inputs.commit = Some(head);
+        planning::queue(edit, plan)?;
     }
     Ok(())
 }
@@ -30,10 +32,4 @@ pub fn record_failure(edit: &mut Edit, head: Option<Commit>, errors: Vec<Diagnos
     if is_news {
         edit.record(Event::SourceFailed(head));
     }
-}
-
-pub fn plan_push(edit: &mut Edit, commit: Option<Commit>) -> Result<(), Refusal> {
-    let mut plan = planning::draft(edit, Kind::Push);
-    plan.inputs.commit = commit;
-    planning::queue(edit, plan).map(drop)
 }

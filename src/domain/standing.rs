@@ -1,24 +1,26 @@
 //! A workspace at a glance.
 
+use super::blockers::Blocker;
+use super::promotion::RevertedFailure;
 use super::{Kind, Plan, Workspace};
 use crate::model::{Status, SyncStatus, VerificationStatus};
 
 #[derive(Debug, PartialEq)]
 pub struct Standing {
     pub status: SyncStatus,
-    /// Why it is `failing` or `out_of_sync`.
+    /// Why it is `failing`, `out_of_sync` or `waiting_for_approval`.
     pub reason: Option<String>,
 }
 
 impl Standing {
-    /// `latest` is the newest plan that is not speculative. `is_waiting` says whether any plan is open.
-    pub fn of(workspace: &Workspace, latest: Option<&Plan>, is_waiting: bool) -> Self {
+    /// `latest` is the newest plan that is not speculative. `open` is the newest open one, and `blockers` are its.
+    pub fn of(workspace: &Workspace, latest: Option<&Plan>, open: Option<&Plan>, blockers: &[Blocker]) -> Self {
         let (status, reason) = if workspace.apply.as_ref().is_some_and(|apply| !apply.abandoned) {
-            (SyncStatus::Applying, None)
+            return Self { status: SyncStatus::Applying, reason: None };
         } else if let Some(fault) = fault(workspace, latest) {
             (SyncStatus::Failing, Some(fault))
-        } else if is_waiting {
-            (SyncStatus::WaitingForApproval, None)
+        } else if let Some(plan) = open {
+            (SyncStatus::WaitingForApproval, Some(why_waiting(plan, blockers)))
         } else if let Some(fault) = fault_that_a_plan_mends(workspace, latest) {
             (SyncStatus::Failing, Some(fault))
         } else if workspace.drift.is_some() {
@@ -28,8 +30,23 @@ impl Standing {
         } else {
             (SyncStatus::InSync, None)
         };
-        Self { status, reason }
+        let reasons = Vec::from_iter(reverted_failure(workspace).into_iter().chain(reason));
+        Self { status, reason: (!reasons.is_empty()).then(|| reasons.join("; ")) }
     }
+}
+
+fn why_waiting(plan: &Plan, blockers: &[Blocker]) -> String {
+    if blockers.is_empty() {
+        return format!("plan {} is approved, and waits for someone to apply it", plan.id);
+    }
+    Vec::from_iter(blockers.iter().map(Blocker::to_string)).join("; ")
+}
+
+fn reverted_failure(workspace: &Workspace) -> Option<String> {
+    let RevertedFailure { plan, revert, is_automatic } = workspace.promotion.reverted_failure?;
+    let how = if is_automatic { "reverted automatically" } else { "reverted" };
+    (!workspace.is_desired_applied())
+        .then(|| format!("plan {plan} failed its verification, and was {how} by plan {revert}"))
 }
 
 fn fault(workspace: &Workspace, latest: Option<&Plan>) -> Option<String> {
@@ -48,8 +65,8 @@ fn fault(workspace: &Workspace, latest: Option<&Plan>) -> Option<String> {
 
 fn fault_that_a_plan_mends(workspace: &Workspace, latest: Option<&Plan>) -> Option<String> {
     let behind = latest.filter(|plan| plan.is_behind()).map(|_| "the database is behind Consul".to_owned());
-    let harm = workspace.soak.as_ref().filter(|soak| soak.status == VerificationStatus::Failed);
+    let harm = workspace.unverified.as_ref().filter(|unverified| unverified.status == VerificationStatus::Failed);
     behind
-        .or(harm.map(|soak| format!("plan {} failed its verification", soak.plan)))
+        .or(harm.map(|unverified| format!("plan {} failed its verification", unverified.plan)))
         .or(workspace.half_applied.map(|plan| format!("plan {plan} is only partly applied")))
 }

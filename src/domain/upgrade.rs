@@ -1,9 +1,14 @@
-//! Fills in what the records of format 1 did not keep.
+//! Fills in what the records of earlier formats did not keep. No other rule knows of those formats.
 
 use std::collections::BTreeSet;
 
-use super::{Inputs, Kind, LastApply, Plan, Trouble, Variables, Workspace};
-use crate::model::{Code, Status};
+use super::automatic_revert::WayBack;
+use super::evidence::{Touched, Trust};
+use super::health::{Check, Health};
+use super::instances::Instances;
+use super::verify::Subject;
+use super::{Edit, Inputs, Kind, LastApply, Plan, Refusal, Trouble, Variables, Workspace, planning};
+use crate::model::{Code, Globs, State, Status, VerificationStatus};
 
 /// Format 1 kept these facts only as diagnostics, and planned for drift from the newest configuration.
 pub fn plan(plan: &mut Plan) {
@@ -44,13 +49,72 @@ pub fn workspace(workspace: &mut Workspace, history: &[&Plan]) {
     let mut replay = workspace.clone();
     for plan in history {
         replay.serial = plan.outcome.as_ref().map_or(0, |outcome| outcome.base_serial);
+        let mut plan = Plan::clone(plan);
+        if is_repair_with_configuration(&plan) {
+            plan.kind = Kind::Push;
+        }
         match plan.status {
-            Status::NoChanges => replay.take_applied_side_from(plan),
-            _ => replay.note_apply(plan, plan.updated_at),
+            Status::NoChanges => replay.take_applied_side_from(&plan),
+            _ => replay.note_apply(&plan, plan.updated_at, false),
         }
     }
     workspace.last_apply = last_apply.map(|last| LastApply { at: last.at, ..replay.last_apply.unwrap_or(last) });
     (workspace.applied, workspace.half_applied) = (replay.applied, replay.half_applied);
     workspace.written_to = &replay.written_to & &workspace.marked;
     workspace.settings_version = 1;
+}
+
+/// Format 2 kept no evidence, and counted instances without naming them. `state` is the workspace's, and `passed` is
+/// the state before its unverified apply, or the same if it has none.
+pub fn promotion(edit: &mut Edit, passed: &State, state: &State) -> Result<(), Refusal> {
+    let sensitive = Globs::new(&edit.workspace.settings.sensitive).unwrap_or_default();
+    let touched = Touched::between(passed, state, &[], &sensitive);
+    edit.change_evidence(|evidence| evidence.note_apply(&touched, Trust::AsRecorded));
+    if std::mem::take(&mut edit.workspace.masks_change) {
+        let overridden = Touched::between(&state.as_declared(), state, &[], &sensitive);
+        edit.change_evidence(|evidence| evidence.note_apply(&overridden, Trust::Doubted));
+    }
+    for id in edit.plans_where(|plan| !plan.baseline.is_empty()) {
+        edit.plan_to_store(id)?.baseline.iter_mut().for_each(name_instances);
+    }
+    let Some(mut unverified) = edit.workspace.unverified.clone() else { return Ok(()) };
+    let mut plan = edit.plan(unverified.plan)?.clone();
+    if let Some(verification) = &mut plan.verification {
+        verification.checks.iter_mut().for_each(name_instances);
+        edit.workspace.promotion.baseline.hold(&verification.checks);
+        edit.plan_to_store(plan.id)?.verification = Some(verification.clone());
+    }
+    if unverified.status == VerificationStatus::Failed {
+        edit.change_evidence(|evidence| evidence.fail(plan.id, plan.updated_at));
+    }
+    unverified.way_back = WayBack::from_last_apply(&edit.workspace, &plan);
+    edit.workspace.promotion.datacenters = edit.workspace.datacenters_to_verify(&plan);
+    edit.workspace.unverified = Some(unverified);
+    Ok(())
+}
+
+/// Format 2 did not note whether a plan overwrites what others wrote. `overwrites` tells that of an open plan.
+pub fn open_plan(edit: &mut Edit, plan: &Plan, overwrites: bool) -> Result<(), Refusal> {
+    if is_repair_with_configuration(plan) {
+        return planning::supersede(edit, plan.id, "a repair of drift no longer applies the configuration");
+    }
+    if let Some(outcome) = &mut edit.plan_to_store(plan.id)?.outcome {
+        outcome.overwrites = overwrites;
+    }
+    Ok(())
+}
+
+/// Format 1 planned for drift from the newest configuration.
+fn is_repair_with_configuration(plan: &Plan) -> bool {
+    plan.kind == Kind::Repair && plan.inputs.document.is_some()
+}
+
+/// The real instances stand in for these made-up ones from the first reading on, so that the count is still owed.
+fn name_instances(check: &mut Check) {
+    let registered = match (&check.subject, check.before.clone()) {
+        (_, Err(_)) => return,
+        (Subject::Service { .. }, Ok(count)) => (0..count).map(|number| (format!("#{number}"), true)).collect(),
+        (Subject::Query(_), Ok(count)) => Health::Series(count).registered(),
+    };
+    check.instances = Instances::new(&registered.keys().cloned().collect(), &registered);
 }

@@ -1,143 +1,258 @@
-//! A verification's life, from the apply that starts it to the revert that may follow it.
+//! A verification's life, from the apply that starts it to its verdict.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::health::{Check, Verification};
-use super::{Approval, Edit, Event, Goal, Kind, Plan, PlanId, Refusal, Trouble, planning};
-use crate::model::{OnFailure, Status, VerificationStatus};
+use super::automatic_revert::{self, WayBack};
+use super::evidence::{Evidence, Touched};
+use super::health::{Baseline, Check, Reading, Verification};
+use super::promotion::{self, RevertedFailure};
+use super::reverted::name_some;
+use super::verify::Subject;
+use super::{Approval, Edit, Event, Goal, Plan, PlanId, Refusal, Workspace};
+use crate::model::VerificationStatus::{self, Failed, Inconclusive, Passed, Running};
+use crate::model::{Change, Code, Diagnostic, Status};
 
-/// With the pauses between them, about a quarter of an hour.
-const MOST_REVERT_TRIES: u32 = 20;
-
-/// The applied change that has yet to pass its verification.
+/// The workspace's newest verification, for as long as it has not passed and its change has not been reverted.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Soak {
+pub struct Unverified {
+    /// The newest of the plans that it judges. That plan's job does the watching.
     pub plan: PlanId,
     pub status: VerificationStatus,
+    /// Earlier plans, whose verification was still running when that one was applied.
+    #[serde(default)]
+    pub joined: Vec<PlanId>,
+    #[serde(default)]
+    pub way_back: Option<WayBack>,
     /// Set while it waits for its automatic revert: how many of those have been planned.
     pub revert_tries: Option<u32>,
 }
 
-impl Soak {
-    /// Whether an edit may have to change its plan.
-    pub fn is_under_way(&self) -> bool {
-        self.status == VerificationStatus::Running || self.revert_tries.is_some()
+impl Unverified {
+    /// The plans that share its verdict.
+    pub fn judged(&self) -> Vec<PlanId> {
+        self.joined.iter().copied().chain([self.plan]).collect()
+    }
+
+    /// The plans that an edit of the workspace may have to change.
+    pub fn plans(&self) -> BTreeSet<PlanId> {
+        self.judged().into_iter().chain(self.way_back.iter().flat_map(|way_back| way_back.plans.clone())).collect()
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        self.status == Running || self.revert_tries.is_some()
     }
 }
 
-/// Notes the health before the first write.
-pub fn note_baseline(edit: &mut Edit, id: PlanId, checks: Vec<Check>) -> Result<(), Refusal> {
-    edit.plan_mut(id).map(|plan| plan.baseline = checks)
+/// Notes the health just before the first write.
+pub fn note_baseline(edit: &mut Edit, id: PlanId, readings: Vec<(Subject, Reading)>) -> Result<(), Refusal> {
+    let baseline = &edit.workspace.promotion.baseline;
+    let checks = readings.into_iter().map(|(subject, reading)| Check::new(subject, reading, baseline)).collect();
+    edit.plan_mut(id)?.baseline = checks;
+    Ok(())
 }
 
-/// Stores what the watcher has seen. Returns false if the verification has been ended meanwhile.
+/// Stores what the plan's job has seen. Returns false if the verification has ended, or a later plan has taken it over.
 pub fn record(edit: &mut Edit, id: PlanId, seen: Verification) -> Result<bool, Refusal> {
-    let is_running = edit.plan(id)?.verification_status() == Some(VerificationStatus::Running);
-    if is_running {
-        store(edit, id, seen)?;
+    let is_watched = edit.workspace.unverified.as_ref().is_some_and(|it| it.plan == id && it.status == Running);
+    if is_watched {
+        store(edit, seen)?;
     }
-    Ok(is_running)
+    Ok(is_watched)
 }
 
-pub fn may_end(plan: &Plan) -> Result<&Verification, Refusal> {
-    let can_end =
-        |found: &&Verification| matches!(found.status, VerificationStatus::Running | VerificationStatus::Inconclusive);
-    plan.verification.as_ref().filter(can_end).ok_or(Refusal::NoOpenVerification)
+/// For a verification that is about to pass. Health proves nothing of a value that someone has replaced by hand.
+pub fn doubt_if_replaced(verification: &mut Verification, evidence: &Evidence, drift: &[Change]) {
+    let replaced = Vec::from_iter(drift.iter().map(|change| &change.key).filter(|key| evidence.is_on_trial(key)));
+    if !replaced.is_empty() {
+        let why = format!("what it was to try has been changed outside kvplan: {}", name_some(replaced));
+        verification.end(Inconclusive, why);
+    }
+}
+
+/// Whether a person can give this verdict.
+pub fn may_end<'a>(
+    workspace: &Workspace,
+    plan: &'a Plan,
+    verdict: VerificationStatus,
+) -> Result<&'a Verification, Refusal> {
+    let verification = plan.verification.as_ref().ok_or(Refusal::NoOpenVerification)?;
+    let is_being_reverted = workspace.apply.as_ref().is_some_and(|apply| verification.revert == Some(apply.plan));
+    match (verification.status, verdict) {
+        (Failed, Passed) if verification.is_reverted || is_being_reverted => Err(Refusal::VerificationReverted),
+        (Running | Inconclusive, _) | (Failed, Passed) => Ok(verification),
+        _ => Err(Refusal::NoOpenVerification),
+    }
 }
 
 /// A person gives the verdict. Giving the same one twice is giving it once.
 pub fn end(edit: &mut Edit, id: PlanId, has_passed: bool, comment: String) -> Result<(), Refusal> {
-    let status = if has_passed { VerificationStatus::Passed } else { VerificationStatus::Failed };
-    if edit.plan(id)?.verification_status() == Some(status) {
+    let verdict = if has_passed { Passed } else { Failed };
+    if edit.plan(id)?.verification_status() == Some(verdict) {
         return Ok(());
     }
-    let is_too_late = !has_passed && edit.workspace.revertible(Some(id)).is_err();
+    let mut verification = may_end(&edit.workspace, edit.plan(id)?, verdict)?.clone();
+    let is_newest = edit.workspace.unverified.as_ref().is_some_and(|it| it.judged().contains(&id));
+    let is_too_late = !has_passed && !is_newest && !verification.is_reverted;
     let advice = if is_too_late { " (another apply has followed, so only a pinned revert undoes it)" } else { "" };
-    let reason = Some(format!("{} ended it: {comment}{advice}", edit.subject));
-    let ended_by = Some(Approval { subject: edit.subject.clone(), comment, time: edit.now, groups: Vec::new() });
-    store(edit, id, Verification { status, reason, ended_by, ..may_end(edit.plan(id)?)?.clone() })
+    verification.end(verdict, format!("{} ended it: {comment}{advice}", edit.subject));
+    verification.ended_by =
+        Some(Approval { subject: edit.subject.clone(), comment, time: edit.now, groups: Vec::new() });
+    if is_newest {
+        return store(edit, verification);
+    }
+    if has_passed {
+        edit.change_evidence(|evidence| evidence.withdraw_failure(id));
+    }
+    if has_passed && edit.workspace.unverified.as_ref().is_some_and(|it| it.plans().contains(&id)) {
+        automatic_revert::call_off(edit)?;
+    }
+    show_on(edit, id, verification)
 }
 
-/// Plans the automatic revert, unless one is under way or none is wanted any more.
-pub fn plan_revert(edit: &mut Edit) -> Result<(), Refusal> {
-    let Some(Soak { plan: id, revert_tries: Some(tries), .. }) = edit.workspace.soak else { return Ok(()) };
-    let is_under_way =
-        |plan: &Plan| plan.kind == Kind::Recovery(id) && (plan.status.is_running() || plan.status.is_open());
-    if !edit.plans_where(is_under_way).is_empty() {
-        return Ok(());
-    }
-    let is_wanted = tries < MOST_REVERT_TRIES && edit.workspace.revertible(Some(id)).is_ok();
-    set_revert_tries(edit, is_wanted.then_some(tries + 1));
-    if is_wanted {
-        let mut revert = planning::draft(edit, Kind::Recovery(id));
-        if let Some(verification) = &mut edit.plan_mut(id)?.verification {
-            verification.revert = Some(revert.id);
-            revert.comment = format!("Automatic revert\nThe plan is undone, since {}.", verification.in_words());
-        }
-        planning::queue(edit, revert)?;
-    }
-    Ok(())
-}
-
-/// For an automatic revert whose status has changed. Returns whether another should be tried.
-pub(super) fn after_revert_moved(edit: &mut Edit, status: Status, trouble: Option<Trouble>) -> bool {
-    match (status, trouble) {
-        (Status::Stale, None) | (Status::Errored, Some(Trouble::ConsulUnavailable)) => true,
-        _ if status.is_running() || status.is_open() => false,
-        _ => {
-            set_revert_tries(edit, None);
-            false
-        }
+/// What a plan that is made now would do to the running verification.
+pub(super) fn warning_for(workspace: &Workspace, plan: &Plan) -> Option<Diagnostic> {
+    let running = workspace.unverified.as_ref().filter(|it| it.status == Running)?;
+    let summary = format!("plan {} is still being verified", running.plan);
+    if plan.verify.is_some() {
+        let detail = "If this plan is applied before that ends, the two are verified together, from the start.";
+        Some(Diagnostic::warning(Code::JoinsVerification, summary).detail(detail))
+    } else if plan.kind.goal() == Goal::Nothing {
+        let detail = "If this plan is applied before that ends, the verification is inconclusive.";
+        Some(Diagnostic::warning(Code::EndsVerification, summary).detail(detail))
+    } else {
+        None
     }
 }
 
 /// Makes a running verification inconclusive, and wants no automatic revert any more.
 pub(super) fn interrupt(edit: &mut Edit, why: String) -> Result<(), Refusal> {
-    if let Some(Soak { plan, status: VerificationStatus::Running, .. }) = edit.workspace.soak
-        && let Some(so_far) = edit.plan(plan)?.verification.clone()
-    {
-        store(edit, plan, Verification { status: VerificationStatus::Inconclusive, reason: Some(why), ..so_far })?;
+    if let Some(mut verification) = running(edit) {
+        verification.end(Inconclusive, why);
+        store(edit, verification)?;
     }
-    set_revert_tries(edit, None);
+    automatic_revert::call_off(edit)
+}
+
+/// For a plan that has just changed the state, and is the workspace's last apply.
+pub(super) fn after_apply(edit: &mut Edit, plan: &Plan, touched: &[Touched]) -> Result<(), Refusal> {
+    let earlier = running(edit);
+    let is_whole = plan.status == Status::Applied;
+    match plan.kind.goal() {
+        Goal::Nothing => interrupt(edit, format!("the destroy {} was applied before the time was up", plan.id))?,
+        Goal::Before(undone) if is_whole => after_revert(edit, plan, undone, touched)?,
+        Goal::Configuration => automatic_revert::include(edit, plan)?,
+        _ => {}
+    }
+    if plan.verify.is_none() {
+        return Ok(());
+    }
+    let checks = std::mem::take(&mut edit.plan_mut(plan.id)?.baseline);
+    edit.workspace.promotion.baseline.hold(&checks);
+    edit.workspace.promotion.datacenters = edit.workspace.datacenters_to_verify(plan);
+    if !is_whole {
+        return Ok(());
+    }
+    let mut verification = Verification::new(checks);
+    if let Some(earlier) = &earlier {
+        verification.join(earlier);
+    }
+    start(edit, plan, verification)
+}
+
+fn start(edit: &mut Edit, plan: &Plan, verification: Verification) -> Result<(), Refusal> {
+    let mut unverified =
+        Unverified { plan: plan.id, status: Running, joined: Vec::new(), way_back: None, revert_tries: None };
+    if let Some(earlier) = edit.workspace.unverified.take().filter(Unverified::is_under_way) {
+        let is_running = |id: &PlanId| edit.plan(*id).is_ok_and(|plan| plan.verification_status() == Some(Running));
+        unverified.joined = earlier.judged().into_iter().filter(is_running).collect();
+        unverified.way_back = earlier.way_back;
+        // A plan of the configuration may be the mend, so it gets its chance. Nothing else calls off a revert.
+        if plan.kind.applies_configuration() {
+            automatic_revert::cancel_unstarted(edit)?;
+        } else {
+            unverified.revert_tries = earlier.revert_tries;
+        }
+    }
+    unverified.way_back = unverified.way_back.or_else(|| WayBack::from_last_apply(&edit.workspace, plan));
+    edit.workspace.unverified = Some(unverified);
+    store(edit, verification)?;
+    edit.record(Event::VerificationStarted(plan.id));
     Ok(())
 }
 
-/// For a plan that has just changed the state.
-pub(super) fn after_apply(edit: &mut Edit, plan: &Plan) -> Result<(), Refusal> {
-    interrupt(edit, format!("plan {} was applied before the time was up", plan.id))?;
-    if plan.status != Status::Applied {
+fn after_revert(edit: &mut Edit, revert: &Plan, named: PlanId, touched: &[Touched]) -> Result<(), Refusal> {
+    let Some(unverified) = edit.workspace.unverified.clone() else { return Ok(()) };
+    if !unverified.plans().contains(&named) {
+        // The way back starts from the configured values that its plans left.
+        if touched.iter().any(Touched::changes_configured_value) {
+            automatic_revert::call_off(edit)?;
+        }
         return Ok(());
     }
-    // After any other plan, the change that was not verified is still there.
-    edit.workspace.soak.take_if(|soak| {
-        plan.kind.applies_configuration() || [Goal::Nothing, Goal::Before(soak.plan)].contains(&plan.kind.goal())
+    let is_automatic = revert.kind.is_recovery();
+    let undone = edit.workspace.undone_by(revert);
+    if unverified.status == Failed || is_automatic {
+        edit.workspace.promotion.reverted_failure =
+            Some(RevertedFailure { plan: named, revert: revert.id, is_automatic });
+    }
+    automatic_revert::exclude(edit, &undone);
+    for id in unverified.plans() {
+        let Some(mut verification) = edit.plan(id)?.verification.clone() else { continue };
+        verification.is_reverted |= undone.contains(&id);
+        // What the revert has left in Consul goes on being watched, with the revert itself.
+        if verification.status == Running && (verification.is_reverted || revert.verify.is_none()) {
+            verification.end(Inconclusive, format!("the revert {} was applied before the time was up", revert.id));
+            show_on(edit, id, verification)?;
+        } else {
+            edit.plan_mut(id)?.verification = Some(verification);
+        }
+    }
+    if revert.verify.is_none() {
+        edit.workspace.unverified = None;
+    }
+    Ok(())
+}
+
+fn running(edit: &Edit) -> Option<Verification> {
+    let unverified = edit.workspace.unverified.as_ref().filter(|it| it.status == Running)?;
+    edit.plan(unverified.plan).ok()?.verification.clone()
+}
+
+/// Stores the workspace's newest verification, and does what follows from its verdict.
+fn store(edit: &mut Edit, verification: Verification) -> Result<(), Refusal> {
+    let Some(unverified) = &mut edit.workspace.unverified else { return Ok(()) };
+    unverified.status = verification.status;
+    let (newest, now) = (unverified.plan, edit.now);
+    for id in unverified.judged() {
+        show_on(edit, id, verification.clone())?;
+    }
+    match verification.status {
+        Running | Inconclusive => {}
+        Failed => {
+            edit.change_evidence(|evidence| evidence.fail(newest, now));
+            automatic_revert::begin(edit)?;
+        }
+        Passed => {
+            automatic_revert::call_off(edit)?;
+            edit.workspace.unverified = None;
+            // An operator vouches for the health as it is, so the next apply measures it afresh.
+            let baseline = match verification.ended_by {
+                Some(_) => Baseline::default(),
+                None => Baseline::passed_with(&verification.checks),
+            };
+            promotion::note_pass(edit, newest, baseline);
+        }
+    }
+    Ok(())
+}
+
+fn show_on(edit: &mut Edit, id: PlanId, verification: Verification) -> Result<(), Refusal> {
+    edit.record(match verification.status {
+        Running => Event::PlanProgressed(id),
+        verdict => Event::VerificationEnded(id, verdict),
     });
-    if plan.verify.is_some() {
-        edit.workspace.soak = Some(Soak { plan: plan.id, status: VerificationStatus::Running, revert_tries: None });
-        let baseline = std::mem::take(&mut edit.plan_mut(plan.id)?.baseline);
-        store(edit, plan.id, Verification::new(baseline))?;
-        edit.record(Event::VerificationStarted(plan.id));
-    }
+    edit.plan_mut(id)?.verification = Some(verification);
     Ok(())
-}
-
-fn store(edit: &mut Edit, id: PlanId, verification: Verification) -> Result<(), Refusal> {
-    let (status, plan) = (verification.status, edit.plan_mut(id)?);
-    plan.verification = Some(verification);
-    let reverts = plan.verify.as_ref().is_some_and(|verify| verify.on_failure == OnFailure::Revert);
-    if status == VerificationStatus::Running {
-        edit.record(Event::PlanProgressed(id));
-        return Ok(());
-    }
-    edit.record(Event::VerificationEnded(id, status));
-    if edit.workspace.soak.as_ref().is_some_and(|soak| soak.plan == id) {
-        let revert_tries = (status == VerificationStatus::Failed && reverts).then_some(0);
-        edit.workspace.soak = (status != VerificationStatus::Passed).then_some(Soak { plan: id, status, revert_tries });
-        plan_revert(edit)?;
-    }
-    Ok(())
-}
-
-fn set_revert_tries(edit: &mut Edit, tries: Option<u32>) {
-    edit.workspace.soak.iter_mut().for_each(|soak| soak.revert_tries = tries);
 }

@@ -6,9 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::blob::digest;
+use super::blockers::Blocker;
 use super::policy::Cover;
+use super::promotion::Promotion;
 use super::sets::Share;
-use super::verification::Soak;
+use super::verification::Unverified;
 use super::{
     Blob, Caution, Commit, Digest, Goal, Inputs, Plan, PlanId, Refusal, Reverted, Settings, Variables, WorkspaceId,
 };
@@ -54,9 +56,11 @@ pub struct Workspace {
     pub key_count: usize,
     #[serde(default)]
     pub override_count: usize,
-    /// Its overrides hide a change that has never done well here. That holds until the last of them ends.
+    /// Format 2 set this while overrides hid a change. The upgrade turns it into evidence.
+    #[serde(default, skip_serializing)]
+    pub(super) masks_change: bool,
     #[serde(default)]
-    pub masks_change: bool,
+    pub promotion: Promotion,
     pub last_apply: Option<LastApply>,
     #[serde(default)]
     pub reverted: Option<Blob<Reverted>>,
@@ -75,8 +79,8 @@ pub struct Workspace {
     pub apply: Option<RunningApply>,
     /// The newest plan that is not speculative.
     pub latest_plan: Option<PlanId>,
-    #[serde(default)]
-    pub soak: Option<Soak>,
+    #[serde(default, rename = "soak")]
+    pub unverified: Option<Unverified>,
     pub freeze: Option<Freeze>,
     pub drift: Option<Drift>,
     pub drift_plans: Option<DriftPlans>,
@@ -131,6 +135,9 @@ pub struct LastApply {
     pub applied_before: Option<Applied>,
     #[serde(default)]
     pub half_applied_before: Option<PlanId>,
+    /// Whether a revert of it brings back only values that have passed.
+    #[serde(default)]
+    pub had_all_passed_before: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -204,6 +211,7 @@ impl Workspace {
             key_count: 0,
             override_count: 0,
             masks_change: false,
+            promotion: Promotion::default(),
             last_apply: None,
             reverted: None,
             marked: BTreeSet::new(),
@@ -211,7 +219,7 @@ impl Workspace {
             policies: Vec::new(),
             apply: None,
             latest_plan: None,
-            soak: None,
+            unverified: None,
             freeze: None,
             drift: None,
             drift_plans: None,
@@ -295,6 +303,8 @@ impl Workspace {
             state,
             last_apply,
             reverted,
+            promotion,
+            unverified,
             id: _,
             name: _,
             created_at: _,
@@ -317,17 +327,16 @@ impl Workspace {
             policies: _,
             apply: _,
             latest_plan: _,
-            soak: _,
             freeze: _,
             drift: _,
             drift_plans: _,
             unreadable: _,
         } = self;
-        let before = last_apply
-            .iter()
-            .flat_map(|LastApply { applied_before, half_applied_before: _, plan: _, at: _ }| applied_before);
-        let sides = applied.iter().chain(before).flat_map(|Applied { inputs, plan: _ }| inputs.blobs());
-        let own = [digest(variables), digest(state), digest(reverted)].into_iter().flatten();
+        let before_last = last_apply.iter().flat_map(|last| &last.applied_before);
+        let way_back = unverified.iter().flat_map(|it| &it.way_back).flat_map(|way_back| &way_back.applied);
+        let sides = applied.iter().chain(before_last).chain(way_back).flat_map(|side| side.inputs.blobs());
+        let own =
+            [digest(variables), digest(state), digest(reverted), digest(&promotion.evidence)].into_iter().flatten();
         own.chain(sides).chain(config.iter().flat_map(ConfigVersion::blobs))
     }
 
@@ -337,8 +346,9 @@ impl Workspace {
     }
 
     /// For a plan that has just changed the state.
-    pub(super) fn note_apply(&mut self, plan: &Plan, at: Timestamp) {
-        let (applied_before, half_applied_before) = (self.applied.clone(), self.half_applied);
+    pub(super) fn note_apply(&mut self, plan: &Plan, at: Timestamp, had_all_passed_before: bool) {
+        let applied_before = self.applied.clone();
+        let half_applied_before = self.half_applied;
         self.take_applied_side_from(plan);
         // A person has looked, and has accepted that the old markers are gone.
         if plan.cautions.contains(&Caution::MarkerMissing) {
@@ -347,35 +357,45 @@ impl Workspace {
         let datacenters =
             plan.outcome.iter().filter(|_| plan.status == Status::Applied).flat_map(|found| &found.datacenters);
         self.written_to.extend(datacenters.filter(|(_, is_written)| **is_written).map(|(name, _)| name.clone()));
-        self.last_apply = Some(LastApply { plan: plan.id, at, applied_before, half_applied_before });
+        self.last_apply =
+            Some(LastApply { plan: plan.id, at, applied_before, half_applied_before, had_all_passed_before });
     }
 
     /// For a plan that has changed the state, or has found that it need not.
     pub(super) fn take_applied_side_from(&mut self, plan: &Plan) {
-        let own = || Some(Applied { plan: plan.id, inputs: plan.inputs.clone() });
-        // A repair has no configuration, unless it was made in format 1.
-        let is_repair = plan.kind.goal() == Goal::State && plan.inputs.document.is_none();
-        self.applied = match (plan.status, plan.kind.goal()) {
-            _ if is_repair || plan.kind.goal().is_narrow() || plan.kind.is_speculative() => return,
-            (Status::NoChanges, Goal::Configuration | Goal::State) if self.has_nothing_newer_than(plan) => own(),
-            (Status::NoChanges, _) => return,
-            (Status::Applied, Goal::Configuration | Goal::State) => {
+        match (plan.status, plan.kind.goal()) {
+            _ if plan.kind.is_speculative() => {}
+            (_, Goal::State | Goal::Overrides | Goal::Pinned(_)) => {}
+            (Status::NoChanges, Goal::Configuration) if self.has_nothing_newer_than(plan) => self.take_inputs_of(plan),
+            (Status::NoChanges, _) => {}
+            (Status::Applied, Goal::Configuration) => {
                 self.forget_editors_of(&plan.inputs);
-                own()
+                self.take_inputs_of(plan);
             }
-            (Status::Applied, Goal::Nothing) => None,
-            (Status::Applied, Goal::Before(_)) => {
-                let Some(undone) = self.last_apply.clone() else { return };
-                self.applied = undone.applied_before.map(|before| Applied { plan: plan.id, ..before });
-                self.half_applied = undone.half_applied_before;
-                return;
+            (Status::Applied, Goal::Nothing) => {
+                self.applied = None;
+                self.half_applied = None;
             }
-            _ => {
-                self.half_applied = Some(plan.id);
-                return;
-            }
-        };
+            (Status::Applied, Goal::Before(undone)) => self.go_back_by(plan, undone),
+            _ => self.half_applied = Some(plan.id),
+        }
+    }
+
+    fn take_inputs_of(&mut self, plan: &Plan) {
+        self.applied = Some(Applied { plan: plan.id, inputs: plan.inputs.clone() });
         self.half_applied = None;
+        self.promotion.reverted_failure = None;
+    }
+
+    fn go_back_by(&mut self, revert: &Plan, undone: PlanId) {
+        let (applied, half_applied) = match (self.way_back_from(undone), &self.last_apply) {
+            (Some(way_back), _) if revert.kind.is_recovery() => (way_back.applied.clone(), way_back.half_applied),
+            (_, Some(last)) if last.plan == undone => (last.applied_before.clone(), last.half_applied_before),
+            // What came before is no longer on record, so only a new plan can say what is applied.
+            _ => (self.applied.clone(), Some(revert.id)),
+        };
+        self.applied = applied.map(|before| Applied { plan: revert.id, ..before });
+        self.half_applied = half_applied;
     }
 
     /// Whether neither the state nor the applied side has moved past the plan while it was being made.
@@ -404,7 +424,7 @@ impl ConfigVersion {
 }
 
 impl Freeze {
-    pub(super) fn refusal(&self) -> Refusal {
-        Refusal::Frozen { holder: self.holder.clone(), reason: self.reason.clone() }
+    pub(super) fn blocker(&self) -> Blocker {
+        Blocker::Locked { holder: self.holder.clone(), reason: self.reason.clone() }
     }
 }

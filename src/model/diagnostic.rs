@@ -83,6 +83,8 @@ pub enum Code {
     NewlyManaged,
     ChangedSince,
     EndsVerification,
+    JoinsVerification,
+    FailedUpstream,
     ModuleNotChecked,
     ModuleChanged,
     MarkerMissing,

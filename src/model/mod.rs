@@ -37,10 +37,11 @@ pub use limits::Limits;
 pub use links::LinkedTree;
 pub use live::{Entry, Live, Reader};
 pub use names::{
-    Action, AutoApply, Mode, NotificationFormat, OnDrift, OnFailure, PolicySeverity, PolicyStatus, Role, RolloutStatus,
-    SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin, VerificationStatus, Whitespace,
+    Action, AutoApply, BlockerKind, Mode, NotificationFormat, OnDrift, OnFailure, PolicySeverity, PolicyStatus, Role,
+    RolloutStatus, SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin, VerificationStatus,
+    Whitespace,
 };
 pub use rules::{DEFAULT_FENCE_PREFIX, Rules, path_problem};
-pub use state::{Override, State, StateKey, StateResource};
+pub use state::{Override, State, StateKey, StateResource, common_folder};
 pub use text::decode_text;
 pub use transaction::{Operation, TransactionLimits};

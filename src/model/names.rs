@@ -69,6 +69,9 @@ names! {
     /// What a policy's `values` and `rules` make of a plan.
     PolicyStatus { Passed, Warned, Failed }
 
+    /// What kind of thing keeps a plan from being applied.
+    BlockerKind { Approvals, Lock, Freeze, Order, Verification, Rollout, Policy, Warning }
+
     RolloutStatus { Planning, Planned, Running, Done, Halted, Canceled }
 
     #[derive(Default)]
@@ -87,6 +90,14 @@ impl Status {
         matches!(self, Self::Queued | Self::Planning | Self::Applying)
     }
 
+    pub fn is_being_made(self) -> bool {
+        matches!(self, Self::Queued | Self::Planning)
+    }
+
+    pub fn has_ended_badly(self) -> bool {
+        matches!(self, Self::Errored | Self::Failed | Self::Stale | Self::Rejected | Self::Canceled)
+    }
+
     /// The plan waits for a person.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Planned | Self::Approved)
@@ -94,6 +105,10 @@ impl Status {
 }
 
 impl RolloutStatus {
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Done | Self::Canceled)
+    }
+
     /// It moves on with nobody's help.
     pub fn is_running(self) -> bool {
         matches!(self, Self::Planning | Self::Running)

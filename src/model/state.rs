@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
-use super::{Address, Content, Entry, Globs, Key, Outputs, Prefix, PrefixSet, Scope, Target};
+use super::{Address, Change, Content, Entry, Globs, Key, Outputs, Prefix, PrefixSet, Scope, Target};
 
 /// Decides what may be deleted and what counts as drift. Its serial is kept beside it, on the workspace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,12 +82,27 @@ impl State {
         };
     }
 
-    /// Whether an override has kept a change of the configuration, since `earlier`, from reaching Consul.
-    pub fn masks_change_since(&self, earlier: &Self) -> bool {
-        let declared = |held: &Override| held.declared.as_ref().map(|declared| declared.content.clone());
-        self.overrides
-            .iter()
-            .any(|(key, now)| earlier.overrides.get(key).is_some_and(|then| declared(then) != declared(now)))
+    /// What the applied configuration says of the key, whether or not an override holds it.
+    pub fn configured(&self, key: &Key) -> Option<&StateKey> {
+        match self.overrides.get(key) {
+            Some(held) => held.declared.as_ref(),
+            None => self.keys.get(key),
+        }
+    }
+
+    /// The folder of all its keys and prefixes, and of the plan's `changes`. Stages are compared by the paths below it.
+    pub fn common_folder(&self, changes: &[Change]) -> String {
+        let keys = self.keys.keys().chain(changes.iter().map(|change| &change.key));
+        common_folder(keys.map(|key| &*key.path).chain(self.prefixes().map(|prefix| &*prefix.path))).to_owned()
+    }
+
+    /// Whether the change replaces drift, or a value that no apply has written.
+    pub fn is_overwritten_by(&self, change: &Change) -> bool {
+        // Under `ignore_changes`, another's value is no drift.
+        let is_ours = |live: &Content| {
+            self.keys.get(&change.key).is_some_and(|held| !held.ignore_changes || held.content == *live)
+        };
+        change.action.writes() && (change.drift || change.before.as_ref().is_some_and(|live| !is_ours(live)))
     }
 
     /// What it would be with no override.
@@ -102,4 +117,12 @@ impl State {
         let entry = |declared: &StateKey| Entry { content: declared.content.clone(), modify_index: 0, locked: false };
         self.overrides.iter().map(|(key, held)| (key.clone(), held.declared.as_ref().map(entry))).collect()
     }
+}
+
+/// The longest start that ends in a slash, and that all the paths share.
+pub fn common_folder<'a>(paths: impl Iterator<Item = &'a str>) -> &'a str {
+    let bounds = paths.map(|path| (path, path)).reduce(|(first, last), (path, _)| (first.min(path), last.max(path)));
+    let (first, last) = bounds.unwrap_or_default();
+    let shared = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b).count();
+    &first[..first.as_bytes()[..shared].iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1)]
 }

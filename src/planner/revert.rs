@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::blueprint::Draft;
 use super::drift::has_drifted;
 use super::{Blueprint, Findings, Situation, not_allowed};
-use crate::model::{Action, Change, Code, Diagnostic, Key, PrefixSet, Rules, Script, State, Target, Written};
+use crate::model::{Action, Change, Code, Diagnostic, Key, Override, PrefixSet, Rules, Script, State, Target, Written};
 
 /// The apply to undo.
 #[derive(Clone, Copy)]
@@ -21,6 +21,53 @@ impl Undone<'_> {
     /// What must be read, besides the current state's targets.
     pub fn targets(&self) -> Vec<Target> {
         self.state_before.targets().into_iter().chain(self.script.recheck.iter().cloned()).collect()
+    }
+}
+
+/// Applies of the configuration that are undone together, beneath the overrides that stand now.
+pub struct Combined {
+    script: Script,
+    written: Written,
+    state_before: State,
+}
+
+impl Combined {
+    /// `applies` are oldest first. `before` is the state before the first of them, and `now` the workspace's.
+    pub fn new(applies: &[(&Script, Written)], before: &State, now: &State) -> Self {
+        let mut state_before = before.as_declared();
+        let mut left_alone: BTreeSet<&Key> = now.overrides.keys().collect();
+        for (key, held) in &now.overrides {
+            let declared = state_before.keys.get(key).cloned();
+            state_before.overrides.insert(key.clone(), Override { declared, plan: held.plan });
+            state_before.put(key, now.keys.get(key).cloned());
+        }
+        for (key, ended) in before.overrides.iter().filter(|(key, _)| !now.overrides.contains_key(key)) {
+            // If the key still holds the override's value, the configuration has ended it by agreeing, which is undone.
+            let [then, since] = [before, now].map(|state| state.keys.get(key));
+            if then.map(|held| &held.content) == since.map(|held| &held.content) {
+                state_before.overrides.insert(key.clone(), ended.clone());
+                state_before.put(key, then.cloned());
+            } else {
+                state_before.put(key, since.cloned());
+                left_alone.insert(key);
+            }
+        }
+
+        let mut changes: BTreeMap<&Key, Change> = BTreeMap::new();
+        for write in applies.iter().flat_map(|(script, written)| written.among(script)) {
+            if !left_alone.contains(&write.key) {
+                let combined = changes.entry(&write.key).or_insert_with(|| Change { turn: Some(0), ..write.clone() });
+                combined.after = write.after.clone();
+                combined.sensitive |= write.sensitive;
+            }
+        }
+        let recheck = applies.iter().flat_map(|(script, _)| script.recheck.iter().cloned()).collect();
+        let script = Script { changes: changes.into_values().collect(), recheck, ..Script::default() };
+        Self { script, written: Written::first(1), state_before }
+    }
+
+    pub fn undone(&self) -> Undone<'_> {
+        Undone { script: &self.script, written: &self.written, state_before: &self.state_before, spares_changes: true }
     }
 }
 

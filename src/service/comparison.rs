@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::access::Access;
 use super::state::States;
 use super::{Caller, Checked, Error, Page, PageRequest, Result, ShownKey, may};
-use crate::model::{Key, Scope, State};
+use crate::model::{Key, Scope, State, common_folder};
 
 pub struct Side {
     workspace: Checked<may::View>,
@@ -62,9 +62,13 @@ impl States {
         let keys = [left.keys(&one.0)?, right.keys(&other.0)?];
         // One workspace has the same paths at both times, although its common folder may have changed.
         let shared = (left.workspace.id == right.workspace.id && left.prefix.is_none() && right.prefix.is_none())
-            .then(|| common_folder(keys.iter().flatten().copied()));
+            .then(|| common_folder(keys.iter().flatten().map(|key| &*key.path)));
         let prefixes = [(left, &keys[0]), (right, &keys[1])].map(|(side, keys)| {
-            side.prefix.as_deref().or(shared).unwrap_or_else(|| common_folder(keys.iter().copied())).to_owned()
+            side.prefix
+                .as_deref()
+                .or(shared)
+                .unwrap_or_else(|| common_folder(keys.iter().map(|key| &*key.path)))
+                .to_owned()
         });
         let by_scope = keys.iter().any(|keys| keys.windows(2).any(|pair| pair[0].scope != pair[1].scope));
 
@@ -103,12 +107,4 @@ fn verdict(sides: &[Option<ShownKey>; 2]) -> Option<Verdict> {
         [Some(left), Some(right)] if left.held.sensitive || right.held.sensitive => Some(Verdict::NotCompared),
         [Some(left), Some(right)] => (left.held.content != right.held.content).then_some(Verdict::Different),
     }
-}
-
-/// The longest start that ends in a slash, and that all the paths share.
-pub(super) fn common_folder<'a>(keys: impl Iterator<Item = &'a Key> + Clone) -> &'a str {
-    let paths = keys.map(|key| &*key.path);
-    let (first, last) = (paths.clone().min().unwrap_or_default(), paths.max().unwrap_or_default());
-    let shared = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b).count();
-    &first[..first.as_bytes()[..shared].iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1)]
 }

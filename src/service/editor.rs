@@ -6,10 +6,16 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::links::Links;
-use super::{Checked, CheckedPlan, Error, Result, audit, claims, events, order};
+use super::order::{self, FailuresBefore};
+use super::{Checked, CheckedPlan, Error, Result, audit, claims, compute, events};
+use crate::domain::blockers::{Blocker, Surroundings};
+use crate::domain::evidence::Evidence;
 use crate::domain::gates::{self, Applier};
+use crate::domain::order::Order;
+use crate::domain::verification::Unverified;
 use crate::domain::{
-    self, Edit, Effect, Job, Plan, PlanId, Refusal, SYSTEM, Topic, Workspace, WorkspaceId, apply, planning,
+    self, Caution, Edit, Effect, Job, Plan, PlanId, Refusal, SYSTEM, Topic, Workspace, WorkspaceId, apply,
+    failed_upstream, planning,
 };
 use crate::model::Diagnostic;
 use crate::store::{Lease, Signal, Store, Tx};
@@ -25,7 +31,7 @@ pub struct Locked {
     pub tx: Tx,
     pub edit: Edit,
     as_locked: Workspace,
-    links: Links,
+    editor: Editor,
 }
 
 impl Editor {
@@ -77,11 +83,12 @@ impl Editor {
     /// `tx` has locked the workspace already.
     pub async fn locked(&self, mut tx: Tx, workspace: Workspace, subject: &str) -> Result<Locked> {
         let mut plans = tx.plans_unfinished(workspace.id).await?;
-        if let Some(soak) = workspace.soak.as_ref().filter(|soak| soak.is_under_way()) {
-            plans.extend(tx.plan(soak.plan).await?);
+        for id in workspace.unverified.iter().flat_map(Unverified::plans) {
+            plans.extend(tx.plan(id).await?);
         }
-        let edit = Edit::new(workspace.clone(), plans, subject, Timestamp::now(), || PlanId(Uuid::new_v4()));
-        Ok(Locked { tx, edit, as_locked: workspace, links: self.links.clone() })
+        let evidence = tx.blob_or_empty(workspace.id, workspace.promotion.evidence).await?;
+        let edit = Edit::new(workspace.clone(), plans, evidence, subject, Timestamp::now(), || PlanId(Uuid::new_v4()));
+        Ok(Locked { tx, edit, as_locked: workspace, editor: self.clone() })
     }
 }
 
@@ -98,13 +105,46 @@ impl Locked {
         Ok(self.tx)
     }
 
-    /// Step 1 of an apply. Every refusal comes before the first write, so the transaction may go on after one.
-    pub async fn start_apply(&mut self, id: PlanId, by: Applier<'_>) -> Result<()> {
+    pub async fn surroundings(&mut self, id: PlanId) -> Result<Surroundings> {
+        order::surroundings_of(&mut self.tx, &self.edit.workspace, self.edit.plan(id)?).await
+    }
+
+    /// Step 1 of an apply. Commit after a refusal too, since the plan may have gained a warning.
+    pub async fn start_apply(&mut self, id: PlanId, around: &Surroundings, by: Applier<'_>) -> Result<()> {
+        let has_new_warning = self.compare_with_failures(id, &around.order).await?;
         let (workspace, plan) = (&self.edit.workspace, self.edit.plan(id)?);
-        gates::may_apply(workspace, plan, by, self.edit.now)?;
-        order::upstream_of(&mut self.tx, workspace).await?.check(workspace, plan, by)?;
+        gates::may_apply(workspace, plan, around, by, self.edit.now)?;
+        if has_new_warning {
+            return Err(Refusal::Blocked(Blocker::Warning(Caution::FailedUpstream)).into());
+        }
         claims::take(&mut self.tx, workspace, plan).await?;
-        Ok(apply::start(&mut self.edit, id, by)?)
+        Ok(apply::start(&mut self.edit, id, around, by)?)
+    }
+
+    /// Starts the apply of a plan that applies itself, or else holds the plan back.
+    pub async fn apply_unasked(&mut self, id: PlanId, around: &Surroundings) -> Result<()> {
+        match self.start_apply(id, around, Applier::AutoApply).await {
+            Err(Error::Rule(refusal)) if self.edit.plan(id)?.status.is_open() => {
+                Ok(gates::hold_back(&mut self.edit, id, around, &refusal)?)
+            }
+            Err(Error::Rule(_)) => Ok(()),
+            started => started,
+        }
+    }
+
+    /// Brings an open plan's `failed_upstream` warning up to date. Returns whether a failure is new to the plan.
+    pub async fn compare_with_failures(&mut self, id: PlanId, order: &Order) -> Result<bool> {
+        let (workspace, plan) = (&self.edit.workspace, self.edit.plan(id)?);
+        if !failed_upstream::is_due(workspace, plan, order) {
+            return Ok(false);
+        }
+        let failures = FailuresBefore::load(&mut self.tx, order, &workspace.name).await?;
+        let script = self.tx.script(plan).await?;
+        let state =
+            self.tx.blob_or_empty(workspace.id, plan.outcome.as_ref().and_then(|outcome| outcome.state)).await?;
+        let workspace = workspace.clone();
+        let comparison = compute(move || failures.compare(&workspace, &state, &script.changes)).await?;
+        Ok(failed_upstream::update(&mut self.edit, id, comparison)?)
     }
 
     pub async fn including(mut self, id: PlanId) -> Result<Self> {
@@ -123,6 +163,13 @@ impl Locked {
         }
         for plan in self.edit.take_unsaved() {
             self.tx.plan_put(&plan).await?;
+        }
+        if let Some(evidence) = self.edit.take_unsaved_evidence() {
+            self.edit.workspace.promotion.evidence = if *evidence == Evidence::default() {
+                None
+            } else {
+                Some(self.tx.blob_insert(self.edit.workspace.id, &self.editor.store.pack(evidence)).await?)
+            };
         }
         if self.edit.workspace != self.as_locked {
             self.tx.workspace_update(&self.edit.workspace).await?;
@@ -144,10 +191,10 @@ impl Locked {
             Effect::Enqueue(job) => Ok(tx.job_enqueue_for(&job, &edit.workspace).await?),
             Effect::Revoke(job) => Ok(tx.job_revoke(&job).await?),
             Effect::ShrinkClaims => claims::shrink(tx, &edit.workspace).await,
-            Effect::AutoApply(plan) => match self.start_apply(plan, Applier::AutoApply).await {
-                Err(Error::Rule(refusal)) => Ok(apply::hold_back(&mut self.edit, plan, &refusal)?),
-                started => started,
-            },
+            Effect::AutoApply(plan) => {
+                let around = self.surroundings(plan).await?;
+                self.apply_unasked(plan, &around).await
+            }
         }
     }
 
@@ -160,7 +207,7 @@ impl Locked {
             return Ok(());
         }
         for receiver in workspace.settings.notifications.iter().filter(|receiver| receiver.wants(&topic.name())) {
-            let event = events::announcement(&self.links, topic, workspace, plan);
+            let event = events::announcement(&self.editor.links, topic, workspace, plan);
             let job = Job::Notify { id: Uuid::new_v4(), receiver: receiver.clone(), event };
             self.tx.job_enqueue_for(&job, workspace).await?;
         }

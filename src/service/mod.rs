@@ -34,6 +34,7 @@ mod paging;
 mod plans;
 mod policies;
 mod probes;
+mod prometheus;
 mod recognition;
 mod rollouts;
 mod search;
@@ -155,11 +156,11 @@ pub struct Options {
 impl Service {
     /// Upgrades the records of an older version, and hands each part what it uses.
     pub async fn open(store: Store, options: Options) -> Result<Self> {
-        upgrade::run(&store).await?;
         let Options { limits, max_queued_plans, plan_retention, drift_interval, .. } = options;
         let stopping = CancellationToken::new();
         let links = links::Links::new(&options.public_url);
         let editor = editor::Editor { store: store.clone(), links: links.clone() };
+        upgrade::run(&editor).await?;
         let waiter = waiting::Waiter { store: store.clone(), stopping: stopping.clone() };
         let compiler = compiler::Compiler::new(store.clone(), limits);
         let connections = connection::Connections::new(
@@ -181,11 +182,12 @@ impl Service {
             ($($path:ident)::+ { $($field:ident),* }) => { $($path)::+ { $($field: Clone::clone(&$field)),* } };
         }
         let (destinations, readings) = (Arc::default(), Arc::default());
-        let health = health::Health::new()?;
+        let health = health::HealthReader { prometheus: prometheus::Prometheus::new()? };
         let recognition = part!(recognition::Recognition { store, connections });
         let upkeep = part!(upkeep::Upkeep { store, editor, connections, stopping, plan_retention, destinations });
         let supplier = part!(sets::Supplier { store, compiler, data_directory });
         let sets = part!(sets::VariableSets { store, editor, compiler });
+        let drift = part!(drift::Drifts { store, connections, limits, readings });
         let handlers = jobs::Handlers {
             planning: part!(plans::Planning {
                 store,
@@ -202,7 +204,7 @@ impl Service {
             watching: part!(drift::Watching { store, editor, connections, limits, drift_interval }),
             syncing: part!(source::Syncing { store, editor, connections, gatherer, mirrors, checks }),
             reporting: part!(source::Reporting { store, links, checks }),
-            verifying: part!(verifying::Verifying { store, editor, connections, health }),
+            verifying: part!(verifying::Verifying { store, editor, connections, health, drift }),
             conductor: part!(rollouts::Conductor { store, editor }),
             notifier: notify::Notifier::new()?,
             upkeep: upkeep.clone(),
@@ -235,7 +237,7 @@ impl Service {
             reviews: part!(plans::Reviews { editor }),
             rollouts: part!(rollouts::Rollouts { store, editor, waiter, links }),
             state: part!(state::States { store, editor }),
-            drift: part!(drift::Drifts { store, connections, limits, readings }),
+            drift,
             probes: part!(probes::Probes { store, connections }),
             submissions: part!(submissions::Submissions { store }),
             feed: feed::Feed::start(

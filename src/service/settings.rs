@@ -4,8 +4,9 @@ use super::editor::{Editor, Locked};
 use super::records::{Cluster, Repository};
 use super::{Checked, Error, Result, may, notify, order};
 use crate::config::Selection;
+use crate::domain::after::is_glob;
 use crate::domain::desired::{self, Expected};
-use crate::domain::health::{Query, Verify};
+use crate::domain::verify::Verify;
 use crate::domain::{Settings, SettingsPatch, Workspace};
 use crate::git;
 use crate::model::{Globs, Limits, path_problem};
@@ -44,7 +45,7 @@ impl WorkspaceSettings {
 pub(super) async fn save(locked: &mut Locked, patch: SettingsPatch, limits: &Limits) -> Result<()> {
     let (tx, workspace) = (&mut locked.tx, &locked.edit.workspace);
     let (old, new) = (&workspace.settings, patch.over(workspace.settings.clone()));
-    check(&new, limits)?;
+    check(old, &new, limits)?;
     let is_named_cluster = new.cluster != old.cluster && new.cluster != Settings::DEFAULT_CLUSTER;
     if is_named_cluster && tx.registry_get::<Cluster>(&new.cluster).await?.is_none() {
         return Err(Error::Invalid(format!("cluster: there is no cluster named {:?}", new.cluster)));
@@ -55,9 +56,23 @@ pub(super) async fn save(locked: &mut Locked, patch: SettingsPatch, limits: &Lim
     {
         return Err(Error::Invalid(format!("source.repository: there is no repository named {:?}", source.repository)));
     }
+    if new.after != old.after {
+        check_after(tx, workspace, &new).await?;
+    }
     desired::save_settings(&mut locked.edit, new);
-    let workspace = &locked.edit.workspace;
-    match order::upstream_of(&mut locked.tx, workspace).await?.cycle_through(workspace) {
+    Ok(())
+}
+
+/// A name that is there already may stay although its workspace is gone, so that the other entries can be changed.
+async fn check_after(db: &mut Db, workspace: &Workspace, new: &Settings) -> Result<()> {
+    let mut changed = workspace.clone();
+    changed.settings = new.clone();
+    let order = order::load(db, vec![changed]).await?;
+    let mut added = new.after.iter().filter(|entry| !workspace.settings.after.contains(entry));
+    if let Some(name) = added.find(|entry| !is_glob(entry) && order.get(entry).is_none()) {
+        return Err(Error::Invalid(format!("after: there is no workspace {name:?}")));
+    }
+    match order.graph().cycle_through(&workspace.name) {
         Some(entry) => {
             Err(Error::Invalid(format!("after: {entry:?} makes a cycle, which leads back to {:?}", workspace.name)))
         }
@@ -76,7 +91,7 @@ pub(super) async fn check_move(db: &mut Db, workspace: &Workspace, new: &Setting
     Ok(())
 }
 
-pub(super) fn check(settings: &Settings, limits: &Limits) -> Result<()> {
+pub(super) fn check(old: &Settings, settings: &Settings, limits: &Limits) -> Result<()> {
     // Every field is named, so that a new one cannot go unchecked by oversight.
     let Settings {
         ignore,
@@ -124,7 +139,10 @@ pub(super) fn check(settings: &Settings, limits: &Limits) -> Result<()> {
         git::validate_branch(&source.branch).map_err(|error| invalid("source.branch", error.to_string()))?;
         Selection::new(&source.fields, limits).map_err(Error::InvalidConfig)?;
     }
-    if let Some((field, problem)) = verify.as_ref().and_then(problem_with) {
+    // A `verify` that an earlier release took stays valid until it is changed.
+    if *verify != old.verify
+        && let Some((field, problem)) = verify.as_ref().and_then(Verify::problem)
+    {
         return Err(invalid(&format!("verify{field}"), problem.to_owned()));
     }
     if notifications.len() > 20 {
@@ -134,48 +152,4 @@ pub(super) fn check(settings: &Settings, limits: &Limits) -> Result<()> {
         notify::check(notification).map_err(|problem| invalid(&format!("notifications[{index}]"), problem))?;
     }
     Ok(())
-}
-
-fn problem_with(
-    Verify { services, prometheus, seconds, grace_seconds, .. }: &Verify,
-) -> Option<(&'static str, &'static str)> {
-    let is_name = |name: &String| {
-        name.len() <= 256
-            && name.starts_with(char::is_alphanumeric)
-            && !name.contains(|c: char| c.is_whitespace() || c.is_control() || c == '/')
-    };
-    // Viewers see the address, so it must hold no credential.
-    let is_plain = |url: url::Url| {
-        matches!(url.scheme(), "http" | "https")
-            && url.username().is_empty()
-            && url.password().is_none()
-            && url.query().is_none()
-            && url.fragment().is_none()
-    };
-    let is_token = |token: &str| token.bytes().all(|byte| byte.is_ascii_graphic());
-    let all = |is_right: &dyn Fn(&Query) -> bool| prometheus.iter().all(is_right);
-    [
-        (!services.is_empty() || !prometheus.is_empty(), "", "it needs a service or a Prometheus query"),
-        (services.len() + prometheus.len() <= 20, "", "it may have 20 services and queries"),
-        (services.iter().all(is_name), ".services", "each must be the name of a Consul service"),
-        ((1..=86_400).contains(seconds), ".seconds", "it must be between 1 and 86400"),
-        (*grace_seconds <= 3600, ".grace_seconds", "it may be 3600 at most"),
-        (
-            all(&|query| query.url.parse().is_ok_and(is_plain)),
-            ".prometheus",
-            "url must be an http or https address, without a user or a query",
-        ),
-        (
-            all(&|query| (1..=4000).contains(&query.query.trim().len())),
-            ".prometheus",
-            "query must have 1 to 4000 bytes",
-        ),
-        (
-            all(&|query| query.token.as_ref().is_none_or(|token| is_token(token.expose()))),
-            ".prometheus",
-            "token must be ASCII, without spaces",
-        ),
-    ]
-    .into_iter()
-    .find_map(|(is_right, field, problem)| (!is_right).then_some((field, problem)))
 }

@@ -1,28 +1,56 @@
-//! Upgrades the records that a server of format 1 has left, one workspace to a transaction.
+//! Upgrades the records that a server of an earlier format has left, one workspace to a transaction.
 
 use std::collections::BTreeSet;
 
+use super::editor::{Editor, Locked};
 use super::{PlanFilter, Result};
-use crate::domain::{Plan, Reverted, Workspace, upgrade};
+use crate::domain::{Plan, Reverted, SYSTEM, Workspace, upgrade};
 use crate::model::Status;
 use crate::store::{AuditFilter, Store, Tx};
 
-pub async fn run(store: &Store) -> Result<()> {
-    for seen in store.read().workspaces_to_upgrade().await? {
-        let mut tx = store.begin().await?;
+pub async fn run(editor: &Editor) -> Result<()> {
+    for (format, seen) in editor.store.read().workspaces_to_upgrade().await? {
+        let mut tx = editor.store.begin().await?;
         let Some(mut workspace) = tx.workspace_lock(seen.id).await? else { continue };
-        if tx.workspace_mark_upgraded(workspace.id).await? {
-            let plans = upgrade_plans(&mut tx, &workspace).await?;
-            let changed_state = tx.history_plans(workspace.id).await?;
-            let counts = |plan: &&Plan| plan.status == Status::NoChanges || changed_state.contains(&plan.id);
-            let mut history: Vec<&Plan> = plans.iter().filter(counts).collect();
-            history.sort_by_key(|plan| plan.updated_at);
-            upgrade::workspace(&mut workspace, &history);
-            remember_last_revert(store, &mut tx, &mut workspace, &plans).await?;
-            tx.workspace_update(&workspace).await?;
-            tx.commit().await?;
-            tracing::info!(workspace = workspace.name, plans = plans.len(), "upgraded");
+        if !tx.workspace_mark_upgraded(workspace.id).await? {
+            continue;
         }
+        if format < 2 {
+            from_format_1(&editor.store, &mut tx, &mut workspace).await?;
+        }
+        let mut locked = editor.locked(tx, workspace, SYSTEM).await?;
+        from_format_2(&mut locked).await?;
+        let workspace = locked.commit().await?;
+        tracing::info!(workspace = workspace.name, format, "upgraded");
+    }
+    Ok(())
+}
+
+async fn from_format_1(store: &Store, tx: &mut Tx, workspace: &mut Workspace) -> Result<()> {
+    let plans = upgrade_plans(tx, workspace).await?;
+    let changed_state = tx.history_plans(workspace.id).await?;
+    let counts = |plan: &&Plan| plan.status == Status::NoChanges || changed_state.contains(&plan.id);
+    let mut history: Vec<&Plan> = plans.iter().filter(counts).collect();
+    history.sort_by_key(|plan| plan.updated_at);
+    upgrade::workspace(workspace, &history);
+    remember_last_revert(store, tx, workspace, &plans).await?;
+    Ok(tx.workspace_update(workspace).await?)
+}
+
+async fn from_format_2(Locked { tx, edit, .. }: &mut Locked) -> Result<()> {
+    let id = edit.workspace.id;
+    let state = tx.state(&edit.workspace).await?;
+    let mut passed = state.clone();
+    if let Some(unverified) = &edit.workspace.unverified {
+        let base_state = edit.plan(unverified.plan)?.outcome.as_ref().and_then(|outcome| outcome.base_state);
+        passed = tx.blob_or_empty(id, base_state).await?;
+    }
+    upgrade::promotion(edit, &passed, &state)?;
+    let mut open = tx.plans_unfinished(id).await?;
+    open.retain(|plan| plan.status.is_open());
+    for plan in &open {
+        let overwrites = tx.script(plan).await?.changes.iter().any(|change| state.is_overwritten_by(change));
+        upgrade::open_plan(edit, plan, overwrites)?;
     }
     Ok(())
 }

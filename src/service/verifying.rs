@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::Result;
 use super::connection::Connections;
+use super::drift::Drifts;
 use super::editor::Editor;
-use super::health::Health;
+use super::health::HealthReader;
 use super::next::Next;
-use crate::domain::health::{Subject, Verification, Verify};
-use crate::domain::{Plan, PlanId, Refusal, verification};
+use super::{Error, Result};
+use crate::domain::health::Verification;
+use crate::domain::verify::{Subject, Verify};
+use crate::domain::{Plan, PlanId, Refusal, automatic_revert, verification};
 use crate::model::VerificationStatus;
 use crate::model::retry::{doubling, nth_pause};
 use crate::store::{Lease, Store};
@@ -21,7 +23,8 @@ pub struct Verifying {
     pub(super) store: Store,
     pub(super) editor: Editor,
     pub(super) connections: Connections,
-    pub(super) health: Health,
+    pub(super) health: HealthReader,
+    pub(super) drift: Drifts,
 }
 
 impl Verifying {
@@ -42,9 +45,13 @@ impl Verifying {
         let (mut last_reading, mut last_record) = (None::<Instant>, Instant::now());
         loop {
             let readings = self.health.read(&connection, &subjects).await;
-            let is_news = seen.checks.iter().zip(&readings).any(|(check, reading)| check.now != *reading);
+            let counts_before = Vec::from_iter(seen.checks.iter().map(|check| check.now.clone()));
             let elapsed = last_reading.replace(Instant::now()).map(|last| last.elapsed());
             seen.observe(verify, readings, elapsed.unwrap_or_default());
+            if seen.status == VerificationStatus::Passed {
+                self.confirm_values(plan, &mut seen).await?;
+            }
+            let is_news = !seen.checks.iter().map(|check| &check.now).eq(&counts_before);
             let is_over = seen.status != VerificationStatus::Running;
             if is_over || is_news || last_record.elapsed() >= RECORD_EVERY {
                 let mut locked = self.editor.plan_for_job(lease, plan).await?;
@@ -60,15 +67,29 @@ impl Verifying {
         }
     }
 
+    /// Health counts only for values that Consul still holds.
+    async fn confirm_values(&self, plan: &Plan, seen: &mut Verification) -> Result<()> {
+        let mut db = self.store.read();
+        let workspace = db.workspace(plan.workspace_id).await?.ok_or(Refusal::NoPlan(plan.id))?;
+        let evidence = db.blob_or_empty(workspace.id, workspace.promotion.evidence).await?;
+        match self.drift.compare(workspace.id).await {
+            Ok(drift) => verification::doubt_if_replaced(seen, &evidence, &drift),
+            // The next reading tries again.
+            Err(Error::Refused(_)) => seen.status = VerificationStatus::Running,
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
     /// After an automatic revert that went stale, or that could not read Consul.
     async fn revert_again(&self, lease: &Lease, plan: &Plan) -> Result<Next> {
         let mut locked = self.editor.plan_for_job(lease, plan).await?;
-        match locked.edit.workspace.soak.as_ref().and_then(|soak| soak.revert_tries) {
+        match locked.edit.workspace.unverified.as_ref().and_then(|unverified| unverified.revert_tries) {
             Some(tries) if lease.retries == 0 => {
                 Ok(Next::Retry(nth_pause(doubling(Duration::from_millis(100), Duration::from_secs(90)), tries)))
             }
             _ => {
-                verification::plan_revert(&mut locked.edit)?;
+                automatic_revert::plan(&mut locked.edit)?;
                 locked.commit().await.map(|_| Next::Done)
             }
         }

@@ -1,16 +1,22 @@
 //! Making, listing, freezing and deleting workspaces.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::editor::{Editor, Locked};
 use super::names::{check_comment, check_name};
 use super::source::Gatherer;
-use super::{Caller, Checked, Error, Page, PageRequest, Result, Upload, configs, may, policies, settings};
+use super::{
+    Caller, Checked, Error, Page, PageRequest, Result, Upload, compute, configs, may, order, policies, settings,
+};
+use crate::domain::blockers::{self, Blocker};
+use crate::domain::removal::{Dependents, Removal};
 use crate::domain::window::{self, InForce};
 use crate::domain::{Event, Permission, Plan, SYSTEM, SettingsPatch, Standing, Workspace, WorkspaceId, lock};
 use crate::model::Limits;
-use crate::store::{Store, Tx};
+use crate::store::{Db, Store, Tx};
 
 pub struct Workspaces {
     pub(super) store: Store,
@@ -25,6 +31,8 @@ pub struct WorkspaceView {
     /// The newest plan that waits for a person. It need not be the latest.
     pub open_plan: Option<Plan>,
     pub standing: Standing,
+    /// Those of the open plan, or else those that the next plan would meet.
+    pub blockers: Vec<Blocker>,
     /// That of a policy. The workspace's own lock is apart from it.
     pub freeze: Option<InForce>,
 }
@@ -52,11 +60,11 @@ impl Workspaces {
             configs::save(&mut locked, &config, None).await?;
         }
         locked.edit.workspace.settings_version = 1;
-        self.view_of(locked.commit().await?).await
+        self.view_of(caller, locked.commit().await?).await
     }
 
     pub async fn view(&self, workspace: &Checked<may::View>) -> Result<WorkspaceView> {
-        self.view_of(Workspace::clone(workspace)).await
+        self.view_of(workspace.caller(), Workspace::clone(workspace)).await
     }
 
     /// Those that the caller may see and whose name holds `search`, in order of name.
@@ -74,11 +82,7 @@ impl Workspaces {
             async { Ok(self.store.read().workspace_names().await?.iter().filter(|name| is_wanted(name)).count()) };
         let Page { items: workspaces, next, place } =
             page.fill_named(wanted, |workspace| &workspace.name).counted(total).await?;
-        let mut items = Vec::new();
-        for workspace in workspaces {
-            items.push(self.view_of(workspace).await?);
-        }
-        Ok(Page { items, next, place })
+        Ok(Page { items: self.views_of(caller, workspaces).await?, next, place })
     }
 
     /// Each workspace's name, and whether it has allowed prefixes.
@@ -89,8 +93,19 @@ impl Workspaces {
     }
 
     /// It deletes no managed key, and needs no Consul: a job removes the markers later.
-    pub async fn delete(&self, workspace: &Checked<may::Administer>, forget: bool) -> Result<()> {
-        Ok(remove(self.editor.workspace(workspace).await?, forget).await?.commit().await?)
+    pub async fn delete(&self, workspace: &Checked<may::Administer>, forget: bool) -> Result<Dependents> {
+        let mut tx = self.store.begin().await?;
+        tx.registry_lock().await?;
+        let removal = removal_of(&mut tx, [workspace.name.clone()].into()).await?;
+        let locked = self.editor.workspace_in(tx, workspace).await?;
+        let dependents = removal.dependents_of(&locked.edit.workspace)?;
+        remove(locked, &dependents, forget).await?.commit().await?;
+        Ok(dependents)
+    }
+
+    /// What `delete` would answer about the stages after the workspace.
+    pub async fn dependents(&self, workspace: &Checked<may::Administer>) -> Result<Dependents> {
+        Ok(removal_of(&mut self.store.read(), [workspace.name.clone()].into()).await?.dependents_of(workspace)?)
     }
 
     pub async fn freeze(&self, workspace: &Checked<may::Freeze>, reason: String) -> Result<Workspace> {
@@ -121,19 +136,45 @@ impl Workspaces {
         Ok(workspaces.len())
     }
 
-    async fn view_of(&self, workspace: Workspace) -> Result<WorkspaceView> {
-        let mut db = self.store.read();
-        let unfinished = db.plans_unfinished(workspace.id).await?;
-        let latest_plan = match (workspace.latest_plan, unfinished.last()) {
-            (Some(id), Some(newest)) if newest.id == id => Some(newest.clone()),
-            (Some(id), _) => db.plan(id).await?,
-            (None, _) => None,
-        };
-        let open_plan = unfinished.into_iter().rfind(|plan| plan.status.is_open());
-        let standing = Standing::of(&workspace, latest_plan.as_ref(), open_plan.is_some());
-        let freeze = window::in_force(&workspace.policies, Timestamp::now());
-        Ok(WorkspaceView { workspace, latest_plan, open_plan, standing, freeze })
+    async fn view_of(&self, caller: &Caller, workspace: Workspace) -> Result<WorkspaceView> {
+        Ok(self.views_of(caller, vec![workspace]).await?.remove(0))
     }
+
+    async fn views_of(&self, caller: &Caller, workspaces: Vec<Workspace>) -> Result<Vec<WorkspaceView>> {
+        let mut db = self.store.read();
+        let unfinished =
+            db.plans_unfinished_in(&Vec::from_iter(workspaces.iter().map(|workspace| workspace.id))).await?;
+        let open_in = |workspace: &Workspace| {
+            let open = unfinished.iter().filter(|plan| plan.workspace_id == workspace.id && plan.status.is_open());
+            open.max_by_key(|plan| plan.created_at)
+        };
+        // The order has nothing to say of a workspace that has nothing to apply.
+        let waiting =
+            workspaces.iter().filter(|workspace| !workspace.is_desired_applied() || open_in(workspace).is_some());
+        let waiting = waiting.cloned().collect();
+        let around = order::surroundings(&mut db, waiting, &Vec::from_iter(&unfinished)).await?;
+
+        let now = Timestamp::now();
+        let mut views = Vec::new();
+        for workspace in workspaces {
+            let mut latest_plan = unfinished.iter().find(|plan| Some(plan.id) == workspace.latest_plan).cloned();
+            if let (None, Some(id)) = (&latest_plan, workspace.latest_plan) {
+                latest_plan = db.plan(id).await?;
+            }
+            let open_plan = open_in(&workspace).cloned();
+            let blockers = blockers::of_workspace(&workspace, open_plan.as_ref(), &around, now);
+            let blockers = Vec::from_iter(blockers.into_iter().map(|blocker| blocker.seen_by(caller)));
+            let standing = Standing::of(&workspace, latest_plan.as_ref(), open_plan.as_ref(), &blockers);
+            let freeze = window::in_force(&workspace.policies, now);
+            views.push(WorkspaceView { workspace, latest_plan, open_plan, standing, blockers, freeze });
+        }
+        Ok(views)
+    }
+}
+
+pub(super) async fn removal_of(db: &mut Db, names: BTreeSet<String>) -> Result<Removal> {
+    let all = db.workspaces_after("", usize::MAX).await?;
+    compute(move || Removal::new(all, &names)).await
 }
 
 /// The registry must be locked.
@@ -148,7 +189,7 @@ pub(super) async fn insert(editor: &Editor, mut tx: Tx, caller: &Caller, name: &
     Ok(locked)
 }
 
-pub(super) async fn remove(mut locked: Locked, forget: bool) -> Result<Tx> {
+pub(super) async fn remove(mut locked: Locked, dependents: &Dependents, forget: bool) -> Result<Tx> {
     let Workspace { id, key_count, apply, .. } = &locked.edit.workspace.clone();
     if apply.as_ref().is_some_and(|apply| !apply.abandoned) {
         return Err(Error::conflict("workspace_locked", "an apply is running; wait for it, or cancel it"));
@@ -161,7 +202,8 @@ pub(super) async fn remove(mut locked: Locked, forget: bool) -> Result<Tx> {
         );
         return Err(Error::conflict("workspace_not_empty", message));
     }
-    locked.edit.record(Event::WorkspaceDeleted);
+    let dependents = dependents.blocked.union(&dependents.released).cloned().collect();
+    locked.edit.record(Event::WorkspaceDeleted { dependents });
     let mut tx = locked.into_tx().await?;
     tx.workspace_delete(*id).await?;
     Ok(tx)

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Error, Result};
+use crate::domain::evidence::Evidence;
 use crate::domain::{Journal, Orders, Reverted, Variables};
 use crate::model::{
     Address, Change, Claims, Content, Document, Globs, Key, Output, OutputChange, Override, Prefix, Read, Scope,
@@ -319,7 +320,7 @@ macro_rules! stored_as_json {
         }
     )+};
 }
-stored_as_json!(Journal, Orders, Reverted, Variables);
+stored_as_json!(Evidence, Journal, Orders, Reverted, Variables);
 
 #[derive(Default)]
 struct Writer<'a> {

@@ -20,6 +20,7 @@ const DIALECTS: [(&str, &str, &str); 4] = [
     ("{skip locked}", "", "FOR UPDATE SKIP LOCKED"),
 ];
 
+const LONGEST_LIST: usize = 512;
 /// About what a small change needs.
 const PROBE_BYTES: usize = 64 << 10;
 
@@ -125,6 +126,25 @@ impl Store {
 }
 
 impl Db {
+    /// Runs `sql` with `values` in place of `{list}`, in as many queries as they need.
+    pub(super) async fn records_among<'a, T, V>(&mut self, sql: &str, values: &[V]) -> Result<Vec<T>>
+    where
+        T: DeserializeOwned,
+        V: Copy + Into<Arg<'a>>,
+    {
+        let mut records = Vec::new();
+        for chunk in values.chunks(LONGEST_LIST) {
+            // Each length is a statement of its own to prepare, so the last value fills the list up to a round one.
+            let padding = chunk.last().into_iter().cycle();
+            let args = Vec::from_iter(
+                chunk.iter().chain(padding).take(chunk.len().next_power_of_two()).map(|value| (*value).into()),
+            );
+            let places = Vec::from_iter((1..=args.len()).map(|number| format!("${number}")));
+            records.extend(self.records(&sql.replace("{list}", &places.join(", ")), &args).await?);
+        }
+        Ok(records)
+    }
+
     /// `sql` is always text of this module's own. What users typed goes in `args`.
     pub(super) async fn run(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
         let is_postgres = self.is_postgres();

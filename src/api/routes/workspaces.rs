@@ -11,7 +11,7 @@ use super::{IfMatch, Named, accepted_unless, etag};
 use crate::api::Result;
 use crate::api::body::Body;
 use crate::api::extract::{PageQuery, Query, Wait, WaitQuery};
-use crate::api::wire::{List, Lock, NewLock, NewWorkspace, Settings, SettingsPatch, Workspace};
+use crate::api::wire::{Dependents, List, Lock, NewLock, NewWorkspace, Settings, SettingsPatch, Workspace};
 use crate::domain::{self, desired::Expected};
 use crate::service::{Caller, Checked, PageRequest, Service, Upload, may};
 
@@ -24,9 +24,11 @@ pub(super) struct Search {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Forget {
+pub(super) struct Deletion {
     /// Deletes the workspace although it manages keys. They stay in Consul.
     forget: Option<bool>,
+    /// Deletes nothing, and only says whom the deletion would block or release.
+    dry_run: Option<bool>,
 }
 
 /// Create a workspace
@@ -74,17 +76,26 @@ pub(super) async fn get_workspace(
 
 /// Delete a workspace
 ///
-/// Needs `admin`. It never deletes managed keys, and works while Consul is away. 409 during an apply, and while the
-/// workspace manages keys unless `forget` is set.
-#[utoipa::path(delete, path = "/v1/workspaces/{name}", tag = "workspaces", params(Named, Forget),
-    responses((status = 204, description = "It is gone, with its plans and history.")))]
+/// Needs `admin`. It never deletes managed keys, and works while Consul is away. 409 during an apply, while the
+/// workspace holds back a change that has not passed, and while it manages keys unless `forget` is set.
+#[utoipa::path(delete, path = "/v1/workspaces/{name}", tag = "workspaces", params(Named, Deletion), responses(
+    (status = 204, description = "It is gone, with its plans and history."),
+    (status = 200, description = "The same, and other workspaces came after it. Or else it was a dry run.", body = Dependents)))]
 pub(super) async fn delete_workspace(
     State(service): State<Service>,
     workspace: Checked<may::Administer>,
-    Query(query): Query<Forget>,
-) -> Result<StatusCode> {
-    service.workspaces.delete(&workspace, query.forget.unwrap_or(false)).await?;
-    Ok(StatusCode::NO_CONTENT)
+    Query(query): Query<Deletion>,
+) -> Result<Response> {
+    let is_dry_run = query.dry_run.unwrap_or(false);
+    let dependents = if is_dry_run {
+        service.workspaces.dependents(&workspace).await?
+    } else {
+        service.workspaces.delete(&workspace, query.forget.unwrap_or(false)).await?
+    };
+    if !is_dry_run && dependents.blocked.is_empty() && dependents.released.is_empty() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    Ok(Json(Dependents::seen_by(workspace.caller(), dependents)).into_response())
 }
 
 /// Get the settings

@@ -3,6 +3,7 @@
 //! Scripts rely on these fields: add to them, and rename none.
 
 mod admin;
+mod blocker;
 mod common;
 mod config;
 mod identity;
@@ -16,6 +17,7 @@ mod verification;
 mod workspace;
 
 pub use admin::*;
+pub use blocker::*;
 pub use common::*;
 pub use config::*;
 pub use identity::*;

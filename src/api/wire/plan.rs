@@ -8,7 +8,8 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{
-    ActiveFreeze, Commit, Config, Diagnostic, KeyValue, Location, Object, PolicyResult, Raw, Verification, Verify, raw,
+    ActiveFreeze, Blocker, Commit, Config, Diagnostic, KeyValue, Location, Object, PolicyResult, Raw, Verification,
+    Verify, raw,
 };
 use crate::domain::{self, Orders, PlanId};
 use crate::model::{self, Action, Mode, Status};
@@ -106,6 +107,9 @@ pub struct Plan {
     pub summary: Summary,
     pub outputs: BTreeMap<String, OutputChange>,
     pub progress: Progress,
+    /// All that keeps it from being applied now. Empty unless it is `planned` or `approved`.
+    pub blockers: Vec<Blocker>,
+    /// One from before a `failed_upstream` warning is left out, since it no longer counts.
     pub approvals: Vec<Review>,
     pub required_approvals: u32,
     pub rejection: Option<Review>,
@@ -260,16 +264,20 @@ impl TryFrom<NewPlan> for PlanRequest {
                 repair,
             },
             break_glass: plan.break_glass.unwrap_or(false),
+            rollout: None,
         })
     }
 }
 
 impl From<PlanView> for Plan {
     fn from(view: PlanView) -> Self {
-        let (freeze, PlanView { plan, workspace, outputs, url, .. }) = (view.freeze(), view);
+        let freeze = view.freeze();
+        let PlanView { plan, workspace, outputs, url, blockers, .. } = view;
         Self {
             policies: PolicyResult::all_of(&plan, &workspace.settings),
             freeze: freeze.map(Into::into),
+            blockers: blockers.iter().map(Into::into).collect(),
+            approvals: plan.approvals.iter().filter(|it| !plan.is_outdated(it)).cloned().map(Into::into).collect(),
             id: plan.id.0,
             revision: plan.revision(),
             verification: Verification::of(&plan),
@@ -285,7 +293,6 @@ impl From<PlanView> for Plan {
             summary: plan.summary().into(),
             outputs: outputs.iter().map(|output| (output.name.clone(), output.into())).collect(),
             progress: Progress { done: plan.written().count(), total: plan.summary().writes() },
-            approvals: plan.approvals.into_iter().map(Into::into).collect(),
             required_approvals: workspace.settings.required_approvals,
             rejection: plan.rejection.map(Into::into),
             diagnostics: plan.diagnostics.iter().map(Into::into).collect(),

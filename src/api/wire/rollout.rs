@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Change, Commit, Summary, Verification};
+use super::{Blocker, Change, Commit, Summary, Verification};
 use crate::domain;
 use crate::model::{RolloutStatus, Status};
 use crate::service::{self, RolloutView};
@@ -29,6 +29,8 @@ pub struct Rollout {
     /// What keeps its next plan from starting while it is running, such as a freeze.
     #[serde(default)]
     pub waiting_for: Option<String>,
+    /// Each time that it has halted, oldest first.
+    pub halts: Vec<Halt>,
     /// Names the changes of all its plans.
     pub revision: String,
     pub stages: Vec<Stage>,
@@ -46,6 +48,15 @@ pub struct Rollout {
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
+pub struct Halt {
+    pub reason: String,
+    /// The plan that it halted at. That may have been made again since.
+    pub plan: Option<Uuid>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub at: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Stage {
     pub workspaces: Vec<String>,
     /// One for each of `workspaces`.
@@ -59,6 +70,8 @@ pub struct StagePlan {
     pub status: Status,
     pub summary: Summary,
     pub verification: Option<Verification>,
+    /// Without those that only tell of this rollout.
+    pub blockers: Vec<Blocker>,
 }
 
 /// A change that some of a rollout's plans share. Its `path` is relative to each workspace's common folder, and its
@@ -75,10 +88,17 @@ pub struct SharedChange {
 impl From<RolloutView> for Rollout {
     fn from(view: RolloutView) -> Self {
         let waiting_for = view.waiting_for();
-        let (revision, RolloutView { rollout, status, reason, stages, url }) = (view.revision(), view);
+        let revision = view.revision();
         let stage = |plans: &Vec<domain::Plan>| Stage {
             workspaces: plans.iter().map(|plan| plan.workspace.clone()).collect(),
-            plans: plans.iter().map(Into::into).collect(),
+            plans: plans.iter().map(|plan| StagePlan::of(plan, &view)).collect(),
+        };
+        let stages = view.stages.iter().map(stage).collect();
+        let RolloutView { rollout, status, reason, url, .. } = view;
+        let halt = |halt: &domain::rollout::Halt| Halt {
+            reason: halt.to_string(),
+            plan: halt.plan.map(|id| id.0),
+            at: halt.at,
         };
         Self {
             id: rollout.id.0,
@@ -86,7 +106,8 @@ impl From<RolloutView> for Rollout {
             reason,
             waiting_for,
             revision,
-            stages: stages.iter().map(stage).collect(),
+            halts: rollout.halts.iter().map(halt).collect(),
+            stages,
             comment: rollout.comment,
             commit: rollout.commit.map(Into::into),
             requested_by: rollout.requested_by,
@@ -98,10 +119,16 @@ impl From<RolloutView> for Rollout {
     }
 }
 
-impl From<&domain::Plan> for StagePlan {
-    fn from(plan: &domain::Plan) -> Self {
-        let (workspace, summary) = (plan.workspace.clone(), plan.summary().into());
-        Self { id: plan.id.0, workspace, status: plan.status, summary, verification: Verification::of(plan) }
+impl StagePlan {
+    fn of(plan: &domain::Plan, view: &RolloutView) -> Self {
+        Self {
+            id: plan.id.0,
+            workspace: plan.workspace.clone(),
+            status: plan.status,
+            summary: plan.summary().into(),
+            verification: Verification::of(plan),
+            blockers: view.blockers_of(plan).iter().map(Into::into).collect(),
+        }
     }
 }
 

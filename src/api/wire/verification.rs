@@ -1,15 +1,17 @@
 //! The `verify` setting, and what a verification has found.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::Review;
-use crate::domain::health::{self, Subject};
-use crate::domain::{self, Secret};
+use crate::domain::verify::{self, Subject};
+use crate::domain::{self, Secret, health};
 use crate::model::{OnFailure, VerificationStatus};
 
-/// What to watch after each apply of the configuration.
+/// What to watch after each apply that brings a configured value into Consul.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({"services": ["web"], "seconds": 120, "on_failure": "revert"})))]
@@ -22,7 +24,7 @@ pub struct Verify {
     pub prometheus: Vec<PrometheusQuery>,
     /// 120 by default.
     pub seconds: Option<u32>,
-    /// How long harm must last to be a failure, 5 by default.
+    /// How long an instance may be down in all. It must be less than `seconds`, and is a quarter of it by default.
     pub grace_seconds: Option<u32>,
     /// How many passing instances a service may lose.
     #[serde(default)]
@@ -37,10 +39,23 @@ pub struct PrometheusQuery {
     pub url: String,
     /// It returns a series when something is wrong.
     pub query: String,
-    /// A bearer token. It is never shown. Left out, that of the same address is kept, and empty, it is removed.
+    /// It must return a series, or an empty `query` counts as not measured.
+    pub alive: Option<String>,
+    /// A bearer token. No credential is ever shown. Left out, that of the same address is kept, and empty, it is removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only)]
     pub token: Option<String>,
+    /// For basic authentication.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only)]
+    pub username: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only)]
+    pub password: Option<String>,
+    /// Extra headers, such as Mimir's `X-Scope-OrgID`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only)]
+    pub headers: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -85,28 +100,44 @@ pub struct NewVerdict {
     pub comment: String,
 }
 
-impl From<Verify> for health::Verify {
+impl From<Verify> for verify::Verify {
     fn from(Verify { services, prometheus, seconds, grace_seconds, tolerance, on_failure }: Verify) -> Self {
-        let query = |PrometheusQuery { url, query, token }| health::Query { url, query, token: token.map(Secret::new) };
+        let seconds = seconds.unwrap_or(Self::DEFAULT_SECONDS);
         Self {
             services,
-            prometheus: prometheus.into_iter().map(query).collect(),
-            seconds: seconds.unwrap_or(Self::DEFAULT_SECONDS),
-            grace_seconds: grace_seconds.unwrap_or(Self::DEFAULT_GRACE_SECONDS),
+            prometheus: prometheus.into_iter().map(Into::into).collect(),
+            seconds,
+            grace_seconds: grace_seconds.unwrap_or(Self::default_grace_seconds(seconds)),
             tolerance,
             on_failure,
         }
     }
 }
 
-impl From<health::Verify> for Verify {
-    fn from(
-        health::Verify { services, prometheus, seconds, grace_seconds, tolerance, on_failure }: health::Verify,
-    ) -> Self {
-        let prometheus =
-            prometheus.into_iter().map(|health::Query { url, query, .. }| PrometheusQuery { url, query, token: None });
-        let (seconds, grace_seconds) = (Some(seconds), Some(grace_seconds));
-        Self { services, prometheus: prometheus.collect(), seconds, grace_seconds, tolerance, on_failure }
+impl From<verify::Verify> for Verify {
+    fn from(verify: verify::Verify) -> Self {
+        Self {
+            services: verify.services,
+            prometheus: verify.prometheus.into_iter().map(Into::into).collect(),
+            seconds: Some(verify.seconds),
+            grace_seconds: Some(verify.grace_seconds),
+            tolerance: verify.tolerance,
+            on_failure: verify.on_failure,
+        }
+    }
+}
+
+impl From<PrometheusQuery> for verify::Query {
+    fn from(PrometheusQuery { url, query, alive, token, username, password, headers }: PrometheusQuery) -> Self {
+        let [token, username, password] = [token, username, password].map(|given| given.map(Secret::new));
+        let headers = headers.map(|all| all.into_iter().map(|(name, value)| (name, Secret::new(value))).collect());
+        Self { url, query, alive, token, username, password, headers }
+    }
+}
+
+impl From<verify::Query> for PrometheusQuery {
+    fn from(verify::Query { url, query, alive, .. }: verify::Query) -> Self {
+        Self { url, query, alive, token: None, username: None, password: None, headers: None }
     }
 }
 

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{ActiveFreeze, Commit, Config, Diagnostic, Object, PlanBrief, Raw, Verify, given, raw};
-use crate::domain::{self, Secret};
+use super::{ActiveFreeze, Blocker, Commit, Config, Diagnostic, Object, PlanBrief, Raw, Verify, given, raw};
+use crate::domain::{self, Actor, Permission, Secret, promotion, removal};
 use crate::model::{AutoApply, NotificationFormat, OnDrift, SyncStatus, Whitespace};
 use crate::service::{Error, WorkspaceView};
 
@@ -28,8 +28,12 @@ pub struct Workspace {
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     pub sync_status: SyncStatus,
-    /// Why it is `failing` or `out_of_sync`.
+    /// Why it is `failing`, `out_of_sync` or `waiting_for_approval`.
     pub sync_reason: Option<String>,
+    /// Those of its open plan. Without one, those that its next plan would meet.
+    pub blockers: Vec<Blocker>,
+    /// The applied inputs that last passed a verification as a whole.
+    pub passed: Option<Passed>,
     /// What the keys were made from. Null before the first apply, and after a destroy.
     pub applied: Option<Applied>,
     /// The newest plan that is not speculative.
@@ -66,6 +70,27 @@ pub struct Applied {
     pub plan: Uuid,
     /// The names of the variables that the plan's request gave.
     pub variables: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Passed {
+    pub config_version: Option<u64>,
+    pub commit: Option<Commit>,
+    /// The plan whose verification passed them.
+    pub plan: Uuid,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+}
+
+/// The workspaces that come directly after a deleted one, as far as the caller may view them.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Dependents {
+    /// They name it in full, so they wait until it is back, or out of their `after`.
+    pub blocks: Vec<String>,
+    /// A glob of theirs matches it, so they no longer wait for it.
+    pub releases: Vec<String>,
+    /// How many more there are.
+    pub hidden: usize,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -221,13 +246,15 @@ pub struct Notification {
 }
 
 impl From<WorkspaceView> for Workspace {
-    fn from(WorkspaceView { workspace, latest_plan, standing, freeze, .. }: WorkspaceView) -> Self {
+    fn from(WorkspaceView { workspace, latest_plan, standing, blockers, freeze, .. }: WorkspaceView) -> Self {
         let status = &workspace.source_status;
         Self {
             id: workspace.id.0,
             created_at: workspace.created_at,
             sync_status: standing.status,
             sync_reason: standing.reason,
+            blockers: blockers.iter().map(Into::into).collect(),
+            passed: workspace.promotion.passed.clone().map(Into::into),
             applied: workspace.applied.clone().map(Into::into),
             latest_plan: latest_plan.as_ref().map(Into::into),
             last_applied_plan: workspace.last_apply.as_ref().map(|last| last.plan.0),
@@ -251,6 +278,37 @@ impl From<WorkspaceView> for Workspace {
             settings: workspace.settings.into(),
             name: workspace.name,
         }
+    }
+}
+
+impl From<promotion::Passed> for Passed {
+    fn from(promotion::Passed { plan, at, config_version, commit }: promotion::Passed) -> Self {
+        Self { config_version, commit: commit.map(Into::into), plan: plan.0, at }
+    }
+}
+
+impl Dependents {
+    pub fn seen_by(caller: &Actor, removal::Dependents { blocked, released }: removal::Dependents) -> Self {
+        let total = blocked.len() + released.len();
+        let may_view = |name: &String| caller.can(Permission::View, name);
+        let [blocks, releases] = [blocked, released].map(|names| Vec::from_iter(names.into_iter().filter(may_view)));
+        Self { hidden: total - blocks.len() - releases.len(), blocks, releases }
+    }
+
+    /// A sentence for each kind of dependent.
+    pub fn in_words(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        if !self.blocks.is_empty() {
+            sentences.push(format!("Deleting it blocks {}, until it is out of their `after`.", self.blocks.join(", ")));
+        }
+        if !self.releases.is_empty() {
+            sentences
+                .push(format!("Deleting it releases {}, which will no longer wait for it.", self.releases.join(", ")));
+        }
+        if self.hidden > 0 {
+            sentences.push(format!("Workspaces after it that you may not view: {}.", self.hidden));
+        }
+        sentences
     }
 }
 

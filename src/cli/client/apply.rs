@@ -8,7 +8,7 @@ use super::plans::{self, PlanOptions, plan_id};
 use super::remote::{Answer, Failure, Options, Remote};
 use super::{rollouts, terminal, verification};
 use crate::api::wire::{NewConsent, NewPlan, NewReview, Plan};
-use crate::domain::order::is_glob;
+use crate::domain::after::is_glob;
 use crate::model::{Diagnostic, Mode, Status};
 use crate::planner::text;
 

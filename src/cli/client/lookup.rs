@@ -10,7 +10,7 @@ use super::remote::Options;
 use super::times::past_time;
 use super::{DetailedExit, terminal};
 use crate::api::wire::{Difference, FoundKey, HistoryEntry, List, Raw, StateKey};
-use crate::domain::order::is_glob;
+use crate::domain::after::is_glob;
 use crate::planner::text::printable;
 use crate::service::Verdict;
 

@@ -15,7 +15,7 @@ use super::source::Reading;
 use super::variables::{self, Given, as_variables};
 use super::{DetailedExit, rollouts, terminal};
 use crate::api::wire::{List, NewConsent, NewPlan, NewReview, Object, Plan, SavedConfig, Summary};
-use crate::domain::order::is_glob;
+use crate::domain::after::is_glob;
 use crate::model::{Code, Mode, Status, VerificationStatus};
 
 /// What `plan` and `apply` both take.
@@ -304,6 +304,9 @@ pub fn standing(plan: &Plan) -> String {
         }
         Status::Failed => format!("failed after {done} of {total} writes"),
         Status::Rejected | Status::Canceled | Status::Stale => format!("is {}; nothing was written", plan.status),
+        Status::Approved if !plan.blockers.is_empty() => {
+            format!("is approved, but {}", plan.blockers[0].message.trim_end_matches('.'))
+        }
         status => format!("is {status}"),
     };
     format!("Plan {} {rest}.", plan.id)

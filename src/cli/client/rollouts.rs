@@ -156,10 +156,7 @@ fn step(plan: &StagePlan) -> String {
 
 fn check(rollout: Rollout) -> Result<Rollout> {
     match (&rollout.reason, rollout.status) {
-        (Some(reason), _) => bail!(
-            "the rollout is halted at {reason}; once the cause is mended, `kvplan rollout start {}` goes on",
-            rollout.id
-        ),
+        (Some(reason), _) => bail!("the rollout is halted at {reason} (`kvplan rollout start {}`)", rollout.id),
         (_, RolloutStatus::Canceled) => bail!("the rollout is canceled"),
         _ => Ok(rollout),
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::plans::counts;
 use super::remote::{Options, Remote};
 use super::{assignment, terminal};
-use crate::api::wire::{ActiveFreeze, Applied, List, Lock, PlanBrief, Raw, Workspace};
+use crate::api::wire::{ActiveFreeze, Applied, Dependents, List, Lock, PlanBrief, Raw, Workspace};
 use crate::model::{OnDrift, SyncStatus};
 
 #[derive(clap::Args)]
@@ -59,6 +59,9 @@ enum Action {
         /// Do so although it manages keys
         #[arg(long)]
         forget: bool,
+        /// Only say which workspaces it would block or release
+        #[arg(long)]
+        dry_run: bool,
     },
 }
 
@@ -99,8 +102,16 @@ impl Workspaces {
                 terminal::note("Unlocked.");
                 Ok(())
             }
-            Action::Delete { name, forget } => {
+            Action::Delete { name, forget, dry_run } => {
+                let dependents = at(Method::DELETE, &name, &[]).query("dry_run", true).answer::<Dependents>().await?;
+                let sentences = dependents.value.in_words();
+                if dry_run {
+                    let none = || "No workspace comes after it.".to_owned();
+                    return remote
+                        .print(&dependents, |_| if sentences.is_empty() { none() } else { sentences.join("\n") });
+                }
                 at(Method::DELETE, &name, &[]).query("forget", forget).done().await?;
+                sentences.iter().for_each(|sentence| terminal::note(sentence));
                 terminal::note(&format!("Deleted workspace {name}."));
                 Ok(())
             }
@@ -176,6 +187,13 @@ fn details(workspace: &Workspace) -> String {
         ("Configuration", workspace.config_version.map(|version| format!("version {version}"))),
         ("Applied", workspace.applied.as_ref().map(applied)),
         (
+            "Passed",
+            workspace
+                .passed
+                .as_ref()
+                .map(|it| format!("version {}, by plan {}", it.config_version.unwrap_or_default(), it.plan)),
+        ),
+        (
             "Commit",
             commit.map(|commit| format!("{:.10} {}", commit.id, commit.message.lines().next().unwrap_or_default())),
         ),
@@ -185,7 +203,10 @@ fn details(workspace: &Workspace) -> String {
         ("Frozen", workspace.freeze.as_ref().map(frozen)),
         ("Policies", (!workspace.policies.is_empty()).then(|| workspace.policies.join(", "))),
     ];
-    let facts = terminal::table(facts.into_iter().filter_map(|(name, fact)| Some([name.to_owned(), fact?])));
+    let blockers =
+        workspace.blockers.iter().map(|blocker| ("Blocker", Some(format!("{}: {}", blocker.kind, blocker.message))));
+    let facts =
+        terminal::table(facts.into_iter().chain(blockers).filter_map(|(name, fact)| Some([name.to_owned(), fact?])));
     format!("{facts}\n{}", terminal::table(setting_rows(&json!(workspace.settings))))
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::domain::SettingsPatch;
-use crate::domain::health::Verify;
+use crate::domain::verify::Verify;
 use crate::model::{OnFailure, RolloutStatus};
 use crate::service::{Caller, Service, Upload};
 

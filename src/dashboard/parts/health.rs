@@ -7,7 +7,8 @@ use maud::{Markup, html};
 use super::badges::Tone;
 use super::text::{one_line, prose, sentence};
 use crate::domain::Plan;
-use crate::domain::health::{Check, Subject};
+use crate::domain::health::Check;
+use crate::domain::verify::{Subject, Verify};
 use crate::model::VerificationStatus;
 
 const WIDTH: f64 = 200.0;
@@ -23,21 +24,21 @@ pub fn health(plan: &Plan) -> Markup {
                 span.muted { (found.seconds_left(verify)) " s left" }
                 progress value=(watched) max=(verify.seconds) aria-label="Time watched" {}
             }
-            @for check in &found.checks { (trace(check, verify.tolerance, watched, verify.seconds.max(watched))) }
+            @for check in &found.checks { (trace(check, verify, watched, verify.seconds.max(watched))) }
             @if let Some(reason) = &found.reason { p.prose { (prose(&sentence(reason))) } }
             @if let Some(revert) = found.revert { p { a href={ "/plans/" (revert) } { "See the automatic revert" } } }
         }
     }
 }
 
-fn trace(check: &Check, tolerance: u32, watched: u32, seconds: u32) -> Markup {
+fn trace(check: &Check, verify: &Verify, watched: u32, seconds: u32) -> Markup {
     let (name, unit) = match &check.subject {
         Subject::Service { name, datacenter } => (format!("{name} in {datacenter}"), "passing"),
         Subject::Query(query) => (query.query.clone(), "series"),
     };
     let tone = match &check.now {
         Err(_) => Tone::Warning,
-        Ok(_) if check.harm(tolerance).is_some() => Tone::Bad,
+        Ok(_) if check.harm(verify).is_some() => Tone::Bad,
         Ok(_) => Tone::Good,
     };
     let most = check.history.iter().filter_map(|(_, count)| *count).max().unwrap_or(0).max(1);

@@ -3,9 +3,11 @@
 use maud::{Markup, html};
 
 use super::badges::Tone;
+use super::badges::tag;
 use super::icons::Icon;
 use super::text::{number, one_line, prose, sentence};
 use crate::api::Problem;
+use crate::domain::blockers::Blocker;
 use crate::domain::window::InForce;
 use crate::model::{Diagnostic, Place};
 
@@ -33,6 +35,24 @@ pub fn freeze(freeze: &InForce) -> Markup {
     let policy = html! { a href={ "/policies#policy-" (freeze.policy) } { (freeze.policy) } };
     let why = html! { p.prose { (prose(&freeze.reason)) " " span.muted { "(policy " (policy) ")" } } };
     html! { #frozen { (notice(Tone::Warning, &format!("Frozen {}, so no apply can start", freeze.end_in_words()), why)) } }
+}
+
+/// Each with a link to its root cause.
+pub fn blockers<'a>(blockers: impl IntoIterator<Item = &'a Blocker>) -> Markup {
+    html! {
+        @for blocker in blockers {
+            p.hint.blocker {
+                (tag(if blocker.needs_person() { Tone::Warning } else { Tone::Neutral }, blocker.kind().into())) " "
+                (prose(&sentence(&blocker.to_string())))
+                @if let Some(plan) = blocker.plan() {
+                    " " a href={ "/plans/" (plan) } { "See that plan" }
+                } @else if let Some(name) = blocker.workspace() {
+                    " " a href={ "/workspaces/" (name) } { "See " (name) }
+                }
+                @if !blocker.needs_person() { " " span.muted { "This clears by itself." } }
+            }
+        }
+    }
 }
 
 pub fn problem(problem: &Problem) -> Markup {

@@ -15,7 +15,7 @@ pub use self::diff::difference;
 pub use self::health::health;
 pub use self::icons::Icon;
 pub use self::json::indent;
-pub use self::messages::{diagnostics, diagnostics_in, freeze, line_id, notice, problem, problem_in};
+pub use self::messages::{blockers, diagnostics, diagnostics_in, freeze, line_id, notice, problem, problem_in};
 pub use self::text::{ago, count, number, one_line, preview, prose, sentence, short};
 use crate::domain::{Commit, Goal, Kind, Plan, Refusal, Summary};
 pub use crate::planner::difference::Extent;

@@ -15,6 +15,7 @@ use super::changes::{self, Kind, Style};
 use super::parts::{self, Extent, Icon, Tone, count, number, prose, short};
 use super::visit::address;
 use super::{Form, Page, Result, Visit};
+use crate::domain::blockers::Blocker;
 use crate::domain::{self, Goal, Permission, Plan};
 use crate::model::{Action, AutoApply, Code, Content, Mode, OutputChange, Status};
 use crate::planner::text::printable;
@@ -45,7 +46,8 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 (progress(plan))
                 (notices(&view, revert.as_ref()))
                 @if let Some(freeze) = view.freeze() { (parts::freeze(&freeze)) }
-                (verification::section(visit, plan, form))
+                (blockers(&view))
+                (verification::section(visit, &view, form))
                 @if plan.outcome.is_some() && plan.status != Status::NoChanges { (tiles(visit, plan)) }
                 (deletes)
                 @if let Some(words) = long_words(plan, &title) { blockquote.prose { (prose(words)) } }
@@ -137,6 +139,14 @@ fn progress(plan: &Plan) -> Markup {
             _ => {}
         }
     }
+}
+
+/// A freeze has its own notice, and the review counts the approvals.
+fn blockers(view: &PlanView) -> Markup {
+    let is_shown_elsewhere =
+        |blocker: &&Blocker| matches!(blocker, Blocker::Freeze(_) | Blocker::Approvals(_) | Blocker::GroupApprovals(_));
+    let shown = Vec::from_iter(view.blockers.iter().filter(|blocker| !is_shown_elsewhere(blocker)));
+    html! { @if !shown.is_empty() { #blockers .card.padded.stack { h2 { "Why it is not applied" } (parts::blockers(shown)) } } }
 }
 
 /// What a reader could not tell from the changes.

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::request;
 use crate::dashboard::parts::{self, Icon, Tone, ago, count, prose};
 use crate::dashboard::{Done, Form, Result, Visit};
-use crate::domain::{Approval, Goal, Permission, Plan, Refusal, Settings, gates, review};
+use crate::domain::{Approval, Goal, Permission, Plan, Refusal, Settings, review};
 use crate::model::{Code, Status};
 use crate::service::{Caller, PlanRequest, PlanView};
 
@@ -54,7 +54,7 @@ pub(super) fn panel(visit: &Visit, view: &PlanView, form: &Form) -> Markup {
     let PlanView { plan, workspace, .. } = view;
     let (given, needed) = (plan.valid_approvals(&workspace.settings), workspace.settings.required_approvals as usize);
     let is_open = plan.status.is_open() && !plan.kind.is_speculative();
-    let applies_itself = is_open && plan.cautions.is_empty() && gates::wants_to_apply_itself(workspace, plan);
+    let applies_itself = is_open && plan.cautions.is_empty() && plan.wants_to_apply_itself(&workspace.settings);
     let (verdicts, others) = (verdicts(view, &visit.caller), other_buttons(view, &visit.caller));
     let lacking_groups = plan.lacking_groups_in_words(&workspace.settings).filter(|_| given >= needed);
     let deleted = count(plan.summary().delete, "key");
@@ -166,7 +166,11 @@ fn activity(plan: &Plan, settings: &Settings) -> Markup {
         ol.activity {
             (entry(Tone::Neutral, Icon::Commit, html! { b { (plan.requested_by) } " asked " span.muted { (ago(plan.created_at)) } }))
             @for approval in &plan.approvals {
-                @if plan.status.is_open() && !plan.counts_approval_of(&approval.subject, settings) {
+                @if plan.is_outdated(approval) {
+                    (entry(Tone::Warning, Icon::Warning, html! {
+                        (verdict("approved", approval)) p.hint { "It no longer counts: the change has failed in an earlier stage since." }
+                    }))
+                } @else if plan.status.is_open() && !plan.counts_approval_of(&approval.subject, settings) {
                     (entry(Tone::Warning, Icon::Warning, html! {
                         (verdict("approved", approval)) p.hint { "It no longer counts: authors may not approve their own plans." }
                     }))

@@ -4,23 +4,26 @@ use maud::{Markup, html};
 
 use crate::dashboard::parts::{self, Tone};
 use crate::dashboard::{Form, Visit};
-use crate::domain::{Permission, Plan, verification};
+use crate::domain::{Permission, verification};
 use crate::model::OnFailure;
+use crate::model::VerificationStatus::{Failed, Passed};
+use crate::service::PlanView;
 
-pub fn section(visit: &Visit, plan: &Plan, form: &Form) -> Markup {
+pub fn section(visit: &Visit, PlanView { plan, workspace, .. }: &PlanView, form: &Form) -> Markup {
     let Some(verify) = &plan.verify else { return html! {} };
     let allowed = visit.caller.may(Permission::Apply, &plan.workspace);
+    let [may_pass, may_fail] = [Passed, Failed].map(|verdict| verification::may_end(workspace, plan, verdict).is_ok());
     html! {
         @if plan.verification.is_some() {
             #verification .card.padded.stack {
                 h2 { "Verification" }
                 (parts::health(plan))
-                @if verification::may_end(plan).is_ok() && allowed.is_ok() {
+                @if may_pass && allowed.is_ok() {
                     form #judge .stack method="post" action=(visit.here()) {
                         (parts::once())
-                        (form.line("why", "To end it now, say why").required())
+                        (form.line("why", if may_fail { "To end it now, say why" } else { "If it did no harm after all, say why" }).required())
                         @if verify.on_failure == OnFailure::Revert { (parts::ask("fail", "End it as failed? That reverts the plan.")) }
-                        .buttons { (parts::button("pass", "It has passed", "", &allowed)) (parts::button("fail", "It has failed", "danger", &allowed)) }
+                        .buttons { (parts::button("pass", "It has passed", "", &allowed)) @if may_fail { (parts::button("fail", "It has failed", "danger", &allowed)) } }
                     }
                 }
             }

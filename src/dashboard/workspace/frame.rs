@@ -5,7 +5,8 @@ use maud::{Markup, html};
 use crate::dashboard::parts::{self, Tone, ago, count, number, prose};
 use crate::dashboard::{Page, Result, Visit};
 use crate::domain::Permission;
-use crate::model::{Status, SyncStatus};
+use crate::domain::blockers::Blocker;
+use crate::model::{BlockerKind, Status, SyncStatus};
 use crate::service::WorkspaceView;
 
 /// The end of each tab's address, its label, and what it takes to open it.
@@ -78,10 +79,13 @@ pub fn frame(visit: &Visit, view: &WorkspaceView, tab: &str, body: Markup) -> Pa
     Page::new(format!("{tab} · {name}"), body).following(name)
 }
 
-fn banners(WorkspaceView { workspace, latest_plan, open_plan, standing, freeze }: &WorkspaceView) -> Markup {
+fn banners(WorkspaceView { workspace, latest_plan, open_plan, standing, blockers, freeze }: &WorkspaceView) -> Markup {
     let went_wrong = latest_plan.as_ref().is_some_and(|plan| matches!(plan.status, Status::Errored | Status::Failed));
     let has_banner = workspace.apply.is_some() || went_wrong || !workspace.source_status.errors.is_empty();
-    let is_unexplained = workspace.unreadable.is_some() || !has_banner;
+    let is_only_waiting =
+        standing.status == SyncStatus::WaitingForApproval && workspace.promotion.reverted_failure.is_none();
+    let is_unexplained = (workspace.unreadable.is_some() || !has_banner) && !is_only_waiting;
+    let has_own_banner = |blocker: &&Blocker| matches!(blocker.kind(), BlockerKind::Freeze | BlockerKind::Lock);
     html! {
         @if let Some(freeze) = freeze { (parts::freeze(freeze)) }
         @if let Some(freeze) = &workspace.freeze {
@@ -99,6 +103,7 @@ fn banners(WorkspaceView { workspace, latest_plan, open_plan, standing, freeze }
             @let link = html! { " " a href={ "/plans/" (plan.id) } { (parts::plan_title(plan)) } };
             @match plan.status {
                 Status::Planned => (parts::notice(Tone::Active, "A plan needs approval:", link)),
+                Status::Approved if !blockers.is_empty() => (parts::notice(Tone::Active, "An approved plan waits:", link)),
                 Status::Approved => (parts::notice(Tone::Active, "A plan is ready to apply:", link)),
                 Status::Errored | Status::Failed => (parts::notice(Tone::Bad, "The latest plan went wrong:", link)),
                 _ => {}
@@ -108,6 +113,7 @@ fn banners(WorkspaceView { workspace, latest_plan, open_plan, standing, freeze }
             @let tone = if standing.status == SyncStatus::Failing { Tone::Bad } else { Tone::Warning };
             #reason { (parts::notice(tone, &parts::sentence(reason), html! {})) }
         }
+        (parts::blockers(blockers.iter().filter(|blocker| !has_own_banner(blocker) && !matches!(blocker, Blocker::Approvals(_)))))
         (parts::diagnostics(&workspace.source_status.errors))
     }
 }

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use super::{guard, source};
+use crate::api::wire::Dependents;
 use crate::dashboard::field::Field;
 use crate::dashboard::form::{conflict, invalid};
 use crate::dashboard::parts::{self, Tone};
@@ -10,7 +11,7 @@ use crate::dashboard::{Done, Form, Page, Result, Visit, plan};
 use crate::domain::desired::Expected;
 use crate::domain::{Notification, Permission, Secret, Settings, SettingsPatch, Workspace};
 use crate::model::{AutoApply, Mode, NotificationFormat, OnDrift, Whitespace};
-use crate::service::{PlanRequest, may};
+use crate::service::{Error, PlanRequest, may};
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let view = super::load(visit).await?;
@@ -33,7 +34,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
             reach(visit, form.of("reach"), settings).await?,
         ),
         ("Notifications", "They carry paths, and never values.", notifications(visit, form.of("notify"), settings)),
-        ("Removal", "Deleting a workspace never deletes its keys.", removal(visit, form.of("delete"))),
+        ("Removal", "Deleting a workspace never deletes its keys.", removal(visit, form.of("delete")).await?),
     ];
     let body = html! {
         @for (title, about, content) in sections {
@@ -243,9 +244,18 @@ fn handle(receiver: &Notification) -> String {
     blake3::hash(serde_json::json!(receiver).to_string().as_bytes()).to_hex()[..12].to_owned()
 }
 
-fn removal(visit: &Visit, form: &Form) -> Markup {
+async fn removal(visit: &Visit, form: &Form) -> Result<Markup> {
     let Visit { caller, name, .. } = visit;
-    html! {
+    let mut allowed = caller.may(Permission::Administer, name);
+    let mut consequences = Vec::new();
+    if allowed.is_ok() {
+        match visit.service.workspaces.dependents(&visit.workspace().await?).await {
+            Ok(dependents) => consequences = Dependents::seen_by(caller, dependents).in_words(),
+            Err(Error::Rule(refusal)) => allowed = Err(refusal),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(html! {
         form.card.padded.stack method="post" {
             (parts::once())
             p {
@@ -260,7 +270,8 @@ fn removal(visit: &Visit, form: &Form) -> Markup {
                 (form.line("confirmation", "Type the workspace's name").required())
                 (form.check("forget", "Leave the managed keys in Consul"))
             }
-            (parts::action("delete", "Delete the workspace and its history", "danger", caller.may(Permission::Administer, name)))
+            @for sentence in &consequences { (parts::notice(Tone::Warning, sentence, html! {})) }
+            (parts::action("delete", "Delete the workspace and its history", "danger", allowed))
         }
-    }
+    })
 }

@@ -1,6 +1,8 @@
 //! A workspace with no server around it. A configuration and a state are both just a number here.
 
+mod health;
 mod sequences;
+mod stages;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -9,6 +11,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::apply::{Ending, Left};
+use super::blockers::Surroundings;
 use super::gates::Applier;
 use super::planning::Found;
 use super::*;
@@ -40,13 +43,25 @@ impl World {
     /// Runs a command as the service does. One that is refused leaves nothing behind.
     fn run<T>(&mut self, subject: &str, command: impl FnOnce(&mut Edit) -> Result<T, Refusal>) -> Result<T, Refusal> {
         let new_id = || PlanId(Uuid::new_v4());
-        let mut edit = Edit::new(self.workspace.clone(), self.plans.clone(), subject, Timestamp::UNIX_EPOCH, new_id);
+        let mut edit = Edit::new(
+            self.workspace.clone(),
+            self.plans.clone(),
+            Default::default(),
+            subject,
+            Timestamp::UNIX_EPOCH,
+            new_id,
+        );
         let answer = command(&mut edit)?;
         while let Some(effects) = Some(conclude(&mut edit).unwrap()).filter(|effects| !effects.is_empty()) {
             for effect in effects {
                 match effect {
                     Effect::Audit { action, .. } => self.audit.push(action),
-                    Effect::AutoApply(id) => apply::start(&mut edit, id, Applier::AutoApply).unwrap(),
+                    Effect::AutoApply(id) => {
+                        let around = Surroundings::default();
+                        if let Err(refusal) = apply::start(&mut edit, id, &around, Applier::AutoApply) {
+                            gates::hold_back(&mut edit, id, &around, &refusal).unwrap();
+                        }
+                    }
                     _ => {}
                 }
             }
@@ -75,8 +90,9 @@ impl World {
     }
 
     fn standing(&self) -> Standing {
-        let is_waiting = self.plans.iter().any(|plan| plan.status.is_open() && !plan.kind.is_speculative());
-        Standing::of(&self.workspace, self.workspace.latest_plan.map(|id| self.plan(id)), is_waiting)
+        let open = self.plans.iter().rfind(|plan| plan.status.is_open() && !plan.kind.is_speculative());
+        let blockers = blockers::of_workspace(&self.workspace, open, &Surroundings::default(), Timestamp::UNIX_EPOCH);
+        Standing::of(&self.workspace, self.workspace.latest_plan.map(|id| self.plan(id)), open, &blockers)
     }
 
     fn upload(&mut self, subject: &str, document: u8) {
@@ -138,12 +154,21 @@ impl World {
             claims: None,
             summary: Summary::default(),
             atomic: true,
+            overwrites: false,
             datacenters: BTreeMap::new(),
             paths: Vec::new(),
         };
         self.run(SYSTEM, |edit| planning::begin(edit, id))?;
         self.run(SYSTEM, |edit| {
-            planning::finish(edit, id, Found { outcome, changes_nothing, warnings, judged: Default::default() })
+            let found = Found {
+                outcome,
+                changes_nothing,
+                warnings,
+                judged: Default::default(),
+                touched: Vec::new(),
+                failed_upstream: Default::default(),
+            };
+            planning::finish(edit, id, found)
         })
     }
 
@@ -162,7 +187,7 @@ impl World {
     }
 
     fn start(&mut self, id: PlanId) -> Result<(), Refusal> {
-        self.run("root", |edit| apply::start(edit, id, Applier::Person(&admin("root"))))
+        self.run("root", |edit| apply::start(edit, id, &Surroundings::default(), Applier::Person(&admin("root"))))
     }
 
     /// Ends the running apply.
@@ -176,7 +201,7 @@ impl World {
             state,
             key_count: 1,
             override_count: 0,
-            masks_change: false,
+            touched: Vec::new(),
             reverted: None,
         });
         let ending = ending.at_serial(self.workspace.serial + 1);

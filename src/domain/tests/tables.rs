@@ -154,7 +154,7 @@ fn the_status_says_what_is_applied() {
             (status, version),
             "{name}"
         );
-        assert_eq!(standing.reason.is_some(), matches!(status, Failing | OutOfSync), "{name}");
+        assert_eq!(standing.reason.is_some(), matches!(status, Failing | OutOfSync | WaitingForApproval), "{name}");
     }
 }
 
@@ -191,8 +191,14 @@ fn each_gate_refuses_with_its_own_code() {
         obstacle(&mut world, id);
         let viewer = Actor::new("vic".into(), vec![Grant { role: Role::Viewer, workspaces: "*".into() }]);
         assert!(
-            gates::may_apply(&world.workspace, world.plan(id), Applier::Person(&viewer), Timestamp::UNIX_EPOCH)
-                .is_err()
+            gates::may_apply(
+                &world.workspace,
+                world.plan(id),
+                &Surroundings::default(),
+                Applier::Person(&viewer),
+                Timestamp::UNIX_EPOCH
+            )
+            .is_err()
         );
         assert_eq!(world.start(id).err().map(|refusal| refusal.code()), code);
     }

@@ -17,12 +17,12 @@ pub(super) use fence::{marker_missing, read_markers, state_behind};
 
 use super::connection::Connections;
 use super::editor::Editor;
-use super::health::Health;
+use super::health::HealthReader;
 use crate::store::Store;
 
 pub struct Applying {
     pub(super) store: Store,
     pub(super) editor: Editor,
     pub(super) connections: Connections,
-    pub(super) health: Health,
+    pub(super) health: HealthReader,
 }

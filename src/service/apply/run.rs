@@ -242,8 +242,10 @@ impl Apply<'_> {
         if let Err(diagnostics) = planner::check_allowed(&self.script, &self.rules) {
             return stale(diagnostics);
         }
-        if self.plan.verify.is_some() {
-            let baseline = self.applying.health.baseline(&self.connection, &self.plan).await;
+        if let Some(verify) = &self.plan.verify {
+            let subjects = verify.subjects(&self.workspace.datacenters_to_verify(&self.plan));
+            let readings = self.applying.health.read(&self.connection, &subjects).await;
+            let baseline = subjects.into_iter().zip(readings).collect();
             let mut locked = self.applying.editor.plan_for_job(self.lease, &self.plan).await?;
             verification::note_baseline(&mut locked.edit, self.plan.id, baseline)?;
             locked.commit().await?;

@@ -24,6 +24,7 @@ use crate::planner::{self, Situation};
 use crate::sharing::Keyed;
 use crate::store::Store;
 
+#[derive(Clone)]
 pub struct Drifts {
     pub(super) store: Store,
     pub(super) connections: Connections,
@@ -103,7 +104,7 @@ impl Drifts {
         Ok((changes.map_err(Error::Refused)?, Secrecy::of(&self.store, workspace).await?))
     }
 
-    async fn compare(&self, id: WorkspaceId) -> Result<Vec<Change>> {
+    pub(super) async fn compare(&self, id: WorkspaceId) -> Result<Vec<Change>> {
         let (mut db, limits) = (self.store.read(), self.limits);
         let workspace = db.workspace(id).await?.ok_or_else(|| Error::not_found("workspace", id))?;
         let connection = self.connections.get(&workspace.settings.cluster).await?;

@@ -12,12 +12,12 @@ use super::instructions;
 use super::reader::BlockingReader;
 use crate::config::{Compiled, Inputs};
 use crate::domain::judgment::Judged;
-use crate::domain::{Goal, Orders, Plan, Refusal, Workspace};
+use crate::domain::{Goal, Orders, Plan, PlanId, Refusal, Workspace};
 use crate::model::{
     Code, Declaration, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, Script, State, Target, Written,
 };
 use crate::planner::overrides::{self, Instruction};
-use crate::planner::{self, Blueprint, Situation, Strays, Undone};
+use crate::planner::{self, Blueprint, Combined, Situation, Strays, Undone};
 use crate::policy::{Places, no_longer_parsing};
 use crate::service::compiler::Compiler;
 use crate::service::connection::Connection;
@@ -39,6 +39,7 @@ enum Aim {
     Configuration(Arc<Compiled>),
     Nothing(Option<Arc<Compiled>>),
     Before { script: Arc<Script>, written: Written, state: Arc<State> },
+    WayBack(Combined),
     State(Strays),
     Overrides(Arc<Orders>),
     Pinned { script: Arc<Script>, written: Written },
@@ -96,6 +97,7 @@ impl Evaluation {
                 Aim::Configuration(compiled)
             }
             Goal::Nothing => Aim::Nothing(compiled),
+            Goal::Before(id) if self.plan.kind.is_recovery() => Aim::WayBack(self.way_back(workspace, id).await?),
             Goal::Before(id) => {
                 let Some(undone) = db.plan(id).await?.filter(|_| workspace.revertible(Some(id)).is_ok()) else {
                     let summary = format!("another apply has followed plan {id}, so it can no longer be reverted");
@@ -112,6 +114,31 @@ impl Evaluation {
                 Aim::Pinned { script: db.script(&undone).await?, written: undone.written() }
             }
         })
+    }
+
+    /// What the automatic revert of this plan undoes.
+    async fn way_back(&self, workspace: &Workspace, id: PlanId) -> Result<Combined> {
+        let Some(way_back) = workspace.way_back_from(id) else {
+            let summary = format!("the automatic revert of plan {id} has been called off");
+            return Err(Error::Refused(Diagnostic::error(Code::Superseded, summary).into()));
+        };
+        let mut db = self.store.read();
+        let mut applies = Vec::new();
+        let mut state_before = Arc::default();
+        for id in &way_back.plans {
+            let undone = db.plan(*id).await?.ok_or(Refusal::NoPlan(*id))?;
+            if applies.is_empty() {
+                let base_state = undone.outcome.as_ref().and_then(|outcome| outcome.base_state);
+                state_before = db.blob_or_empty(workspace.id, base_state).await?;
+            }
+            applies.push((db.script(&undone).await?, undone.written()));
+        }
+        let state = self.state.clone();
+        compute(move || {
+            let applies = Vec::from_iter(applies.iter().map(|(script, written)| (&**script, written.clone())));
+            Combined::new(&applies, &state_before, &state)
+        })
+        .await
     }
 
     fn judge(&self, blueprint: &mut Blueprint, declared: &[Resource]) -> Judged {
@@ -162,13 +189,9 @@ impl Evaluation {
                 return planner::repair(*strays, Situation { state, live: &reader.live, rules, limits, adopt: false });
             }
             Aim::Before { script, written, state: state_before } => {
-                let undone = Undone { script, written, state_before, spares_changes: self.plan.kind.is_recovery() };
-                reader.fetch(&undone.targets())?;
-                return planner::revert(
-                    undone,
-                    Situation { state, live: &reader.live, rules, limits, adopt: self.plan.adopt },
-                );
+                return self.revert(Undone { script, written, state_before, spares_changes: false }, reader);
             }
+            Aim::WayBack(combined) => return self.revert(combined.undone(), reader),
             Aim::Overrides(orders) => return self.narrow(&instructions::of_orders(orders, state, reader)?, reader),
             Aim::Pinned { script, written } => {
                 return self.narrow(&instructions::of_undone(&written.among(script), reader)?, reader);
@@ -197,6 +220,16 @@ impl Evaluation {
             hide_declared_secrets(blueprint, self.declare(compiled, reader).ok());
         }
         blueprint
+    }
+
+    fn revert(
+        &self,
+        undone: Undone<'_>,
+        reader: &mut BlockingReader<'_>,
+    ) -> std::result::Result<Blueprint, Vec<Diagnostic>> {
+        reader.fetch(&undone.targets())?;
+        let Self { state, rules, limits, .. } = self;
+        planner::revert(undone, Situation { state, live: &reader.live, rules, limits, adopt: self.plan.adopt })
     }
 
     fn narrow(

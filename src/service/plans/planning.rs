@@ -8,6 +8,8 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::evaluation::{Evaluated, Evaluation, free_later};
+use crate::domain::evidence::Touched;
+use crate::domain::failed_upstream::{self, Comparison};
 use crate::domain::judgment::{self, Judged};
 use crate::domain::planning::{self, Found};
 use crate::domain::{Goal, Inputs, Job, Outcome, Plan, PlanId, Summary, Workspace, WorkspaceId};
@@ -20,6 +22,7 @@ use crate::service::connection::{Connection, Connections, slow_to_answer};
 use crate::service::editor::Editor;
 use crate::service::events::first_paths;
 use crate::service::next::Next;
+use crate::service::order::{self, FailuresBefore};
 use crate::service::policies::Judges;
 use crate::service::secrecy::withhold_source_lines;
 use crate::service::sets::{Supplied, Supplier};
@@ -53,6 +56,9 @@ struct Finished {
     supplied: Arc<Supplied>,
     warnings: Vec<Diagnostic>,
     judged: Judged,
+    overwrites: bool,
+    touched: Vec<Touched>,
+    failed_upstream: Comparison,
 }
 
 impl Planning {
@@ -94,10 +100,12 @@ impl Planning {
             }
             Ok(finished) => {
                 let outcome = self.store_outcome(&mut locked.tx, &base, &finished).await?;
-                let Finished { changes_nothing, mut warnings, supplied, judged, .. } = finished;
+                let Finished { changes_nothing, mut warnings, supplied, judged, touched, failed_upstream, .. } =
+                    finished;
                 planning::note_sets(&mut locked.edit, id, supplied.taken.clone(), supplied.editors.clone())?;
                 withhold_source_lines(&base.settings, &mut warnings);
-                planning::finish(&mut locked.edit, id, Found { outcome, changes_nothing, warnings, judged })?;
+                let found = Found { outcome, changes_nothing, warnings, judged, touched, failed_upstream };
+                planning::finish(&mut locked.edit, id, found)?;
             }
             Err(error) => {
                 let mut diagnostics = match error.diagnostics() {
@@ -169,6 +177,8 @@ impl Planning {
 
     async fn make(&self, workspace: &Workspace, plan: &Plan, connection: &Connection) -> Result<Finished> {
         let supplied = Arc::new(self.supplier.supply(workspace, plan).await?);
+        let base_state = self.store.read().state(workspace).await?;
+        let rules = connection.rules(&workspace.settings)?;
         let evaluation = Evaluation {
             supplied: supplied.clone(),
             store: self.store.clone(),
@@ -176,8 +186,8 @@ impl Planning {
             cluster: workspace.settings.cluster.clone(),
             connection: connection.clone(),
             plan: plan.clone(),
-            state: self.store.read().state(workspace).await?,
-            rules: connection.rules(&workspace.settings)?,
+            state: base_state.clone(),
+            rules: rules.clone(),
             judge: self.judges.of(workspace).await?,
             unwanted: CancellationToken::new(),
         };
@@ -228,14 +238,31 @@ impl Planning {
         let heeds_reverts = matches!(plan.kind.goal(), Goal::Configuration | Goal::State);
         let reverted = db.blob_or_empty(workspace.id, workspace.reverted.filter(|_| heeds_reverts)).await?;
 
+        changes_nothing &= !workspace.needs_verification_by(plan);
+        let mut failures = FailuresBefore::default();
         if changes_nothing {
             judged = Judged::default();
+        } else if !workspace.settings.after.is_empty()
+            && failed_upstream::applies_to(plan)
+            && db.workspaces_have_failures().await?
+        {
+            let order = order::load(&mut db, vec![workspace.clone()]).await?;
+            failures = FailuresBefore::load(&mut db, &order, &workspace.name).await?;
         }
         let can_apply = !changes_nothing && !plan.kind.is_speculative() && !judged.has_failed();
+        let keeps_evidence = can_apply && workspace.keeps_evidence(plan);
         let store = self.store.clone();
+        let workspace = workspace.clone();
         compute(move || {
             let Blueprint { script, state, claims, outputs, atomic, mut warnings } = blueprint;
             warnings.extend(reverted.warnings(&script.changes));
+            let overwrites = script.changes.iter().any(|change| base_state.is_overwritten_by(change));
+            let failed_upstream = failures.compare(&workspace, &state, &script.changes);
+            let touched = if keeps_evidence {
+                Touched::between(&base_state, &state, &script.changes, &rules.sensitive)
+            } else {
+                Vec::new()
+            };
             let to_apply = if can_apply {
                 Some((store.pack(state), store.pack(claims)))
             } else {
@@ -254,6 +281,9 @@ impl Planning {
                 supplied,
                 warnings,
                 judged,
+                overwrites,
+                touched,
+                failed_upstream,
             }
         })
         .await
@@ -273,6 +303,7 @@ impl Planning {
             claims: None,
             summary: Summary::of(changes),
             atomic: finished.atomic,
+            overwrites: finished.overwrites,
             datacenters: finished.datacenters.clone(),
             paths: first_paths(changes),
         };

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::domain::{Goal, Kind, Lane, Orders, Permission, Plan, PlanId, Refusal, Variables, Workspace, planning};
+use crate::domain::{
+    Goal, Kind, Lane, Orders, Permission, Plan, PlanId, Refusal, RolloutId, Variables, Workspace, planning,
+};
 use crate::model::{Key, Mode, Status};
 use crate::service::editor::Editor;
 use crate::service::names::{check_comment, check_variable_name};
@@ -38,6 +40,8 @@ pub struct PlanRequest {
     pub pin: bool,
     pub orders: Orders,
     pub break_glass: bool,
+    /// The rollout of the plan that this one replaces.
+    pub rollout: Option<RolloutId>,
 }
 
 impl Requests {
@@ -69,6 +73,12 @@ impl Requests {
             comment: earlier.comment.clone(),
             ..PlanRequest::default()
         };
+        if let Some(id) = earlier.rollout
+            && let Some(rollout) = db.rollout(id).await?
+            && !rollout.status(&db.rollout_plans(id).await?).is_over()
+        {
+            request.rollout = Some(id);
+        }
         let then = db.blob_or_empty(workspace.id, inputs.variables).await?;
         let given = then.0.iter().filter(|(name, _)| inputs.request_variables.contains(*name));
         request.variables = given.map(|(name, variable)| (name.clone(), variable.json.clone())).collect();
@@ -141,6 +151,7 @@ impl Requests {
         (plan.adopt, plan.review_first, plan.comment) = (request.adopt, request.review_first, request.comment);
         plan.authors.extend(repeated.into_iter().flat_map(|earlier| earlier.authors.clone()));
         plan.break_glass = request.break_glass;
+        plan.rollout = request.rollout;
         plan.inputs.is_untrusted = !workspace.caller().can(Permission::Plan, &workspace.name);
         if goal == Goal::Overrides {
             plan.orders = Some(locked.tx.blob_insert(workspace.id, &self.store.pack(request.orders)).await?);

@@ -32,16 +32,20 @@ impl Reviews {
         locked.commit().await.map(drop)
     }
 
-    /// A refusal leaves the plan as it was.
     pub async fn apply(&self, plan: &CheckedPlan<may::ApplyOverride>, revision: Option<&str>) -> Result<()> {
         let mut locked = self.editor.plan(plan).await?;
         let current = locked.edit.plan(plan.id())?;
         plan.caller().may(current.kind.goal().permission_to_apply(), &current.workspace)?;
         current.check_revision(revision)?;
-        if !matches!(current.status, Status::Applying | Status::Applied) {
-            locked.start_apply(plan.id(), Applier::Person(plan.caller())).await?;
+        if matches!(current.status, Status::Applying | Status::Applied) {
+            return Ok(());
         }
-        locked.commit().await.map(drop)
+        let around = locked.surroundings(plan.id()).await?;
+        let started = locked.start_apply(plan.id(), &around, Applier::Person(plan.caller())).await;
+        if matches!(started, Ok(()) | Err(Error::Rule(_))) {
+            locked.commit().await?;
+        }
+        started
     }
 
     /// The role that it needs depends on the plan's status, and so is checked under the lock.
@@ -53,7 +57,7 @@ impl Reviews {
         locked.commit().await.map(drop)
     }
 
-    /// Gives the verdict on a verification that is running or inconclusive.
+    /// Gives the verdict on a verification that is running or inconclusive, or passes one that has failed.
     pub async fn end_verification(
         &self,
         plan: &CheckedPlan<may::Apply>,

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use super::{PlanView, Plans};
+use crate::domain::blockers::Blocker;
 use crate::domain::{Goal, Kind, Plan};
-use crate::model::{Scope, Status};
+use crate::model::{BlockerKind, Scope, Status};
 use crate::planner::text::{self, Tense, printable};
 use crate::service::secrecy::Secrecy;
 use crate::service::{Result, ShownChange, compute};
@@ -80,7 +81,9 @@ fn heading(plan: &Plan) -> String {
     for (verb, review) in plan
         .approvals
         .iter()
-        .map(|review| ("Approved", review))
+        .map(|review| {
+            (if plan.is_outdated(review) { "Approved before the failure upstream" } else { "Approved" }, review)
+        })
         .chain(plan.rejection.iter().map(|review| ("Rejected", review)))
     {
         let separator = if review.comment.is_empty() { "" } else { ": " };
@@ -118,11 +121,11 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
                 None => format!("Waiting for approval: {given} of {needed}."),
             }
         }
-        Status::Approved if workspace.freeze.is_some() => "Approved, but the workspace is locked.".to_owned(),
-        Status::Approved => match view.freeze() {
-            Some(freeze) => format!("Approved, but {}", printable(&freeze.to_string())),
-            None => "Approved, and ready to apply.".to_owned(),
-        },
+        Status::Approved if view.blockers.is_empty() => "Approved, and ready to apply.".to_owned(),
+        Status::Approved if view.blockers.iter().all(Blocker::can_go_ahead) => {
+            "Approved. A person can apply it now, but it does not go by itself.".to_owned()
+        }
+        Status::Approved => "Approved, but blocked.".to_owned(),
         Status::Applying => format!("Applying: {done} of {writes} writes are made."),
         Status::Applied => "Applied.".to_owned(),
         Status::Failed | Status::Canceled | Status::Stale if plan.is_behind() => {
@@ -133,6 +136,7 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
             format!("The plan is {}. Nothing was written.", plan.status)
         }
     };
+    let standing = standing + &blockers(view);
     let mut out = format!("Plan: {}.", summary.in_words());
     if summary.drift > 0 {
         let _ = write!(out, " Drift on {} of them.", summary.drift);
@@ -145,4 +149,14 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
         (Some(verify), _) if plan.status.is_open() => format!("{out}\n{}\n{standing}\n", printable(&verify.in_words())),
         _ => format!("{out}\n{standing}\n"),
     }
+}
+
+/// A line for each. The approvals that a plan waits for are in its standing already.
+fn blockers(PlanView { plan, blockers, .. }: &PlanView) -> String {
+    let is_told = |blocker: &&Blocker| plan.status == Status::Planned && blocker.kind() == BlockerKind::Approvals;
+    let line = |blocker: &Blocker| {
+        let end = if blocker.needs_person() { "needs a person" } else { "clears by itself" };
+        format!("\n  {} ({end}): {}", blocker.kind(), printable(&blocker.to_string()))
+    };
+    blockers.iter().filter(|blocker| !is_told(blocker)).map(line).collect()
 }

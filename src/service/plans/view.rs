@@ -1,11 +1,12 @@
 //! Reading plans, and waiting for them.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use crate::domain::blockers::{self, Blocker, Surroundings};
 use crate::domain::gates::{self, Applier};
-use crate::domain::order::Order;
 use crate::domain::window::InForce;
 use crate::domain::{Actor, Job, Permission, Plan, PlanId, Refusal, Workspace, review};
 use crate::model::{Action, Change, Code, Diagnostic, OutputChange, Status};
@@ -28,8 +29,9 @@ pub struct PlanView {
     /// Every output, changed or not. A sensitive one has stand-ins for its values.
     pub outputs: Vec<OutputChange>,
     pub url: String,
-    /// What it has to wait for. Being private, it also keeps other modules from making a view that is not checked.
-    upstream: Order,
+    pub blockers: Vec<Blocker>,
+    /// Being private, it also keeps other modules from making a view that is not checked.
+    around: Arc<Surroundings>,
 }
 
 #[derive(Clone, Default)]
@@ -42,13 +44,27 @@ pub struct ChangeFilter {
 }
 
 impl Plans {
-    /// Holds the answer for up to `wait` while the plan is queued, planning or applying.
-    pub async fn view(&self, plan: &CheckedPlan<may::View>, wait: Duration) -> Result<PlanView> {
-        let id = plan.id();
-        let has_settled = |plan: &Plan| !plan.status.is_running();
-        let plan =
-            self.waiter.until(wait, |signal: &Signal| signal.is_about(id), || self.find(id), has_settled).await?;
-        self.view_in(self.workspace_of(&plan).await?, plan).await
+    /// Holds the answer for up to `wait` while the plan is queued, planning or applying, or is about to apply itself.
+    pub async fn view(&self, checked: &CheckedPlan<may::View>, wait: Duration) -> Result<PlanView> {
+        let id = checked.id();
+        let deadline = Instant::now() + wait;
+        let is_relevant = |signal: &Signal| signal.is_about(id);
+        let complete = |plan: Plan| async {
+            let workspace = self.workspace_of(&plan).await?;
+            let around = order::surroundings_of(&mut self.store.read(), &workspace, &plan).await?;
+            self.view_in(checked.caller(), workspace, plan, Arc::new(around)).await
+        };
+        let is_settled = |view: &PlanView| {
+            !(view.plan.status.is_running() || (view.plan.waits_its_turn && view.blockers.is_empty()))
+        };
+        // A whole view costs far more than the plan alone, and most waits need only one.
+        let plan = self.waiter.until(wait, is_relevant, || self.find(id), |plan| !plan.status.is_running()).await?;
+        let view = complete(plan).await?;
+        let wait = deadline.saturating_duration_since(Instant::now());
+        if is_settled(&view) || wait.is_zero() {
+            return Ok(view);
+        }
+        self.waiter.until(wait, is_relevant, || async { complete(self.find(id).await?).await }, is_settled).await
     }
 
     /// Newest first.
@@ -62,27 +78,32 @@ impl Plans {
             self.store.read().plans_before(workspace.id, filter, page.before_number()?, page.to_fetch()).await?;
         let total = async { Ok(self.store.read().plans_count(workspace.id, filter).await?) };
         let Page { items: plans, next, place } = page.fill_numbered(plans).counted(total).await?;
+        let open = Vec::from_iter(plans.iter().filter(|plan| plan.status.is_open()));
+        let asking = if open.is_empty() { Vec::new() } else { vec![Workspace::clone(workspace)] };
+        let around = Arc::new(order::surroundings(&mut self.store.read(), asking, &open).await?);
         let mut items = Vec::new();
         for plan in plans {
-            items.push(self.view_in(Workspace::clone(workspace), plan).await?);
+            items.push(self.view_in(workspace.caller(), Workspace::clone(workspace), plan, around.clone()).await?);
         }
         Ok(Page { items, next, place })
     }
 
     /// The plans that the caller could approve now, and those that they could apply now. The newest are first.
     pub async fn awaiting(&self, caller: &Caller) -> Result<(Vec<Plan>, Vec<Plan>)> {
-        let (mut to_approve, mut to_apply) = (Vec::new(), Vec::new());
-        for plan in self.store.read().plans_open_anywhere().await? {
+        let mut db = self.store.read();
+        let mut plans = db.plans_open_anywhere().await?;
+        plans.retain(|plan| {
             let to_apply_it = plan.kind.goal().permission_to_apply();
-            let permission = if plan.status == Status::Planned { Permission::Approve } else { to_apply_it };
-            if !caller.can(permission, &plan.workspace) {
-                continue;
-            }
-            let Some(workspace) = self.store.read().workspace(plan.workspace_id).await? else { continue };
-            if gates::may_apply(&workspace, &plan, Applier::Person(caller), Timestamp::now()).is_ok() {
-                let upstream = order::upstream_of(&mut self.store.read(), &workspace).await?;
-                to_apply.extend(upstream.check(&workspace, &plan, Applier::Person(caller)).is_ok().then_some(plan));
-            } else if plan.status == Status::Planned && review::may_approve(&workspace, &plan, caller).is_ok() {
+            caller.can(if plan.status == Status::Planned { Permission::Approve } else { to_apply_it }, &plan.workspace)
+        });
+        let around = order::surroundings_of_all(&mut db, &Vec::from_iter(&plans)).await?;
+        let mut to_approve = Vec::new();
+        let mut to_apply = Vec::new();
+        for plan in plans {
+            let Some(workspace) = around.order.get(&plan.workspace) else { continue };
+            if gates::may_apply(workspace, &plan, &around, Applier::Person(caller), Timestamp::now()).is_ok() {
+                to_apply.push(plan);
+            } else if plan.status == Status::Planned && review::may_approve(workspace, &plan, caller).is_ok() {
                 to_approve.push(plan);
             }
         }
@@ -114,7 +135,15 @@ impl Plans {
         Ok(changes.map(|change| secrecy.show(change, plan.has_applied(&written, change))))
     }
 
-    async fn view_in(&self, workspace: Workspace, mut plan: Plan) -> Result<PlanView> {
+    async fn view_in(
+        &self,
+        caller: &Caller,
+        workspace: Workspace,
+        mut plan: Plan,
+        around: Arc<Surroundings>,
+    ) -> Result<PlanView> {
+        let blockers = blockers::of_plan(&workspace, &plan, &around, Timestamp::now());
+        let blockers = Vec::from_iter(blockers.into_iter().map(|blocker| blocker.seen_by(caller)));
         // The globs may be newer than the plan.
         withhold_source_lines(&workspace.settings, &mut plan.diagnostics);
         if plan.diagnostics.iter().any(|diagnostic| diagnostic.path.is_some()) {
@@ -127,11 +156,7 @@ impl Plans {
         plan.diagnostics.extend(wait);
         let outputs = plan.outcome.as_ref().and_then(|outcome| outcome.outputs);
         let outputs = self.store.read().blob_or_empty(workspace.id, outputs).await?.iter().map(show_output).collect();
-        let upstream = match plan.status {
-            Status::Approved => order::upstream_of(&mut self.store.read(), &workspace).await?,
-            _ => Order::default(),
-        };
-        Ok(PlanView { url: self.links.plan(plan.id), plan, workspace, outputs, upstream })
+        Ok(PlanView { url: self.links.plan(plan.id), plan, workspace, outputs, blockers, around })
     }
 
     /// A job without a worker cannot say for itself why it has not started.
@@ -164,12 +189,14 @@ impl PlanView {
     }
 
     pub fn may_apply(&self, actor: &Actor) -> std::result::Result<(), Refusal> {
-        gates::may_apply(&self.workspace, &self.plan, Applier::Person(actor), Timestamp::now())?;
-        self.upstream.check(&self.workspace, &self.plan, Applier::Person(actor))
+        gates::may_apply(&self.workspace, &self.plan, &self.around, Applier::Person(actor), Timestamp::now())
     }
 
     pub fn freeze(&self) -> Option<InForce> {
-        gates::freeze_on(&self.workspace, &self.plan, Timestamp::now())
+        self.blockers.iter().find_map(|blocker| match blocker {
+            Blocker::Freeze(freeze) => Some(freeze.clone()),
+            _ => None,
+        })
     }
 }
 

@@ -7,7 +7,6 @@ use super::{RolloutView, Rollouts};
 use crate::domain::Plan;
 use crate::model::{Action, Content, Key, Scope, Severity, Status};
 use crate::planner::text::{self, Tense, printable};
-use crate::service::comparison::common_folder;
 use crate::service::secrecy::Secrecy;
 use crate::service::{Result, ShownChange};
 
@@ -82,7 +81,6 @@ impl Rollouts {
             );
             text::change(&mut out, &group.shown.change, Tense::Planned, None);
         }
-        let mut holds = self.holds(view).await?;
         for (number, stage) in (1..).zip(&view.stages) {
             let _ = writeln!(out, "\nStage {number}");
             for plan in stage {
@@ -101,10 +99,13 @@ impl Rollouts {
                     let severity = if found.severity == Severity::Error { "error" } else { "warning" };
                     format!("{severity}[{}]: {}", found.code, found.summary)
                 });
-                let findings = findings.chain(holds.remove(&plan.workspace).unwrap_or_default());
+                let findings =
+                    findings.chain(view.blockers_of(plan).iter().map(|blocker| format!("blocked: {blocker}")));
                 out.extend(findings.chain(promise).chain(outcome).map(|line| format!("    {}\n", printable(&line))));
             }
         }
+        let earlier = view.earlier_halts().iter();
+        out.extend(earlier.map(|halt| format!("\nEarlier it halted at {}\n", printable(&halt.to_string()))));
         out.extend(view.waiting_for().map(|wait| format!("\nWaiting at {}\n", printable(&wait))));
         out.extend(view.reason.as_ref().map(|reason| format!("\nHalted at {}\n", printable(reason))));
         Ok(out)
@@ -117,9 +118,7 @@ impl Rollouts {
         };
         let (script, state) = (db.script(plan).await?, db.blob_or_empty(workspace.id, outcome.state).await?);
         let secrecy = Secrecy::of(&self.store, &workspace).await?;
-        let prefixes: Vec<Key> = state.prefixes().map(|prefix| prefix.scope.key(prefix.path.clone())).collect();
-        let folder =
-            common_folder(state.keys.keys().chain(&prefixes).chain(script.changes.iter().map(|change| &change.key)));
+        let folder = state.common_folder(&script.changes);
         let nowhere = Scope::of_datacenter("");
         let relative = |mut shown: ShownChange| {
             let Key { scope, path } = &shown.change.key;

@@ -1,23 +1,25 @@
-//! The job that starts what has waited: a rollout's next stage, and each plan that would have applied itself.
+//! The job that starts what has waited: a rollout's next stage, and each plan that would have applied itself. It also
+//! warns open plans of the failures before them.
 //!
 //! Every step checks again under a lock, so it does no harm if two servers ever take the same one.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::save;
+use crate::domain::blockers::Surroundings;
+use crate::domain::conducting::{self, Step};
 use crate::domain::gates::{self, Applier};
-use crate::domain::order::Order;
-use crate::domain::rollout::{Halt, Rollout};
-use crate::domain::{Plan, Refusal, RolloutId, SYSTEM, Topic, apply};
-use crate::model::RolloutStatus;
-use crate::service::editor::Editor;
+use crate::domain::rollout::{Halt, Plans, Rollout};
+use crate::domain::{Plan, Refusal, RolloutId, SYSTEM, Topic, failed_upstream};
+use crate::service::editor::{Editor, Locked};
 use crate::service::next::Next;
 use crate::service::waiting::next_signal;
-use crate::service::{Error, Result};
-use crate::store::{Signal, Store};
+use crate::service::{Error, Result, order};
+use crate::store::{Db, Signal, Store};
 
 /// Signals come in bursts, and one look does for a whole burst.
 const LEAST_PAUSE: Duration = Duration::from_millis(200);
@@ -32,18 +34,9 @@ pub struct Conductor {
 impl Conductor {
     pub async fn conduct(&self) -> Result<Next> {
         loop {
-            let (mut signals, mut db) = (self.store.subscribe(), self.store.read());
-            let (rollouts, mut waiting) = (db.rollouts_started().await?, db.plans_open_anywhere().await?);
-            waiting.retain(|plan| plan.waits_its_turn);
-            if rollouts.is_empty() && waiting.is_empty() {
+            let mut signals = self.store.subscribe();
+            if !self.pass().await? {
                 return Ok(Next::Done);
-            }
-            let order: Order = db.workspaces_after("", usize::MAX).await?.into_iter().collect();
-            for plan in &waiting {
-                self.resume(plan, &order).await?;
-            }
-            for rollout in &rollouts {
-                self.advance(rollout, &order).await?;
             }
             tokio::time::sleep(LEAST_PAUSE).await;
             let is_relevant = |signal: &Signal| !matches!(signal, Signal::Event { kind: Topic::Progress, .. });
@@ -51,81 +44,139 @@ impl Conductor {
         }
     }
 
-    async fn resume(&self, plan: &Plan, order: &Order) -> Result<()> {
-        let Some(workspace) = order.get(&plan.workspace) else { return Ok(()) };
-        let verdict = gates::may_apply(workspace, plan, Applier::AutoApply, Timestamp::now());
-        // A lock that is lifted before its turn comes does not stop a plan.
-        let must_wait = order.check(workspace, plan, Applier::AutoApply).is_err()
-            || verdict.is_err_and(|refusal| apply::waits_out(plan, &refusal));
-        if must_wait && gates::wants_to_apply_itself(workspace, plan) {
+    /// Resolves the order once, and takes each step that is due. Returns whether anything may need another pass.
+    async fn pass(&self) -> Result<bool> {
+        let mut db = self.store.read();
+        let mut open = db.plans_open_anywhere().await?;
+        let rollouts = active_rollouts(&mut db, &open).await?;
+        let has_failures = db.workspaces_have_failures().await?;
+        open.retain(|plan| {
+            let is_in_rollout = plan.rollout.is_some_and(|id| rollouts.contains_key(&id));
+            plan.waits_its_turn || is_in_rollout || has_failures || plan.failed_upstream.mark != 0
+        });
+        let mut around = order::surroundings_of_all(&mut db, &Vec::from_iter(&open)).await?;
+
+        let mut is_outdated = false;
+        for plan in &open {
+            is_outdated |= self.compare_with_failures(plan, &around).await?;
+        }
+        if is_outdated {
+            return Ok(true);
+        }
+        for (rollout, plans) in rollouts.values() {
+            if let Some(halted) = self.advance(rollout, plans, &around).await? {
+                around.rollouts.insert(halted.id, halted);
+            }
+        }
+        for plan in open.iter().filter(|plan| plan.waits_its_turn) {
+            self.resume(plan, &around).await?;
+        }
+        Ok(open.iter().any(|plan| plan.waits_its_turn) || rollouts.values().any(|(rollout, _)| rollout.start.is_some()))
+    }
+
+    /// Returns whether the plan has changed.
+    async fn compare_with_failures(&self, plan: &Plan, around: &Surroundings) -> Result<bool> {
+        let workspace = around.order.get(&plan.workspace);
+        if !workspace.is_some_and(|workspace| failed_upstream::is_due(workspace, plan, &around.order)) {
+            return Ok(false);
+        }
+        let Some(mut locked) = self.lock_if_open(plan).await? else { return Ok(false) };
+        locked.compare_with_failures(plan.id, &around.order).await?;
+        locked.commit().await?;
+        Ok(true)
+    }
+
+    async fn resume(&self, plan: &Plan, around: &Surroundings) -> Result<()> {
+        let Some(workspace) = around.order.get(&plan.workspace) else { return Ok(()) };
+        if gates::keeps_waiting(workspace, plan, around, Timestamp::now()) {
             return Ok(());
         }
-        let Some(locked) = self.editor.lock(plan.workspace_id, SYSTEM).await? else { return Ok(()) };
-        let mut locked = locked.including(plan.id).await?;
-        apply::resume(&mut locked.edit, plan.id)?;
+        let Some(mut locked) = self.lock_if_open(plan).await? else { return Ok(()) };
+        let current = locked.edit.plan(plan.id)?;
+        if !current.waits_its_turn || current.rollout != plan.rollout {
+            return Ok(());
+        } else if current.wants_to_apply_itself(&locked.edit.workspace.settings) {
+            locked.apply_unasked(plan.id, around).await?;
+        } else {
+            gates::stop_waiting(&mut locked.edit, plan.id)?;
+        }
         locked.commit().await.map(drop)
     }
 
-    async fn advance(&self, rollout: &Rollout, order: &Order) -> Result<()> {
-        let plans = self.store.read().rollout_plans(rollout.id).await?;
-        match rollout.status(&plans) {
-            RolloutStatus::Running => {}
-            RolloutStatus::Planning => return Ok(()),
-            _ => return self.stop(rollout.id, None).await,
-        }
-        for plan in rollout.next_stage(&plans).into_iter().filter(|plan| plan.status.is_open()) {
-            let upstream = order.get(&plan.workspace).map(|workspace| order.check(workspace, plan, Applier::AutoApply));
-            if matches!(upstream, Some(Err(refusal)) if is_brief(&refusal)) {
-                continue;
-            }
-            match self.start_apply(rollout.id, plan).await {
-                Err(Error::Rule(refusal)) if is_brief(&refusal) => {}
-                Err(Error::Rule(refusal)) => {
-                    return self
-                        .stop(rollout.id, Some(Halt { workspace: plan.workspace.clone(), why: refusal.to_string() }))
-                        .await;
+    /// Returns the rollout if it has halted or finished.
+    async fn advance(&self, rollout: &Rollout, plans: &Plans, around: &Surroundings) -> Result<Option<Rollout>> {
+        match conducting::next_step(rollout, plans, around, Timestamp::now()) {
+            Step::Wait => {}
+            Step::Finish if rollout.start.is_none() => {}
+            Step::Halt(_) | Step::Finish => return self.stop(rollout.id, None).await,
+            Step::Apply(due) => {
+                for plan in due {
+                    if let Some(refusal) = self.start_apply(rollout.id, plan, around).await? {
+                        let why = format!("{refusal}; mend that, and start the rollout again");
+                        return self.stop(rollout.id, Some(Halt::new(plan, why))).await;
+                    }
                 }
-                started => started?,
             }
         }
-        Ok(())
+        Ok(None)
     }
 
-    async fn start_apply(&self, id: RolloutId, seen: &Plan) -> Result<()> {
-        let Some(locked) = self.editor.lock(seen.workspace_id, SYSTEM).await? else { return Ok(()) };
-        let mut locked = locked.including(seen.id).await?;
-        let (start, plan) =
-            (locked.tx.rollout_lock(id).await?.and_then(|rollout| rollout.start), locked.edit.plan(seen.id)?);
-        let Some(start) = start.filter(|start| start.revisions.get(&plan.id) == plan.revision().as_ref()) else {
-            return Ok(());
-        };
-        if plan.status.is_open() {
-            match locked.start_apply(seen.id, Applier::Rollout(&start.by)).await {
-                Err(Error::Rule(freeze @ Refusal::InFreeze(_))) => {
-                    apply::note_wait(&mut locked.edit, seen.id, &freeze)?
-                }
-                started => started?,
-            }
+    /// Returns a refusal that no blocker explains, such as a conflict of ownership.
+    async fn start_apply(&self, id: RolloutId, seen: &Plan, around: &Surroundings) -> Result<Option<Refusal>> {
+        let Some(mut locked) = self.lock_if_open(seen).await? else { return Ok(None) };
+        let Some(start) = locked.tx.rollout_lock(id).await?.and_then(|rollout| rollout.start) else { return Ok(None) };
+        if !start.covers(locked.edit.plan(seen.id)?) {
+            return Ok(None);
         }
-        locked.commit().await.map(drop)
+        match locked.start_apply(seen.id, around, Applier::Rollout(&start.by)).await {
+            // A blocker that has come meanwhile is for the next pass to judge.
+            Ok(()) | Err(Error::Rule(Refusal::Blocked(_))) => locked.commit().await.map(|_| None),
+            Err(Error::Rule(refusal)) => Ok(Some(refusal)),
+            Err(error) => Err(error),
+        }
     }
 
-    /// Ends the start, if the rollout is over or halted, or else for the reason that is given.
-    async fn stop(&self, id: RolloutId, refused: Option<Halt>) -> Result<()> {
+    /// Records a halt or the end. A halt lasts, so it rests on a fresh reading and not on that of the pass.
+    async fn stop(&self, id: RolloutId, refused: Option<Halt>) -> Result<Option<Rollout>> {
         let mut tx = self.store.begin().await?;
         tx.registry_lock().await?;
-        let Some(mut rollout) = tx.rollout(id).await?.filter(|rollout| rollout.start.is_some()) else { return Ok(()) };
+        let Some(mut rollout) = tx.rollout(id).await?.filter(Rollout::is_active) else { return Ok(None) };
         let plans = tx.rollout_plans(id).await?;
-        if refused.is_none() && rollout.status(&plans).is_running() {
-            return Ok(());
+        let open = Vec::from_iter(plans.values().filter(|plan| plan.status.is_open()));
+        let around = order::surroundings_of_all(&mut tx, &open).await?;
+        let now = Timestamp::now();
+        match (conducting::next_step(&rollout, &plans, &around, now), refused) {
+            (Step::Halt(halt), _) | (_, Some(halt)) => {
+                let detail = json!({"workspace": halt.workspace, "why": halt.why});
+                rollout.halt(halt, now);
+                save(tx, &rollout, SYSTEM, "rollout.halt", detail).await?;
+            }
+            (Step::Finish, None) if rollout.start.is_some() => {
+                rollout.start = None;
+                save(tx, &rollout, SYSTEM, "rollout.finish", json!({})).await?;
+            }
+            _ => return Ok(None),
         }
-        (rollout.halt, rollout.start) = (rollout.why_halted(&plans).or(refused), None);
-        let action = if rollout.halt.is_some() { "rollout.halt" } else { "rollout.finish" };
-        save(tx, &rollout, SYSTEM, action, rollout.halt.as_ref().map_or(json!({}), |halt| json!(halt))).await
+        Ok(Some(rollout))
+    }
+
+    async fn lock_if_open(&self, seen: &Plan) -> Result<Option<Locked>> {
+        let locked = self.editor.lock(seen.workspace_id, SYSTEM).await?;
+        Ok(locked.filter(|locked| locked.edit.plan(seen.id).is_ok_and(|plan| plan.status.is_open())))
     }
 }
 
-fn is_brief(refusal: &Refusal) -> bool {
-    matches!(refusal, Refusal::Applying { .. } | Refusal::JudgmentDue)
-        || matches!(refusal, Refusal::UpstreamNotReady(unready) if unready.is_brief)
+/// Those that have been started, and those of a push that still have `open` plans.
+async fn active_rollouts(db: &mut Db, open: &[Plan]) -> Result<BTreeMap<RolloutId, (Rollout, Plans)>> {
+    let ids: BTreeSet<RolloutId> =
+        open.iter().filter(|plan| !plan.awaits_start()).filter_map(|plan| plan.rollout).collect();
+    let mut rollouts = db.rollouts_among(&Vec::from_iter(ids)).await?;
+    rollouts.retain(Rollout::goes_by_itself);
+    rollouts.extend(db.rollouts_started().await?);
+    let mut active = BTreeMap::new();
+    for rollout in rollouts {
+        let plans = db.rollout_plans(rollout.id).await?;
+        active.insert(rollout.id, (rollout, plans));
+    }
+    Ok(active)
 }

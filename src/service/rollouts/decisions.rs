@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{RolloutView, Rollouts, in_words, save};
-use crate::domain::gates::{self, Applier};
+use super::{RolloutView, Rollouts, save, to_make_again};
+use crate::domain::blockers::{self, Blocker};
 use crate::domain::rollout::{self, Plans, Rollout, Start};
-use crate::domain::{Job, Permission, Plan, Refusal, RolloutId, review};
-use crate::model::{RolloutStatus, Status};
+use crate::domain::{Job, Permission, Plan, RolloutId, review};
+use crate::model::RolloutStatus;
 use crate::service::names::check_comment;
 use crate::service::{Caller, Error, Result, order};
 use crate::store::Tx;
@@ -40,40 +40,39 @@ impl Rollouts {
         let (mut rollout, plans) = read(&mut tx, caller, id).await?;
         let view = self.shown(caller, rollout.clone(), plans.clone());
         check_decidable(&view, revision, "started")?;
-        let spoiled: Vec<&Plan> = plans.values().filter(|plan| rollout::must_be_made_again(plan)).collect();
+        let now = Timestamp::now();
+        let all = Vec::from_iter(plans.values());
+        let left = Vec::from_iter(plans.values().filter(|plan| !rollout::is_through(plan)));
+        if view.status == RolloutStatus::Done || (view.status == RolloutStatus::Running && rollout.start.is_some()) {
+            return may_all(caller, &left, &[Permission::Apply]);
+        }
+        let around = order::surroundings_of_all(&mut tx, &all).await?;
+        rollout.end_halt(&plans, now);
+        let spoiled = to_make_again(&all, &around);
         if !spoiled.is_empty() {
             may_all(caller, &spoiled, &[Permission::Plan, Permission::Apply])?;
             for plan in &spoiled {
                 tx = self.plan_member(tx, caller, &rollout, &plan.workspace).await?;
             }
-            (rollout.start, rollout.halt) = (None, None);
             let names = Vec::from_iter(spoiled.iter().map(|plan| &plan.workspace));
             return save(tx, &rollout, &caller.subject, "rollout.replan", json!({"workspaces": names})).await;
         }
 
-        let left: Vec<&Plan> = plans.values().filter(|plan| !rollout::is_through(plan)).collect();
-        may_all(caller, &left, &[Permission::Apply])?;
-        if view.status == RolloutStatus::Done || (view.status == RolloutStatus::Running && rollout.start.is_some()) {
-            return Ok(());
-        }
-        (rollout.start, rollout.halt) = (None, None);
+        may_all(caller, if left.is_empty() { &all } else { &left }, &[Permission::Apply])?;
         if let Some(halt) = rollout.why_halted(&plans) {
-            return Err(Error::conflict(
-                "wrong_status",
-                format!("{}; end that verification first", in_words(caller, halt)),
-            ));
+            return Err(Error::conflict("wrong_status", halt.seen_by(caller).to_string()));
         }
-        for plan in rollout.next_stage(&plans).into_iter().filter(|plan| plan.status.is_open()) {
-            let workspace = tx.workspace(plan.workspace_id).await?.ok_or(Refusal::NoPlan(plan.id))?;
-            let named = |refusal: Refusal| Error::conflict(refusal.code(), format!("{}: {refusal}", plan.workspace));
-            gates::may_apply(&workspace, plan, Applier::Person(caller), Timestamp::now()).map_err(named)?;
-            match order::upstream_of(&mut tx, &workspace).await?.check(&workspace, plan, Applier::Person(caller)) {
-                Err(Refusal::UpstreamNotReady(unready)) if unready.is_brief => {}
-                checked => checked.map_err(named)?,
+        for plan in rollout.next_stage(&plans) {
+            let Some(workspace) = around.order.get(&plan.workspace) else { continue };
+            let blockers = blockers::of_plan(workspace, plan, &around, now);
+            if let Some(blocker) = blockers.into_iter().find(Blocker::keeps_rollout_from_starting) {
+                return Err(Error::conflict(
+                    blocker.code(),
+                    format!("{}: {}", plan.workspace, blocker.seen_by(caller)),
+                ));
             }
         }
-        let revisions = left.iter().filter_map(|plan| Some((plan.id, plan.revision()?))).collect();
-        rollout.start = Some(Start { by: caller.subject.clone(), revisions });
+        rollout.start = Some(Start::new(&caller.subject, &plans, now));
         tx.job_enqueue(&Job::Conduct, Duration::ZERO).await?;
         save(tx, &rollout, &caller.subject, "rollout.start", json!({})).await
     }
@@ -94,10 +93,8 @@ impl Rollouts {
         for plan in left {
             let Some(workspace) = tx.workspace_lock(plan.workspace_id).await? else { continue };
             let mut locked = self.editor.locked(tx, workspace, &caller.subject).await?.including(plan.id).await?;
-            if matches!(
-                locked.edit.plan(plan.id)?.status,
-                Status::Queued | Status::Planning | Status::Planned | Status::Approved
-            ) {
+            let status = locked.edit.plan(plan.id)?.status;
+            if status.is_being_made() || status.is_open() {
                 review::cancel(&mut locked.edit, plan.id)?;
             }
             tx = locked.into_tx().await?;

@@ -1,19 +1,20 @@
 //! Making a rollout: on request, or of the plans that one push has started.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
 use super::{Rollouts, save};
-use crate::domain::order::{Order, is_glob};
+use crate::domain::after::{AfterGraph, is_glob};
 use crate::domain::rollout::Rollout;
-use crate::domain::{Commit, Goal, Kind, Permission, Refusal, RolloutId, SYSTEM, Workspace, planning};
+use crate::domain::{Commit, Goal, Job, Kind, Permission, Refusal, RolloutId, SYSTEM, Workspace, planning};
 use crate::model::Globs;
 use crate::service::editor::Editor;
 use crate::service::names::check_comment;
-use crate::service::{Caller, Error, Result};
+use crate::service::{Caller, Error, Result, compute};
 use crate::store::Tx;
 
 const MOST_WORKSPACES: usize = 1000;
@@ -26,7 +27,7 @@ impl Rollouts {
         tx.registry_lock().await?;
         let all = tx.workspaces_after("", usize::MAX).await?;
         let members = chosen(caller, globs, &all)?;
-        let rollout = new_rollout(&caller.subject, comment, None, all.into_iter().collect::<Order>().stages(&members));
+        let rollout = new_rollout(&caller.subject, comment, None, stages_of(members.clone(), all).await?);
         for name in &members {
             tx = self.plan_member(tx, caller, &rollout, name).await?;
         }
@@ -65,7 +66,7 @@ pub async fn gather_push(editor: &Editor, head: &Commit) -> Result<()> {
     if members.len() < 2 || !plans.iter().any(|plan| plan.status.is_running() || plan.status.is_open()) {
         return Ok(());
     }
-    let stages = db.workspaces_after("", usize::MAX).await?.into_iter().collect::<Order>().stages(&members);
+    let stages = stages_of(members, db.workspaces_after("", usize::MAX).await?).await?;
     if stages.len() < 2 {
         return Ok(());
     }
@@ -78,12 +79,29 @@ pub async fn gather_push(editor: &Editor, head: &Commit) -> Result<()> {
         planning::join_rollout(&mut locked.edit, plan.id, rollout.id)?;
         tx = locked.into_tx().await?;
     }
+    tx.job_enqueue(&Job::Conduct, Duration::ZERO).await?;
     save(tx, &rollout, SYSTEM, "rollout.create", json!({"stages": rollout.stages, "commit": head.id})).await
+}
+
+async fn stages_of(members: BTreeSet<String>, all: Vec<Workspace>) -> Result<Vec<Vec<String>>> {
+    compute(move || AfterGraph::new(&all.iter().map(|it| (&*it.name, &*it.settings.after)).collect()).stages(&members))
+        .await
 }
 
 fn new_rollout(subject: &str, comment: String, commit: Option<Commit>, stages: Vec<Vec<String>>) -> Rollout {
     let (id, created_at, requested_by) = (RolloutId(Uuid::new_v4()), Timestamp::now(), subject.to_owned());
-    Rollout { id, created_at, requested_by, comment, commit, stages, start: None, halt: None, canceled_by: None }
+    Rollout {
+        id,
+        created_at,
+        requested_by,
+        comment,
+        commit,
+        stages,
+        start: None,
+        halt: None,
+        halts: Vec::new(),
+        canceled_by: None,
+    }
 }
 
 fn chosen(caller: &Caller, globs: &[String], all: &[Workspace]) -> Result<BTreeSet<String>> {

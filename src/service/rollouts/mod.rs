@@ -17,10 +17,11 @@ use serde_json::Value;
 use super::editor::Editor;
 use super::links::Links;
 use super::waiting::Waiter;
-use super::{Caller, Error, Page, PageRequest, Result, audit};
-use crate::domain::rollout::{Halt, Plans, Rollout};
-use crate::domain::{Permission, Plan, RolloutId, gates};
-use crate::model::RolloutStatus;
+use super::{Caller, Error, Page, PageRequest, Result, audit, order};
+use crate::domain::blockers::{self, Blocker, Surroundings};
+use crate::domain::rollout::{self, Halt, Plans, Rollout};
+use crate::domain::{Permission, Plan, PlanId, RolloutId};
+use crate::model::{BlockerKind, RolloutStatus};
 use crate::store::{Signal, Store, Tx};
 
 pub struct Rollouts {
@@ -37,6 +38,10 @@ pub struct RolloutView {
     pub reason: Option<String>,
     pub stages: Vec<Vec<Plan>>,
     pub url: String,
+    /// Those of each open plan, but for the ones that only tell of this rollout.
+    pub blockers: BTreeMap<PlanId, Vec<Blocker>>,
+    /// A start would only make some plans again.
+    pub must_plan_again: bool,
 }
 
 impl Rollouts {
@@ -47,7 +52,9 @@ impl Rollouts {
             Ok(self.shown(caller, rollout, plans))
         };
         let is_relevant = |signal: &Signal| matches!(signal, Signal::Event { .. } | Signal::Workspace(_));
-        self.waiter.until(wait, is_relevant, look, |view| !view.status.is_running()).await
+        let mut view = self.waiter.until(wait, is_relevant, look, |view| !view.status.is_running()).await?;
+        self.add_blockers(caller, std::slice::from_mut(&mut view)).await?;
+        Ok(view)
     }
 
     /// Newest first.
@@ -62,21 +69,26 @@ impl Rollouts {
                 views.extend(is_visible(caller, &plans).then(|| (seq, self.shown(caller, rollout, plans))));
             }
         }
-        Ok(page.fill_numbered(views))
+        let mut page = page.fill_numbered(views);
+        self.add_blockers(caller, &mut page.items).await?;
+        Ok(page)
     }
 
-    /// By workspace, what the policies hold against its open plan: a freeze, and the groups whose approval is missing.
-    pub async fn holds(&self, view: &RolloutView) -> Result<BTreeMap<String, Vec<String>>> {
-        let mut holds = BTreeMap::new();
-        for plan in view.plans().filter(|plan| plan.status.is_open()) {
-            let Some(workspace) = self.store.read().workspace(plan.workspace_id).await? else { continue };
-            let groups = plan
-                .lacking_groups_in_words(&workspace.settings)
-                .map(|groups| format!("it waits for approval: {groups}"));
-            let freeze = gates::freeze_on(&workspace, plan, Timestamp::now()).map(|freeze| freeze.to_string());
-            holds.insert(workspace.name, groups.into_iter().chain(freeze).collect());
+    async fn add_blockers(&self, caller: &Caller, views: &mut [RolloutView]) -> Result<()> {
+        let mut views = Vec::from_iter(views.iter_mut().filter(|view| !view.status.is_over()));
+        let plans = Vec::from_iter(views.iter().flat_map(|view| view.plans()));
+        let around = order::surroundings_of_all(&mut self.store.read(), &plans).await?;
+        let now = Timestamp::now();
+        for view in &mut views {
+            view.must_plan_again = !to_make_again(&Vec::from_iter(view.plans()), &around).is_empty();
+            for plan in view.stages.iter().flatten() {
+                let Some(workspace) = around.order.get(&plan.workspace) else { continue };
+                let mut found = blockers::of_plan(workspace, plan, &around, now);
+                found.retain(|blocker| blocker.kind() != BlockerKind::Rollout);
+                view.blockers.insert(plan.id, found.into_iter().map(|blocker| blocker.seen_by(caller)).collect());
+            }
         }
-        Ok(holds)
+        Ok(())
     }
 
     async fn find(&self, caller: &Caller, id: RolloutId) -> Result<(Rollout, Plans)> {
@@ -87,13 +99,22 @@ impl Rollouts {
 
     fn shown(&self, caller: &Caller, mut rollout: Rollout, mut plans: Plans) -> RolloutView {
         let (status, may_view) = (rollout.status(&plans), |name: &str| caller.can(Permission::View, name));
-        let reason =
-            rollout.why_halted(&plans).filter(|_| status == RolloutStatus::Halted).map(|halt| in_words(caller, halt));
+        let halt = if status == RolloutStatus::Halted { rollout.why_halted(&plans) } else { None };
+        let reason = halt.map(|halt| halt.seen_by(caller).to_string());
+        rollout.halts = rollout.halts.into_iter().map(|halt| halt.seen_by(caller)).collect();
         let stages = std::mem::take(&mut rollout.stages).into_iter().map(|stage| {
             Vec::from_iter(stage.iter().filter(|name| may_view(name)).filter_map(|name| plans.remove(name)))
         });
         let stages = stages.filter(|stage| !stage.is_empty()).collect();
-        RolloutView { url: self.links.rollout(rollout.id), rollout, status, reason, stages }
+        RolloutView {
+            url: self.links.rollout(rollout.id),
+            rollout,
+            status,
+            reason,
+            stages,
+            blockers: BTreeMap::new(),
+            must_plan_again: false,
+        }
     }
 }
 
@@ -104,8 +125,23 @@ impl RolloutView {
 
     /// What keeps the next plan of a running rollout from starting, such as a freeze.
     pub fn waiting_for(&self) -> Option<String> {
-        let next = self.plans().find(|plan| plan.status.is_open()).filter(|_| self.status == RolloutStatus::Running)?;
-        next.waiting_for.as_ref().map(|note| format!("{}: {note}", next.workspace))
+        if self.status != RolloutStatus::Running {
+            return None;
+        }
+        let stage = self.stages.iter().find(|stage| !stage.iter().all(rollout::is_through))?;
+        stage.iter().find_map(|plan| Some(format!("{}: {}", plan.workspace, self.blockers_of(plan).first()?)))
+    }
+
+    /// Without the one that `reason` tells of.
+    pub fn earlier_halts(&self) -> &[Halt] {
+        match self.rollout.halts.split_last() {
+            Some((last, earlier)) if self.reason == Some(last.to_string()) => earlier,
+            _ => &self.rollout.halts,
+        }
+    }
+
+    pub fn blockers_of(&self, plan: &Plan) -> &[Blocker] {
+        self.blockers.get(&plan.id).map_or(&[], Vec::as_slice)
     }
 
     /// Names the changes of all its plans.
@@ -119,11 +155,11 @@ fn is_visible(caller: &Caller, plans: &Plans) -> bool {
     plans.keys().any(|name| caller.can(Permission::View, name))
 }
 
-fn in_words(caller: &Caller, Halt { workspace, why }: Halt) -> String {
-    match caller.can(Permission::View, &workspace) {
-        true => format!("{workspace}: {why}"),
-        false => "a workspace that you may not view".to_owned(),
-    }
+fn to_make_again<'a>(plans: &[&'a Plan], around: &Surroundings) -> Vec<&'a Plan> {
+    let is_spoiled = |plan: &&Plan| {
+        around.order.get(&plan.workspace).is_some_and(|workspace| rollout::must_be_made_again(plan, workspace))
+    };
+    plans.iter().copied().filter(is_spoiled).collect()
 }
 
 /// Stores the rollout with its entry in the audit log, and wakes whoever follows it.

@@ -2,12 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use petgraph::algo::tarjan_scc;
-use petgraph::graph::{DiGraph, NodeIndex};
-
 use super::item::{Item, Key, SetupInput, held};
 use super::shape::Shape;
-use crate::domain::order::{is_glob, named_by};
+use crate::domain::after::{AfterGraph, is_glob};
 use crate::domain::policy::SavedPolicy;
 use crate::domain::sets::{Sets, VariableSet};
 use crate::domain::{Settings, Workspace};
@@ -100,10 +97,7 @@ impl Fleet {
     pub fn check_links(&self, steps: &Steps) -> Result<()> {
         let (workspaces, mut mistakes) = (self.settings_after(steps), Vec::new());
         let will_exist = |key: &Key| steps.get(key).map_or(self.items.contains_key(key), Option::is_some);
-        let names = Vec::from_iter(workspaces.keys().copied());
-        let mut order = DiGraph::<&String, ()>::new();
-        names.iter().for_each(|name| _ = order.add_node(name));
-        for (index, (name, settings)) in workspaces.iter().enumerate() {
+        for (name, settings) in &workspaces {
             for (field, key) in links(settings).filter(|(_, key)| !will_exist(key)) {
                 let problem = format!("{field}: there is no {:?} among the {}", key.1, key.0);
                 mistakes.push(mistake(&(Workspaces, (*name).clone()), problem));
@@ -114,16 +108,12 @@ impl Fleet {
             for entry in settings.after.iter().filter(is_missing) {
                 mistakes.push(mistake(&key, format!("after: there is no {entry:?} among the workspaces")));
             }
-            for first in settings.after.iter().flat_map(|entry| named_by(entry, name, names.iter().copied())) {
-                order.add_edge(NodeIndex::new(index), NodeIndex::new(names.partition_point(|name| *name < first)), ());
-            }
         }
-        for cycle in
-            tarjan_scc(&order).iter().filter(|group| group.len() > 1 || order.contains_edge(group[0], group[0]))
-        {
-            let members: BTreeSet<&String> = cycle.iter().map(|node| order[*node]).collect();
-            let changed = members.iter().map(|name| (Workspaces, (*name).clone())).find(|key| steps.contains_key(key));
-            let members = Vec::from_iter(members.iter().take(10).map(|name| name.as_str())).join(", ");
+        let graph = AfterGraph::new(&workspaces.iter().map(|(name, it)| (name.as_str(), &*it.after)).collect());
+        for members in graph.cycles() {
+            let changed =
+                members.iter().map(|name| (Workspaces, (*name).to_owned())).find(|key| steps.contains_key(key));
+            let members = Vec::from_iter(members.iter().take(10).copied()).join(", ");
             mistakes.extend(changed.map(|key| mistake(&key, format!("after: this makes a cycle of {members}"))));
         }
         refuse(mistakes)

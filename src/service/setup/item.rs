@@ -67,8 +67,9 @@ impl SetupInput {
             Self::Set(input) => Item::Set(input.into_record(name, held!(Set, old), subject)?),
             Self::Workspace(patch) => {
                 check_name("workspace", name)?;
-                let new = patch?.over(held!(Workspace, old).cloned().unwrap_or_default());
-                settings::check(&new, limits).map(|()| Item::Workspace(new))?
+                let old = held!(Workspace, old).cloned().unwrap_or_default();
+                let new = patch?.over(old.clone());
+                settings::check(&old, &new, limits).map(|()| Item::Workspace(new))?
             }
         })
     }
@@ -97,7 +98,9 @@ fn of_settings(settings: &Settings) -> Shape {
         Shape::of(fields, &[])
     });
     let receivers = Shape::of(json!(settings.notifications), &["url", "secret"]);
-    Shape::of(json!(settings), &["token"]).with("source", source).with("notifications", Some(receivers))
+    Shape::of(json!(settings), &["token", "username", "password", "headers"])
+        .with("source", source)
+        .with("notifications", Some(receivers))
 }
 
 fn of_set(set: &VariableSet) -> Shape {

@@ -19,6 +19,7 @@ use super::editor::{Editor, Locked};
 use super::sets::VariableSets;
 use super::source::{Mirrors, Repositories};
 use super::{Caller, Error, Result, audit, clusters, compute, groups, issuers, policies, settings, workspaces};
+use crate::domain::removal::Removal;
 use crate::domain::{Refusal, Settings, desired};
 use crate::model::{Code, Diagnostic, Limits, SetupAction, SetupSection, Severity};
 use crate::store::{Store, Tx};
@@ -96,8 +97,11 @@ impl Setups {
             tx = self.save(tx, caller, &now, key, item).await?;
         }
         let pruned = || plan.steps.iter().rev().filter(|(_, item)| item.is_none()).map(|(key, _)| key);
+        let pruned_workspaces = pruned().filter(|(section, _)| *section == SetupSection::Workspaces);
+        let pruned_workspaces = pruned_workspaces.map(|(_, name)| name.clone()).collect();
+        let removal = workspaces::removal_of(&mut tx, pruned_workspaces).await?;
         for key in pruned() {
-            tx = self.remove(tx, caller, &now, key).await?;
+            tx = self.remove(tx, caller, &now, &removal, key).await?;
         }
         let mut counts: BTreeMap<SetupAction, usize> = BTreeMap::new();
         plan.changes.iter().for_each(|change| *counts.entry(change.action).or_default() += 1);
@@ -208,7 +212,14 @@ impl Setups {
         Ok(tx)
     }
 
-    async fn remove(&self, mut tx: Tx, caller: &Caller, now: &Fleet, (section, name): &Key) -> Result<Tx> {
+    async fn remove(
+        &self,
+        mut tx: Tx,
+        caller: &Caller,
+        now: &Fleet,
+        removal: &Removal,
+        (section, name): &Key,
+    ) -> Result<Tx> {
         match section {
             SetupSection::Clusters => clusters::remove(&mut tx, caller, name).await?,
             SetupSection::Repositories => Repositories::remove(&mut tx, caller, name).await?,
@@ -217,7 +228,9 @@ impl Setups {
             SetupSection::Policies => (tx, _) = policies::replace(&self.editor, tx, caller, name, None).await?,
             SetupSection::VariableSets => (tx, _) = self.sets.replace(tx, caller, name, None).await?,
             SetupSection::Workspaces => {
-                tx = workspaces::remove(self.lock_as_seen(tx, caller, now, name).await?, false).await?
+                let locked = self.lock_as_seen(tx, caller, now, name).await?;
+                let dependents = removal.dependents_of(&locked.edit.workspace)?;
+                tx = workspaces::remove(locked, &dependents, false).await?;
             }
         }
         Ok(tx)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Syncing;
-use crate::domain::{Kind, Plan, Trouble, Workspace, source};
+use crate::domain::{Plan, Workspace, planning};
 use crate::service::{PlanFilter, Result};
 use crate::store::Lease;
 
@@ -31,7 +31,8 @@ impl Syncing {
                 && locked.edit.workspace.latest_plan == Some(errored.id)
                 && locked.edit.workspace.settings.source == workspace.settings.source
             {
-                source::plan_push(&mut locked.edit, errored.inputs.commit)?;
+                let plan = planning::draft_again(&locked.edit, &errored);
+                planning::queue(&mut locked.edit, plan)?;
                 locked.commit().await?;
             }
         }
@@ -43,18 +44,14 @@ impl Syncing {
         let Some(id) = workspace.latest_plan.filter(|_| workspace.source_status.errors.is_empty()) else {
             return Ok(None);
         };
-        let Some(latest) = db.plan(id).await?.filter(is_push_that_met_an_outage) else {
+        let Some(latest) = db.plan(id).await?.filter(Plan::is_push_that_met_an_outage) else {
             return Ok(None);
         };
         let real = PlanFilter { speculative: Some(false), ..PlanFilter::default() };
         let recent = db.plans_before(workspace.id, real, i64::MAX, MOST_TRIES).await?;
         let tries = recent
             .iter()
-            .filter(|(_, plan)| is_push_that_met_an_outage(plan) && plan.inputs.commit == latest.inputs.commit);
+            .filter(|(_, plan)| plan.is_push_that_met_an_outage() && plan.inputs.commit == latest.inputs.commit);
         Ok((tries.count() < MOST_TRIES).then_some(latest))
     }
-}
-
-fn is_push_that_met_an_outage(plan: &Plan) -> bool {
-    plan.kind == Kind::Push && (plan.has_missed_consul() || plan.trouble == Some(Trouble::VaultUnavailable))
 }

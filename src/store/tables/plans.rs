@@ -60,6 +60,12 @@ impl Db {
         Ok(plans.into_iter().map(|(_, plan)| plan).collect())
     }
 
+    /// The same for several workspaces, in no order.
+    pub async fn plans_unfinished_in(&mut self, workspaces: &[WorkspaceId]) -> Result<Vec<Plan>> {
+        let sql = format!("SELECT record FROM plans WHERE workspace_id IN ({{list}}) AND {IS_UNFINISHED}");
+        self.records_among(&sql, workspaces).await
+    }
+
     /// The plans that could still be applied, in every workspace, newest first.
     pub async fn plans_open_anywhere(&mut self) -> Result<Vec<Plan>> {
         self.records(&format!("SELECT record FROM plans WHERE {IS_OPEN} ORDER BY seq DESC"), args![]).await

@@ -12,6 +12,11 @@ impl Db {
         self.record("SELECT record FROM rollouts WHERE id = $1", args![id]).await
     }
 
+    /// Those of them that exist.
+    pub async fn rollouts_among(&mut self, ids: &[RolloutId]) -> Result<Vec<Rollout>> {
+        self.records_among("SELECT record FROM rollouts WHERE id IN ({list})", ids).await
+    }
+
     /// Newest first, each with its place in that order.
     pub async fn rollouts_before(&mut self, seq: i64, limit: usize) -> Result<Vec<(i64, Rollout)>> {
         self.numbered("SELECT seq, record FROM rollouts WHERE seq < $1 ORDER BY seq DESC LIMIT $2", args![seq, limit])

@@ -10,7 +10,7 @@ use crate::store::reading::Reading;
 use crate::store::sql::args;
 use crate::store::{Db, Error, Result, Signal, Tx};
 
-const RECORD_FORMAT: i64 = 2;
+const RECORD_FORMAT: i64 = 3;
 
 impl Db {
     pub async fn workspace_names(&mut self) -> Result<Vec<String>> {
@@ -23,6 +23,16 @@ impl Db {
 
     pub async fn workspace_named(&mut self, name: &str) -> Result<Option<Workspace>> {
         self.record("SELECT record FROM workspaces WHERE name = $1", args![name]).await
+    }
+
+    /// Those of them that exist.
+    pub async fn workspaces_named(&mut self, names: &[&str]) -> Result<Vec<Workspace>> {
+        self.records_among("SELECT record FROM workspaces WHERE name IN ({list})", names).await
+    }
+
+    /// Whether any workspace holds values as failed.
+    pub async fn workspaces_have_failures(&mut self) -> Result<bool> {
+        Ok(!self.run("SELECT 1 FROM workspaces WHERE has_failures = 1 LIMIT 1", args![]).await?.is_empty())
     }
 
     pub async fn state(&mut self, workspace: &Workspace) -> Result<Arc<State>> {
@@ -51,8 +61,9 @@ impl Db {
         self.records("SELECT record FROM workspaces WHERE name > $1 ORDER BY name LIMIT $2", args![name, limit]).await
     }
 
-    pub async fn workspaces_to_upgrade(&mut self) -> Result<Vec<Workspace>> {
-        self.records("SELECT record FROM workspaces WHERE format < $1", args![RECORD_FORMAT]).await
+    /// Each with the format of its records.
+    pub async fn workspaces_to_upgrade(&mut self) -> Result<Vec<(i64, Workspace)>> {
+        self.numbered("SELECT format, record FROM workspaces WHERE format < $1", args![RECORD_FORMAT]).await
     }
 
     pub async fn workspaces_on_cluster(&mut self, cluster: &str) -> Result<Vec<Workspace>> {
@@ -114,8 +125,11 @@ impl Tx {
         self.signal(Signal::Workspace(workspace.id));
         let repository = workspace.settings.source.as_ref().map(|source| source.repository.as_str());
         let sealed = self.seal(workspace);
-        let sql = "UPDATE workspaces SET cluster = $2, repository = $3, record = $4 WHERE id = $1";
-        self.run(sql, args![workspace.id, &workspace.settings.cluster, repository, sealed]).await.map(drop)
+        let has_failures = workspace.promotion.failure_mark != 0;
+        let sql = "UPDATE workspaces SET cluster = $2, repository = $3, record = $4, has_failures = $5 WHERE id = $1";
+        self.run(sql, args![workspace.id, &workspace.settings.cluster, repository, sealed, has_failures])
+            .await
+            .map(drop)
     }
 
     /// Its configurations, plans, history, claims and chunks go with it.

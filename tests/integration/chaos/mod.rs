@@ -77,6 +77,7 @@ async fn no_fault_breaks_the_promise() {
     let (_, (), outside_writes, outages) = tokio::join!(work, rollouts, outsiders, outages);
     proxy.clear_rules();
     join_all(teams.iter_mut().map(Team::converge)).await;
+    tokio::select! { () = pipeline.calm_rounds() => {}, never = pipeline::serve(&witness.address) => never }
 
     let mut history = History {
         teams: join_all(teams.into_iter().map(Team::look_back)).await,
@@ -94,6 +95,7 @@ async fn no_fault_breaks_the_promise() {
     println!("{} batches went in lanes", history.record.batches_in_lanes);
     assert!(history.record.batches_in_lanes > 0);
     println!("{done} rollouts were done, and automatic reverts made {reverted} writes");
+    assert!(done > 1 && reverted > 0);
     println!(
         "seed {seed}: {} applies ended {:?}; {network_faults:?} network faults, {outside_writes} outside writes, {outages:?}",
         applies.get(),

@@ -41,6 +41,25 @@ impl<'a> Pipeline<'a> {
         pipeline
     }
 
+    /// Once the faults are over, a bad change must be reverted and a good one get through, whatever they have left.
+    pub async fn calm_rounds(&mut self) {
+        for (bad_stage, wanted) in [(None, "done"), (Some(STAGES[1]), "halted"), (None, "done")] {
+            let has_come = async || {
+                self.roll_out(bad_stage).await?;
+                let (rollout, _) = self.rollouts.last()?;
+                let is_reverted = plans(rollout).any(|plan| plan["verification"]["revert"].is_string());
+                (rollout["status"] == wanted && is_reverted == bad_stage.is_some()).then_some(())
+            };
+            eventually(wanted, has_come).await;
+            let staging = format!("/v1/workspaces/{}", STAGES[1]);
+            let is_back = async || {
+                let reason = self.client.ask(Method::GET, &staging, Value::Null).await?["sync_reason"].to_string();
+                (bad_stage.is_none() || reason.contains("reverted automatically")).then_some(())
+            };
+            eventually("the revert", is_back).await;
+        }
+    }
+
     pub async fn round(&mut self) {
         let bad_stage = self.rng.usize(..5);
         self.roll_out(STAGES.get(bad_stage).copied()).await;
@@ -156,10 +175,14 @@ pub async fn serve(consul: &str) -> ! {
     let report = async |name: &str| {
         let value = client.get(format!("http://{consul}/v1/kv/{name}/k0?raw")).send().await.ok()?.text().await.ok()?;
         let status = if value.starts_with("bad") { "critical" } else { "passing" };
-        let check = json!({"CheckID": name, "Name": name, "ServiceID": name, "Status": status});
-        let instance =
-            json!({"Node": "elsewhere", "Address": "127.0.0.1", "Service": {"Service": name}, "Check": check});
-        client.put(format!("http://{consul}/v1/catalog/register")).json(&instance).send().await.ok()
+        // A bad value takes only the first of two instances down.
+        for (id, status) in [(format!("{name}-1"), status), (format!("{name}-2"), "passing")] {
+            let check = json!({"CheckID": id, "Name": id, "ServiceID": id, "Status": status});
+            let service = json!({"Service": name, "ID": id});
+            let instance = json!({"Node": "elsewhere", "Address": "127.0.0.1", "Service": service, "Check": check});
+            client.put(format!("http://{consul}/v1/catalog/register")).json(&instance).send().await.ok()?;
+        }
+        Some(())
     };
     loop {
         join_all(STAGES.map(&report)).await;

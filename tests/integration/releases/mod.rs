@@ -57,6 +57,11 @@ async fn check(release: &Path, server: Server, consul: &Consul) {
 
     assert_eq!(consul.keys().await, then["keys_after"]);
     assert_eq!(server.plan("app", json!({})).await["status"], "no_changes");
+
+    for rollout in then["answers"].as_object().unwrap().keys().filter(|route| route.starts_with("/v1/rollouts/")) {
+        server.post(&format!("{rollout}/approve"), json!({})).await.ok();
+        assert_eq!(server.post(&format!("{rollout}/start?wait=60"), json!({})).await.ok()["status"], "done");
+    }
 }
 
 /// A later version may add fields, and nothing else.
@@ -68,6 +73,8 @@ fn assert_includes(now: &Value, then: &Value, place: &str) {
         (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
             now.iter().zip(then).for_each(|(now, then)| assert_includes(now, then, &format!("{place}[]")));
         }
+        // A workspace that waits had no reason before 0.3.0.
+        (Value::String(_), Value::Null) if place.ends_with(".sync_reason") => {}
         _ => assert_eq!(now, then, "{place}"),
     }
 }

@@ -1,7 +1,12 @@
 //! A change goes stage by stage, and one that hurts a service undoes itself.
 
+mod blockers;
+mod halts;
 mod order;
+mod prometheus;
+mod promotion;
 mod review;
+pub mod stages;
 mod verification;
 
 use serde_json::{Value, json};

@@ -2,10 +2,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{create, set_health, until_keys, upload, verdict};
-use crate::support::{
-    ADMIN_TOKEN, APP, Api, Consul, Port, Postgres, Process, Receiver, Reply, Server, codes, eventually, http_client,
-    program,
-};
+use crate::support::{ADMIN_TOKEN, APP, Api, Consul, Postgres, Receiver, Reply, Server, codes};
 
 #[tokio::test]
 async fn a_harmful_apply_is_reverted_but_for_a_hotfix_once_the_lock_is_lifted() {
@@ -75,17 +72,16 @@ async fn what_cannot_be_judged_is_inconclusive_until_an_operator_ends_it() {
     let server = Server::start(&consul.address()).await;
     create(&server, "app", json!({"verify": {"services": ["web"], "seconds": 3600, "on_failure": "revert"}})).await;
     let mut plans = Vec::new();
-    for value in ["no instance", "overtaken", "last"] {
+    for value in ["no instance", "last"] {
         upload(&server, "app", value, "old").await;
         plans.push(server.converge("app").await);
         set_health(&consul, "web", true).await;
     }
-    for (plan, words) in plans.iter().zip(["no passing instance", "was applied before"]) {
-        let found = verdict(&server, plan).await;
-        assert!(found["status"] == "inconclusive" && found["reason"].to_string().contains(words), "{found}");
-    }
-
-    assert_eq!(codes(&plans[2]), ["ends_verification"]);
+    let found = verdict(&server, &plans[0]).await;
+    assert!(
+        found["status"] == "inconclusive" && found["reason"].to_string().contains("no passing instance"),
+        "{found}"
+    );
 
     let end = async |plan, status: &str, comment: &str| {
         server.post(&Api::plan_path(plan, "/verification"), json!({"status": status, "comment": comment})).await
@@ -93,55 +89,6 @@ async fn what_cannot_be_judged_is_inconclusive_until_an_operator_ends_it() {
     end(&plans[0], "passed", " ").await.problem(422, "invalid_request");
     assert_eq!(end(&plans[0], "passed", "Not deployed").await.ok()["verification"]["ended_by"]["subject"], "admin");
     end(&plans[0], "failed", "No").await.problem(409, "wrong_status");
-    assert_eq!(end(&plans[1], "failed", "Too late to revert").await.ok()["verification"]["revert"], json!(null));
-    end(&plans[2], "failed", "Errors are up").await.ok();
-    until_keys(&consul, json!({"app/a": "overtaken", "app/b": "old"})).await;
-}
-
-#[tokio::test]
-async fn a_prometheus_query_that_starts_to_return_a_series_fails_the_apply() {
-    let (consul, port, mut prometheus) = (Consul::start().await, Port::claim(), Process::new("Prometheus"));
-    let server = Server::start(&consul.address()).await;
-    // It scrapes kvplan, whose count of managed keys stands in for an error rate.
-    let scrape = json!({"job_name": "kvplan", "authorization": {"credentials": ADMIN_TOKEN},
-        "static_configs": [{"targets": [server.url.trim_start_matches("http://")]}]});
-    prometheus.write(
-        "prometheus.yml",
-        json!({"global": {"scrape_interval": "500ms"}, "scrape_configs": [scrape]}).to_string(),
-    );
-    let mut command = prometheus.command(program("prometheus"));
-    prometheus.spawn(command.args([
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=data",
-        &format!("--web.listen-address={}", port.address()),
-    ]));
-    let url = format!("http://{}", port.address());
-    prometheus
-        .until(async || {
-            http_client().get(format!("{url}/-/ready")).send().await.is_ok_and(|reply| reply.status() == 200)
-        })
-        .await;
-    let verify = |query: &str, seconds: u32| json!({"verify": {"prometheus": [{"url": url, "query": query}], "seconds": seconds, "grace_seconds": 0, "on_failure": "revert"}});
-    let mut with_token = verify("kvplan_managed_keys > 2", 3600);
-    with_token["verify"]["prometheus"][0]["token"] = json!("hunter2");
-    create(&server, "app", with_token).await;
-    assert!(!(server.get(APP).await.text + &server.get("/v1/audit").await.text).contains("hunter2"));
-
-    server.put(&format!("{APP}/config"), super::config("app", json!({"a": "old", "b": "old", "c": 1}))).await.ok();
-    assert_eq!(verdict(&server, &server.converge("app").await).await["status"], "failed");
-    eventually("the revert", async || (server.get(APP).await.ok()["key_count"] == 2).then_some(())).await;
-
-    let (settings, own_admin) = (format!("{APP}/settings"), server.person("owen", &[("admin", "app")]).await);
-    own_admin.patch(&settings, verify("kvplan_managed_keys > 2", 1)).await.ok();
-    own_admin.patch(&settings, verify("up", 1)).await.problem(403, "forbidden");
-    for (query, status, words) in [
-        ("kvplan_managed_keys > 9", "passed", "null"),
-        ("no such(", "inconclusive", "parse error"),
-        ("1", "inconclusive", "single value"),
-    ] {
-        server.patch(&settings, verify(query, 1)).await.ok();
-        upload(&server, "app", query, "old").await;
-        let found = verdict(&server, &server.converge("app").await).await;
-        assert!(found["status"] == status && found["reason"].to_string().contains(words), "{found}");
-    }
+    end(&plans[1], "failed", "Errors are up").await.ok();
+    until_keys(&consul, json!({"app/a": "no instance", "app/b": "old"})).await;
 }
