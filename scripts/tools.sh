@@ -2,7 +2,7 @@
 # Sourced by the other scripts. `need NAME...` puts each program on PATH, and installs it if it is missing: from
 # conda-forge if micromamba is there, else from the system's packages or, checked, from its maker's release.
 
-CONSUL_VERSION=1.22.0
+CONSUL_VERSION=2.1.0
 GITEA_VERSION=1.25.0
 OIDC_PROVIDER_VERSION=9.16.1
 

@@ -4,8 +4,9 @@ use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 
+use super::agent::Pool;
 use super::read::{CONCURRENT_REQUESTS, batches};
 use super::wire::Body;
 use super::{Client, Error};
@@ -38,9 +39,9 @@ impl Client {
     pub async fn check_size(&self, key: &Key, value_bytes: usize, body_bytes: usize) -> Result<(), Error> {
         let mut body = Body::with_capacity(body_bytes);
         body.push("cas", &key.scope, &key.path, IMPOSSIBLE_INDEX, Some(&Content::new(vec![0; value_bytes], 0)));
-        body.push("cas", &key.scope, "", IMPOSSIBLE_INDEX, None);
+        body.push_invalid_operation();
         body.pad_to(body_bytes);
-        let reply = self.send_transaction("probe", &self.0.bulk, key.scope.datacenter(), body).await?;
+        let reply = self.send_transaction("probe", Pool::Bulk, key.scope.datacenter(), body).await?;
         self.failures(&reply, 2).map(drop)
     }
 
@@ -82,9 +83,8 @@ impl Client {
         if let Some((enabled, _)) = known.filter(|(_, asked)| asked.elapsed() < ACL_STATUS_LIFETIME) {
             return Ok(enabled);
         }
-        let pool = &self.0.quick;
-        let request = pool.http.get(self.url("acl/token/self")).query(&[("dc", datacenter)]);
-        let enabled = match self.send("acl", pool, datacenter, request).await {
+        let request = self.request(Method::GET, "acl/token/self").query(&[("dc", datacenter)]);
+        let enabled = match self.send("acl", Pool::Quick, datacenter, request).await {
             Ok(reply) => !reply.summary().contains("ACL support disabled"),
             Err(error @ Error::UnknownDatacenter { .. }) => return Err(error),
             // Having no token is "ACL not found" here. For any other failure, the probes are the safe choice.
@@ -94,9 +94,12 @@ impl Client {
         Ok(enabled)
     }
 
-    /// Asks about each of `keys`, whatever the agent says about its ACLs.
+    /// Asks about each of `keys`, whatever the agent says about its ACLs. Consul cannot be asked about a name that it
+    /// refuses.
     pub(super) async fn probe(&self, access: Access, keys: &[Key]) -> Result<Vec<Key>, Error> {
-        let probes = batches(keys.to_vec()).into_iter().map(|batch| {
+        let mut keys = keys.to_vec();
+        self.take_refused(&mut keys, |key| key).await?;
+        let probes = batches(keys).into_iter().map(|batch| {
             let client = self.clone();
             async move { client.probe_batch(access, &batch).await }
         });
@@ -122,10 +125,9 @@ impl Client {
             body.push(verb, scope, &key.path, IMPOSSIBLE_INDEX, None);
         }
         if access == Access::Write {
-            // An empty name fails that same check, which keeps the transaction out of the Raft log.
-            body.push(verb, scope, "", IMPOSSIBLE_INDEX, None);
+            body.push_invalid_operation();
         }
-        let reply = self.send_transaction("probe", &self.0.bulk, scope.datacenter(), body).await?;
+        let reply = self.send_transaction("probe", Pool::Bulk, scope.datacenter(), body).await?;
         let failures = self.failures(&reply, keys.len() + 1)?;
         let denials = failures.iter().filter(|failure| failure.is_denial());
         let denied: Vec<Key> = denials.filter_map(|failure| keys.get(failure.op_index).cloned()).collect();
@@ -137,9 +139,8 @@ impl Client {
 
     /// Reads a key that need be neither present nor permitted.
     pub async fn touch(&self, scope: &Scope) -> Result<(), Error> {
-        let pool = &self.0.quick;
-        let request = self.kv_request(&pool.http, scope, PROBE_NAME, "consistent");
-        let reply = self.send("check", pool, scope.datacenter(), request).await?;
+        let request = self.kv_request(scope, PROBE_NAME, "consistent");
+        let reply = self.send("check", Pool::Quick, scope.datacenter(), request).await?;
         let answered = reply.index.is_some() && matches!(reply.status, StatusCode::OK | StatusCode::NOT_FOUND);
         if answered || reply.is_denial() { Ok(()) } else { Err(self.unexpected(&reply, "a key")) }
     }

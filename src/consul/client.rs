@@ -2,28 +2,30 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use hashlink::LruCache;
-use reqwest::{RequestBuilder, Response, StatusCode};
+use reqwest::header::{CONNECTION, HeaderMap};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 
+use super::agent::{Agent, Pool};
 use super::{ClientSettings, Error};
-use crate::model::{PrefixSet, Scope, TransactionLimits};
-use crate::sharing::Shares;
+use crate::model::{PrefixSet, Scope};
+use crate::outbound::root_cause;
 
-/// One cluster. Clones share its connections.
+/// One cluster. Clones share what it has learnt.
 #[derive(Clone)]
 pub struct Client(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     address: String,
     base: String,
-    /// Writes and single keys, so that an apply never queues behind a large read.
-    pub quick: Pool,
-    pub bulk: Pool,
-    pub watches: reqwest::Client,
+    pub agent: Arc<Agent>,
+    transport: Arc<reqwest::Client>,
+    /// They go with each request, since clusters with other tokens share the transport.
+    headers: HeaderMap,
     datacenter: OnceLock<String>,
     /// Empty if unset, as is the namespace.
     partition: String,
@@ -34,14 +36,6 @@ pub(super) struct Shared {
     pub honoured_scopes: Mutex<HashSet<Scope>>,
     /// The prefixes through which to read a set of keys, by its first scope and a hash of its paths.
     pub runs: Mutex<LruCache<(Scope, u64), Arc<PrefixSet>>>,
-}
-
-/// A bounded pool of connections. Consul resets the 201st from one address, idle ones included.
-pub(super) struct Pool {
-    pub http: reqwest::Client,
-    /// By datacenter, since the agent passes a request on and waits for as long as that one takes.
-    shares: Shares,
-    timeout: Duration,
 }
 
 /// An answer that is not a failure in itself: 200, 404 or 409, or 401 and 403 for the caller to put in context.
@@ -56,19 +50,16 @@ pub(super) struct Reply {
 impl Client {
     pub fn new(settings: &ClientSettings) -> Result<Self, Error> {
         let endpoint = settings.endpoint()?;
-        let pool = |connections: usize, seconds: u64| -> Result<Pool, Error> {
-            let http = settings.http_client(&endpoint, connections)?;
-            Ok(Pool { http, shares: Shares::new(connections), timeout: Duration::from_secs(seconds) })
-        };
+        let agent = Agent::at(endpoint.agent.clone());
+        let transport = agent.transport(settings.hash_of_tls(&endpoint), settings.http_client(&endpoint)?);
         let datacenter = settings.datacenter.clone().filter(|name| !name.is_empty());
         // Unset, so that keys which were written without the name stay the same keys.
         let unless_default = |name: &Option<String>| name.clone().filter(|name| name != "default").unwrap_or_default();
         Ok(Self(Arc::new(Shared {
             address: settings.address.trim().to_owned(),
-            // Without a leader Consul takes 7 s to say so, and its reason is worth waiting for.
-            quick: pool(TransactionLimits::MOST_IN_FLIGHT, 20)?,
-            bulk: pool(12, 120)?,
-            watches: settings.http_client(&endpoint, 4)?,
+            agent,
+            transport,
+            headers: settings.headers(&endpoint)?,
             base: endpoint.base,
             datacenter: datacenter.map_or_else(OnceLock::new, OnceLock::from),
             partition: unless_default(&settings.partition),
@@ -98,7 +89,7 @@ impl Client {
     async fn agent_datacenter(&self) -> Result<String, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
-        struct Agent {
+        struct AgentAnswer {
             config: AgentConfig,
         }
         #[derive(Deserialize)]
@@ -107,14 +98,13 @@ impl Client {
             datacenter: String,
         }
 
-        let pool = &self.0.quick;
-        let reply = self.send("datacenters", pool, "", pool.http.get(self.url("catalog/datacenters"))).await?;
+        let reply = self.send("datacenters", Pool::Quick, "", self.request(Method::GET, "catalog/datacenters")).await?;
         let names: Vec<String> = serde_json::from_slice(&reply.body).unwrap_or_default();
         let nearest = names.first().ok_or_else(|| self.unexpected(&reply, "a list of datacenters"))?;
         if names.len() > 1 {
             // The agent knows for certain, but tells only a token with an agent permission.
-            let reply = self.send("agent", pool, "", pool.http.get(self.url("agent/self"))).await?;
-            if let Ok(agent) = serde_json::from_slice::<Agent>(&reply.body) {
+            let reply = self.send("agent", Pool::Quick, "", self.request(Method::GET, "agent/self")).await?;
+            if let Ok(agent) = serde_json::from_slice::<AgentAnswer>(&reply.body) {
                 return Ok(agent.config.datacenter);
             }
         }
@@ -125,14 +115,16 @@ impl Client {
         self.0.address.clone()
     }
 
-    pub(super) fn url(&self, route: &str) -> String {
-        format!("{}/v1/{route}", self.0.base)
+    pub(super) fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        let Shared { base, agent, transport, headers, .. } = &*self.0;
+        let request = transport.request(method, format!("{base}/v1/{route}")).headers(headers.clone());
+        if agent.may_keep_connections(transport) { request } else { request.header(CONNECTION, "close") }
     }
 
     pub(super) async fn send(
         &self,
         call: &'static str,
-        pool: &Pool,
+        pool: Pool,
         datacenter: &str,
         request: RequestBuilder,
     ) -> Result<Reply, Error> {
@@ -143,14 +135,14 @@ impl Client {
     pub(super) async fn exchange<T, Read: Future<Output = Result<T, Error>>>(
         &self,
         call: &'static str,
-        pool: &Pool,
+        pool: Pool,
         datacenter: &str,
         request: RequestBuilder,
         read: impl FnOnce(Response) -> Read,
     ) -> Result<T, Error> {
-        let _permit = pool.shares.take(datacenter).await;
+        let _turn = self.0.agent.turn(pool, datacenter).await;
         measured(call, async {
-            let response = request.timeout(pool.timeout).send().await.map_err(|error| self.broken(&error))?;
+            let response = request.timeout(pool.timeout()).send().await.map_err(|error| self.broken(&error))?;
             read(response).await
         })
         .await
@@ -244,12 +236,4 @@ pub(super) async fn measured<T>(call: &'static str, work: impl Future<Output = R
     metrics::counter!("kvplan_consul_requests_total", "call" => call, "outcome" => outcome).increment(1);
     metrics::histogram!("kvplan_consul_request_seconds", "call" => call).record(started.elapsed());
     result
-}
-
-/// The innermost error says what happened; those around it only say that a request was under way.
-pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

@@ -24,6 +24,8 @@ pub enum Error {
     NotEnterprise { address: String, scope: String },
     #[error("Consul at {address} refused a transaction as too large: {cause}")]
     TooLarge { address: String, cause: String },
+    #[error("Consul at {address} refuses the name of the key {key}")]
+    InvalidName { address: String, key: String },
     #[error("Consul at {address} refused a request: {cause}")]
     Refused { address: String, cause: String },
 }
@@ -68,6 +70,9 @@ impl Error {
                 "Lower the cluster's transaction limits, or raise limits.txn_max_req_len and limits.kv_max_value_size \
                  on the Consul agents.",
             ),
+            Self::InvalidName { .. } => {
+                (Code::InvalidPath, "Older versions of Consul took such a name. Give the key another, and plan again.")
+            }
             Self::Refused { .. } => (Code::ConsulUnavailable, "Check the cluster's address, and the agent's log."),
         };
         Diagnostic::error(code, self.to_string()).detail(advice)

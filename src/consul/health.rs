@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
+use super::agent::Pool;
 use super::{Client, Error};
 use crate::model::Scope;
 
@@ -39,10 +40,10 @@ impl Client {
     /// by its id and its node, since only the two together are unique.
     pub async fn instances(&self, scope: &Scope, service: &str) -> Result<BTreeMap<String, bool>, Error> {
         let name = percent_encoding::utf8_percent_encode(service, percent_encoding::NON_ALPHANUMERIC);
-        let (pool, url) = (&self.0.quick, self.url(&format!("health/service/{name}")));
+        let route = format!("health/service/{name}");
         let names = [("dc", Some(scope.datacenter())), ("ns", scope.namespace()), ("partition", scope.partition())];
-        let request = pool.http.get(url).query(&names);
-        let reply = self.send("health", pool, scope.datacenter(), request).await?;
+        let request = self.request(Method::GET, &route).query(&names);
+        let reply = self.send("health", Pool::Quick, scope.datacenter(), request).await?;
         match serde_json::from_slice::<Vec<Instance>>(&reply.body) {
             _ if reply.filtered => Err(Error::Refused {
                 address: self.address(),

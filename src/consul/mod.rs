@@ -2,9 +2,11 @@
 //! retries a write.
 
 mod access;
+mod agent;
 mod client;
 mod error;
 mod health;
+mod names;
 mod read;
 mod runs;
 mod settings;

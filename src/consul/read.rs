@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::{RequestBuilder, Response, StatusCode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
 use super::access::{Access, PROBE_NAME};
-use super::client::{Pool, Reply, index_of, measured};
+use super::agent::Pool;
+use super::client::{Reply, index_of, measured};
 use super::wire::{self, Body, Found, Rows};
 use super::{Client, Error};
 use crate::model::{Entry, Key, Operation, Prefix, PrefixSet, Scope, Target, path_problem};
@@ -72,22 +73,29 @@ impl Client {
                 // No key has an empty name, and Consul refuses to be asked for one.
                 Target::Key(key) if key.path.is_empty() => {}
                 Target::Key(key) => keys.push(key.clone()),
-                Target::Prefix(prefix) => prefixes.push(prefix),
+                Target::Prefix(prefix) => prefixes.push(prefix.scope.key(prefix.path.clone())),
             }
         }
+        let refused_keys = self.take_refused(&mut keys, |key| key).await?;
+        let refused_prefixes = self.take_refused(&mut prefixes, |prefix| prefix).await?;
+        let refused_prefixes =
+            refused_prefixes.into_iter().map(|prefix| Target::Prefix(prefix.scope.prefix(prefix.path)));
+        let refused: Vec<Target> = refused_keys.into_iter().map(Target::Key).chain(refused_prefixes).collect();
+
         let (by_runs, keys) = self.read_runs(keys).await?;
         let requests = prefix_requests(prefixes).chain(key_requests(keys));
         let mut found = in_parallel(requests.map(|request| self.clone().perform(request)).collect()).await?;
         found.extend(by_runs);
+        found.extend(self.read_around(&refused).await?);
+        self.mark_refused(&mut found).await?;
         Ok(found)
     }
 
     /// ACLs may hide some of the names. If the prefix does not fit a URL, there may be some from around it too.
     pub async fn names(self, prefix: Prefix, depth: Depth) -> Result<Listing, Error> {
         let query = if depth == Depth::OneLevel { "keys&consistent&separator=/" } else { "keys&consistent" };
-        let pool = &self.0.bulk;
-        let request = self.kv_request(&pool.http, &prefix.scope, url_safe_start(&prefix.path), query);
-        let reply = self.send("names", pool, prefix.scope.datacenter(), request).await?;
+        let request = self.kv_request(&prefix.scope, url_safe_start(&prefix.path), query);
+        let reply = self.send("names", Pool::Bulk, prefix.scope.datacenter(), request).await?;
         let index = self.index_in(&reply, || format!("list {prefix}"))?;
         let names = match reply.status {
             StatusCode::NOT_FOUND => Vec::new(),
@@ -96,16 +104,24 @@ impl Client {
         Ok(Listing { index, names })
     }
 
+    pub(super) async fn list_confirmed(&self, prefixes: &PrefixSet) -> Result<Entries, Error> {
+        let requests = prefix_requests(as_keys(prefixes));
+        in_parallel(requests.map(|request| self.clone().perform(request)).collect()).await
+    }
+
     /// What the token sees under `prefixes`, which may be less than there is.
     pub(super) async fn list_unconfirmed(&self, prefixes: &PrefixSet) -> Result<Entries, Error> {
-        let requests = prefix_requests(prefixes.iter().collect());
+        let requests = prefix_requests(as_keys(prefixes));
         in_parallel(requests.map(|request| self.clone().perform_unconfirmed(request)).collect()).await
     }
 
-    /// Waits until the index of `prefix` passes `index`, or for `wait`.
+    /// Waits until the index of `prefix` passes `index`, or for `wait`. It fails at once if the agent has its fill of
+    /// blocking queries.
     pub async fn watch(&self, prefix: &Prefix, index: u64, wait: Duration) -> Result<Woken, Error> {
+        let busy = || Error::Unavailable { address: self.address(), cause: "no connection is free to watch it".into() };
+        let _turn = self.0.agent.turn_to_watch().ok_or_else(busy)?;
         let query = format!("keys&separator=/&index={index}&wait={}ms", wait.as_millis().max(1));
-        let request = self.kv_request(&self.0.watches, &prefix.scope, url_safe_start(&prefix.path), &query);
+        let request = self.kv_request(&prefix.scope, url_safe_start(&prefix.path), &query);
         // Consul adds up to a sixteenth to the wait, to spread its answers.
         let request = request.timeout(wait + wait / 16 + Duration::from_secs(20));
         measured("watch", async {
@@ -123,9 +139,9 @@ impl Client {
     }
 
     /// `path` must be one that [`fits_url`].
-    pub(super) fn kv_request(&self, http: &reqwest::Client, scope: &Scope, path: &str, query: &str) -> RequestBuilder {
+    pub(super) fn kv_request(&self, scope: &Scope, path: &str, query: &str) -> RequestBuilder {
         let names = [("dc", Some(scope.datacenter())), ("ns", scope.namespace()), ("partition", scope.partition())];
-        http.get(self.url(&format!("kv/{path}?{query}"))).query(&names)
+        self.request(Method::GET, &format!("kv/{path}?{query}")).query(&names)
     }
 
     async fn perform(self, request: Request) -> Result<Entries, Error> {
@@ -148,22 +164,23 @@ impl Client {
     }
 
     async fn get(&self, key: &Key) -> Result<Entries, Error> {
-        self.rows("get", &self.0.quick, key, "consistent", || format!("read {key}")).await
+        self.rows("get", Pool::Quick, key, "consistent", || format!("read {key}")).await
     }
 
     async fn list(&self, prefix: &Key) -> Result<Entries, Error> {
-        self.rows("list", &self.0.bulk, prefix, "recurse&consistent", || read_all(prefix)).await
+        self.rows("list", Pool::Bulk, prefix, "recurse&consistent", || read_all(prefix)).await
     }
 
     async fn rows(
         &self,
         call: &'static str,
-        pool: &Pool,
+        pool: Pool,
         key: &Key,
         query: &str,
         action: impl Fn() -> String,
     ) -> Result<Entries, Error> {
-        let (request, datacenter) = (self.kv_request(&pool.http, &key.scope, &key.path, query), key.scope.datacenter());
+        let request = self.kv_request(&key.scope, &key.path, query);
+        let datacenter = key.scope.datacenter();
         let action = &action;
         let decode = |mut response: Response| async move {
             let head = Reply::head(&response);
@@ -226,7 +243,7 @@ impl Client {
             for failure in self.failures(&reply, keys.len())? {
                 if failure.is_denial() {
                     return Err(denied(&keys[failure.op_index]));
-                } else if failure.what.contains("doesn't exist") {
+                } else if failure.is_missing_key() {
                     absent.insert(keys[failure.op_index].path.clone());
                 } else {
                     return Err(self.refused(&failure));
@@ -250,7 +267,7 @@ impl Client {
             body.push(verb, &key.scope, &key.path, 0, None);
         }
         let call = if verb == "get" { "get_many" } else { "list_many" };
-        self.send_transaction(call, &self.0.bulk, keys[0].scope.datacenter(), body).await
+        self.send_transaction(call, Pool::Bulk, keys[0].scope.datacenter(), body).await
     }
 
     /// Consul's "nothing there" is a 404 with an index. A wrong address gives a 404 without one.
@@ -295,12 +312,15 @@ pub(super) fn batches(mut keys: Vec<Key>) -> Vec<Vec<Key>> {
     batches
 }
 
-fn prefix_requests(prefixes: Vec<&Prefix>) -> impl Iterator<Item = Request> + use<> {
+fn as_keys(prefixes: &PrefixSet) -> Vec<Key> {
+    prefixes.iter().map(|prefix| prefix.scope.key(prefix.path.clone())).collect()
+}
+
+fn prefix_requests(prefixes: Vec<Key>) -> impl Iterator<Item = Request> {
     let are_few = prefixes.len() <= FEW_PREFIXES;
     // A transaction refuses the empty prefix.
-    let (alone, together): (Vec<_>, Vec<_>) = (prefixes.into_iter())
-        .map(|prefix| prefix.scope.key(prefix.path.clone()))
-        .partition(|prefix| prefix.path.is_empty() || (are_few && fits_url(&prefix.path)));
+    let (alone, together): (Vec<_>, Vec<_>) =
+        prefixes.into_iter().partition(|prefix| prefix.path.is_empty() || (are_few && fits_url(&prefix.path)));
     alone.into_iter().map(Request::Prefix).chain(batches(together).into_iter().map(Request::Prefixes))
 }
 

@@ -9,6 +9,8 @@ use reqwest::{Certificate, ClientBuilder, Identity, Url};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::Error;
+use super::agent::MOST_IDLE;
+use crate::outbound;
 
 #[derive(Clone, Debug)]
 pub struct ClientSettings {
@@ -32,6 +34,8 @@ pub struct ClientSettings {
 pub(super) struct Endpoint {
     /// What `/v1/…` is appended to.
     pub base: String,
+    /// The same for each way to write one agent's address.
+    pub agent: String,
     socket: Option<PathBuf>,
     /// The real host and its `Host` header, where `base` has the TLS server name in its place.
     renamed: Option<(String, String)>,
@@ -82,7 +86,8 @@ impl ClientSettings {
     pub(super) fn endpoint(&self) -> Result<Endpoint, Error> {
         let address = self.address.trim();
         if let Some(path) = address.strip_prefix("unix://").filter(|path| !path.is_empty()) {
-            return Ok(Endpoint { base: "http://consul".to_owned(), socket: Some(path.into()), renamed: None });
+            let base = "http://consul".to_owned();
+            return Ok(Endpoint { base, agent: address.to_owned(), socket: Some(path.into()), renamed: None });
         }
         if address.contains(['@', '?', '#']) {
             // It is not repeated, since those parts may hold a password or a token.
@@ -95,6 +100,12 @@ impl ClientSettings {
             })?;
 
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let agent = format!(
+            "{}:{}{}",
+            if host == "localhost" { "127.0.0.1" } else { &host },
+            url.port_or_known_default().unwrap_or_default(),
+            url.path().trim_end_matches('/')
+        );
         let mut renamed = None;
         let server_name = self.tls_server_name.as_deref().filter(|name| !name.is_empty() && *name != host);
         if let Some(name) = server_name.filter(|_| url.scheme() == "https") {
@@ -103,20 +114,10 @@ impl ClientSettings {
                 return Err(Error::Settings(format!("the TLS server name {name:?} is not a DNS name")));
             }
         }
-        Ok(Endpoint { base: url.as_str().trim_end_matches('/').to_owned(), socket: None, renamed })
+        Ok(Endpoint { base: url.as_str().trim_end_matches('/').to_owned(), agent, socket: None, renamed })
     }
 
-    pub(super) fn http_client(&self, endpoint: &Endpoint, idle_connections: usize) -> Result<reqwest::Client, Error> {
-        // Consul redirects odd paths to other keys, and a redirect or a proxy would be handed the token.
-        let mut builder = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .no_proxy()
-            .user_agent(concat!("kvplan/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(Duration::from_secs(5))
-            .pool_idle_timeout(Duration::from_secs(30))
-            .pool_max_idle_per_host(idle_connections);
-
+    pub(super) fn headers(&self, endpoint: &Endpoint) -> Result<HeaderMap, Error> {
         let mut headers = HeaderMap::new();
         if let Some(token) = self.token.as_ref().map(|token| token.expose_secret().trim()).filter(|t| !t.is_empty()) {
             let mut value = HeaderValue::from_str(token)
@@ -124,9 +125,30 @@ impl ClientSettings {
             value.set_sensitive(true);
             headers.insert("x-consul-token", value);
         }
-        if let Some((host, authority)) = &endpoint.renamed {
-            builder = builder.dns_resolver(FixedHost(host.clone()));
+        if let Some((_, authority)) = &endpoint.renamed {
             headers.extend(HeaderValue::from_str(authority).ok().map(|value| (HOST, value)));
+        }
+        Ok(headers)
+    }
+
+    /// Clusters of one agent can share an HTTP client if this is the same for them.
+    pub(super) fn hash_of_tls(&self, endpoint: &Endpoint) -> blake3::Hash {
+        let key = self.client_key_pem.as_ref().map(ExposeSecret::expose_secret);
+        let is_tls = endpoint.base.starts_with("https:");
+        let all = (is_tls, &endpoint.renamed, &self.ca_pem, &self.client_cert_pem, key, self.tls_verify);
+        blake3::hash(format!("{all:?}").as_bytes())
+    }
+
+    pub(super) fn http_client(&self, endpoint: &Endpoint) -> Result<reqwest::Client, Error> {
+        // A proxy would be handed the token, and an agent is on the local network.
+        let mut builder = outbound::builder()
+            .no_proxy()
+            .retry(reqwest::retry::never())
+            .connect_timeout(Duration::from_secs(5))
+            .pool_idle_timeout(Duration::from_secs(30))
+            .pool_max_idle_per_host(MOST_IDLE);
+        if let Some((host, _)) = &endpoint.renamed {
+            builder = builder.dns_resolver(FixedHost(host.clone()));
         }
         if let Some(socket) = &endpoint.socket {
             builder = builder.unix_socket(socket.clone());
@@ -134,9 +156,9 @@ impl ClientSettings {
         // Plain HTTP has no use for the system's authorities, which are slow to load and may be missing.
         builder =
             if endpoint.base.starts_with("https:") { self.with_tls(builder)? } else { builder.tls_certs_only([]) };
-        builder.default_headers(headers).build().map_err(|error| {
-            Error::Settings(format!("the TLS material was refused: {}", super::client::root_cause(&error)))
-        })
+        builder
+            .build()
+            .map_err(|error| Error::Settings(format!("the TLS material was refused: {}", outbound::root_cause(&error))))
     }
 
     fn with_tls(&self, mut builder: ClientBuilder) -> Result<ClientBuilder, Error> {

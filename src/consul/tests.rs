@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::wire::Body;
 use super::*;
 use crate::model::{Code, Content, Key, Operation, Scope, Target};
-use crate::test_servers::{Action, Consul, ConsulCluster, Fault, Gate, Port, Proxy, Seen, eventually};
+use crate::test_servers::{Action, Consul, ConsulCluster, Fault, Gate, Port, Proxy, Seen, StandIn, eventually};
 
 fn client_with(variables: &[(&str, String)]) -> Result<Client, Error> {
     let lookup = |name: &str| variables.iter().rfind(|(known, _)| *known == name).map(|(_, value)| value.clone());
@@ -48,8 +48,12 @@ async fn refusal(client: &Client, targets: &[Target]) -> Code {
 #[tokio::test]
 async fn reads_carry_bytes_flags_locks_and_any_name() {
     let consul = Consul::start().await;
-    let odd = ["/lead", "o//double", "o/../dots", "o/a?b#c%20", "o/line\nbreak", "o/größe ", "o/Permission denied"];
-    consul.write(odd.map(|path| (path, Some((path.as_bytes(), 0))))).await;
+    let mut odd = vec!["o//double", "o/a?b#c%2F", "o/line\nbreak", "o/größe", "o/Permission denied"];
+    let refused = ["/lead", "o/../dots", "o/my%20report", "o/space "];
+    if consul.stores_any_name().await {
+        odd.extend(refused);
+    }
+    consul.write(odd.iter().copied().map(|path| (path, Some((path.as_bytes(), 0))))).await;
     consul
         .write([
             ("a/blob", Some((&[0, 255][..], u64::MAX))),
@@ -64,12 +68,21 @@ async fn reads_carry_bytes_flags_locks_and_any_name() {
     assert_eq!(found[&key("a/blob")].content, Content::new([0, 255], u64::MAX));
     assert_eq!(found[&key("a/empty")].content, "".into());
     assert!(found[&key("a/leader")].locked && !found[&key("a/blob")].locked);
-    for path in odd {
-        assert_eq!(paths(&client, &[one(path)]).await, [path]);
-        assert_eq!(paths(&client, &[under(path)]).await, [path]);
-        assert!(paths(&client, &[one(&format!("{path}/absent"))]).await.is_empty());
+    let stand_in = StandIn::start(&consul.address()).await;
+    let newer = self::client(&stand_in.address(), "");
+    for client in [&client, &newer] {
+        for path in odd.iter().copied() {
+            assert_eq!(paths(client, &[one(path), one("absent")]).await, [path]);
+            assert_eq!(paths(client, &[under(path)]).await, [path]);
+            assert!(paths(client, &[one(&format!("{path}/absent"))]).await.is_empty());
+        }
     }
-    assert_eq!(paths(&client, &[under("")]).await.len(), 11);
+    for (key, entry) in newer.read(&[under("")]).await.unwrap() {
+        assert_eq!(entry.name_is_refused, refused.contains(&&*key.path), "{key}");
+    }
+    let error = newer.transact("dc1", &[cas("fine", "", 0), cas("my%20report", "", 0)]).await.unwrap_err();
+    assert!(error.to_string().ends_with(r#"refuses the name of the key "my%20report" in dc1"#), "{error}");
+    assert_eq!(paths(&client, &[under("")]).await.len(), odd.len() + 4);
     assert!(paths(&client, &[under("nothing/"), one("none"), one("")]).await.is_empty());
 }
 
@@ -111,6 +124,13 @@ async fn a_transaction_commits_whole_or_names_its_conflicts() {
     client.transact("dc1", &[cas("m", "2", index), delete(index)]).await.unwrap();
     assert_eq!(consul.keys().await, serde_json::json!({"m": "2", "a": "1"}));
 
+    // A lane's batch checks the marker, which may have moved or gone.
+    for marker in ["m", "gone"] {
+        let check = Operation::CheckIndex { key: key(marker), index };
+        let outcome = client.transact("dc1", &[check, cas("c", "1", 0)]).await;
+        assert_eq!(outcome, Ok(Outcome::Conflict { operations: vec![0] }), "{marker}");
+    }
+
     let too_many: Vec<_> = (0..200).map(|number| cas(&number.to_string(), "", 0)).collect();
     assert!(matches!(client.transact("dc1", &too_many).await, Err(Error::TooLarge { .. })));
 }
@@ -129,13 +149,30 @@ fn a_body_stays_within_its_bound() {
 #[tokio::test]
 async fn what_acls_hide_is_an_error() {
     let consul = Consul::start_with_acls().await;
+    check_acls(&consul, &consul.address()).await;
+}
+
+#[tokio::test]
+async fn what_acls_hide_is_an_error_behind_the_stand_in() {
+    let consul = Consul::start_with_acls().await;
+    let stand_in = StandIn::start(&consul.address()).await;
+    let limited = check_acls(&consul, &stand_in.address()).await;
+    // Only a newer Consul says that a rule has hidden part of a readable prefix.
+    let in_a_transaction: Vec<_> = (0..9).map(|number| under(&format!("r/{number}/"))).chain([under("w/")]).collect();
+    assert_eq!(refusal(&limited, &[under("w/")]).await, Code::PermissionDenied);
+    assert_eq!(refusal(&limited, &in_a_transaction).await, Code::PermissionDenied);
+    assert_eq!(limited.denied_reads(&["w/my%20report", "x/a"].map(key)).await.unwrap(), [key("x/a")]);
+}
+
+/// Returns the client of a token that may use only some keys.
+async fn check_acls(consul: &Consul, address: &str) -> Client {
     for path in ["w/a", "w/hidden", "r/a", "x/a"] {
         consul.put(path, "1").await;
     }
     let rules =
         r#"key_prefix "w/" {policy = "write"} key_prefix "r/" {policy = "read"} key "w/hidden" {policy = "deny"}"#;
     let token = consul.token(rules).await;
-    let limited = client(&consul.address(), &token);
+    let limited = client(address, &token);
     assert_eq!(limited.check().await, Ok(()));
     assert_eq!(paths(&limited, &[under("r/"), one("w/a"), one("w/absent")]).await, ["r/a", "w/a"]);
 
@@ -144,12 +181,13 @@ async fn what_acls_hide_is_an_error() {
     for targets in [&[under("x/")][..], &[under("")], &[one("x/a")], &scattered[0], &scattered[1], &siblings] {
         assert_eq!(refusal(&limited, targets).await, Code::PermissionDenied, "{targets:?}");
     }
-    assert_eq!(refusal(&client(&consul.address(), ""), &[under("w/")]).await, Code::PermissionDenied);
-    assert!(matches!(client(&consul.address(), "unknown").check().await, Err(Error::UnknownToken { .. })));
+    assert_eq!(refusal(&client(address, ""), &[under("w/")]).await, Code::PermissionDenied);
+    assert!(matches!(client(address, "unknown").check().await, Err(Error::UnknownToken { .. })));
 
     let keys = ["w/a", "w/new", "w/hidden", "r/a", "x/new"].map(key);
     assert_eq!(limited.denied_reads(&keys).await.unwrap(), ["w/hidden", "x/new"].map(key));
     assert_eq!(limited.denied_writes(&keys).await.unwrap(), ["w/hidden", "r/a", "x/new"].map(key));
+    assert_eq!(limited.check_size(&key("w/a"), 1000, 4000).await, Ok(()));
     let many: Vec<Key> = (0..200).map(|number| key(&format!("w/{number}"))).collect();
     assert_eq!(limited.denied_writes(&many).await, Ok(Vec::new()));
     let error = limited.transact("dc1", &[cas("w/new", "1", 0), cas("r/new", "1", 0)]).await.unwrap_err();
@@ -157,10 +195,11 @@ async fn what_acls_hide_is_an_error() {
     assert_eq!(consul.entries().await.len(), 4);
 
     // An agent that is set up without ACLs answers like this, whatever its servers do.
-    let proxy = Proxy::start(&consul.address()).await;
+    let proxy = Proxy::start(address).await;
     let disabled = Fault::Before(Action::Answer(401, "ACL support disabled".to_owned()));
     proxy.rule(move |seen| seen.target.contains("/acl/").then(|| disabled.clone()));
     assert_eq!(refusal(&client(&proxy.address(), &token), &[under("x/")]).await, Code::PermissionDenied);
+    limited
 }
 
 #[tokio::test]
@@ -310,15 +349,49 @@ async fn the_loss_of_the_leader_is_transient() {
     assert_eq!(eventually("a new leader", read).await.len(), 1);
 }
 
-/// Consul before 1.11 never says this, so the answer is written as later versions' source gives it.
 #[tokio::test]
-async fn a_transaction_says_in_its_body_that_acls_hid_keys() {
-    let answer = r#"{"Results": [], "Errors": null, "KnownLeader": true, "ResultsFilteredByACLs": true}"#;
+async fn a_probe_for_write_access_stays_out_of_the_raft_log() {
+    let consul = Consul::start_with_acls().await;
+    let client = client(&consul.address(), &consul.token(r#"key_prefix "" {policy = "write"}"#).await);
+    let index_of_a_write = async |path: &str| {
+        consul.put(path, "1").await;
+        consul.entries().await[path].modify_index
+    };
+    let before = index_of_a_write("before").await;
+    for _ in 0..50 {
+        assert_eq!(client.denied_writes(&[key("a")]).await, Ok(Vec::new()));
+    }
+    // The agent writes a few entries of its own.
+    assert!(index_of_a_write("after").await < before + 25);
+}
+
+#[tokio::test]
+async fn an_agent_that_has_too_many_connections_is_tried_again_later() {
     let consul = Consul::start().await;
-    let proxy = Proxy::start(&consul.address()).await;
-    let is_listing = |seen: &Seen| seen.json()[0]["KV"]["Verb"] == "get-tree";
-    proxy.nth(1, is_listing, Fault::Before(Action::Answer(200, answer.to_owned())));
-    let (client, many): (_, Vec<_>) = (client(&proxy.address(), ""), (0..9).map(|n| under(&format!("{n}/"))).collect());
-    assert_eq!(refusal(&client, &many).await, Code::PermissionDenied);
-    assert!(paths(&client, &many).await.is_empty());
+    let stand_in = StandIn::start(&consul.address()).await;
+    let client = client(&stand_in.address(), "");
+    let mut others = Vec::new();
+    for _ in 0..200 {
+        others.push(tokio::net::TcpStream::connect(stand_in.address()).await.unwrap());
+    }
+    let error = client.check().await.unwrap_err();
+    assert!(error.is_transient() && error.to_string().contains("too many concurrent connections"), "{error}");
+    drop(others);
+    eventually("room for a connection", async || client.check().await.ok()).await;
+}
+
+#[tokio::test]
+async fn clusters_with_other_tls_settings_keep_no_connections_of_their_own() {
+    let consul = Consul::start().await;
+    let stand_in = StandIn::start(&consul.address()).await;
+    let client = |number: usize| {
+        let settings = ClientSettings::from_variables(&|_| None).unwrap();
+        Client::new(&ClientSettings { address: stand_in.address(), ca_pem: Some(number.to_string()), ..settings })
+    };
+    let clients: Vec<Client> = (0..12).map(|number| client(number).unwrap()).collect();
+    for client in &clients {
+        let targets = [one("a")];
+        futures_util::future::try_join_all((0..40).map(|_| client.read(&targets))).await.unwrap();
+    }
+    assert!(stand_in.most_connections_seen() < 100, "{}", stand_in.most_connections_seen());
 }

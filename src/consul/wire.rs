@@ -96,6 +96,12 @@ impl Body {
         text.push_str("}}");
     }
 
+    /// Adds a node without a name. Consul refuses that when it checks permissions, before the transaction can reach
+    /// the Raft log, and still lists each other operation that it denies.
+    pub fn push_invalid_operation(&mut self) {
+        self.0.push_str(r#",{"Node":{"Verb":"set","Node":{}}}"#);
+    }
+
     /// Adds spaces, until the finished body has so many bytes.
     pub fn pad_to(&mut self, bytes: usize) {
         self.0.push_str(&" ".repeat(bytes.saturating_sub(self.0.len() + 1)));
@@ -108,9 +114,23 @@ impl Body {
 }
 
 impl Failure {
-    /// Other failures quote the key, whose name could hold these same words.
     pub fn is_denial(&self) -> bool {
-        self.what.split('"').next().is_some_and(|start| start.contains("Permission denied"))
+        self.says("Permission denied")
+    }
+
+    pub fn is_missing_key(&self) -> bool {
+        self.says("doesn't exist")
+    }
+
+    /// The key is not at the index that a `cas`, a `delete-cas` or a `check-index` asked for.
+    pub fn is_conflict(&self) -> bool {
+        self.says("index is stale") || self.says("failed index check") || self.says("failed to check index")
+    }
+
+    /// A failure quotes the key, whose name could hold any words, so only what stands around the quote counts.
+    fn says(&self, words: &str) -> bool {
+        let parts = [self.what.split('"').next(), self.what.rsplit('"').next()];
+        parts.into_iter().flatten().any(|part| part.contains(words))
     }
 }
 
@@ -176,9 +196,8 @@ fn entry(row: Row<'_>, scope: &Scope, buffer: &mut Vec<u8>) -> Option<(Key, Entr
         BASE64_STANDARD.decode_vec(encoded.as_bytes(), buffer).ok()?;
     }
     let entry = Entry {
-        content: Content::new(buffer.as_slice(), row.flags),
-        modify_index: row.modify_index,
         locked: row.session.is_some_and(|Text(id)| !id.is_empty()),
+        ..Entry::new(Content::new(buffer.as_slice(), row.flags), row.modify_index)
     };
     Some((scope.key(Arc::<str>::from(&*row.key)), entry))
 }

@@ -1,8 +1,9 @@
 //! Transactions that write.
 
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 
-use super::client::{Pool, Reply};
+use super::agent::Pool;
+use super::client::Reply;
 use super::wire::{self, Body, Failure};
 use super::{Client, Error};
 use crate::model::Operation;
@@ -28,7 +29,8 @@ impl Client {
                 Operation::CheckIndex { index, .. } => body.push("check-index", &key.scope, &key.path, *index, None),
             }
         }
-        let reply = self.send_transaction("write", &self.0.quick, datacenter, body).await?;
+        let sent = self.send_transaction("write", Pool::Quick, datacenter, body).await;
+        let reply = sent.map_err(|error| self.with_refused_name(error, operations.iter().map(Operation::key)))?;
         if reply.status == StatusCode::OK {
             // Whatever garbled this answer, the write may stand.
             let in_doubt = || Error::Unavailable {
@@ -42,7 +44,7 @@ impl Client {
         if let Some(denial) = failures.iter().find(|failure| failure.is_denial()) {
             return Err(Error::Denied { action: format!("write {}", operations[denial.op_index].key()) });
         }
-        if let Some(other) = failures.iter().find(|failure| !failure.what.contains("index is stale")) {
+        if let Some(other) = failures.iter().find(|failure| !failure.is_conflict()) {
             return Err(self.refused(other));
         }
         Ok(Outcome::Conflict { operations: failures.iter().map(|failure| failure.op_index).collect() })
@@ -51,11 +53,11 @@ impl Client {
     pub(super) async fn send_transaction(
         &self,
         call: &'static str,
-        pool: &Pool,
+        pool: Pool,
         datacenter: &str,
         body: Body,
     ) -> Result<Reply, Error> {
-        let request = pool.http.put(self.url("txn?consistent")).query(&[("dc", datacenter)]);
+        let request = self.request(Method::PUT, "txn?consistent").query(&[("dc", datacenter)]);
         self.send(call, pool, datacenter, request.header("content-type", "application/json").body(body.finish())).await
     }
 

@@ -19,6 +19,8 @@ pub struct Entry {
     pub modify_index: u64,
     /// A Consul session holds the key as a lock.
     pub locked: bool,
+    /// This Consul lists the key, but refuses to write or delete a key of its name.
+    pub name_is_refused: bool,
 }
 
 /// How the pure modules see Consul. The service implements it, and blocks while it reads.
@@ -39,6 +41,12 @@ pub trait Reader {
 
     /// Whether any workspace on the cluster holds this key as sensitive.
     fn is_sensitive(&mut self, key: &Key) -> Result<bool, Diagnostic>;
+}
+
+impl Entry {
+    pub fn new(content: Content, modify_index: u64) -> Self {
+        Self { content, modify_index, locked: false, name_is_refused: false }
+    }
 }
 
 impl Live {

@@ -41,7 +41,7 @@ pub use names::{
     RolloutStatus, SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin, VerificationStatus,
     Whitespace,
 };
-pub use rules::{DEFAULT_FENCE_PREFIX, Rules, path_problem};
+pub use rules::{DEFAULT_FENCE_PREFIX, Rules, newer_consul_refuses, path_problem};
 pub use state::{Override, State, StateKey, StateResource, common_folder};
 pub use text::decode_text;
 pub use transaction::{Operation, TransactionLimits};

@@ -36,6 +36,8 @@ impl Rules {
             Some("a Consul session holds it as a lock, and deleting it would break an election")
         } else if key.path.contains(char::REPLACEMENT_CHARACTER) {
             Some("its name is not UTF-8, so Consul's API cannot address it")
+        } else if entry.name_is_refused {
+            Some("this version of Consul refuses its name in a transaction")
         } else {
             None
         }
@@ -66,11 +68,47 @@ pub fn path_problem(path: &str) -> Option<&'static str> {
         Some("has a control character")
     } else if path.starts_with(' ') || path.ends_with(' ') {
         Some("has a space at one end")
+    } else if has_refused_escapes(path) {
+        Some("has a percent escape and, once that is decoded, a space or \"..\", which Consul refuses")
     } else {
         segments.find_map(|segment| match segment {
             "" => Some("has an empty segment"),
             "." | ".." => Some("has a . or .. segment"),
             _ => None,
         })
+    }
+}
+
+/// Whether Consul, since 1.22's later patches, fails a whole transaction that names `path`. Older versions store it.
+pub fn newer_consul_refuses(path: &str) -> bool {
+    path.starts_with(['/', ' '])
+        || path.ends_with(' ')
+        || path.split('/').any(|segment| segment == "..")
+        || has_refused_escapes(path)
+}
+
+fn has_refused_escapes(path: &str) -> bool {
+    let mut after_percent_signs = path.split('%').skip(1).peekable();
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    // Consul's decoder gives up at a percent sign that starts no escape, as in "50% off".
+    if after_percent_signs.peek().is_none() || !after_percent_signs.all(is_escape) {
+        return false;
+    }
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    decoded.contains(' ') || decoded.contains("..")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_that_consul_refuses_may_be_declared() {
+        for path in ["/a", " a", "a/b ", "a/../b", "..", "my%20report", "a b%41", "a/%2e%2E/b", "v1..2%2F"] {
+            assert!(newer_consul_refuses(path) && path_problem(path).is_some(), "{path}");
+        }
+        for path in ["a b", "a /b", "v1..2", "50% off", "100%", "a%2Fb", "%C3%BC", "a%2520b", "ü%"] {
+            assert!(!newer_consul_refuses(path) && path_problem(path).is_none(), "{path}");
+        }
     }
 }

@@ -114,7 +114,7 @@ impl State {
 
     /// What Consul would hold at each overridden key with no override, for [`Live::swap`](super::Live::swap).
     pub fn declared_entries(&self) -> Vec<(Key, Option<Entry>)> {
-        let entry = |declared: &StateKey| Entry { content: declared.content.clone(), modify_index: 0, locked: false };
+        let entry = |declared: &StateKey| Entry::new(declared.content.clone(), 0);
         self.overrides.iter().map(|(key, held)| (key.clone(), held.declared.as_ref().map(entry))).collect()
     }
 }

@@ -74,7 +74,7 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
 });
 
 fn read_all(store: &Store) -> Live {
-    let entry = |content: &Content| Entry { content: content.clone(), modify_index: 1, locked: false };
+    let entry = |content: &Content| Entry::new(content.clone(), 1);
     let everything = ["dc1", "dc2"].map(|name| Target::Prefix(Scope::of_datacenter(name).prefix("")));
     let mut live = Live::default();
     live.record(&everything, store.iter().map(|(key, content)| (key.clone(), entry(content))).collect());

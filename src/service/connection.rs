@@ -194,6 +194,7 @@ impl Connection {
         if keys.is_empty() {
             return Ok(());
         }
+        self.patiently(|| self.client.check_names(keys)).await?;
         denied("write", self.patiently(|| self.client.denied_writes(keys)).await?)
     }
 

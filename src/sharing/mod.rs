@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// One value for each key, for as long as somebody holds it.
 pub struct Keyed<K, V>(Mutex<HashMap<K, Weak<V>>>);
@@ -13,6 +13,19 @@ pub struct Keyed<K, V>(Mutex<HashMap<K, Weak<V>>>);
 pub struct Shares {
     each: usize,
     slots: Keyed<String, Semaphore>,
+}
+
+/// A fixed number of slots for any number of destinations. A destination gets one only while it holds fewer than are
+/// free, so each that hangs leaves half of what it found.
+pub struct Budget<K> {
+    total: usize,
+    held: watch::Sender<HashMap<K, usize>>,
+}
+
+/// It is free again when dropped.
+pub struct BudgetSlot<K: Eq + Hash> {
+    destination: K,
+    held: watch::Sender<HashMap<K, usize>>,
 }
 
 impl<K: Eq + Hash, V> Keyed<K, V> {
@@ -56,6 +69,43 @@ impl Shares {
     }
 }
 
+impl<K: Clone + Eq + Hash> Budget<K> {
+    pub fn new(total: usize) -> Self {
+        Self { total, held: watch::Sender::default() }
+    }
+
+    pub async fn take(&self, destination: K) -> BudgetSlot<K> {
+        let mut releases = self.held.subscribe();
+        while !self.try_take(&destination) {
+            releases.changed().await.expect("the budget holds the sender");
+        }
+        BudgetSlot { destination, held: self.held.clone() }
+    }
+
+    fn try_take(&self, destination: &K) -> bool {
+        let mut is_taken = false;
+        self.held.send_if_modified(|held| {
+            let free = self.total - held.values().sum::<usize>();
+            is_taken = held.get(destination).copied().unwrap_or(0) < free;
+            if is_taken {
+                *held.entry(destination.clone()).or_default() += 1;
+            }
+            // Only a release is news to those who wait.
+            false
+        });
+        is_taken
+    }
+}
+
+impl<K: Eq + Hash> Drop for BudgetSlot<K> {
+    fn drop(&mut self) {
+        self.held.send_modify(|held| match held.get_mut(&self.destination) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(held.remove(&self.destination)),
+        });
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
@@ -70,5 +120,18 @@ mod tests {
         assert_eq!(shares.used_up(), ["sick"]);
         drop(held);
         assert!(shares.used_up().is_empty());
+    }
+
+    #[tokio::test]
+    async fn each_destination_that_hangs_leaves_half_of_the_budget_that_it_found() {
+        let budget = Budget::new(16);
+        let take_all = |destination| Vec::from_iter(std::iter::from_fn(|| budget.take(destination).now_or_never()));
+        let mut held = ["a", "b", "c", "d", "e", "f"].map(take_all);
+        assert_eq!(held.each_ref().map(Vec::len), [8, 4, 2, 1, 1, 0]);
+
+        let mut waiting = Box::pin(budget.take("f"));
+        assert!((&mut waiting).now_or_never().is_none());
+        held[0].pop();
+        assert!(waiting.now_or_never().is_some());
     }
 }

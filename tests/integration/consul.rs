@@ -43,8 +43,8 @@ async fn the_clusters_namespace_holds_the_marker_and_the_keys() {
     assert!(requests.iter().any(Seen::is_fence));
     for seen in requests {
         assert!(!seen.target.starts_with("/v1/kv/") || seen.target.ends_with("&ns=team&partition=eu"), "{seen:?}");
-        for operation in seen.json().as_array().into_iter().flatten() {
-            assert_eq!([&operation["KV"]["Namespace"], &operation["KV"]["Partition"]], ["team", "eu"]);
+        for operation in seen.json().as_array().into_iter().flatten().filter_map(|operation| operation.get("KV")) {
+            assert_eq!([&operation["Namespace"], &operation["Partition"]], ["team", "eu"]);
         }
     }
 

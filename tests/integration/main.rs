@@ -11,6 +11,7 @@ mod fleet;
 mod git;
 mod identity;
 mod imports;
+mod newest_consul;
 mod notifications;
 mod on_call;
 mod operations;

@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::support::{Port, Process, eventually};
+use crate::support::{Consul, Port, Process, Server, StandIn, eventually};
 
 #[tokio::test]
 async fn the_walk_through_runs_as_written() {
@@ -16,11 +16,7 @@ async fn the_walk_through_runs_as_written() {
     let (greeting, rollout) = greeting.split_once("Roll out").unwrap();
     let next_steps =
         greeting.lines().skip_while(|line| !line.contains("export ")).filter(|line| line.starts_with("  "));
-    let run = |script: String| {
-        let output = dev.command("bash").args(["-euo", "pipefail", "-c", &script]).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    };
+    let run = |script: String| printed_by(dev.command("bash"), &script);
     let exports: String =
         next_steps.clone().filter(|line| line.contains("export ")).map(|line| format!("{line}\n")).collect();
     assert!(run(next_steps.collect::<Vec<_>>().join("\n")).contains("! drift"));
@@ -29,13 +25,7 @@ async fn the_walk_through_runs_as_written() {
     let printed = run(format!("{exports}{} 2>&1 || true", rollout.join("\n")));
     assert!(printed.contains("verification passed") && printed.contains("halted at shop-staging"), "{printed}");
 
-    let readme = include_str!("../../README.md");
-    let section = readme.split("\n## ").find(|section| section.starts_with("A first plan")).unwrap();
-    let blocks = |fence| section.split(fence).skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let printed = run(exports.clone() + &blocks("```sh\n").collect::<String>());
-    for shown in blocks("```text\n") {
-        assert!(printed.contains(shown), "the README shows\n{shown}\nand the commands print\n{printed}");
-    }
+    follow_the_first_plan(|script| run(exports.clone() + &script));
 
     let consul = exports.rsplit_once("CONSUL_HTTP_ADDR=").unwrap().1.trim().to_owned();
     dev.signal(Signal::INT);
@@ -45,6 +35,40 @@ async fn the_walk_through_runs_as_written() {
     .await;
     assert!(dev.exited().await.success());
     assert_eq!(fs::read_dir(dev.folder()).unwrap().count(), 1, "it left files beside its log");
+}
+
+/// The stand-in runs in this process, so it needs a thread while the shell is waited for.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_first_plan_runs_against_a_current_consul_with_acls() {
+    let consul = Consul::start_with_acls().await;
+    let stand_in = StandIn::start(&consul.address()).await;
+    let token =
+        consul.token(r#"key_prefix "web/" { policy = "write" } key_prefix "_kvplan/" { policy = "write" }"#).await;
+    let server = Server::configure(&stand_in.address()).env("CONSUL_HTTP_TOKEN", &token).run().await;
+    // The README's own calls to Consul need a token too.
+    server.process.write(".curlrc", format!("header = \"X-Consul-Token: {token}\"\n"));
+    follow_the_first_plan(|script| {
+        let mut shell = server.process.command("bash");
+        shell.envs(server.command().get_envs().filter_map(|(name, value)| Some((name, value?))));
+        printed_by(shell, &script)
+    });
+    assert_eq!(consul.keys().await["web/db/port"], "5432");
+}
+
+fn follow_the_first_plan(run: impl FnOnce(String) -> String) {
+    let readme = include_str!("../../README.md");
+    let section = readme.split("\n## ").find(|section| section.starts_with("A first plan")).unwrap();
+    let blocks = |fence| section.split(fence).skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let printed = run(blocks("```sh\n").collect());
+    for shown in blocks("```text\n") {
+        assert!(printed.contains(shown), "the README shows\n{shown}\nand the commands print\n{printed}");
+    }
+}
+
+fn printed_by(mut shell: std::process::Command, script: &str) -> String {
+    let output = shell.args(["-euo", "pipefail", "-c", script]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 #[test]

@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
 use serde_json::{Map, Value, json};
 
-use crate::support::{Api, Consul, Postgres, Server, Stored};
+use crate::support::{Api, Consul, Postgres, Server, StandIn, Stored};
 
 const WORKSPACE: &str = "/v1/workspaces/scenario";
 
@@ -23,17 +23,24 @@ type ByLabel<T> = BTreeMap<String, T>;
 
 struct Datacenters(Consul, Consul);
 
+/// What the server is given as its Consul.
+enum Front {
+    Agent,
+    StandIn,
+}
+
+/// The stand-in only refuses more than the agent behind it, so what passes here passes without it.
 #[tokio::test]
-async fn every_suite_on_sqlite() {
-    play_suites("", None).await;
+async fn every_suite_on_sqlite_behind_the_stand_in() {
+    play_suites("", None, Front::StandIn).await;
 }
 
 #[tokio::test]
 async fn the_kv_suite_on_postgres() {
-    play_suites("kv/", Some(&Postgres::start().await)).await;
+    play_suites("kv/", Some(&Postgres::start().await), Front::Agent).await;
 }
 
-async fn play_suites(start: &str, postgres: Option<&Postgres>) {
+async fn play_suites(start: &str, postgres: Option<&Postgres>, front: Front) {
     let only = std::env::var("SCENARIO").unwrap_or_default();
     let mut scenarios = scenarios();
     assert!(scenarios.iter().any(|(name, ..)| name.starts_with(&only)), "no scenario starts with {only:?}");
@@ -41,9 +48,14 @@ async fn play_suites(start: &str, postgres: Option<&Postgres>) {
 
     let (near, far) = Consul::start_two_datacenters().await;
     let consul = Datacenters(near, far);
+    let stand_in = StandIn::start(&consul.0.address()).await;
+    let address = match front {
+        Front::Agent => consul.0.address(),
+        Front::StandIn => stand_in.address(),
+    };
     let mut failed = Vec::new();
     for (name, scenario, recorded) in &scenarios {
-        let mut server = Server::configure(&consul.0.address());
+        let mut server = Server::configure(&address);
         if let Some(postgres) = postgres {
             server = server.on_postgres(&postgres.create_database().await);
         }

@@ -29,7 +29,7 @@ fn codes(blueprint: &Blueprint) -> Vec<Code> {
 
 impl World {
     fn with<T>(&self, job: impl FnOnce(Situation<'_>) -> T) -> T {
-        let entry = |content: &Content| Entry { content: content.clone(), modify_index: 1, locked: false };
+        let entry = |content: &Content| Entry::new(content.clone(), 1);
         let (mut live, all) = (Live::default(), Target::Prefix(key("").scope.prefix("")));
         live.record(&[all], self.consul.iter().map(|(key, content)| (key.clone(), entry(content))).collect());
         job(Situation {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::ExponentialBuilder;
 use tokio::sync::broadcast::error::TryRecvError;
@@ -21,7 +21,7 @@ use crate::consul;
 use crate::domain::apply::{self, Ending};
 use crate::domain::{Journal, Plan, PlanId, Refusal, Workspace, planning, verification};
 use crate::model::retry::{doubling, nth_pause};
-use crate::model::{Code, Diagnostic, Live, Rules, Script, Status, Target, Written};
+use crate::model::{Code, Diagnostic, Key, Live, Rules, Script, Status, Target, Written};
 use crate::planner::{self, Batches};
 use crate::service::connection::{Connection, SLOW, slow_to_answer};
 use crate::service::next::Next;
@@ -33,6 +33,8 @@ const QUICK_RETRIES: u32 = 5;
 /// Jitter lengthens each by up to as much again.
 const PAUSES: ExponentialBuilder = doubling(Duration::from_millis(16), Duration::from_millis(1300)).with_jitter();
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+/// How often an apply looks for a cancel itself, in case its signal was lost.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 pub(super) type Fences = BTreeMap<String, Fence>;
 
@@ -46,6 +48,8 @@ pub(super) struct Apply<'a> {
     pub script: Arc<Script>,
     journal: Option<Arc<Journal>>,
     signals: broadcast::Receiver<Signal>,
+    /// When `plan` was last read for a cancel.
+    last_look: Instant,
     /// The writes known to be made.
     pub done: watch::Sender<Written>,
     pub window: Window,
@@ -108,6 +112,7 @@ impl Applying {
             script,
             journal,
             signals,
+            last_look: Instant::now(),
             done,
             window,
             rejection: None,
@@ -242,6 +247,9 @@ impl Apply<'_> {
         if let Err(diagnostics) = planner::check_allowed(&self.script, &self.rules) {
             return stale(diagnostics);
         }
+        // Consul may have been upgraded since the plan, and would then refuse a batch midway.
+        let keys: Vec<Key> = self.script.writes().iter().map(|write| write.key.clone()).collect();
+        self.connection.client.check_names(&keys).await?;
         if let Some(verify) = &self.plan.verify {
             let subjects = verify.subjects(&self.workspace.datacenters_to_verify(&self.plan));
             let readings = self.applying.health.read(&self.connection, &subjects).await;
@@ -295,9 +303,9 @@ impl Apply<'_> {
         Ok(Step::End(Ending::marker_lost(written, journal.serial)))
     }
 
-    /// Looks at the database only when a signal says that the plan has changed.
+    /// Looks at the database when a signal says that the plan has changed, and now and then without one.
     pub async fn is_told_to_stop(&mut self) -> Result<bool> {
-        let mut has_changed = false;
+        let mut has_changed = self.last_look.elapsed() >= LOOK_AGAIN;
         loop {
             match self.signals.try_recv() {
                 Ok(signal) => has_changed |= signal.is_about(self.plan.id),
@@ -309,6 +317,7 @@ impl Apply<'_> {
             let mut db = self.applying.store.read();
             self.plan = db.plan(self.plan.id).await?.ok_or(store::Error::LeaseLost)?;
             db.lease_confirm(self.lease).await?;
+            self.last_look = Instant::now();
         }
         Ok(self.plan.canceled_by.is_some() || self.plan.status != Status::Applying)
     }

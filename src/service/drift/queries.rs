@@ -1,10 +1,9 @@
 //! The blocking queries on one cluster. They only say when to look, since Consul's index can miss a change.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, broadcast};
+use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -12,11 +11,10 @@ use super::cover::cover;
 use crate::model::{Prefix, PrefixSet};
 use crate::service::connection::Connections;
 
-/// How many queries there are after regrouping, how many before it, and how many with those that are running out.
+/// How many queries there are after regrouping, and how many before it.
 /// A query is never cut short, because Consul would count its connection until the wait was over anyway.
 const FEWEST_QUERIES: usize = 12;
 const MOST_QUERIES: usize = 20;
-const MOST_CONNECTIONS: usize = 28;
 const BLOCK_FOR: Duration = Duration::from_secs(20);
 
 /// The least time between two looks at the same thing, so that a busy prefix is not read in a tight loop.
@@ -39,14 +37,13 @@ pub struct Queries {
 struct Line {
     clusters: Connections,
     cluster: String,
-    connections: Arc<Semaphore>,
     wakes: broadcast::Sender<Prefix>,
 }
 
 impl Queries {
     pub fn new(clusters: Connections, cluster: String) -> Self {
-        let (connections, wakes) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), broadcast::Sender::new(1024));
-        Self { line: Line { clusters, cluster, connections, wakes }, roots: HashMap::new(), running: HashMap::new() }
+        let wakes = broadcast::Sender::new(1024);
+        Self { line: Line { clusters, cluster, wakes }, roots: HashMap::new(), running: HashMap::new() }
     }
 
     /// Each prefix under which something may have changed.
@@ -80,9 +77,9 @@ impl Line {
         let (mut index, mut streak) = (0, 0_u64);
         while !retired.is_cancelled() {
             let asked = Instant::now();
-            let answer = match (self.connections.try_acquire(), self.clusters.get(&self.cluster).await) {
-                (Ok(_slot), Ok(connection)) => connection.client.watch(&prefix, index, BLOCK_FOR).await.ok(),
-                _ => None,
+            let answer = match self.clusters.get(&self.cluster).await {
+                Ok(connection) => connection.client.watch(&prefix, index, BLOCK_FOR).await.ok(),
+                Err(_) => None,
             };
             let (now, moved_to) = (Instant::now(), answer.as_ref().map(|woken| woken.index));
             if moved_to != Some(index) && self.wakes.send(prefix.clone()).is_err() {

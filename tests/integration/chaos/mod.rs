@@ -1,8 +1,8 @@
 //! Applies under every fault at once, on two servers, Postgres and a three-server Consul.
 //!
 //! ```text
-//! teams ─▶ two servers ─▶ proxy with faults ─▶ witness ─▶ Consul
-//!                                  outsiders ──────┘
+//! teams ─▶ two servers ─▶ proxy with faults ─▶ stand-in ─▶ witness ─▶ Consul
+//!                                              outsiders ──────┘
 //! ```
 //!
 //! `CHAOS_APPLIES` sets the least length. `CHAOS_SEED` fixes each actor's choices, though not how the actors interleave.
@@ -27,7 +27,7 @@ use self::havoc::Machines;
 use self::people::{Client, Team};
 use self::pipeline::Pipeline;
 use self::witness::Witness;
-use crate::support::{Api, ConsulCluster, Postgres, Proxy, Server};
+use crate::support::{Api, ConsulCluster, Postgres, Proxy, Server, StandIn};
 
 const TEAMS: usize = 6;
 
@@ -44,7 +44,9 @@ async fn no_fault_breaks_the_promise() {
 
     let (consul, postgres) = tokio::join!(ConsulCluster::start(), Postgres::start());
     let witness = Witness::start(consul.servers.iter().map(|server| server.address()).collect()).await;
-    let (proxy, database) = (Proxy::start(&witness.address).await, postgres.create_database().await);
+    let stand_in = StandIn::start(&witness.address).await;
+    let proxy = Proxy::start(&stand_in.address()).await;
+    let database = postgres.create_database().await;
     // Small batches put more seams into each apply.
     let server = || {
         let server = Server::configure(&proxy.address()).on_postgres(&database);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::assert_applied;
-use crate::support::{APP, Api, Consul, Port, Proxy, Server, codes, create_app, owning};
+use crate::support::{APP, Api, Consul, Port, Proxy, Server, StandIn, codes, create_app, owning};
 
 /// The policy that the manual gives.
 fn least_policy() -> &'static str {
@@ -27,14 +27,24 @@ async fn failed_plan(api: &Api, config: Value) -> Value {
 #[tokio::test]
 async fn the_least_policy_is_enough_and_less_is_an_error() {
     let consul = Consul::start_with_acls().await;
-    let with_rules = async |rules: &str| {
-        serve(Server::configure(&consul.address()).env("CONSUL_HTTP_TOKEN", consul.token(rules).await)).await
-    };
+    check_policies(&consul, &consul.address()).await;
+}
+
+#[tokio::test]
+async fn the_least_policy_is_enough_and_less_is_an_error_behind_the_stand_in() {
+    let consul = Consul::start_with_acls().await;
+    let stand_in = StandIn::start(&consul.address()).await;
+    check_policies(&consul, &stand_in.address()).await;
+}
+
+async fn check_policies(consul: &Consul, address: &str) {
+    let with_rules =
+        async |rules: &str| serve(Server::configure(address).env("CONSUL_HTTP_TOKEN", consul.token(rules).await)).await;
     let rule = |prefix: &str, policy: &str| format!("key_prefix \"{prefix}\" {{ policy = \"{policy}\" }}\n");
     let keys = json!({"app/a": "1", "app/hidden/b": "2"});
 
     let server = with_rules(least_policy()).await;
-    assert_applied(&server, &consul, &server.applied(&keys).await, &keys).await;
+    assert_applied(&server, consul, &server.applied(&keys).await, &keys).await;
 
     for rules in [
         rule("_kvplan/", "write"),
@@ -45,7 +55,7 @@ async fn the_least_policy_is_enough_and_less_is_an_error() {
         let plan = failed_plan(&*with_rules(&rules).await, owning(&json!({"app/a": "3", "app/hidden/b": "4"}))).await;
         assert_eq!(codes(&plan)[0], "permission_denied", "{rules}{plan}");
     }
-    let stranger = Server::configure(&consul.address()).env("CONSUL_HTTP_TOKEN", uuid::Uuid::new_v4().to_string());
+    let stranger = Server::configure(address).env("CONSUL_HTTP_TOKEN", uuid::Uuid::new_v4().to_string());
     assert_eq!(codes(&failed_plan(&*serve(stranger).await, owning(&keys)).await), ["permission_denied"]);
     assert_eq!(consul.keys().await, keys);
 }

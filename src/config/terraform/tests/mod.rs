@@ -48,7 +48,7 @@ impl World {
     }
 
     fn key(mut self, path: &str, value: &str) -> Self {
-        let entry = Entry { content: Content::from(value), modify_index: 1, locked: false };
+        let entry = Entry::new(Content::from(value), 1);
         self.consul.keys.insert(Scope::of_datacenter("dc1").key(path), entry);
         self
     }

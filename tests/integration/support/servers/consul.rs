@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::process::{Port, Process, eventually, http_client, program, run};
 
-const MANAGEMENT_TOKEN: &str = "0a11ce55-0000-4000-8000-000000000001";
+pub(super) const MANAGEMENT_TOKEN: &str = "0a11ce55-0000-4000-8000-000000000001";
 
 /// One server. Its own methods use a plain HTTP port and the management token, whatever else it offers.
 pub struct Consul {
@@ -153,6 +153,12 @@ impl Consul {
         for batch in changes.into_iter().map(operation).collect::<Vec<_>>().chunks(64) {
             self.call(Method::PUT, "txn", Some(batch.into())).await;
         }
+    }
+
+    /// False for a real Consul that is as new as the stand-in pretends to be.
+    pub async fn stores_any_name(&self) -> bool {
+        let odd_name = json!([{"KV": {"Verb": "delete", "Key": "/ "}}]);
+        self.try_call(Method::PUT, "txn", Some(odd_name)).await.expect("Consul answers").0 == 200
     }
 
     /// Makes a session hold `path`, as the leader of an election does.
