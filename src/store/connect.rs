@@ -156,11 +156,9 @@ async fn open_sqlite(path: &Path) -> Result<Pools> {
 }
 
 async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Pools> {
-    if matches!(options.get_ssl_mode(), PgSslMode::Require) {
-        tracing::warn!("sslmode=require does not verify the database's certificate; use verify-full and sslrootcert");
-    }
+    let options = verifying_as_libpq(options);
     // PgBouncer refuses start-up parameters that it does not know, such as `extra_float_digits` and `options`.
-    let options = options.clone().application_name("kvplan").extra_float_digits(None).disable_statement_logging();
+    let options = options.application_name("kvplan").extra_float_digits(None).disable_statement_logging();
     // A connection of its own, since a pool would hide why connecting fails behind its time-out.
     let mut first = options.connect().await?;
     check_writable(&mut first).await?;
@@ -188,6 +186,19 @@ async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Po
         })
         .connect_lazy_with(options);
     Ok(Pools::Postgres(pool))
+}
+
+/// With `require` and an authority, libpq verifies the certificate's chain. sqlx would accept any certificate.
+fn verifying_as_libpq(options: &PgConnectOptions) -> PgConnectOptions {
+    let has_authority = || options.to_url_lossy().query_pairs().any(|(name, _)| name == "sslrootcert");
+    match options.get_ssl_mode() {
+        PgSslMode::Require if has_authority() => options.clone().ssl_mode(PgSslMode::VerifyCa),
+        PgSslMode::Require => {
+            tracing::warn!("sslmode=require does not verify the database's certificate without sslrootcert");
+            options.clone()
+        }
+        _ => options.clone(),
+    }
 }
 
 /// After a failover the address can lead to a standby. sqlx ignores `target_session_attrs`, which would tell.

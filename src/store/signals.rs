@@ -2,6 +2,7 @@
 //!
 //! A signal is a hint that is sent when its transaction commits. The truth is always in the tables.
 
+use std::io;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -9,17 +10,22 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
 use sqlx::postgres::PgListener;
 use tokio::sync::broadcast;
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::connect::Pools;
 use super::sql::args;
-use super::{Error, Result, Store, Tx};
+use super::{Db, Error, Result, Store, Tx};
 use crate::domain::{Lane, PlanId, Topic, WorkspaceId};
 
 const CHANNEL: &str = "kvplan";
 /// Postgres allows 8,000 bytes in a notification, and a signal takes fewer than 250.
 const SIGNALS_PER_NOTIFICATION: usize = 24;
 const SCHEMA_CHECK_EVERY: Duration = Duration::from_secs(1);
+/// Each server notifies itself this often, so a listener that hears nothing for much longer has lost its connection.
+/// A query on that connection would prove less: after a failover, the old primary may still answer it.
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(4);
+const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 /// The advisory lock that each running server shares, and that a key rotation needs for itself.
 pub(super) const SERVERS_LOCK: i64 = 0x6b76_706c_616e;
 
@@ -58,10 +64,16 @@ impl Tx {
             return Ok(());
         }
         for signals in self.signals.clone().chunks(SIGNALS_PER_NOTIFICATION) {
-            let payload = serde_json::to_string(&(self.store.0.origin, signals)).map_err(Error::corrupt)?;
-            self.run("SELECT pg_notify($1, $2)", args![CHANNEL, &payload]).await?;
+            self.notify(signals).await?;
         }
         Ok(())
+    }
+}
+
+impl Db {
+    async fn notify(&mut self, signals: &[Signal]) -> Result<()> {
+        let payload = serde_json::to_string(&(self.store.0.origin, signals)).map_err(Error::corrupt)?;
+        self.run("SELECT pg_notify($1, $2)", args![CHANNEL, &payload]).await.map(drop)
     }
 }
 
@@ -80,8 +92,8 @@ impl Store {
     pub async fn follow_peers(&self) -> Error {
         let outdated = async {
             loop {
-                tokio::time::sleep(SCHEMA_CHECK_EVERY).await;
-                if let Err(newer @ Error::Newer(_)) = self.read().schema_check().await {
+                sleep(SCHEMA_CHECK_EVERY).await;
+                if let Ok(Err(newer @ Error::Newer(_))) = timeout(HEARTBEAT_EVERY, self.read().schema_check()).await {
                     return newer;
                 }
             }
@@ -96,13 +108,26 @@ impl Store {
         let Pools::Postgres(pool) = &self.0.pools else {
             return std::future::pending().await;
         };
-        loop {
-            match self.listen(pool).await {
-                Err(Error::WrongKey) => return Error::WrongKey,
-                Err(error) => tracing::warn!(%error, "cannot listen for other servers; trying again"),
-                Ok(()) => {}
+        let heartbeats = async {
+            loop {
+                sleep(HEARTBEAT_EVERY).await;
+                // A failure shows as silence.
+                let _ = timeout(HEARTBEAT_EVERY, self.read().notify(&[])).await;
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+        };
+        let listening = async {
+            loop {
+                match self.listen(pool).await {
+                    Err(Error::WrongKey) => return Error::WrongKey,
+                    Err(error) => tracing::warn!(%error, "cannot listen for other servers; trying again"),
+                    Ok(()) => {}
+                }
+                sleep(Duration::from_millis(500)).await;
+            }
+        };
+        tokio::select! {
+            never = heartbeats => never,
+            error = listening => error,
         }
     }
 
@@ -113,6 +138,21 @@ impl Store {
 
     /// Returns when the connection is lost.
     async fn listen(&self, pool: &PgPool) -> Result<()> {
+        let silent = |_| sqlx::Error::Io(io::Error::new(io::ErrorKind::TimedOut, "the connection has gone silent"));
+        let mut listener = timeout(LONGEST_SILENCE, self.open_listener(pool)).await.map_err(silent)??;
+        self.publish(Signal::Missed);
+        self.0.has_listened.store(true, Ordering::SeqCst);
+        while let Some(notification) = timeout(LONGEST_SILENCE, listener.try_recv()).await.map_err(silent)?? {
+            match serde_json::from_str::<(Uuid, Vec<Signal>)>(notification.payload()) {
+                Ok((origin, _)) if origin == self.0.origin => {}
+                Ok((_, signals)) => signals.into_iter().for_each(|signal| self.publish(signal)),
+                Err(_) => self.publish(Signal::Missed),
+            }
+        }
+        Ok(())
+    }
+
+    async fn open_listener(&self, pool: &PgPool) -> Result<PgListener> {
         let own_pool = pool.options().clone().max_connections(1).acquire_timeout(Duration::from_secs(2));
         let own_pool = own_pool.connect_lazy_with((*pool.connect_options()).clone());
         let mut listener = PgListener::connect_with(&own_pool).await?;
@@ -122,15 +162,6 @@ impl Store {
         for row in self.read().run("SELECT record FROM keyring", args![]).await? {
             self.0.keyring.key.open(row.get(0)?)?;
         }
-        self.publish(Signal::Missed);
-        self.0.has_listened.store(true, Ordering::SeqCst);
-        while let Some(notification) = listener.try_recv().await? {
-            match serde_json::from_str::<(Uuid, Vec<Signal>)>(notification.payload()) {
-                Ok((origin, _)) if origin == self.0.origin => {}
-                Ok((_, signals)) => signals.into_iter().for_each(|signal| self.publish(signal)),
-                Err(_) => self.publish(Signal::Missed),
-            }
-        }
-        Ok(())
+        Ok(listener)
     }
 }

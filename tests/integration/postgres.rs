@@ -1,8 +1,12 @@
 //! The ways that Postgres is reached: through a pooler, over TLS, and after a failover.
 
+use std::path::Path;
+
 use serde_json::json;
 
-use crate::support::{APP, Consul, PgBouncer, Port, Postgres, Server, create_app, eventually, numbered};
+use crate::support::{
+    APP, Consul, Link, PgBouncer, Port, Postgres, Process, Server, create_app, eventually, numbered, program,
+};
 
 #[tokio::test]
 async fn two_servers_work_through_pgbouncer_in_session_mode() {
@@ -40,7 +44,7 @@ async fn a_read_only_database_is_let_go_until_it_takes_writes_again() {
 }
 
 #[tokio::test]
-async fn verify_full_checks_the_certificate_and_require_warns_that_it_does_not() {
+async fn the_certificate_is_verified_whenever_libpq_would() {
     let (nobody, mut postgres) = (Port::claim(), Postgres::start().await);
     let (url, authority) = (postgres.create_database().await, postgres.offer_tls().await);
     let with = |query: &str| Server::configure(&nobody.address()).on_postgres(&format!("{url}?{query}"));
@@ -49,4 +53,37 @@ async fn verify_full_checks_the_certificate_and_require_warns_that_it_does_not()
     assert!(!verified.process.log().contains("does not verify"));
     assert!(with("sslmode=verify-full").refusal().await.contains("certificate"));
     assert!(with("sslmode=require").run().await.process.log().contains("does not verify"));
+
+    let required = |authority: &Path| with(&format!("sslmode=require&sslrootcert={}", authority.display()));
+    assert!(!required(&authority).run().await.process.log().contains("does not verify"));
+    let stranger = Process::new("another authority");
+    assert!(stranger.command(program("consul")).args(["tls", "ca", "create"]).output().unwrap().status.success());
+    assert!(required(&stranger.folder().join("consul-agent-ca.pem")).refusal().await.contains("certificate"));
+}
+
+#[tokio::test]
+async fn a_server_whose_listener_goes_silent_connects_again_and_misses_no_apply() {
+    let (consul, postgres) = tokio::join!(Consul::start(), Postgres::start());
+    let url = postgres.create_database().await;
+    let direct = url.split(['@', '/']).nth(3).unwrap();
+    let link = Link::start(direct).await;
+    let replica = |url: &str| Server::configure(&consul.address()).on_postgres(url).run();
+    // The first server to start is the one that watches for drift.
+    let watcher = replica(&url.replace(direct, &link.address())).await;
+    watcher.workspace("first", json!({"format": "kv", "keys": {"first": "1"}})).await;
+    let has_drifted = async |name: &str| {
+        (watcher.get(&format!("/v1/workspaces/{name}")).await.ok()["sync_status"] == "drifted").then_some(())
+    };
+    watcher.converge("first").await;
+    consul.put("first", "by hand").await;
+    eventually("the watch to be under way", async || has_drifted("first").await).await;
+
+    let other = replica(&url).await;
+    assert_eq!(link.silence("LISTEN"), 1);
+    other.workspace("second", json!({"format": "kv", "keys": {"second": "1"}})).await;
+    other.converge("second").await;
+    consul.put("second", "by hand").await;
+    eventually("the hand edit to be noticed", async || has_drifted("second").await).await;
+    eventually("the silence to be noticed", async || watcher.process.log().contains("gone silent").then_some(())).await;
+    assert!(!other.process.log().contains("gone silent"));
 }

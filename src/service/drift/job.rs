@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
 use super::Watching;
 use super::queries::Queries;
@@ -17,6 +19,9 @@ use crate::service::waiting::next_signal;
 use crate::service::{Error, Result};
 use crate::store::{Lease, Signal};
 
+/// How often all workspaces are listed again, in case a signal was lost.
+const LIST_EVERY: Duration = Duration::from_secs(30);
+
 impl Watching {
     pub async fn watch(&self, lease: &Lease) -> Result<Next> {
         let mut signals = self.store.subscribe();
@@ -25,6 +30,7 @@ impl Watching {
         let mut queries: HashMap<String, Arc<Mutex<Queries>>> = HashMap::new();
         let mut homes: HashMap<WorkspaceId, String> = HashMap::new();
         let mut signal = Signal::Missed;
+        let mut next_listing = Instant::now() + LIST_EVERY;
         loop {
             let mut db = self.store.read();
             let (ids, found) = match signal {
@@ -55,6 +61,10 @@ impl Watching {
             }
             signal = tokio::select! {
                 signal = next_signal(&mut signals, |signal| matches!(signal, Signal::Workspace(_))) => signal,
+                () = sleep_until(next_listing) => {
+                    next_listing = Instant::now() + LIST_EVERY;
+                    Signal::Missed
+                }
                 Some(ended) = watchers.join_next() => return ended.map_err(|error| Error::Internal(error.to_string()))?,
             };
         }
