@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::future::join_all;
 use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Certificate, RequestBuilder, Response, StatusCode};
@@ -11,14 +12,18 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use url::Url;
 
 use crate::domain::sets::{Vault, VaultLogin};
+use crate::model::retry::doubling;
 use crate::model::{Code, Diagnostic, decode_text};
+use crate::outbound::{self, BodyError};
 
 /// For signing in and all reads together.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// For a standby that has not yet caught up with a write, such as that of a new token.
+const PAUSES: ExponentialBuilder = doubling(Duration::from_millis(100), Duration::from_secs(1)).with_max_times(4);
 const READS_AT_ONCE: usize = 8;
 const MOST_BYTES: usize = 4 << 20;
 const MOST_TOKEN_BYTES: u64 = 8192;
@@ -35,6 +40,25 @@ pub struct Client<'a> {
     base: Url,
     http: reqwest::Client,
     deadline: Instant,
+}
+
+pub struct Token {
+    header: HeaderValue,
+    /// A login has just made it.
+    is_fresh: bool,
+    /// It is this client's own, and not a batch token, which Vault cannot revoke.
+    is_to_be_revoked: bool,
+}
+
+pub enum SignInError {
+    /// Vault has turned the AppRole's credentials down, and counts that toward locking the role.
+    Rejected(Diagnostic),
+    Other(Diagnostic),
+}
+
+struct Answer {
+    status: StatusCode,
+    body: Vec<u8>,
 }
 
 type Fields = BTreeMap<String, Box<RawValue>>;
@@ -73,8 +97,7 @@ impl<'a> Client<'a> {
         if let Some(namespace) = &vault.namespace {
             headers.insert("x-vault-namespace", namespace.parse().map_err(|_| "namespace must be one line of text")?);
         }
-        // A redirect would be sent the token.
-        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).default_headers(headers);
+        let mut http = outbound::builder().default_headers(headers);
         if let Some(pem) = &vault.ca_cert {
             let found = Certificate::from_pem_bundle(pem.as_bytes()).ok();
             let found = found.filter(|found| !found.is_empty() && !pem.contains("PRIVATE KEY"));
@@ -84,13 +107,27 @@ impl<'a> Client<'a> {
         Ok(Self { vault, base, http, deadline: Instant::now() + TIME_LIMIT })
     }
 
-    /// The JSON of each. Fields of one secret come from one reading, so a rotation cannot part a user from its password.
     /// No token is read from a file in the `private` folder.
-    pub async fn read(&self, references: &[Reference<'_>], private: &Path) -> Result<Vec<String>, Diagnostic> {
-        let token = self.sign_in(private).await?;
+    pub async fn sign_in(&self, private: &Path) -> Result<Token, SignInError> {
+        match &self.vault.login {
+            VaultLogin::Token(token) => Ok(self.token(token.expose())?),
+            VaultLogin::TokenFile(path) => {
+                let token = token_in(path, private).await.map_err(|why| {
+                    self.refusal(format!("cannot be asked, since the token_file {path:?} cannot be read: {why}"))
+                })?;
+                Ok(self.token(&token)?)
+            }
+            VaultLogin::AppRole { mount, role_id, secret_id } => {
+                self.log_in(mount, &json!({"role_id": role_id, "secret_id": secret_id.expose()})).await
+            }
+        }
+    }
+
+    /// The JSON of each. Fields of one secret come from one reading, so a rotation cannot part a user from its password.
+    pub async fn read(&self, token: Token, references: &[Reference<'_>]) -> Result<Vec<String>, Diagnostic> {
         let read = self.read_with(&token, references).await;
-        if let VaultLogin::AppRole { .. } = self.vault.login {
-            let revoke = self.http.post(self.url("auth/token/revoke-self")).header("x-vault-token", token);
+        if token.is_to_be_revoked {
+            let revoke = self.http.post(self.url("auth/token/revoke-self")).header("x-vault-token", token.header);
             if let Err(error) = revoke.timeout(Duration::from_secs(1)).send().await.and_then(Response::error_for_status)
             {
                 tracing::warn!(%error, "the AppRole's token could not be revoked, and lives until its lease ends");
@@ -99,7 +136,7 @@ impl<'a> Client<'a> {
         read
     }
 
-    async fn read_with(&self, token: &HeaderValue, references: &[Reference<'_>]) -> Result<Vec<String>, Diagnostic> {
+    async fn read_with(&self, token: &Token, references: &[Reference<'_>]) -> Result<Vec<String>, Diagnostic> {
         let paths = Vec::from_iter(references.iter().map(|reference| reference.path).collect::<BTreeSet<_>>());
         let mut secrets = BTreeMap::new();
         for paths in paths.chunks(READS_AT_ONCE) {
@@ -114,31 +151,32 @@ impl<'a> Client<'a> {
         references.iter().map(value).collect()
     }
 
-    async fn sign_in(&self, private: &Path) -> Result<HeaderValue, Diagnostic> {
-        let token = match &self.vault.login {
-            VaultLogin::Token(token) => token.expose().to_owned(),
-            VaultLogin::TokenFile(path) => token_in(path, private).await.map_err(|why| {
-                self.refusal(format!("cannot be asked, since the token_file {path:?} cannot be read: {why}"))
-            })?,
-            VaultLogin::AppRole { mount, role_id, secret_id } => {
-                let body = json!({"role_id": role_id, "secret_id": secret_id.expose()});
-                let login = self.http.post(self.url(&format!("auth/{mount}/login"))).json(&body);
-                let answer: Option<Value> = self.send(login, "the AppRole login").await?;
-                let token = answer.and_then(|answer| Some(answer["auth"]["client_token"].as_str()?.to_owned()));
-                token.ok_or_else(|| self.refusal(format!("has no AppRole login at {mount:?}")))?
-            }
+    async fn log_in(&self, mount: &str, credentials: &Value) -> Result<Token, SignInError> {
+        let what = "the AppRole login";
+        let request = || self.http.post(self.url(&format!("auth/{mount}/login"))).json(credentials);
+        let answer = self.send(request, &[StatusCode::PRECONDITION_FAILED], what).await?;
+        let is_rejected = matches!(answer.status, StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN);
+        let login = match self.parse::<Value>(answer, what) {
+            Ok(login) => login.unwrap_or_default(),
+            Err(why) if is_rejected => return Err(SignInError::Rejected(why)),
+            Err(why) => return Err(SignInError::Other(why)),
         };
-        let mut header = HeaderValue::from_str(&token)
+        let text = login["auth"]["client_token"].as_str();
+        let token = self.token(text.ok_or_else(|| self.refusal(format!("has no AppRole login at {mount:?}")))?)?;
+        Ok(Token { is_fresh: true, is_to_be_revoked: login["auth"]["token_type"] != "batch", ..token })
+    }
+
+    fn token(&self, text: &str) -> Result<Token, Diagnostic> {
+        let mut header = HeaderValue::from_str(text)
             .map_err(|_| self.refusal("cannot be asked, since the token is not one line of text".to_owned()))?;
         header.set_sensitive(true);
-        Ok(header)
+        Ok(Token { header, is_fresh: false, is_to_be_revoked: false })
     }
 
     /// As the `vault` command does, it asks which engine the path lies in.
-    async fn secret(&self, token: &HeaderValue, path: &str) -> Result<Fields, Diagnostic> {
-        let get = |path: &str| self.http.get(self.url(path)).header("x-vault-token", token);
+    async fn secret(&self, token: &Token, path: &str) -> Result<Fields, Diagnostic> {
         let what = &format!("the read of {path:?}");
-        let mount: Option<Value> = self.send(get(&format!("sys/internal/ui/mounts/{path}")), what).await?;
+        let mount: Option<Value> = self.get(token, &format!("sys/internal/ui/mounts/{path}"), what).await?;
         let mount = &mount.unwrap_or_default()["data"];
         // Reading from another engine could make a credential for each plan.
         let is_kv = matches!(mount["type"].as_str(), Some("kv" | "generic"));
@@ -146,10 +184,10 @@ impl<'a> Client<'a> {
             mount["path"].as_str().and_then(|mount| Some((mount, path.strip_prefix(mount)?))).filter(|_| is_kv);
         let (engine, rest) = within.ok_or_else(|| self.refusal(format!("has no KV engine that holds {path:?}")))?;
         let fields = if mount["options"]["version"] == "2" {
-            let found = self.send::<Wrapped<Wrapped<Fields>>>(get(&format!("{engine}data/{rest}")), what).await?;
+            let found = self.get::<Wrapped<Wrapped<Fields>>>(token, &format!("{engine}data/{rest}"), what).await?;
             found.map(|found| found.data.data)
         } else {
-            self.send::<Wrapped<Fields>>(get(path), what).await?.map(|found| found.data)
+            self.get::<Wrapped<Fields>>(token, path, what).await?.map(|found| found.data)
         };
         let hint = if rest.starts_with("data/") { "Write the path as for vault kv get, without data/." } else { "" };
         fields.ok_or_else(|| {
@@ -157,26 +195,50 @@ impl<'a> Client<'a> {
         })
     }
 
-    /// `None` for a 404. What Vault says is not passed on, since it can quote the request.
-    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder, what: &str) -> Result<Option<T>, Diagnostic> {
-        let exchange = async {
-            let (mut response, mut body) = (request.send().await?, Vec::new());
-            while let Some(chunk) = response.chunk().await?.filter(|_| body.len() <= MOST_BYTES) {
-                body.extend_from_slice(&chunk);
-            }
-            Ok((response.status(), body))
+    async fn get<T: DeserializeOwned>(&self, token: &Token, path: &str, what: &str) -> Result<Option<T>, Diagnostic> {
+        // A standby answers 412 if it knows that it is behind, and else 403 for a token that it has not heard of.
+        let passing: &[StatusCode] = match token.is_fresh {
+            true => &[StatusCode::PRECONDITION_FAILED, StatusCode::FORBIDDEN],
+            false => &[StatusCode::PRECONDITION_FAILED],
         };
-        let away = |problem: String| Diagnostic { code: Code::VaultUnavailable, ..self.refusal(problem) };
-        let answer: reqwest::Result<_> = timeout_at(self.deadline, exchange)
-            .await
-            .map_err(|_| away(format!("timed out: it did not answer {what} within {} s", TIME_LIMIT.as_secs())))?;
-        let (status, body) = answer.map_err(|error| {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            away(format!("cannot be reached: {}", causes.last().map(ToString::to_string).unwrap_or_default()))
-        })?;
+        let request = || self.http.get(self.url(path)).header("x-vault-token", &token.header);
+        self.parse(self.send(request, passing, what).await?, what)
+    }
+
+    /// Asks again for a moment while the status is one of `passing`.
+    async fn send(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        passing: &[StatusCode],
+        what: &str,
+    ) -> Result<Answer, Diagnostic> {
+        let exchange = async {
+            let mut response = request().send().await.map_err(BodyError::Broken)?;
+            for pause in PAUSES.build() {
+                if !passing.contains(&response.status()) {
+                    break;
+                }
+                sleep(pause).await;
+                response = request().send().await.map_err(BodyError::Broken)?;
+            }
+            Ok(Answer { status: response.status(), body: outbound::body(response, MOST_BYTES).await? })
+        };
+        match timeout_at(self.deadline, exchange).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(BodyError::TooLong(most))) => {
+                Err(self.refusal(format!("answered {what} with more than {most} bytes")))
+            }
+            Ok(Err(broken)) => Err(self.absence(format!("cannot be reached: {broken}"))),
+            Err(_) => {
+                Err(self.absence(format!("timed out: it did not answer {what} within {} s", TIME_LIMIT.as_secs())))
+            }
+        }
+    }
+
+    /// `None` for a 404. What Vault says is not passed on, since it can quote the request.
+    fn parse<T: DeserializeOwned>(&self, Answer { status, body }: Answer, what: &str) -> Result<Option<T>, Diagnostic> {
         let says = |words: &str| memchr::memmem::find(&body, words.as_bytes()).is_some();
         Err(match status {
-            _ if body.len() > MOST_BYTES => self.refusal(format!("answered {what} with more than {MOST_BYTES} bytes")),
             StatusCode::NOT_FOUND => return Ok(None),
             StatusCode::OK => match serde_json::from_slice(&body) {
                 Ok(answer) => return Ok(Some(answer)),
@@ -185,12 +247,12 @@ impl<'a> Client<'a> {
             StatusCode::FORBIDDEN => self.refusal(format!("refused {what}: permission denied")).detail(
                 "The token may have expired, its policy may not allow the path, or no engine is mounted there.",
             ),
-            _ if says("is sealed") => away("is sealed".to_owned()),
+            _ if says("is sealed") => self.absence("is sealed".to_owned()),
             _ if says("invalid role or secret ID") => {
                 self.refusal(format!("refused {what}: invalid role or secret ID"))
             }
             _ if status.is_server_error() || matches!(status.as_u16(), 307 | 412 | 429) => {
-                away(format!("answered {what} with {status}"))
+                self.absence(format!("answered {what} with {status}"))
             }
             _ => self.refusal(format!("refused {what} with {status}")),
         })
@@ -206,6 +268,22 @@ impl<'a> Client<'a> {
 
     fn refusal(&self, problem: String) -> Diagnostic {
         Diagnostic::error(Code::VaultRefused, format!("Vault at {} {problem}", self.vault.address))
+    }
+
+    fn absence(&self, problem: String) -> Diagnostic {
+        Diagnostic { code: Code::VaultUnavailable, ..self.refusal(problem) }
+    }
+}
+
+impl From<Diagnostic> for SignInError {
+    fn from(why: Diagnostic) -> Self {
+        Self::Other(why)
+    }
+}
+
+impl From<SignInError> for Diagnostic {
+    fn from((SignInError::Rejected(why) | SignInError::Other(why)): SignInError) -> Self {
+        why
     }
 }
 

@@ -2,12 +2,14 @@
 
 mod input;
 mod supply;
+mod vault;
 
 use std::collections::BTreeSet;
 
 pub use input::{SetInput, SetVariableInput, VaultInput};
 use serde_json::json;
 pub use supply::{Supplied, Supplier};
+pub use vault::Vaults;
 
 use super::compiler::Compiler;
 use super::editor::{Editor, Locked};
@@ -39,6 +41,9 @@ impl VariableSets {
         expected.check_set(old.as_ref().map_or(0, |old| old.version))?;
         let set = input.into_record(name, old.as_ref(), &caller.subject)?;
         if old.as_ref() == Some(&set) {
+            // Whoever has mended the role in Vault saves the set as it is, to end the pause after a refusal.
+            tx.probe_delete::<VariableSet>(name).await?;
+            tx.commit().await?;
             return Ok(SavedSet { set, is_new: false, affected: Vec::new() });
         }
         let (tx, affected) = self.replace(tx, caller, name, Some(&set)).await?;

@@ -1,17 +1,16 @@
 //! What a plan gets from its workspace's sets. Vault is read here, and what it gives is stored only in the plan's writes.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::runtime::Handle;
 
+use super::Vaults;
 use crate::config::{self, Secrets};
-use crate::domain::sets::{Offer, Offers, Taken, Vault};
+use crate::domain::sets::{Offer, Offers, Taken};
 use crate::domain::{Goal, Plan, Secret, Variable, Variables, Workspace};
 use crate::model::{Code, Diagnostic, Files, SOPS_KEY};
 use crate::secrets::sops;
-use crate::secrets::vault::{Client, Reference};
 use crate::service::compiler::Compiler;
 use crate::service::{Error, Result};
 use crate::store::Store;
@@ -20,7 +19,7 @@ use crate::store::Store;
 pub struct Supplier {
     pub(in crate::service) store: Store,
     pub(in crate::service) compiler: Compiler,
-    pub(in crate::service) data_directory: PathBuf,
+    pub(in crate::service) vaults: Vaults,
 }
 
 #[derive(Default)]
@@ -100,18 +99,10 @@ impl Supplier {
                 .map(|(_, name, reference)| (name, reference))
                 .unzip();
             let values =
-                self.read(vault, &references).await?.into_iter().map(|json| Variable { json, sensitive: true });
+                self.vaults.read(vault, &references).await?.into_iter().map(|json| Variable { json, sensitive: true });
             variables.0.extend(names.into_iter().cloned().zip(values));
         }
         Ok(())
-    }
-
-    async fn read(&self, vault: &Vault, references: &[&str]) -> Result<Vec<String>> {
-        // Both were checked when the set was saved.
-        let client = Client::new(vault).map_err(|problem| Error::Internal(problem.to_owned()))?;
-        let references = references.iter().map(|text| Reference::parse(text)).collect::<Option<Vec<_>>>();
-        let references = references.ok_or_else(|| Error::Internal("a Vault reference is malformed".to_owned()))?;
-        client.read(&references, &self.data_directory).await.map_err(|why| Error::Refused(why.into()))
     }
 }
 

@@ -129,7 +129,7 @@ impl Tx {
         self.run(sql, args![T::TABLE, name, *time, problem.as_deref()]).await.map(drop)
     }
 
-    async fn probe_delete<T: Registered>(&mut self, name: &str) -> Result<()> {
+    pub async fn probe_delete<T: Registered>(&mut self, name: &str) -> Result<()> {
         self.run("DELETE FROM probes WHERE kind = $1 AND name = $2", args![T::TABLE, name]).await.map(drop)
     }
 }

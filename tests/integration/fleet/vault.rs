@@ -1,11 +1,15 @@
 //! A real Vault, with both versions of the KV engine.
 
+use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::sets::follow;
 use super::{SET, assert_unseen, fails_with, owning, standing, start, using};
-use crate::support::{Action, Api, Fault, Gate, Port, Process, Proxy, Reply, Repository, codes, http_client, program};
+use crate::support::{
+    Action, Api, Consul, Fault, Gate, Port, Process, Proxy, Reply, Repository, Seen, Server, codes, http_client,
+    program,
+};
 
 const ROOT: &str = "the-root-token-of-vault";
 
@@ -45,6 +49,18 @@ impl Vault {
         self.call(Method::POST, path, body).await
     }
 
+    /// Makes a role that may read what the tests share, and returns a login for it.
+    async fn role(&self, token_type: &str) -> Value {
+        let policy =
+            r#"path "secret/data/prod/*" { capabilities = ["read"] } path "old/kv/db" { capabilities = ["read"] }"#;
+        self.post("sys/policies/acl/kvplan", json!({"policy": policy})).await;
+        self.post("sys/auth/approle", json!({"type": "approle"})).await;
+        let role = json!({"token_policies": ["kvplan"], "role_id": "the-role", "token_type": token_type});
+        self.post("auth/approle/role/kvplan", role).await;
+        let secret_id = self.post("auth/approle/role/kvplan/secret-id", json!({})).await["data"]["secret_id"].clone();
+        json!({"address": self.address(), "role_id": "the-role", "secret_id": secret_id})
+    }
+
     async fn rotate(&self, password: &str) {
         self.post("secret/data/prod/mq", json!({"data": {"password": password, "nothing": null}})).await;
     }
@@ -58,12 +74,7 @@ async fn share(api: &Api, vault: Value, password: &str) {
 #[tokio::test]
 async fn the_apply_writes_what_vault_held_at_the_plan() {
     let ((consul, server), vault) = (start().await, Vault::start().await);
-    let policy =
-        r#"path "secret/data/prod/*" { capabilities = ["read"] } path "old/kv/db" { capabilities = ["read"] }"#;
-    vault.post("sys/policies/acl/kvplan", json!({"policy": policy})).await;
-    vault.post("sys/auth/approle", json!({"type": "approle"})).await;
-    vault.post("auth/approle/role/kvplan", json!({"token_policies": ["kvplan"], "role_id": "the-role"})).await;
-    let secret_id = vault.post("auth/approle/role/kvplan/secret-id", json!({})).await["data"]["secret_id"].clone();
+    let secret_id = vault.role("service").await["secret_id"].clone();
     vault.process.write("token", format!("\u{feff}{ROOT}\r\n"));
     server.workspace("web", using(&["password", "port"])).await;
 
@@ -128,6 +139,71 @@ async fn a_vault_that_gives_no_value_fails_the_plan_with_the_cause() {
     assert_eq!(consul.keys().await, json!({"web/password": "first-secret", "web/port": "5432"}));
     assert_eq!(server.apply(&server.plan("web", json!({"mode": "destroy"})).await).await["status"], "applied");
     assert_unseen(&server, &["first-secret", ROOT]).await;
+}
+
+#[tokio::test]
+async fn an_expired_secret_id_is_tried_once_and_does_not_lock_the_role() {
+    let ((_consul, mut server), vault) = (start().await, Vault::start().await);
+    let proxy = Proxy::start(&vault.port.address()).await;
+    let mut login = vault.role("service").await;
+    login["address"] = json!(format!("http://{}", proxy.address()));
+    let mut expired = login.clone();
+    expired["secret_id"] = json!("an-expired-secret-id");
+    share(&server, expired.clone(), "secret/prod/mq#password").await;
+    let names: Vec<String> = (0..8).map(|number| format!("web-{number}")).collect();
+    for name in &names {
+        server.workspace(name, using(&["password"])).await;
+    }
+    join_all(names.iter().map(|name| fails_with(&server, name, "vault_refused", "invalid role or secret ID"))).await;
+    server.restart().await;
+    fails_with(&server, "web-0", "vault_refused", "does not sign in again before").await;
+    assert_eq!(proxy.take_requests().len(), 1);
+
+    share(&server, expired, "secret/prod/mq#password").await;
+    fails_with(&server, "web-0", "vault_refused", "invalid role or secret ID").await;
+    assert_eq!(proxy.take_requests().len(), 1, "saving the set as it is allows one more try");
+    share(&server, login, "secret/prod/mq#password").await;
+    assert_eq!(server.plan("web-0", json!({})).await["status"], "planned");
+}
+
+#[tokio::test]
+async fn a_standby_that_lags_is_asked_again_and_a_batch_token_is_not_revoked() {
+    let ((_consul, server), vault) = (start().await, Vault::start().await);
+    let proxy = Proxy::start(&vault.port.address()).await;
+    let mut login = vault.role("batch").await;
+    login["address"] = json!(format!("http://{}", proxy.address()));
+    share(&server, login, "secret/prod/mq#password").await;
+    server.workspace("web", using(&["password"])).await;
+    for (route, status) in [("/login", 412), ("/mounts/", 403), ("/secret/data/", 412)] {
+        proxy.nth(
+            1,
+            move |seen: &Seen| seen.target.contains(route),
+            Fault::Before(Action::Answer(status, "{}".into())),
+        );
+    }
+    assert_eq!(server.plan("web", json!({})).await["status"], "planned");
+    assert_eq!(proxy.requests().len(), 6);
+    assert!(!server.process.log().contains("revoked"));
+}
+
+#[tokio::test]
+async fn the_environments_proxy_is_used_but_never_for_loopback() {
+    let (consul, vault) = (Consul::start().await, Vault::start().await);
+    let proxy = Proxy::answering(|_| (502, String::new())).await;
+    let server = Server::configure(&consul.address()).env("HTTP_PROXY", format!("http://{}", proxy.address()));
+    let server = server.run().await;
+    server.workspace("web", using(&["password"])).await;
+    for address in [vault.address(), vault.address().replace("127.0.0.1", "localhost")] {
+        share(&server, json!({"address": address, "token": ROOT}), "secret/prod/mq#password").await;
+        assert_eq!(server.plan("web", json!({})).await["status"], "planned");
+    }
+    assert!(server.command().args(["token", "whoami"]).output().unwrap().status.success());
+    assert!(proxy.requests().is_empty());
+
+    // The proxy answers for this name, which is never looked up.
+    share(&server, json!({"address": "http://vault.invalid", "token": ROOT}), "secret/prod/mq#password").await;
+    fails_with(&server, "web", "vault_unavailable", "502").await;
+    assert!(proxy.requests()[0].target.starts_with("http://vault.invalid/v1/"));
 }
 
 #[tokio::test]
