@@ -8,7 +8,7 @@ use cookie::time::Duration;
 
 use super::form::Form;
 use super::session;
-use crate::service::{Error, Service};
+use crate::service::{Departure, Error, Service};
 
 const TIME_TO_SIGN_IN: Duration = Duration::minutes(15);
 /// It must fit in a cookie.
@@ -17,15 +17,7 @@ const LONGEST_NEXT: usize = 2000;
 pub async fn depart(State(service): State<Service>, RawQuery(query): RawQuery) -> Response {
     let query = Form::parse(query.unwrap_or_default().as_bytes());
     let next = Some(query.get("next")).filter(|next| next.len() <= LONGEST_NEXT).unwrap_or_default();
-    match service.sign_on.begin().await {
-        Ok(departure) => {
-            let kept = format!("{}.{}", departure.seed, BASE64_URL_SAFE_NO_PAD.encode(next));
-            let cookie = session::guarded(&service, cookie_name(&departure.state), kept);
-            let cookie = cookie.path("/sign-in").max_age(TIME_TO_SIGN_IN).to_string();
-            ([(header::SET_COOKIE, cookie)], Redirect::to(&departure.url)).into_response()
-        }
-        Err(error) => session::refusal(&service, next, error),
-    }
+    to_provider(&service, service.sign_on.begin().await, next)
 }
 
 pub async fn arrive(State(service): State<Service>, RawQuery(query): RawQuery, headers: HeaderMap) -> Response {
@@ -34,7 +26,12 @@ pub async fn arrive(State(service): State<Service>, RawQuery(query): RawQuery, h
     let kept = session::cookie_value(&headers, &name).unwrap_or_default();
     let (seed, next) = kept.split_once('.').unwrap_or_default();
     let next = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(next).unwrap_or_default()).unwrap_or_default();
+    let used = session::guarded(&service, name, String::new()).path("/sign-in").removal().to_string();
+    let forget = AppendHeaders([(header::SET_COOKIE, used)]);
     let started = match query.given("error") {
+        Some(error) if service.sign_on.may_begin_again(seed, error) => {
+            return (forget, to_provider(&service, service.sign_on.begin_again().await, &next)).into_response();
+        }
         // Without the cookie, anyone could put their words on this page by a link.
         Some(error) if !seed.is_empty() => {
             let said = query.given("error_description").unwrap_or(error);
@@ -42,9 +39,19 @@ pub async fn arrive(State(service): State<Service>, RawQuery(query): RawQuery, h
         }
         _ => service.sign_on.finish(seed, query.get("state"), query.get("code")).await,
     };
-    let used = session::guarded(&service, name, String::new()).path("/sign-in").removal().to_string();
-    (AppendHeaders([(header::SET_COOKIE, used)]), session::enter(&service, &headers, started, &next).await)
-        .into_response()
+    (forget, session::enter(&service, &headers, started, &next).await).into_response()
+}
+
+fn to_provider(service: &Service, departure: Result<Departure, Error>, next: &str) -> Response {
+    match departure {
+        Ok(departure) => {
+            let kept = format!("{}.{}", departure.seed, BASE64_URL_SAFE_NO_PAD.encode(next));
+            let cookie = session::guarded(service, cookie_name(&departure.state), kept);
+            let cookie = cookie.path("/sign-in").max_age(TIME_TO_SIGN_IN).to_string();
+            ([(header::SET_COOKIE, cookie)], Redirect::to(&departure.url)).into_response()
+        }
+        Err(error) => session::refusal(service, next, error),
+    }
 }
 
 /// Each attempt has a cookie of its own, so that several tabs can sign in at once.

@@ -1,11 +1,9 @@
-//! Who the claims of a verified token stand for: a person with groups, or a CI job with grants.
+//! Who the claims of a verified token stand for: a person with groups, or a CI job.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Grant, SYSTEM};
+use super::SYSTEM;
+use super::trust::GOOGLE;
 
 pub const ADMIN: &str = "admin";
 /// Starts the subject of every CI job.
@@ -13,10 +11,8 @@ const JOB: &str = "ci:";
 /// Starts the name of the group that holds one person's own grants.
 const PERSON: &str = "user:";
 const MOST_GROUPS: usize = 1000;
-/// Whoever gets a token from a public issuer can choose these, or has the same as everyone else.
-const SAY_NOTHING: [&str; 6] = ["iss", "aud", "exp", "iat", "nbf", "jti"];
 
-type Claims = Map<String, Value>;
+pub(super) type Claims = Map<String, Value>;
 
 /// The claims that hold a person's subject and groups.
 pub struct ClaimNames {
@@ -28,13 +24,6 @@ pub struct ClaimNames {
 pub struct Person {
     pub subject: String,
     pub groups: Vec<String>,
-}
-
-/// A job whose claims match every pattern gets the grants.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trust {
-    pub claims: BTreeMap<String, String>,
-    pub grants: Vec<Grant>,
 }
 
 impl ClaimNames {
@@ -55,6 +44,11 @@ impl ClaimNames {
         if is_email && texts(claims, "email_verified").iter().any(|said| !said.eq_ignore_ascii_case("true")) {
             return Err(format!("the provider has not verified the address {subject:?}"));
         }
+        // A private Google account can have any address that its owner once had, such as a former employer's.
+        let is_from_google = texts(claims, "iss") == [GOOGLE] || self.groups == "hd";
+        if is_from_google && is_email && texts(claims, "hd").is_empty() && !subject.ends_with("@gmail.com") {
+            return Err(format!("{subject:?} is a private Google account, and not one of its domain's own"));
+        }
         let lower = subject.to_ascii_lowercase();
         if lower == ADMIN || lower == SYSTEM || lower.starts_with(JOB) {
             return Err(format!("the subject {subject:?} is reserved, and no person can sign in as it"));
@@ -67,23 +61,6 @@ impl ClaimNames {
             return Err(format!("the provider sent more than {MOST_GROUPS} groups; have it send only those in use"));
         }
         Ok(Person { subject, groups })
-    }
-}
-
-impl Trust {
-    /// Whether it keeps anybody out.
-    pub fn constrains(&self) -> bool {
-        let says_something = |pattern: &str| pattern.chars().any(char::is_alphanumeric);
-        let is_telling = |name: &str, pattern: &str| {
-            // The words that start the subject of every job on GitHub and on GitLab.
-            let common = ["repo:", "project_path:"].iter().find_map(|start| pattern.strip_prefix(start));
-            !SAY_NOTHING.contains(&name) && says_something(common.filter(|_| name == "sub").unwrap_or(pattern))
-        };
-        self.claims.iter().any(|(name, pattern)| is_telling(name, pattern))
-    }
-
-    pub fn admits(&self, claims: &Claims) -> bool {
-        self.claims.iter().all(|(name, pattern)| texts(claims, name).iter().any(|text| matches(pattern, text)))
     }
 }
 
@@ -102,7 +79,7 @@ fn claim<'a>(claims: &'a Claims, name: &str) -> Option<&'a Value> {
 }
 
 /// A claim's value, or each one in its list.
-fn texts(claims: &Claims, name: &str) -> Vec<String> {
+pub(super) fn texts(claims: &Claims, name: &str) -> Vec<String> {
     let values = claim(claims, name).map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
     let text = |value: &Value| match value {
         Value::String(text) => Some(text.clone()),
@@ -112,14 +89,6 @@ fn texts(claims: &Claims, name: &str) -> Vec<String> {
     values.unwrap_or_default().iter().filter_map(text).collect()
 }
 
-/// `*` matches any text, and every other character only itself.
-fn matches(pattern: &str, text: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let Some(rest) = text.strip_prefix(parts.next().unwrap_or_default()) else { return false };
-    let Some(last) = parts.next_back() else { return rest.is_empty() };
-    parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)).is_some_and(|rest| rest.ends_with(last))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -127,17 +96,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_star_is_special_in_a_pattern() {
-        for (pattern, text, expected) in [
-            ("acme/infra", "acme/infra", true),
-            ("acme/infra", "acme/infra-fork", false),
-            ("acme/*", "acme/a/b:c", true),
-            ("acme/*", "not-acme/a", false),
-            ("*:ref:*/main", "repo:a:ref:refs/heads/main", true),
-            ("ab*ba", "aba", false),
-            ("v?.[0-9]", "v1.2", false),
+    fn google_vouches_for_a_companys_address_only_with_hd() {
+        let names = ClaimNames { subject: "email".to_owned(), groups: "groups".to_owned() };
+        for (issuer, email, domain, is_let_in) in [
+            (GOOGLE, "ana@example.invalid", json!("example.invalid"), true),
+            (GOOGLE, "ana@example.invalid", json!(null), false),
+            (GOOGLE, "ana@gmail.com", json!(null), true),
+            (GOOGLE, "ana@gmail.com.example.invalid", json!(null), false),
+            ("https://id.example.invalid", "ana@example.invalid", json!(null), true),
         ] {
-            assert_eq!(matches(pattern, text), expected, "{pattern} on {text}");
+            let claims = json!({"iss": issuer, "email": email, "email_verified": true, "hd": domain});
+            assert_eq!(names.person(claims.as_object().unwrap()).is_ok(), is_let_in, "{claims}");
         }
     }
 

@@ -50,6 +50,7 @@ pub mod source;
 mod standing;
 #[cfg(test)]
 mod tests;
+pub mod trust;
 pub mod upgrade;
 pub mod verification;
 pub mod verify;

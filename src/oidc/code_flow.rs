@@ -15,7 +15,7 @@ pub struct Client {
     pub issuer: String,
     pub id: String,
     pub secret: SecretString,
-    /// Without them: `openid email profile`, and `groups` if the provider lists it.
+    /// Without them: `openid email profile`, and `groups` if the provider lists it and lets this client have it.
     pub scopes: Option<String>,
 }
 
@@ -27,6 +27,14 @@ pub struct Attempt {
     pub code_verifier: String,
 }
 
+/// What to ask for, unless the client names its scopes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scopes {
+    WithGroupsIfListed,
+    /// Keycloak lists every scope of its realm, and refuses one that is not assigned to the client.
+    WithoutGroups,
+}
+
 #[derive(Deserialize)]
 struct Tokens {
     id_token: String,
@@ -35,9 +43,10 @@ struct Tokens {
 
 impl Client {
     /// Where to send the browser.
-    pub async fn authorization_url(&self, verifier: &Verifier, attempt: &Attempt) -> Result<String> {
+    pub async fn authorization_url(&self, verifier: &Verifier, attempt: &Attempt, scopes: Scopes) -> Result<String> {
         let metadata = &verifier.published(&self.issuer, None).await?.metadata;
-        let has_groups = metadata.scopes_supported.iter().any(|scope| scope == "groups");
+        let has_groups =
+            scopes == Scopes::WithGroupsIfListed && metadata.scopes_supported.iter().any(|scope| scope == "groups");
         let usual = if has_groups { "email profile groups" } else { "email profile" };
         let others = self.scopes.as_deref().unwrap_or(usual).split([' ', ',']);
         let scopes: Vec<_> =

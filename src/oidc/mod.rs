@@ -4,7 +4,7 @@ mod code_flow;
 mod http;
 mod keys;
 
-pub use code_flow::{Attempt, Client};
+pub use code_flow::{Attempt, Client, Scopes};
 pub use http::check_issuer;
 pub use keys::{Verifier, claimed_issuer};
 

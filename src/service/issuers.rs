@@ -8,6 +8,7 @@ use super::records::{Issuer, Origin, Token};
 use super::tokens::check_grants;
 use super::{Caller, Error, Page, PageRequest, Result, audit, new_credential};
 use crate::domain::identity;
+use crate::domain::trust::Trust;
 use crate::oidc::{self, Claims, Verifier};
 use crate::planner::text::printable;
 use crate::store::{Store, Tx};
@@ -60,10 +61,10 @@ impl Issuers {
         let mut refusal = Error::Unauthorized("the identity token is not a JWT from a saved issuer");
         for issuer in saved.iter().filter(|saved| Some(&saved.issuer) == claimed.as_ref()) {
             match self.verifier.verify(jwt, &issuer.issuer, &issuer.audience).await {
-                Ok(claims) if issuer.trusts.iter().any(|trust| trust.admits(&claims)) => {
+                Ok(claims) if issuer.trusts_admitting(&claims).next().is_some() => {
                     return self.admit(issuer, claims).await;
                 }
-                Ok(claims) => refusal = Error::Denied(format!("no trust matches the claims of {}", claims["sub"])),
+                Ok(claims) => refusal = Error::Denied(issuer.why_not_admitted(&claims)),
                 Err(_) if matches!(refusal, Error::Denied(_)) => {}
                 Err(error) => refusal = error.into(),
             }
@@ -74,9 +75,8 @@ impl Issuers {
     async fn admit(&self, issuer: &Issuer, claims: Claims) -> Result<(String, Timestamp)> {
         let (text, end) = (new_credential("kvp"), Timestamp::now() + JOB_LIFE);
         let subject = printable(&identity::job_subject(&issuer.name, &claims));
-        let trusts = issuer.trusts.iter().filter(|trust| trust.admits(&claims));
         let token = Token {
-            grants: trusts.flat_map(|trust| trust.grants.clone()).collect(),
+            grants: issuer.trusts_admitting(&claims).flat_map(|trust| trust.grants.clone()).collect(),
             ..Token::short_lived(subject, Origin::Job { issuer: issuer.name.clone() }, end)
         };
         let mut tx = self.store.begin().await?;
@@ -89,6 +89,28 @@ impl Issuers {
         audit::record(&mut tx, &token.subject, "token.exchange", None, token.id.to_string(), detail).await?;
         tx.commit().await?;
         Ok((text, end))
+    }
+}
+
+impl Issuer {
+    /// A sentence on each trust that an older version saved, and that does not count.
+    pub fn warnings(&self) -> Vec<String> {
+        (0..self.trusts.len()).filter_map(|index| self.warning(index)).collect()
+    }
+
+    fn warning(&self, index: usize) -> Option<String> {
+        let flaw = self.trusts[index].flaw(&self.issuer)?;
+        Some(format!("trusts[{index}] of the issuer {:?} does not count: its claims {flaw}", self.name))
+    }
+
+    fn trusts_admitting(&self, claims: &Claims) -> impl Iterator<Item = &Trust> {
+        self.trusts.iter().filter(|trust| trust.matches(claims) && trust.flaw(&self.issuer).is_none())
+    }
+
+    fn why_not_admitted(&self, claims: &Claims) -> String {
+        let matching = self.trusts.iter().position(|trust| trust.matches(claims));
+        let warning = matching.and_then(|index| self.warning(index));
+        warning.unwrap_or_else(|| format!("no trust matches the claims of {}", claims["sub"]))
     }
 }
 
@@ -120,13 +142,33 @@ pub(super) fn check(Issuer { name, issuer, audience, trusts }: &Issuer) -> Resul
         return Err(Error::Invalid("trusts can have 1000 entries at most".to_owned()));
     }
     for (index, trust) in trusts.iter().enumerate() {
-        if !trust.constrains() {
-            return Err(Error::Invalid(format!(
-                "trusts[{index}].claims must narrow down whose job it is, as by its repository, since anyone can get a \
-                 token for any audience from a public issuer"
-            )));
+        if let Some(flaw) = trust.flaw(issuer) {
+            return Err(Error::Invalid(format!("trusts[{index}].claims {flaw}")));
         }
         check_grants(&format!("trusts[{index}].grants"), &trust.grants, 1)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_saved_trust_that_admits_everyone_does_not_count_and_says_why() {
+        let trust =
+            |name: &str, pattern: &str| Trust { claims: [(name.into(), pattern.into())].into(), grants: vec![] };
+        let issuer = Issuer {
+            name: "github".to_owned(),
+            issuer: "https://token.actions.githubusercontent.com".to_owned(),
+            audience: "kvplan".to_owned(),
+            trusts: vec![trust("repository_id", "7"), trust("ref", "refs/heads/main")],
+        };
+        let job = |id: u32| json!({"repository_id": id, "ref": "refs/heads/main"}).as_object().unwrap().clone();
+        assert_eq!(issuer.trusts_admitting(&job(7)).count(), 1);
+        assert_eq!(issuer.trusts_admitting(&job(8)).count(), 0);
+        let why = issuer.why_not_admitted(&job(8));
+        assert!(why.starts_with("trusts[1] of the issuer \"github\" does not count") && why.contains("repository_id"));
+        assert_eq!(issuer.warnings(), [why]);
+    }
 }

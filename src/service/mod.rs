@@ -78,7 +78,7 @@ pub use search::{Found, SearchQuery};
 pub use secrecy::ShownChange;
 pub use sets::{SavedSet, SetInput, SetVariableInput, VaultInput};
 pub use setup::{FieldChange, SetupChange, SetupInput, SetupPlan, Unlisted};
-pub use sign_on::Provider;
+pub use sign_on::{Departure, Provider};
 pub use source::RepositoryInput;
 pub use state::{ShownKey, ShownOutput, ShownOverride, ShownResource, TreeEntry};
 pub use submissions::Submission;
@@ -185,7 +185,8 @@ impl Service {
         let health = health::HealthReader { prometheus: prometheus::Prometheus::new()? };
         let recognition = part!(recognition::Recognition { store, connections });
         let upkeep = part!(upkeep::Upkeep { store, editor, connections, stopping, plan_retention, destinations });
-        let supplier = part!(sets::Supplier { store, compiler, data_directory });
+        let vaults = sets::Vaults::new(store.clone(), data_directory.clone());
+        let supplier = part!(sets::Supplier { store, compiler, vaults });
         let sets = part!(sets::VariableSets { store, editor, compiler });
         let drift = part!(drift::Drifts { store, connections, limits, readings });
         let handlers = jobs::Handlers {

@@ -13,8 +13,12 @@ use super::records::{Origin, Token};
 use super::tokens::check_plain;
 use super::{Error, Result, audit, new_credential};
 use crate::domain::identity::{ClaimNames, Person};
-use crate::oidc::{Attempt, Client, Verifier};
+use crate::oidc::{Attempt, Client, Scopes, Verifier};
 use crate::store::Store;
+
+/// A seed starts with one of these, so that a sign-in begins again only once.
+const FIRST_TRY: &str = "kvo";
+const SECOND_TRY: &str = "kvr";
 
 pub struct Provider {
     pub client: Client,
@@ -42,10 +46,17 @@ impl SignOn {
     }
 
     pub async fn begin(&self) -> Result<Departure> {
-        let seed = new_credential("kvo");
-        let attempt = self.attempt(&seed);
-        let url = self.provider()?.client.authorization_url(&self.verifier, &attempt).await?;
-        Ok(Departure { url, state: attempt.state, seed })
+        self.depart(new_credential(FIRST_TRY), Scopes::WithGroupsIfListed).await
+    }
+
+    /// Whether a sign-in that the provider has answered with `error` may work without the scope that kvplan added.
+    pub fn may_begin_again(&self, seed: &str, error: &str) -> bool {
+        let chooses_scopes = self.provider.as_ref().is_some_and(|provider| provider.client.scopes.is_none());
+        error == "invalid_scope" && seed.starts_with(FIRST_TRY) && chooses_scopes
+    }
+
+    pub async fn begin_again(&self) -> Result<Departure> {
+        self.depart(new_credential(SECOND_TRY), Scopes::WithoutGroups).await
     }
 
     /// Returns a session. `seed` is empty if the browser has none for this state.
@@ -72,6 +83,12 @@ impl SignOn {
         audit::record(&mut tx, &token.subject, "session.start", None, token.id.to_string(), detail).await?;
         tx.commit().await?;
         Ok(session)
+    }
+
+    async fn depart(&self, seed: String, scopes: Scopes) -> Result<Departure> {
+        let attempt = self.attempt(&seed);
+        let url = self.provider()?.client.authorization_url(&self.verifier, &attempt, scopes).await?;
+        Ok(Departure { url, state: attempt.state, seed })
     }
 
     fn provider(&self) -> Result<&Provider> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Grant;
-use crate::domain::identity;
+use crate::domain::trust;
 use crate::service::records;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -27,7 +27,7 @@ pub struct Group {
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({
     "issuer": "https://token.actions.githubusercontent.com", "audience": "https://kvplan.example.com",
-    "trusts": [{"claims": {"repository": "acme/infra"}, "grants": [{"role": "previewer", "workspaces": "*"}]}]
+    "trusts": [{"claims": {"repository_id": "123456789"}, "grants": [{"role": "previewer", "workspaces": "*"}]}]
 })))]
 pub struct NewIssuer {
     /// Exactly as in the tokens' `iss`.
@@ -42,6 +42,8 @@ pub struct Issuer {
     pub issuer: String,
     pub audience: String,
     pub trusts: Vec<Trust>,
+    /// Why a trust that an older version saved does not count.
+    pub warnings: Vec<String>,
 }
 
 /// A job gets the grants of every trust that it matches.
@@ -102,19 +104,21 @@ impl From<records::Group> for Group {
 }
 
 impl From<records::Issuer> for Issuer {
-    fn from(records::Issuer { name, issuer, audience, trusts }: records::Issuer) -> Self {
-        Self { name, issuer, audience, trusts: trusts.into_iter().map(Into::into).collect() }
+    fn from(saved: records::Issuer) -> Self {
+        let warnings = saved.warnings();
+        let records::Issuer { name, issuer, audience, trusts } = saved;
+        Self { name, issuer, audience, trusts: trusts.into_iter().map(Into::into).collect(), warnings }
     }
 }
 
-impl From<Trust> for identity::Trust {
+impl From<Trust> for trust::Trust {
     fn from(Trust { claims, grants }: Trust) -> Self {
         Self { claims, grants: grants.into_iter().map(Into::into).collect() }
     }
 }
 
-impl From<identity::Trust> for Trust {
-    fn from(identity::Trust { claims, grants }: identity::Trust) -> Self {
+impl From<trust::Trust> for Trust {
+    fn from(trust::Trust { claims, grants }: trust::Trust) -> Self {
         Self { claims, grants: grants.into_iter().map(Into::into).collect() }
     }
 }

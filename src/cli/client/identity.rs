@@ -97,7 +97,12 @@ impl Issuers {
             }
             IssuerAction::List => {
                 let all = remote.request(Method::GET, &["issuers"]).all().await?;
-                remote.print(&all, |list: &List<Issuer>| terminal::headed_table(heading, list.items.iter().map(row)))
+                remote
+                    .print(&all, |list: &List<Issuer>| terminal::headed_table(heading, list.items.iter().map(row)))?;
+                for warning in all.value.items.iter().flat_map(|issuer| &issuer.warnings) {
+                    terminal::note(&format!("Warning: {warning}."));
+                }
+                Ok(())
             }
             IssuerAction::Delete { name } => {
                 remote.request(Method::DELETE, &["issuers", &name]).done().await.map(|()| terminal::note("Deleted."))

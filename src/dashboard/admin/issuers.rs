@@ -6,11 +6,12 @@ use super::{grants, shared};
 use crate::api::wire;
 use crate::dashboard::field::Field;
 use crate::dashboard::form::invalid;
+use crate::dashboard::parts::Icon;
 use crate::dashboard::{Done, Form, Page, Result, Visit, parts};
 use crate::service::records::Issuer;
 
 const EXAMPLE: &str = r#"[{
-  "claims": {"repository": "acme/infra", "ref": "refs/heads/main"},
+  "claims": {"repository_id": "123456789", "ref": "refs/heads/main"},
   "grants": [{"role": "planner", "workspaces": "web-*"}]
 }]"#;
 
@@ -76,6 +77,7 @@ fn row(visit: &Visit, issuer: &Issuer, workspaces: &[(String, bool)]) -> Markup 
                     p.meta { @for (name, pattern) in &trust.claims { code { (name) " = " (pattern) } } (grants::tags(&trust.grants)) }
                     (grants::cautions(&trust.grants, workspaces))
                 }
+                @for warning in issuer.warnings() { p.caution { (Icon::Warning) (warning) "." } }
             }
             (shared::edit_and_delete(visit, "issuer", &issuer.name))
         }

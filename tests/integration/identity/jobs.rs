@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Provider, assert_holds, command, grants, run, start};
-use crate::support::{ADMIN_TOKEN, Api, Reply};
+use crate::support::{ADMIN_TOKEN, Api, Port, Reply, Server};
 
 fn issuer(provider: &Provider, server: &Api) -> Value {
     let trusts = json!([
@@ -105,5 +105,23 @@ async fn a_token_that_proves_nothing_is_refused() {
         wrong.into_iter().chain([with("/issuer", json!("http://example.invalid")), with("/audience", json!(""))])
     {
         server.put("/v1/issuers/wrong", body).await.problem(422, "invalid_request");
+    }
+}
+
+#[tokio::test]
+async fn a_trust_in_a_public_issuer_is_saved_only_if_it_names_the_owner() {
+    let nobody = Port::claim();
+    let server = Server::start(&nobody.address()).await;
+    // Saving an issuer makes no request to it.
+    let save = async |issuer: &str, claims: Value| {
+        let trusts = json!([{"claims": claims, "grants": grants("planner")}]);
+        server.put("/v1/issuers/ci", json!({"issuer": issuer, "audience": "kvplan", "trusts": trusts})).await
+    };
+    for (issuer, owner) in
+        [("https://token.actions.githubusercontent.com", "repository_id"), ("https://gitlab.com", "project_id")]
+    {
+        let problem = save(issuer, json!({"ref": "refs/heads/main"})).await.problem(422, "invalid_request");
+        assert_holds(problem["detail"].as_str().unwrap(), owner);
+        assert_eq!(save(issuer, json!({"ref": "refs/heads/main", owner: "7"})).await.ok()["warnings"], json!([]));
     }
 }

@@ -111,7 +111,11 @@ impl Agent {
 
     /// Signs in at the provider, and returns the address that it sends the browser back to.
     async fn authorize(&mut self, server: &Api, next: &str, claims: &Value) -> String {
-        let mut url = Url::parse_with_params(&format!("{}/sign-in/start", server.url), [("next", next)]).unwrap();
+        let start = Url::parse_with_params(&format!("{}/sign-in/start", server.url), [("next", next)]).unwrap();
+        self.follow_to_callback(start, claims).await
+    }
+
+    async fn follow_to_callback(&mut self, mut url: Url, claims: &Value) -> String {
         while url.path() != "/sign-in/callback" {
             if url.path().starts_with("/interaction/") {
                 url.query_pairs_mut().append_pair("claims", &claims.to_string());

@@ -132,3 +132,19 @@ async fn a_terminal_logs_in_and_out_across_two_servers() {
     assert_eq!(agent.get(&format!("{}/", server.url)).await.status, 200);
     assert_eq!(server.post("/v1/tokens/revoke", json!({"subject": "ana@example.invalid"})).await.ok()["revoked"], 1);
 }
+
+#[tokio::test]
+async fn a_provider_that_lists_the_groups_scope_and_refuses_it_is_asked_once_more_without() {
+    for (client, last_status) in [("without-groups", 303), ("without-email", 401)] {
+        let (_consul, _provider, server) =
+            start("id_token", |server| server.env("KVPLAN_OIDC_CLIENT_ID", client)).await;
+        let mut agent = Agent::default();
+        let refused = agent.authorize(&server, "/workspaces/web", &ana()).await;
+        assert_holds(&refused, "error=invalid_scope");
+        let again = agent.get(&refused).await.headers["location"].to_str().unwrap().parse().unwrap();
+        let callback = agent.follow_to_callback(again, &ana()).await;
+        let reply = agent.get(&callback).await;
+        assert_eq!(reply.status, last_status, "{}", reply.text);
+        assert!(last_status == 401 || reply.headers["location"] == "/workspaces/web");
+    }
+}

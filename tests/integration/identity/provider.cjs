@@ -1,4 +1,4 @@
-// The certified `oidc-provider`, with one client and a login page at which a test types the claims that it wants.
+// The certified `oidc-provider`, with a few clients and a login page at which a test types the claims that it wants.
 // Under /test it also signs tokens with its key, in place of a CI platform.
 
 const crypto = require("node:crypto");
@@ -33,8 +33,15 @@ function mint({ header, claims, signer = "own" }) {
 
 import(pathToFileURL(require.resolve("oidc-provider"))).then(({ default: Provider }) => {
   const accounts = new Map();
+  const client = { client_secret: CLIENT_SECRET, redirect_uris: [REDIRECT_URI] };
   const provider = new Provider(issuer, {
-    clients: [{ client_id: "kvplan", client_secret: CLIENT_SECRET, redirect_uris: [REDIRECT_URI] }],
+    // As Keycloak does, it lists scopes that the narrower clients are refused.
+    clients: [
+      { ...client, client_id: "kvplan" },
+      { ...client, client_id: "without-groups", scope: "openid email profile" },
+      { ...client, client_id: "without-email", scope: "openid" },
+    ],
+    scopes: ["openid", "email", "profile", "groups"],
     jwks: { keys: [jwk] },
     pkce: { required: () => true },
     claims: { email: ["email", "email_verified"], profile: ["preferred_username"], groups: ["groups"] },
