@@ -119,8 +119,11 @@ async fn a_forge_that_hangs_or_fails_holds_up_no_apply_and_is_told_later() {
     server.apply(&plan_of(&server, "web", &commit).await).await;
     assert_eq!(consul.keys().await, json!({"web/a": "1"}));
     gate.release().await;
-    let is_accepted = async || forge.requests().get(3).map(Seen::json);
-    assert_eq!(eventually("the status to be accepted", is_accepted).await["state"], "success");
+    // Only two answers are refusals, so any later one is accepted. A pending status may be among them.
+    let is_accepted =
+        async || forge.requests().iter().skip(3).any(|seen| seen.json()["state"] == "success").then_some(());
+    eventually("the last status to be accepted", is_accepted).await;
+    assert_eq!(forge.requests().last().unwrap().json()["state"], "success");
 }
 
 /// Plays a request that first comes from a fork, then gets two commits. Returns the calls to the forge.
