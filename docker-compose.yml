@@ -19,10 +19,12 @@ services:
     depends_on:
       consul: { condition: service_healthy }
       postgres: { condition: service_healthy }
+    # A stop takes up to 15 seconds, and Docker allows 10 by default.
+    stop_grace_period: 20s
     restart: unless-stopped
 
   consul:
-    image: hashicorp/consul:1.22
+    image: hashicorp/consul:2.1
     command: agent -server -bootstrap-expect=1 -node=consul -client=0.0.0.0 -ui
     environment:
       # By default a server that has been off for a week refuses to start. One that is alone has no cluster to harm.

@@ -64,9 +64,8 @@ impl<'a> Git<'a> {
     /// The output, cut at `most_output`. A failure is [`Error::Git`] with what `git` said.
     pub async fn run(self) -> Result<Vec<u8>, Error> {
         let broken = |error: std::io::Error| Error::Git(error.to_string());
-        let mut child = self.command().spawn().map_err(|error| {
-            Error::Git(format!("the git command cannot be run, and must be installed on the server: {error}"))
-        })?;
+        super::check_version().await?;
+        let mut child = self.command().spawn().map_err(broken)?;
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async {

@@ -11,6 +11,7 @@ mod remote;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod version;
 
 pub use delivery::{Delivery, verify_delivery};
 pub use error::Error;
@@ -20,3 +21,4 @@ pub use history::History;
 pub use mirror::{Commit, Mirror, Revision, check_readable};
 pub use remote::{Forge, Remote, validate_branch};
 pub use snapshot::Snapshot;
+pub use version::check_version;

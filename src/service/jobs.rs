@@ -75,6 +75,10 @@ enum Claim {
 impl Workers {
     /// Runs jobs until the server is stopping, then gives back those that are not done.
     pub async fn work(&self) -> Result<()> {
+        // A server without repositories needs no git, so this does not stop it. Each fetch fails for the same cause.
+        if let Err(error) = crate::git::check_version().await {
+            tracing::warn!(%error, "no repository can be fetched");
+        }
         // A server that starts on a full disk can still show what it has, and say what is wrong.
         self.stopping.run_until_cancelled(until_stored(|| self.enqueue_standing_jobs()).boxed()).await.transpose()?;
 

@@ -1,9 +1,12 @@
 //! Fetching from a real Gitea over HTTPS and SSH.
 
+use std::fs::{Permissions, set_permissions};
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use super::{follow, plan_of, register, start, sync, unattended};
-use crate::support::{Gitea, Server};
+use crate::support::{Gitea, Repository, Server, eventually};
 
 #[tokio::test]
 async fn https_needs_a_trusted_certificate() {
@@ -40,6 +43,20 @@ async fn ssh_needs_an_authorized_key() {
 
     assert_eq!(plan_of(&server, "web", &commit).await["status"], "applied");
     assert_eq!(consul.keys().await, json!({"web/a": "1"}));
+}
+
+#[tokio::test]
+async fn a_git_that_would_drop_the_token_is_named_at_the_start_and_fetches_nothing() {
+    let ((_consul, mut server), repository) = (start().await, Repository::init());
+    repository.commit("Start", &[("web/a", "1")]);
+    register(&server, &repository.url(), json!({})).await;
+    server.process.write("git", "#!/bin/sh\necho git version 2.30.9\n");
+    set_permissions(server.process.folder().join("git"), Permissions::from_mode(0o755)).unwrap();
+    server.environment.insert("PATH".to_owned(), server.process.folder().display().to_string());
+    server.restart().await;
+    eventually("a warning", async || server.process.log().contains("needs git 2.31").then_some(())).await;
+    follow(&server, "web", unattended()).await;
+    assert_refused(&server, "needs git 2.31").await;
 }
 
 /// Its repository `infra` declares `web/a`, in the commit that is returned.

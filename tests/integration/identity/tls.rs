@@ -38,6 +38,7 @@ async fn a_renewed_certificate_is_taken_up_without_a_restart() {
     running.until(async || is_trusted_by("old.pem")).await;
     assert!(!is_trusted_by("new.pem"));
     assert_holds(&running.log(), "https://127.0.0.1");
+    assert!(passes_the_images_health_check(&server));
 
     install("new", "pem");
     eventually("half a renewal to be noticed", async || running.log().contains("not a pair").then_some(())).await;
@@ -45,4 +46,19 @@ async fn a_renewed_certificate_is_taken_up_without_a_restart() {
     install("new", "key");
     running.until(async || is_trusted_by("new.pem")).await;
     assert!(!is_trusted_by("old.pem"));
+}
+
+#[tokio::test]
+async fn the_images_health_check_follows_a_server_without_tls() {
+    let nobody = Port::claim();
+    let mut server = Server::start(&nobody.address()).await;
+    assert!(passes_the_images_health_check(&server));
+    server.kill();
+    assert!(!passes_the_images_health_check(&server));
+}
+
+fn passes_the_images_health_check(server: &Server) -> bool {
+    let check = include_str!("../../../Dockerfile").split_once("HEALTHCHECK").unwrap().1.split_once("CMD ").unwrap().1;
+    let mut shell = server.process.command("sh");
+    shell.envs(&server.environment).args(["-c", check.lines().next().unwrap()]).output().unwrap().status.success()
 }
