@@ -1,5 +1,6 @@
 //! Cuts a plan's writes into Consul transactions, and says which of those may overlap.
 
+use super::folders::possible_ends;
 use crate::model::{Change, Code, Diagnostic, Operation, Rules, Script};
 
 /// Room for the marker's operation, apart from the fence prefix, and for the brackets around the list.
@@ -16,27 +17,63 @@ pub struct Batches {
     pub lanes: usize,
 }
 
+/// How much one batch can hold.
+#[derive(Clone, Copy)]
+pub(super) struct Capacity {
+    writes: usize,
+    bytes: usize,
+}
+
 pub fn batches(script: &Script, rules: &Rules) -> Batches {
     let writes = script.writes();
-    let in_a_row = Batches { ends: ends_in_a_row(&writes, rules), needs: Vec::new(), lanes: 0 };
+    let capacity = Capacity::in_a_row(rules);
+    let possible_ends = possible_ends(&writes, capacity);
+    let ends = cut(&writes, &possible_ends, capacity);
     // Opening and closing lanes takes two transactions already.
-    overlapping(&writes, &script.stages, rules).filter(|_| in_a_row.ends.len() > 2).unwrap_or(in_a_row)
+    if ends.len() > 2
+        && let Some(in_lanes) = overlapping(&writes, &possible_ends, &script.stages, rules)
+    {
+        return in_lanes;
+    }
+    Batches { ends, needs: Vec::new(), lanes: 0 }
 }
 
-/// Each batch shares its transaction with the marker's operation.
-pub(super) fn ends_in_a_row(writes: &[&Change], rules: &Rules) -> Vec<u32> {
-    cut(writes, rules.transaction.operations - 1, room(rules))
+impl Capacity {
+    /// The batch shares its transaction with the marker's operation.
+    pub fn in_a_row(rules: &Rules) -> Self {
+        Self { writes: rules.transaction.operations - 1, bytes: room(rules) }
+    }
+
+    /// The batch shares its transaction with a lane's operation too.
+    fn in_a_lane(rules: &Rules) -> Self {
+        let bytes = room(rules).saturating_sub(LANE_BYTES + rules.fence_prefix.len());
+        Self { writes: rules.transaction.operations - 2, bytes }
+    }
+
+    /// A batch holds one datacenter's writes.
+    pub fn holds<'a>(self, writes: impl Iterator<Item = &'a Change>) -> bool {
+        let mut bytes = 0;
+        let mut first_datacenter = None;
+        writes.enumerate().all(|(count_before, write)| {
+            let datacenter = write.key.scope.datacenter();
+            bytes += size(write);
+            count_before < self.writes
+                && bytes <= self.bytes
+                && *first_datacenter.get_or_insert(datacenter) == datacenter
+        })
+    }
 }
 
-/// Each batch shares its transaction with a lane's operation too. None if that would gain nothing, or not fit.
-fn overlapping(writes: &[&Change], stages: &[u32], rules: &Rules) -> Option<Batches> {
-    let (limits, room) = (rules.transaction, room(rules).saturating_sub(LANE_BYTES + rules.fence_prefix.len()));
+/// None if lanes would gain nothing, or leave no room for a value or a whole folder.
+fn overlapping(writes: &[&Change], possible_ends: &[usize], stages: &[u32], rules: &Rules) -> Option<Batches> {
+    let capacity = Capacity::in_a_lane(rules);
     // One transaction has to close them all.
-    let lanes = limits.in_flight.min(limits.operations - 1);
-    if lanes < 2 || stages.is_empty() || writes.iter().any(|write| size(write) > room) {
+    let lanes = rules.transaction.in_flight.min(rules.transaction.operations - 1);
+    let all_fit = || pieces(writes, possible_ends).all(|piece| capacity.holds(piece.iter().copied()));
+    if lanes < 2 || stages.is_empty() || !all_fit() {
         return None;
     }
-    let ends = cut(writes, limits.operations - 2, room);
+    let ends = cut(writes, possible_ends, capacity);
     let starts = || [0].into_iter().chain(ends.iter().copied());
     // A batch may span stages, since it commits whole. It then waits for every write before it.
     let stage_before = |end: u32| stages[..stages.partition_point(|start| *start < end)].last().copied().unwrap_or(0);
@@ -46,23 +83,34 @@ fn overlapping(writes: &[&Change], stages: &[u32], rules: &Rules) -> Option<Batc
     any_overlap.then(|| Batches { lanes: lanes.min(ends.len() - 1), ends, needs })
 }
 
-/// A batch holds one datacenter's writes.
-fn cut(writes: &[&Change], most_writes: usize, most_bytes: usize) -> Vec<u32> {
+/// Fills each batch with as many pieces as it holds.
+fn cut(writes: &[&Change], possible_ends: &[usize], capacity: Capacity) -> Vec<u32> {
     let mut ends = Vec::new();
-    let (mut count, mut bytes, mut datacenter) = (0, 0, "");
-    for (done, write) in (0..).zip(writes) {
-        let size = size(write);
-        let fits = count < most_writes && bytes + size <= most_bytes;
-        if count > 0 && !(fits && datacenter == write.key.scope.datacenter()) {
-            ends.push(done);
-            (count, bytes) = (0, 0);
+    let mut batch = 0..0;
+    let mut bytes = 0;
+    for piece in pieces(writes, possible_ends) {
+        let piece_bytes: usize = piece.iter().copied().map(size).sum();
+        let fits = batch.len() + piece.len() <= capacity.writes
+            && bytes + piece_bytes <= capacity.bytes
+            && writes[batch.start].key.scope.datacenter() == piece[0].key.scope.datacenter();
+        if !fits && !batch.is_empty() {
+            ends.push(batch.end as u32);
+            batch.start = batch.end;
+            bytes = 0;
         }
-        (count, bytes, datacenter) = (count + 1, bytes + size, write.key.scope.datacenter());
+        batch.end += piece.len();
+        bytes += piece_bytes;
     }
-    if count > 0 {
-        ends.push(writes.len() as u32);
+    if !batch.is_empty() {
+        ends.push(batch.end as u32);
     }
     ends
+}
+
+/// The runs of writes that no batch may part.
+fn pieces<'a>(writes: &'a [&'a Change], possible_ends: &'a [usize]) -> impl Iterator<Item = &'a [&'a Change]> {
+    let starts = [0].into_iter().chain(possible_ends.iter().copied());
+    starts.zip(possible_ends).map(|(start, end)| &writes[start..*end])
 }
 
 pub(super) fn check_size(write: &Change, rules: &Rules) -> Option<Diagnostic> {

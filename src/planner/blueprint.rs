@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::batches::{check_size, ends_in_a_row};
-use super::{Findings, Situation, not_allowed};
+use super::batches::{Capacity, check_size};
+use super::{Findings, Situation, folders, not_allowed};
 use crate::model::{
     Action, Change, Claims, Code, Content, Diagnostic, Key, Live, OutputChange, Prefix, PrefixSet, Read, Rules, Script,
     State, Target,
@@ -75,7 +75,8 @@ impl Draft {
         at: Situation<'_>,
         mut findings: Findings,
     ) -> Result<Blueprint, Vec<Diagnostic>> {
-        let stages = self.assign_turns();
+        let capacity = Capacity::in_a_row(at.rules);
+        let stages = self.assign_turns(capacity);
         let reads = reads.iter().map(|target| observe(target, at)).collect();
         let mut script = Script { changes: self.changes, reads, ..Script::default() };
         let writes = script.writes();
@@ -86,7 +87,7 @@ impl Draft {
             }
         }
         let warnings = findings.finish()?;
-        let atomic = ends_in_a_row(&writes, at.rules).len() <= 1;
+        let atomic = capacity.holds(writes.iter().copied());
         let mut claims = Claims::of(&state);
         claims.add_keys(writes.iter().map(|write| &write.key));
         script.recheck = recheck(&writes, at.state.prefixes().chain(state.prefixes()).cloned().collect(), at);
@@ -95,19 +96,25 @@ impl Draft {
     }
 
     /// Writes go by stage, then deletes in reverse, so a reader may see a key too many but never one too few.
-    /// Returns the first turn of each stage.
-    fn assign_turns(&mut self) -> Vec<u32> {
-        let mut order: Vec<usize> =
+    /// Within a stage, a folder's writes go together. Returns the first turn of each stage.
+    fn assign_turns(&mut self, capacity: Capacity) -> Vec<u32> {
+        let indexes: Vec<usize> =
             (0..self.changes.len()).filter(|index| self.changes[*index].action.writes()).collect();
-        let rank = |index: usize| {
-            let (deletes, stage) = (self.changes[index].action == Action::Delete, i64::from(self.stages[index]));
+        let rank = |index: &usize| {
+            let deletes = self.changes[*index].action == Action::Delete;
+            let stage = i64::from(self.stages[*index]);
             (deletes, if deletes { -stage } else { stage })
         };
-        order.sort_by_key(|index| (rank(*index), self.changes[*index].key.scope.datacenter()));
-        let starts = (0..order.len()).filter(|turn| *turn == 0 || rank(order[turn - 1]) != rank(order[*turn]));
+        let ranks: Vec<_> = indexes.iter().map(rank).collect();
+        let writes: Vec<&Change> = indexes.iter().map(|index| &self.changes[*index]).collect();
+        let places = folders::places(&writes, &ranks, capacity);
+        let mut order: Vec<usize> = (0..writes.len()).collect();
+        order.sort_by_key(|write| (ranks[*write], places[*write]));
+
+        let starts = (0..order.len()).filter(|turn| *turn == 0 || ranks[order[turn - 1]] != ranks[order[*turn]]);
         let starts = starts.map(|turn| turn as u32).collect();
-        for (turn, index) in (0..).zip(order) {
-            self.changes[index].turn = Some(turn);
+        for (turn, write) in (0..).zip(order) {
+            self.changes[indexes[write]].turn = Some(turn);
         }
         starts
     }

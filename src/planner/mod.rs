@@ -7,6 +7,7 @@ mod diff;
 pub mod difference;
 mod drift;
 mod findings;
+mod folders;
 pub mod overrides;
 mod ownership;
 mod preflight;

@@ -1,6 +1,6 @@
 //! Random histories, played against a model of Consul by a checker that knows nothing of the diff.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use proptest::prelude::*;
@@ -118,6 +118,24 @@ fn check_order(script: &Script) {
     assert_eq!(start, writes.len());
 }
 
+/// Only dependencies may part a folder that fits, so this passes over writes that are in several stages.
+fn check_folders(script: &Script) {
+    let ends = batches(script, &RULES).ends;
+    let mut folders: BTreeMap<_, Vec<u32>> = BTreeMap::new();
+    let mut stages = [BTreeSet::new(), BTreeSet::new()];
+    for (turn, write) in (0..).zip(script.writes()) {
+        let deletes = usize::from(write.action == Action::Delete);
+        stages[deletes].insert(script.stages.partition_point(|start| *start <= turn));
+        for (slash, _) in write.key.path.match_indices('/') {
+            folders.entry((deletes, &write.key.scope, &write.key.path[..slash])).or_default().push(turn);
+        }
+    }
+    for (folder, turns) in folders {
+        let batches: BTreeSet<usize> = turns.iter().map(|turn| ends.partition_point(|end| end <= turn)).collect();
+        assert!(batches.len() == 1 || turns.len() > 3 || stages[folder.0].len() > 1, "{folder:?} is parted");
+    }
+}
+
 fn check_result(declaration: &Declaration, old: &State, before: &Store, after: &Store) {
     let declared =
         declaration.resources.iter().flat_map(|r| r.keys.iter().map(|key| (r.key(key), key.content.clone())));
@@ -161,6 +179,7 @@ proptest! {
 
             let before = store.clone();
             check_order(&blueprint.script);
+            check_folders(&blueprint.script);
             let written = write_first(usize::MAX, &blueprint.script, &mut store);
             check_result(&declaration, &state, &before, &store);
             prop_assert!(replan(&blueprint.state, &store, false).unwrap().changes_nothing(&blueprint.state));
@@ -168,6 +187,7 @@ proptest! {
 
             let reverted = Undone { spares_changes: false, script: &blueprint.script, written: &written, state_before: &state };
             let undo = with_situation(&blueprint.state, &store, false, |at| revert(reverted, at)).unwrap();
+            check_folders(&undo.script);
             let mut undone = store.clone();
             write_first(usize::MAX, &undo.script, &mut undone);
             prop_assert_eq!((&undone, &undo.state), (&before, &state));
@@ -193,4 +213,38 @@ fn writes_go_by_stage_and_deletes_in_reverse() {
     let second = with_situation(&first.state, &store, false, |at| plan(&declare(["z", "y"]), at)).unwrap();
     let order: Vec<&str> = second.script.writes().iter().map(|write| &*write.key.path).collect();
     assert_eq!(order, ["z", "y", "old/b", "old/a"]);
+}
+
+/// The batches of a first plan, three writes at most to each. Both the stages and the batches are parted by `|`.
+fn batches_of(stages: &str) -> String {
+    let resources = (0..).zip(stages.split('|')).map(|(stage, paths)| Resource {
+        stage,
+        keys: paths.split_whitespace().map(|path| DeclaredKey::new(path, "1".into())).collect(),
+        ..Resource::new(Address::new(format!("r{stage}")), Scope::of_datacenter("dc1"))
+    });
+    let declaration = Declaration { resources: resources.collect(), ..Declaration::default() };
+    let script = with_situation(&State::default(), &Store::new(), false, |at| plan(&declaration, at)).unwrap().script;
+    let in_a_row = Rules { transaction: TransactionLimits { in_flight: 1, ..RULES.transaction }, ..RULES.clone() };
+    let ends = batches(&script, &in_a_row).ends;
+    let mut words: Vec<&str> = script.writes().iter().map(|write| &*write.key.path).collect();
+    ends.iter().rev().skip(1).for_each(|end| words.insert(*end as usize, "|"));
+    words.join(" ")
+}
+
+#[test]
+fn batches_are_cut_between_folders() {
+    for (stages, expected) in [
+        ("a/1 a/2 b/1 b/2", "a/1 a/2 | b/1 b/2"),
+        ("a b/1 b/x/1 b/x/2", "a | b/1 b/x/1 b/x/2"),
+        // A folder that is too large keeps its own keys together, and each of its folders.
+        ("d/pass d/pool/1 d/pool/2 d/pool/3 d/user", "d/pass d/user | d/pool/1 d/pool/2 d/pool/3"),
+        ("a/1 a/2 a/3 a/4", "a/1 a/2 a/3 | a/4"),
+        // A folder in two stages is whole at their border. If only one can be, it is the larger.
+        ("a/user x y z | a/pass 1 2", "x y z | a/user a/pass 1 | 2"),
+        ("a/1 a/2 b/1 | a/3 b/2", "b/1 | a/1 a/2 a/3 | b/2"),
+        ("a/1 x y | z | a/2", "x y | a/1 z a/2"),
+        ("a/1 | x y | a/2", "a/1 x y | a/2"),
+    ] {
+        assert_eq!(batches_of(stages), expected, "{stages}");
+    }
 }

@@ -9,9 +9,9 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use super::Keys;
 use super::people::{Account, Attempt, Round};
 use super::witness::{Record, Write};
+use super::{Keys, OPERATIONS};
 use crate::support::codes;
 
 /// Everything that was seen in a run.
@@ -39,7 +39,12 @@ impl History {
 
         for round in self.teams.iter().flatten() {
             for attempt in &round.plans {
-                let wrongs = [self.check_writes(round, attempt), self.check_account(round, attempt)].concat();
+                let wrongs = [
+                    self.check_writes(round, attempt),
+                    self.check_folders(attempt),
+                    self.check_account(round, attempt),
+                ]
+                .concat();
                 violations.extend(wrongs.iter().map(|wrong| format!("plan {} {wrong}", attempt.id)));
             }
         }
@@ -102,6 +107,27 @@ impl History {
                 |time: &Range<Instant>| overlap(time, &(round.span.start..attempt.ended_at)) && time.end < *at;
             if *at > attempt.ended_at && !self.erased.iter().any(erases_end) {
                 wrongs.push(format!("wrote {path} after it had ended"));
+            }
+        }
+        wrongs
+    }
+
+    /// Guarantee 6. The writes of one transaction were all passed on at the same instant.
+    fn check_folders(&self, attempt: &Attempt) -> Vec<String> {
+        let mut planned: BTreeMap<(&str, bool), usize> = BTreeMap::new();
+        for change in attempt.approved.iter().flatten().filter(|change| is_write(change)) {
+            let path = change["path"].as_str().unwrap();
+            for (slash, _) in path.match_indices('/') {
+                *planned.entry((&path[..=slash], is_put(change))).or_default() += 1;
+            }
+        }
+        let mut wrongs = Vec::new();
+        for ((folder, puts), count) in planned.into_iter().filter(|(_, count)| *count < OPERATIONS) {
+            let made =
+                self.writes(attempt).filter(|write| write.path.starts_with(folder) && write.after.is_some() == puts);
+            let times: Vec<Instant> = made.map(|write| write.at).collect();
+            if times.first().is_some_and(|first| times != vec![*first; count]) {
+                wrongs.push(format!("parted the {count} {} in {folder}", if puts { "writes" } else { "deletes" }));
             }
         }
         wrongs

@@ -30,6 +30,8 @@ use self::witness::Witness;
 use crate::support::{Api, ConsulCluster, Postgres, Proxy, Server, StandIn};
 
 const TEAMS: usize = 6;
+/// In a transaction. One of them is the marker's.
+const OPERATIONS: usize = 5;
 
 /// Values by path.
 type Keys = BTreeMap<String, String>;
@@ -50,7 +52,7 @@ async fn no_fault_breaks_the_promise() {
     // Small batches put more seams into each apply.
     let server = || {
         let server = Server::configure(&proxy.address()).on_postgres(&database);
-        server.env("KVPLAN_LEASE_SECONDS", "2").env("KVPLAN_TXN_MAX_OPS", "5").run()
+        server.env("KVPLAN_LEASE_SECONDS", "2").env("KVPLAN_TXN_MAX_OPS", OPERATIONS.to_string()).run()
     };
     let servers: [Server; 2] = tokio::join!(server(), server()).into();
     let apis: Vec<Api> = servers.iter().map(|server| Api::clone(server)).collect();

@@ -93,7 +93,7 @@ impl<'a> Team<'a> {
     /// Changes the configuration, and races two plans of it. Returns how many applies started.
     pub async fn round(&mut self) -> u64 {
         for _ in 0..self.rng.usize(1..KEYS) {
-            let key = format!("{}/k{}", self.name, self.rng.usize(..KEYS));
+            let key = path_of(&self.name, self.rng.usize(..KEYS));
             match self.rng.usize(..3) {
                 0 => drop(self.declared.remove(&key)),
                 _ => drop(self.declared.insert(key, format!("declared {}", self.rounds.len()))),
@@ -103,8 +103,7 @@ impl<'a> Team<'a> {
         if self.rng.usize(..4) == 0 {
             orders.release = self.held().await.into_keys().filter(|_| self.rng.bool()).collect();
             for _ in 0..self.rng.usize(1..8) {
-                let (key, value) =
-                    (format!("{}/k{}", self.name, self.rng.usize(..KEYS)), format!("held {}", self.rounds.len()));
+                let (key, value) = (path_of(&self.name, self.rng.usize(..KEYS)), format!("held {}", self.rounds.len()));
                 orders.release.retain(|released| *released != key);
                 orders.hold.insert(key, (self.rng.usize(..3) > 0).then_some(value));
             }
@@ -246,10 +245,19 @@ pub async fn write_from_outside(witness: &Witness, mut rng: Rng, over: &Cancella
     while !over.is_cancelled() {
         count += 1;
         // One more team than there is, whose keys nobody may touch.
-        let path = format!("team{}/k{}", rng.usize(..=TEAMS), rng.usize(..KEYS + 2));
+        let path = path_of(&format!("team{}", rng.usize(..=TEAMS)), rng.usize(..KEYS + 2));
         witness.write_from_outside(&path, (rng.usize(..4) > 0).then(|| format!("outside {count}"))).await;
         // Paced by kvplan's writes, so that a slow machine sees the same mix, and many come in the middle of an apply.
         over.run_until_cancelled(witness.more_writes(rng.usize(..12))).await;
     }
     count
+}
+
+/// Folders that fit a lane, one that holds two of those and may not fit a transaction, and keys beside them.
+fn path_of(team: &str, number: usize) -> String {
+    match number {
+        0..6 => format!("{team}/outer/f{}/k{number}", number / 3),
+        6..18 => format!("{team}/f{}/k{number}", number / 3),
+        _ => format!("{team}/k{number}"),
+    }
 }

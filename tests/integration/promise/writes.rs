@@ -1,7 +1,7 @@
 //! What an apply sends when nothing fails, and what it does about other writers.
 
 use futures_util::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{assert_applied, made, paths};
 use crate::support::{APP, BATCH, Rig, Seen, codes, numbered, owning};
@@ -81,6 +81,38 @@ async fn deletes_come_after_the_writes() {
     rig.proxy.take_requests();
     rig.applied(&json!({"app/m": "1"})).await;
     assert_eq!(rig.proxy.request(Seen::is_batch).await.written_keys()[1], "app/m");
+}
+
+#[tokio::test]
+async fn a_router_comes_and_goes_in_one_transaction_with_its_password_check() {
+    let rig = Rig::start().await;
+    let routers = |count: usize| -> Value {
+        let fields = ["entrypoints/0", "middlewares/0", "rule", "service", "tls"];
+        (0..count).flat_map(|number| fields.map(|field| (format!("app/routers/r{number:02}/{field}"), "v"))).collect()
+    };
+    for count in [40, 1] {
+        rig.proxy.take_requests();
+        rig.applied(&routers(count)).await;
+        let batches: Vec<Seen> = rig.proxy.requests().into_iter().filter(Seen::is_batch).collect();
+        assert_eq!(batches.len(), 4);
+        for keys in batches.iter().map(Seen::written_keys) {
+            for router in keys.iter().filter_map(|path| path.get(.."app/routers/r00/".len())) {
+                let written = keys.iter().filter(|path| path.starts_with(router)).count();
+                assert!(written == 5 || router.starts_with("_kvplan/"), "{router} is parted in {keys:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_folder_of_63_writes_is_one_transaction_although_no_lane_has_room_for_it() {
+    let rig = Rig::start().await;
+    let keys: Value = (0..4 * BATCH).map(|number| (format!("app/{}/{number}", number % 4), "v")).collect();
+    rig.applied(&keys).await;
+    for keys in rig.proxy.requests().iter().filter(|seen| seen.is_batch()).map(Seen::written_keys) {
+        let folder = &keys[1][.."app/0/".len()];
+        assert_eq!(keys.iter().filter(|path| path.starts_with(folder)).count(), BATCH, "{keys:?}");
+    }
 }
 
 #[tokio::test]
