@@ -5,7 +5,7 @@
 use super::{Edit, Event, Freeze, Refusal, Trouble, review};
 use crate::model::{Code, Diagnostic, Status};
 
-const AFTER_RESTORE: &str =
+pub const AFTER_RESTORE: &str =
     "The database was restored. Check the configuration, variables and settings before you unlock it.";
 
 pub fn freeze(edit: &mut Edit, reason: String) -> Result<(), Refusal> {

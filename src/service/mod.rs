@@ -36,6 +36,7 @@ mod policies;
 mod probes;
 mod prometheus;
 mod recognition;
+mod restores;
 mod rollouts;
 mod search;
 mod secrecy;
@@ -110,6 +111,7 @@ pub struct Parts {
     pub clusters: clusters::Clusters,
     pub repositories: source::Repositories,
     pub workspaces: workspaces::Workspaces,
+    pub restores: restores::Restores,
     pub settings: settings::WorkspaceSettings,
     pub configs: configs::Configs,
     pub variables: variables::WorkspaceVariables,
@@ -227,6 +229,7 @@ impl Service {
             clusters: part!(clusters::Clusters { store, editor, connections, recognition }),
             repositories: part!(source::Repositories { store, editor, mirrors, waiter }),
             workspaces: part!(workspaces::Workspaces { store, editor, gatherer, limits }),
+            restores: part!(restores::Restores { store, editor }),
             settings: part!(settings::WorkspaceSettings { store, editor, limits }),
             configs: part!(configs::Configs { store, editor, compiler, gatherer }),
             variables: part!(variables::WorkspaceVariables { store, editor, compiler }),

@@ -14,7 +14,7 @@ use super::{
 use crate::domain::blockers::{self, Blocker};
 use crate::domain::removal::{Dependents, Removal};
 use crate::domain::window::{self, InForce};
-use crate::domain::{Event, Permission, Plan, SYSTEM, SettingsPatch, Standing, Workspace, WorkspaceId, lock};
+use crate::domain::{Event, Permission, Plan, SettingsPatch, Standing, Workspace, WorkspaceId, lock};
 use crate::model::Limits;
 use crate::store::{Db, Store, Tx};
 
@@ -122,18 +122,6 @@ impl Workspaces {
         let mut locked = self.editor.workspace(workspace).await?;
         lock::unfreeze(&mut locked.edit);
         locked.commit().await.map(drop)
-    }
-
-    /// Returns how many workspaces there are. It takes no caller, since whoever can open the database needs no token.
-    pub async fn freeze_all_after_restore(&self) -> Result<usize> {
-        let workspaces = self.store.read().workspaces_after("", usize::MAX).await?;
-        for workspace in &workspaces {
-            if let Some(mut locked) = self.editor.lock(workspace.id, SYSTEM).await? {
-                lock::freeze_after_restore(&mut locked.edit)?;
-                locked.commit().await?;
-            }
-        }
-        Ok(workspaces.len())
     }
 
     async fn view_of(&self, caller: &Caller, workspace: Workspace) -> Result<WorkspaceView> {

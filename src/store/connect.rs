@@ -29,7 +29,7 @@ macro_rules! migration {
 }
 
 /// A released one never changes. A release that adds a field to a record adds one, so that older servers stop.
-pub(super) const MIGRATIONS: [(&str, &str, &str); 12] = [
+pub(super) const MIGRATIONS: [(&str, &str, &str); 13] = [
     migration!("0001", "initial"),
     migration!("0002", "applied_side"),
     migration!("0003", "checks"),
@@ -42,6 +42,7 @@ pub(super) const MIGRATIONS: [(&str, &str, &str); 12] = [
     migration!("0010", "variable_sets"),
     migration!("0011", "lanes"),
     migration!("0012", "promotion"),
+    migration!("0013", "installation"),
 ];
 
 const BLOB_CACHE_BYTES: usize = 40 << 20;

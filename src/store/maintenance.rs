@@ -9,6 +9,7 @@ use sqlx::{ConnectOptions, Connection};
 use super::connect::{Pools, create_private};
 use super::signals::SERVERS_LOCK;
 use super::sql::args;
+use super::tables::MARK_AS_BACKUP;
 use super::{EncryptionKey, Error, Location, Result, Store};
 
 /// Every table with a `record` column, which is sealed. A test keeps this equal to the schema.
@@ -31,7 +32,8 @@ const SEALED_TABLES: [&str; 16] = [
     "sightings",
 ];
 
-/// Writes a consistent copy of a SQLite database, which a server may be using, to a new file.
+/// Writes a consistent copy of a SQLite database, which a server may be using, to a new file. A server that is started
+/// on the copy can tell that it was restored.
 pub async fn backup(location: &Location, destination: &Path) -> Result<()> {
     let Location::Sqlite(source) = location else {
         return Err(Error::Refused("this command copies a SQLite database; back Postgres up with pg_dump".to_owned()));
@@ -50,6 +52,9 @@ pub async fn backup(location: &Location, destination: &Path) -> Result<()> {
         let mut connection = SqliteConnectOptions::new().filename(source).connect().await?;
         sqlx::query("VACUUM INTO $1").bind(partial.to_string_lossy().as_ref()).execute(&mut connection).await?;
         connection.close().await?;
+        let mut copy = SqliteConnectOptions::new().filename(&partial).connect().await?;
+        sqlx::query(MARK_AS_BACKUP).execute(&mut copy).await?;
+        copy.close().await?;
         file.sync_all().and_then(|()| std::fs::rename(&partial, destination)).map_err(Error::file(destination))
     };
     copied.await.inspect_err(|_| drop(std::fs::remove_file(&partial)))

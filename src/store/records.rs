@@ -128,3 +128,12 @@ pub struct AuditEntry {
     pub target: String,
     pub detail: serde_json::Value,
 }
+
+/// Where a cluster's markers are kept.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct MarkerPlace {
+    pub fence_prefix: String,
+    /// Empty for the default one, as is the partition.
+    pub namespace: String,
+    pub partition: String,
+}

@@ -1,6 +1,6 @@
 //! Workspaces, their settings and their locks.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
@@ -8,13 +8,18 @@ use super::plans::counts;
 use super::remote::{Options, Remote};
 use super::{assignment, terminal};
 use crate::api::wire::{ActiveFreeze, Applied, Dependents, List, Lock, PlanBrief, Raw, Workspace};
-use crate::model::{OnDrift, SyncStatus};
+use crate::domain::SYSTEM;
+use crate::domain::lock::AFTER_RESTORE;
+use crate::domain::order::is_glob;
+use crate::model::{Globs, OnDrift, SyncStatus};
+use crate::planner::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   kvplan workspace create web --set required_approvals=2
   kvplan workspace set -w web auto_apply=without_deletes 'ignore=["web/runtime/**"]'
-  kvplan workspace lock web --reason 'Release freeze'"#)]
+  kvplan workspace lock web --reason 'Release freeze'
+  kvplan workspace unlock 'dev-*' web"#)]
 pub struct Workspaces {
     #[command(subcommand)]
     action: Action,
@@ -52,7 +57,11 @@ enum Action {
         reason: String,
     },
     /// End a lock. No policy's freeze is lifted
-    Unlock(Named),
+    Unlock {
+        /// Names, or globs. A glob ends only the locks that a restore has set [default: that of -w]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
     /// Delete a workspace, with its plans and history. Its keys stay in Consul
     Delete {
         name: String,
@@ -97,11 +106,8 @@ impl Workspaces {
                 let request = at(Method::PUT, named.name(&remote)?, &["lock"]).json(&json!({"reason": reason}));
                 remote.print(&request.answer().await?, |_: &Raw| "Locked. No apply starts until it is unlocked.".into())
             }
-            Action::Unlock(named) => {
-                at(Method::DELETE, named.name(&remote)?, &["lock"]).done().await?;
-                terminal::note("Unlocked.");
-                Ok(())
-            }
+            Action::Unlock { names } if names.is_empty() => unlock(&remote, &[remote.workspace()?.to_owned()]).await,
+            Action::Unlock { names } => unlock(&remote, &names).await,
             Action::Delete { name, forget, dry_run } => {
                 let dependents = at(Method::DELETE, &name, &[]).query("dry_run", true).answer::<Dependents>().await?;
                 let sentences = dependents.value.in_words();
@@ -123,6 +129,35 @@ impl Named {
     fn name<'a>(&'a self, remote: &'a Remote) -> Result<&'a str> {
         self.name.as_deref().map_or_else(|| remote.workspace(), Ok)
     }
+}
+
+/// A person's lock may be protecting a hotfix, so only its workspace's name ends it.
+async fn unlock(remote: &Remote, wanted: &[String]) -> Result<()> {
+    let (globs, mut names): (Vec<String>, Vec<String>) = wanted.iter().cloned().partition(|text| is_glob(text));
+    if !globs.is_empty() {
+        let matcher = Globs::new(&globs).map_err(|error| anyhow!("{error}"))?;
+        let mut matching = remote.request(Method::GET, &["workspaces"]).all::<Workspace>().await?.value.items;
+        matching.retain(|workspace| matcher.matches(&workspace.name));
+        ensure!(!matching.is_empty(), "no workspace matches {}", globs.join(" or "));
+        matching.retain(|workspace| !names.contains(&workspace.name));
+        for Workspace { name, lock, .. } in matching {
+            match lock.holder.zip(lock.reason) {
+                Some((holder, reason)) if holder == SYSTEM && reason == AFTER_RESTORE => names.push(name),
+                Some((holder, reason)) => terminal::note(&printable(&format!(
+                    "{name} stays locked by {holder}, unless you name it: {reason}"
+                ))),
+                None => {}
+            }
+        }
+    }
+    for name in &names {
+        remote.request(Method::DELETE, &["workspaces", name, "lock"]).done().await?;
+        terminal::note(&format!("Unlocked {name}."));
+    }
+    if names.is_empty() {
+        terminal::note("No workspace that matches has a lock from a restore.");
+    }
+    Ok(())
 }
 
 fn settings(assignments: &[String]) -> Result<Map<String, Value>> {

@@ -20,7 +20,9 @@ pub struct Backup {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "It takes the settings of `kvplan serve`.\n\nExample:\n  kvplan after-restore && kvplan serve")]
+#[command(
+    after_help = "A server notices by itself a copy that `kvplan backup` or pg_dump has made. This is for any other, such as a disk's snapshot. It takes the settings of `kvplan serve`.\n\nExample:\n  kvplan after-restore && kvplan serve"
+)]
 pub struct AfterRestore {
     #[command(flatten)]
     server: Serve,
@@ -55,7 +57,7 @@ impl AfterRestore {
             ensure!(path.exists(), "there is no database at {}; put the backup there first", path.display());
         }
         let (service, store) = self.server.open_idle().await?;
-        let count = service.workspaces.freeze_all_after_restore().await?;
+        let count = service.restores.lock_all().await?;
         store.close().await;
         ensure!(count > 0, "the database has no workspace; is it the one that was restored?");
         println!(

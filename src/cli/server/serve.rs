@@ -96,6 +96,7 @@ impl Serve {
             .await
             .map_err(|error| anyhow!("cannot listen on {}: {error}", self.listen))?;
         let service = self.service(store.clone(), default_cluster, listener.local_addr()?).await?;
+        service.restores.notice().await?;
         tracing::info!(address = %listener.local_addr()?, url = service.links.root(), version = env!("CARGO_PKG_VERSION"), "listening");
         Ok(Server { service, store, listener, tls, metrics, limits: self.limits.http() })
     }

@@ -5,6 +5,7 @@ mod audit;
 mod claims;
 mod cluster_pairs;
 mod history;
+mod installation;
 mod jobs;
 mod plans;
 mod registry;
@@ -14,6 +15,7 @@ mod workspaces;
 
 pub use audit::AuditFilter;
 pub use history::{Moment, path_hash};
+pub(super) use installation::MARK_AS_BACKUP;
 pub use jobs::Lease;
 pub use plans::PlanFilter;
 pub use registry::Registered;

@@ -109,7 +109,7 @@ impl Machines {
         self.witness.more_writes(writes).await;
         self.servers.iter_mut().for_each(Server::kill);
         self.erased.push(start..Instant::now());
-        self.postgres.restore(&self.database).await;
+        self.postgres.restore_unnoticed(&self.database).await;
         join_all(self.servers.iter_mut().map(Server::restart)).await;
     }
 }

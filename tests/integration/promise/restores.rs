@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{assert_applied, made, paths};
 use crate::support::{
-    ADMIN_TOKEN, APP, Action, Api, BATCH, Fault, Gate, Postgres, Rig, codes, eventually, numbered, owning,
+    ADMIN_TOKEN, APP, Action, Api, BATCH, Fault, Gate, Postgres, Rig, Server, codes, eventually, numbered, owning,
 };
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn an_apply_in_the_backup_that_another_has_followed_keeps_the_writes_it_kn
 }
 
 #[tokio::test]
-async fn after_restore_of_postgres_keeps_an_apply_that_was_canceled_from_going_on() {
+async fn a_loaded_dump_keeps_an_apply_that_was_canceled_from_going_on() {
     let postgres = Postgres::start().await;
     let url = postgres.create_database().await;
     let mut rig = Rig::start_with(|server| {
@@ -111,7 +111,7 @@ async fn after_restore_of_postgres_keeps_an_apply_that_was_canceled_from_going_o
 
     rig.server.kill();
     postgres.restore(&url).await;
-    hold_and_start(&mut rig).await;
+    rig.server.restart().await;
 
     let after = rig.settled(&plan).await;
     assert_eq!((&after["status"], &after["progress"]), (&json!("failed"), &before["progress"]));
@@ -143,7 +143,7 @@ async fn after_restore_ends_every_plan_and_says_which_may_have_written() {
 }
 
 #[tokio::test]
-async fn after_restore_keeps_a_forgotten_freeze_from_costing_a_hotfix() {
+async fn a_backup_that_has_forgotten_a_lock_costs_no_hotfix() {
     let mut rig = Rig::start().await;
     rig.applied(&json!({"app/a": "1"})).await;
     rig.patch(&format!("{APP}/settings"), unattended()).await.ok();
@@ -151,7 +151,8 @@ async fn after_restore_keeps_a_forgotten_freeze_from_costing_a_hotfix() {
     rig.put(&format!("{APP}/lock"), json!({"reason": "An incident"})).await.ok();
     rig.consul.put("app/a", "hotfix").await;
 
-    restore_and_hold(&mut rig).await;
+    put_backup_in_place(&mut rig);
+    rig.server.restart().await;
 
     let repair = plan_for_drift(&rig).await;
     assert_eq!(repair["status"], "approved");
@@ -160,6 +161,52 @@ async fn after_restore_keeps_a_forgotten_freeze_from_costing_a_hotfix() {
     assert_eq!(rig.consul.keys().await, json!({"app/a": "hotfix"}));
     rig.delete(&format!("{APP}/lock")).await.ok();
     assert_applied(&rig, &rig.consul, &rig.apply(&repair).await, &json!({"app/a": "1"})).await;
+}
+
+#[tokio::test]
+async fn a_glob_ends_the_locks_of_a_restore_and_no_restart_brings_them_back() {
+    let mut rig = Rig::start().await;
+    for name in ["dev-a", "dev-b", "dev-held", "prod"] {
+        rig.post("/v1/workspaces", json!({"name": name})).await.ok();
+    }
+    rig.put("/v1/workspaces/dev-held/lock", json!({"reason": "An incident"})).await.ok();
+    back_up(&rig);
+    rig.server.restart().await;
+    assert_eq!(locked_workspaces(&rig).await, ["dev-held"], "a backup leaves the original unmarked");
+    put_backup_in_place(&mut rig);
+    rig.server.restart().await;
+    assert_eq!(locked_workspaces(&rig).await.len(), 5);
+
+    let said = kvplan(&rig, &["workspace", "unlock", "dev-*", "app"]);
+    assert!(said.contains("dev-held stays locked by admin"), "{said}");
+    rig.server.restart().await;
+    assert_eq!(locked_workspaces(&rig).await, ["dev-held", "prod"]);
+    assert!(kvplan(&rig, &["workspace", "unlock", "test-*"]).contains("no workspace matches"));
+}
+
+#[tokio::test]
+async fn each_load_of_a_dump_is_a_restore_and_a_failover_is_none() {
+    let mut postgres = Postgres::start().await;
+    let url = postgres.create_database().await;
+    let mut rig = Rig::start_with(|server| server.on_postgres(&url)).await;
+    let mut replica = Server::configure(&rig.consul.address()).on_postgres(&url);
+    for _ in 0..2 {
+        postgres.back_up(&url).await;
+        rig.server.kill();
+        replica.kill();
+        postgres.restore(&url).await;
+        tokio::join!(rig.server.restart(), replica.restart());
+        assert_eq!(locked_workspaces(&rig).await, ["app"]);
+        rig.delete(&format!("{APP}/lock")).await.ok();
+    }
+    assert_eq!((rig.server.process.log() + &replica.process.log()).matches("was restored").count(), 2);
+
+    rig.server.kill();
+    replica.kill();
+    postgres.rewrite_tables(&url).await;
+    postgres.fail_over().await;
+    rig.server.restart().await;
+    assert!(locked_workspaces(&rig).await.is_empty());
 }
 
 #[tokio::test]
@@ -251,21 +298,24 @@ async fn hold_after_one_batch(rig: &Rig, keys: &Value) -> (Value, Gate) {
     (plan, gate)
 }
 
+/// From a copy that no server can tell from the original, and without `after-restore`.
 async fn restore(rig: &mut Rig) {
+    rig.server.unmark_backup("backup.db");
     put_backup_in_place(rig);
     rig.server.restart().await;
 }
 
-/// As `docs/operations.md` says to.
 async fn restore_and_hold(rig: &mut Rig) {
+    rig.server.unmark_backup("backup.db");
     put_backup_in_place(rig);
-    hold_and_start(rig).await;
-}
-
-async fn hold_and_start(rig: &mut Rig) {
     let said = kvplan(rig, &["after-restore"]);
     assert!(said.starts_with("Locked every workspace, 1 in all"), "{said}");
     rig.server.restart().await;
+}
+
+async fn locked_workspaces(api: &Api) -> Vec<Value> {
+    let all = api.items("/v1/workspaces").await.into_iter();
+    all.filter(|workspace| workspace["lock"]["locked"] == true).map(|workspace| workspace["name"].clone()).collect()
 }
 
 fn put_backup_in_place(rig: &mut Rig) {

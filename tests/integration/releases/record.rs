@@ -206,14 +206,17 @@ fn midway_keys() -> Map<String, Value> {
     (0..3 * (BATCH - 1)).map(|number| (format!("midway/{number}"), json!("1"))).collect()
 }
 
+/// It must not show as a restored copy, since it stands for the database that is upgraded in place.
 fn dump(server: &Server, url: Option<&str>) -> Vec<u8> {
     let Some(url) = url else {
         assert!(server.command().args(["backup", "backup.db"]).status().unwrap().success());
+        server.unmark_backup("backup.db");
         return fs::read(server.process.folder().join("backup.db")).unwrap();
     };
     let dump = server.process.command(program("pg_dump")).args(["--inserts", "--no-owner", url]).output().unwrap();
     assert!(dump.status.success());
+    const IDENTITY: &str = "INSERT INTO public.installation VALUES ('identity'";
     // What is left is plain SQL that any version of Postgres takes.
-    let is_sql = |line: &&str| !["\\", "--", "SET "].iter().any(|start| line.starts_with(start));
+    let is_sql = |line: &&str| !["\\", "--", "SET ", IDENTITY].iter().any(|start| line.starts_with(start));
     String::from_utf8(dump.stdout).unwrap().lines().filter(is_sql).collect::<Vec<_>>().join("\n").into()
 }

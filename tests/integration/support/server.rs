@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::os::unix::fs::FileExt;
 use std::process::{Command, ExitStatus};
 
 use rustix::process::Signal;
@@ -91,6 +92,13 @@ impl Server {
         let backup = self.process.folder().join(format!("{}.db", fastrand::u64(..)));
         assert!(self.command().arg("backup").arg(&backup).output().unwrap().status.success());
         backup.metadata().unwrap().len()
+    }
+
+    /// Takes the mark off a copy that `kvplan backup` has made, so that it is like a disk's snapshot.
+    pub fn unmark_backup(&self, name: &str) {
+        const USER_VERSION_OFFSET: u64 = 60;
+        let file = std::fs::File::options().write(true).open(self.process.folder().join(name)).unwrap();
+        file.write_all_at(&[0; 4], USER_VERSION_OFFSET).unwrap();
     }
 
     /// The binary with this server's environment, and with the variables that lead client commands to it.

@@ -107,6 +107,29 @@ impl Postgres {
         self.client("psql", &["--set=ON_ERROR_STOP=1", "--single-transaction", "--file=backup.sql", url]).await;
     }
 
+    /// As [`Postgres::restore`], but no server can tell, as after a disk's snapshot.
+    pub async fn restore_unnoticed(&self, url: &str) {
+        self.restore(url).await;
+        self.client("psql", &["--command=DELETE FROM installation WHERE name = 'identity'", url]).await;
+    }
+
+    pub async fn rewrite_tables(&self, url: &str) {
+        self.client("psql", &["--command=VACUUM (FULL, FREEZE)", url]).await;
+    }
+
+    /// Stops it, and promotes a standby that was copied from it, on the same port.
+    pub async fn fail_over(&mut self) {
+        let primary = format!("--dbname={}", self.url("postgres"));
+        self.client("pg_basebackup", &["--pgdata=standby", "--checkpoint=fast", "--no-sync", &primary]).await;
+        self.stop().await;
+        let folder = self.process.folder();
+        std::fs::rename(folder.join("data"), folder.join("old-primary")).unwrap();
+        std::fs::rename(folder.join("standby"), folder.join("data")).unwrap();
+        self.process.write("data/standby.signal", "");
+        self.restart().await;
+        self.administer("SELECT pg_promote()".to_owned()).await;
+    }
+
     /// Stops at once, as in a crash. Every connection breaks, and the next start recovers from the log.
     pub async fn stop(&mut self) {
         self.process.signal(Signal::QUIT);
