@@ -26,6 +26,7 @@ mod issuers;
 mod jobs;
 mod links;
 mod logins;
+mod marker_place;
 mod names;
 mod next;
 mod notify;
@@ -171,6 +172,7 @@ impl Service {
             options.fence_prefix,
             options.transaction,
         )?;
+        marker_place::check_at_start(&store, &connections.default.1).await?;
         let judges = policies::Judges::new(store.clone(), limits);
         let data_directory = options.data_directory;
         let mirrors = source::Mirrors::new(data_directory.join("git"), limits);

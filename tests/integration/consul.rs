@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{APP, Action, Consul, Fault, Rig, Seen, Server, codes, create_app, numbered, owning};
+use crate::support::{
+    APP, Action, Consul, Fault, Postgres, Rig, Seen, Server, codes, create_app, eventually, numbered, owning,
+};
 
 #[tokio::test]
 async fn what_consul_would_refuse_as_too_large_fails_the_plan_and_not_the_apply() {
@@ -58,4 +60,38 @@ async fn the_clusters_namespace_holds_the_marker_and_the_keys() {
 fn without_names(seen: &mut Seen) {
     seen.target = seen.target.replace("&ns=team", "").replace("&partition=eu", "");
     seen.body = String::from_utf8_lossy(&seen.body).replace(r#","Partition":"eu""#, "").into();
+}
+
+#[tokio::test]
+async fn the_place_of_the_markers_is_fixed_by_the_first_apply_until_no_workspace_has_one() {
+    let (consul, postgres) = tokio::join!(Consul::start(), Postgres::start());
+    let url = postgres.create_database().await;
+    let with = |name: &str, value: &str| Server::configure(&consul.address()).on_postgres(&url).env(name, value);
+    let first = with("KVPLAN_FENCE_PREFIX", "fences/").run().await;
+    let mut second = with("KVPLAN_FENCE_PREFIX", "others/").run().await;
+    second.terminate().await;
+    first.workspace("web", json!({"format": "kv", "keys": {"web/a": "1"}})).await;
+    first.converge("web").await;
+
+    let said = second.refusal().await;
+    assert!(said.contains(r#"KVPLAN_FENCE_PREFIX is "others/", and was "fences/""#), "{said}");
+    for name in ["CONSUL_NAMESPACE", "CONSUL_PARTITION"] {
+        let said = with(name, "team").env("KVPLAN_FENCE_PREFIX", "fences/").refusal().await;
+        assert!(said.contains(name) && !said.contains("KVPLAN_FENCE_PREFIX"), "{said}");
+    }
+    with("CONSUL_NAMESPACE", "default").env("KVPLAN_FENCE_PREFIX", "fences/").run().await.terminate().await;
+
+    first.delete("/v1/workspaces/web?forget=true").await.ok();
+    eventually("the marker to go", async || consul.entries_under("fences/").await.is_empty().then_some(())).await;
+    let mut moved = with("KVPLAN_FENCE_PREFIX", "others/").run().await;
+    // The first server was running when the place was given up, so only its next apply finds out.
+    first.pause();
+    moved.workspace("api", json!({"format": "kv", "keys": {"api/a": "1"}})).await;
+    moved.converge("api").await;
+    moved.terminate().await;
+    first.resume();
+    first.workspace("db", json!({"format": "kv", "keys": {"db/a": "1"}})).await;
+    let failed = first.apply(&first.plan("db", json!({})).await).await;
+    assert!(failed["status"] == "failed" && failed.to_string().contains("KVPLAN_FENCE_PREFIX"), "{failed}");
+    assert!(consul.entries_under("fences/").await.is_empty());
 }

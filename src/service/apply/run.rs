@@ -19,13 +19,13 @@ use super::fence::{Fence, Marker, read_markers, state_behind};
 use super::window::Window;
 use crate::consul;
 use crate::domain::apply::{self, Ending};
-use crate::domain::{Journal, Plan, PlanId, Refusal, Workspace, planning, verification};
+use crate::domain::{Journal, Plan, PlanId, Refusal, Settings, Workspace, planning, verification};
 use crate::model::retry::{doubling, nth_pause};
 use crate::model::{Code, Diagnostic, Key, Live, Rules, Script, Status, Target, Written};
 use crate::planner::{self, Batches};
 use crate::service::connection::{Connection, SLOW, slow_to_answer};
 use crate::service::next::Next;
-use crate::service::{Error, Result, compute};
+use crate::service::{Error, Result, compute, marker_place};
 use crate::store::{self, Lease, Signal};
 
 /// After this many attempts in a row without progress, the job gives its worker to others for a while.
@@ -93,6 +93,16 @@ impl Applying {
             return Ok(Next::Done);
         }
         let connection = self.connections.get(&workspace.settings.cluster).await?;
+        if workspace.settings.cluster == Settings::DEFAULT_CLUSTER
+            && let Some(mismatch) = marker_place::claim(&self.store, &connection).await?
+        {
+            tracing::error!("this server cannot apply: {mismatch}");
+            // An apply that has begun is left to a server that can find its marker.
+            return match plan.journal {
+                Some(_) => Ok(Next::Retry(LOOK_AGAIN)),
+                None => self.give_up(lease, id, Diagnostic::error(Code::InvalidConfig, mismatch)).await,
+            };
+        }
         let journal = match plan.journal {
             Some(blob) => Some(db.blob(workspace.id, blob).await?),
             None => None,
