@@ -26,7 +26,8 @@ pub(super) async fn export_setup(State(service): State<Service>, caller: Caller)
 pub(super) async fn plan_setup(State(service): State<Service>, caller: Caller, body: Body) -> Result<Json<SetupPlan>> {
     caller.may_run_server()?;
     let SetupRequest { setup, prune, .. } = body.json().await?;
-    Ok(Json(service.setups.plan(&caller, setup.into_inputs(), prune).await?.into()))
+    let pruned = prune.then(|| setup.sections());
+    Ok(Json(service.setups.plan(&caller, setup.into_inputs(), pruned).await?.into()))
 }
 
 /// Apply a setup
@@ -37,7 +38,8 @@ pub(super) async fn plan_setup(State(service): State<Service>, caller: Caller, b
 pub(super) async fn apply_setup(State(service): State<Service>, caller: Caller, body: Body) -> Result<Json<SetupPlan>> {
     caller.may_run_server()?;
     let SetupRequest { setup, prune, approved } = body.json().await?;
-    let plan = service.setups.plan(&caller, setup.into_inputs(), prune).await?;
+    let pruned = prune.then(|| setup.sections());
+    let plan = service.setups.plan(&caller, setup.into_inputs(), pruned).await?;
     service.setups.apply(&caller, &plan, approved.as_ref()).await?;
     Ok(Json(plan.into()))
 }

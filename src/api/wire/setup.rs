@@ -17,7 +17,7 @@ use crate::service::{self, SetupInput, records};
 #[schema(examples(json!({"setup": {"workspaces": [{"name": "web", "settings": {"allowed_prefixes": ["web/"]}}]}})))]
 pub struct SetupRequest {
     pub setup: Setup,
-    /// Remove what it does not name, but never a workspace that manages keys.
+    /// From each section that the setup has, remove what it does not name, but never a workspace that manages keys.
     #[serde(default)]
     pub prune: bool,
     /// For an apply: the ids of the changes that the plan showed. If there is any other by now, the answer is 412.
@@ -28,20 +28,20 @@ pub struct SetupRequest {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Setup {
-    #[serde(default)]
-    clusters: BTreeMap<String, NewCluster>,
-    #[serde(default)]
-    repositories: BTreeMap<String, NewRepository>,
-    #[serde(default)]
-    groups: BTreeMap<String, NewGroup>,
-    #[serde(default)]
-    issuers: BTreeMap<String, NewIssuer>,
-    #[serde(default)]
-    policies: BTreeMap<String, NewPolicy>,
-    #[serde(default)]
-    variable_sets: BTreeMap<String, NewVariableSet>,
-    #[serde(default)]
-    workspaces: Vec<SetupWorkspace>,
+    #[schema(nullable = false)]
+    clusters: Option<BTreeMap<String, NewCluster>>,
+    #[schema(nullable = false)]
+    repositories: Option<BTreeMap<String, NewRepository>>,
+    #[schema(nullable = false)]
+    groups: Option<BTreeMap<String, NewGroup>>,
+    #[schema(nullable = false)]
+    issuers: Option<BTreeMap<String, NewIssuer>>,
+    #[schema(nullable = false)]
+    policies: Option<BTreeMap<String, NewPolicy>>,
+    #[schema(nullable = false)]
+    variable_sets: Option<BTreeMap<String, NewVariableSet>>,
+    #[schema(nullable = false)]
+    workspaces: Option<Vec<SetupWorkspace>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -113,12 +113,26 @@ pub struct SetupExport {
 }
 
 impl Setup {
+    /// Those that it has, empty or not.
+    pub fn sections(&self) -> BTreeSet<SetupSection> {
+        let sections = [
+            (SetupSection::Clusters, self.clusters.is_some()),
+            (SetupSection::Repositories, self.repositories.is_some()),
+            (SetupSection::Groups, self.groups.is_some()),
+            (SetupSection::Issuers, self.issuers.is_some()),
+            (SetupSection::Policies, self.policies.is_some()),
+            (SetupSection::VariableSets, self.variable_sets.is_some()),
+            (SetupSection::Workspaces, self.workspaces.is_some()),
+        ];
+        sections.into_iter().filter(|(_, is_given)| *is_given).map(|(section, _)| section).collect()
+    }
+
     pub fn into_inputs(self) -> Vec<(String, SetupInput)> {
         fn each<T>(
-            section: BTreeMap<String, T>,
+            section: Option<BTreeMap<String, T>>,
             input: impl Fn(String, T) -> SetupInput,
         ) -> impl Iterator<Item = (String, SetupInput)> {
-            section.into_iter().map(move |(name, given)| (name.clone(), input(name, given)))
+            section.into_iter().flatten().map(move |(name, given)| (name.clone(), input(name, given)))
         }
         let group = |name, NewGroup { grants }| {
             SetupInput::Group(records::Group { name, grants: grants.into_iter().map(Into::into).collect() })
@@ -130,7 +144,10 @@ impl Setup {
             .chain(each(self.policies, |_, policy| SetupInput::Policy(policy)))
             .chain(each(self.variable_sets, |_, set| SetupInput::Set(set.into())))
             .chain(
-                self.workspaces.into_iter().map(|given| (given.name, SetupInput::Workspace(given.settings.try_into()))),
+                self.workspaces
+                    .into_iter()
+                    .flatten()
+                    .map(|given| (given.name, SetupInput::Workspace(given.settings.try_into()))),
             )
             .collect()
     }

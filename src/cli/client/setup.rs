@@ -61,7 +61,7 @@ struct Given {
     /// YAML or JSON, or - for standard input
     #[arg(default_value = "kvplan.yaml")]
     file: PathBuf,
-    /// Remove what the file does not name, but never a workspace that manages keys
+    /// From each section that the file has, remove what it does not name, but never a workspace that manages keys
     #[arg(long)]
     prune: bool,
 }

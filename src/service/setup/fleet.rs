@@ -60,7 +60,7 @@ impl Fleet {
     pub fn steps_to(
         &self,
         inputs: Vec<(String, SetupInput)>,
-        prune: bool,
+        pruned: Option<BTreeSet<SetupSection>>,
         subject: &str,
         limits: &Limits,
     ) -> Result<(Steps, Vec<Unlisted>)> {
@@ -83,9 +83,14 @@ impl Fleet {
         let mut unlisted = Vec::new();
         // Workspaces come first, since those that stay keep their clusters and repositories.
         for (key, item) in self.items.iter().rev().filter(|(key, _)| !named.contains(key)) {
-            match self.reason_to_keep(key, item, &steps) {
-                None if prune => drop(steps.insert(key.clone(), None)),
-                kept_because => unlisted.push(Unlisted { section: key.0, name: key.1.clone(), kept_because }),
+            let kept_because = match &pruned {
+                Some(sections) if !sections.contains(&key.0) => Some("the file lacks its section"),
+                _ => self.reason_to_keep(key, item, &steps),
+            };
+            if pruned.is_some() && kept_because.is_none() {
+                steps.insert(key.clone(), None);
+            } else {
+                unlisted.push(Unlisted { section: key.0, name: key.1.clone(), kept_because });
             }
         }
         unlisted.reverse();

@@ -52,10 +52,16 @@ pub struct SetupChange {
 }
 
 impl Setups {
-    pub async fn plan(&self, caller: &Caller, inputs: Vec<(String, SetupInput)>, prune: bool) -> Result<SetupPlan> {
+    /// What the inputs do not name is removed from the `pruned` sections.
+    pub async fn plan(
+        &self,
+        caller: &Caller,
+        inputs: Vec<(String, SetupInput)>,
+        pruned: Option<BTreeSet<SetupSection>>,
+    ) -> Result<SetupPlan> {
         caller.may_run_server()?;
         let (base, subject, limits) = (Fleet::load(&mut self.store.read()).await?, caller.subject.clone(), self.limits);
-        let (found, base) = compute(move || (base.steps_to(inputs, prune, &subject, &limits), base)).await?;
+        let (found, base) = compute(move || (base.steps_to(inputs, pruned, &subject, &limits), base)).await?;
         let (steps, unlisted) = found?;
         let mut mistakes = Vec::new();
         let tried = join_all(steps.iter().map(|(key, item)| self.try_out(&base, key, item.as_ref()))).await;

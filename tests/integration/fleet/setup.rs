@@ -180,6 +180,16 @@ async fn pruning_spares_a_workspace_with_keys_and_what_it_uses() {
     let said = run(&server, "plan --detailed-exitcode", 0);
     assert!(said.contains("left alone") && said.contains("  group staff\n"), "{said}");
 
+    let sections =
+        async || Vec::from_iter(server.get("/v1/setup").await.ok()["setup"].as_object().unwrap().keys().cloned());
+    let before = sections().await;
+    let said = run(&server, "apply --prune --auto-approve", 0);
+    assert!(said.contains("group staff  (never pruned, since the file lacks its section)"), "{said}");
+    assert_eq!(sections().await, before);
+
+    let empty = ["clusters", "repositories", "groups", "issuers", "policies", "variable_sets"]
+        .map(|name| format!("{name}: {{}}\n"));
+    server.process.write("kvplan.yaml", empty.concat() + "workspaces: [{name: dev-search}]");
     let said = run(&server, "apply --prune --auto-approve", 0);
     assert!(said.contains("workspace dev-cart  (never pruned, since it manages keys)"), "{said}");
     let left = server.get("/v1/setup").await.ok()["setup"].clone();
