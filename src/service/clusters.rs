@@ -22,7 +22,7 @@ pub struct Clusters {
 }
 
 /// A cluster as an admin gives it. A secret that is left out is kept, if the address stays; an empty one is removed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ClusterInput {
     pub address: String,
     pub token: Option<String>,
@@ -46,17 +46,18 @@ impl Clusters {
     /// Saves the cluster if it answers. Returns it, and whether it is new.
     pub async fn put(&self, caller: &Caller, name: &str, input: ClusterInput) -> Result<(Cluster, bool)> {
         caller.may_run_server()?;
-        let must_be_new = input.must_be_new;
-        let cluster = input.into_record(name, self.store.read().registry_get(name).await?)?;
-        let connection = try_out(&cluster).await?;
+        let tried = input.clone().into_record(name, self.store.read().registry_get(name).await?)?;
+        let connection = try_out(&tried).await?;
         let others = self.recognition.compare_with_others(name, &connection).await?;
 
         let mut tx = self.store.begin().await?;
         tx.registry_lock().await?;
         let old: Option<Cluster> = tx.registry_get(name).await?;
-        if must_be_new && old.is_some() {
+        if input.must_be_new && old.is_some() {
             return Err(Error::conflict("cluster_exists", format!("there is a cluster named {name:?} already")));
         }
+        // A secret that is left out may have been rotated while Consul was being asked.
+        let cluster = input.into_record(name, old.clone())?;
         save(&self.editor, tx, caller, old.as_ref(), &cluster, &others).await?.commit().await?;
         Ok((cluster, old.is_none()))
     }

@@ -45,9 +45,6 @@ impl Freeze {
             .map_err(|(flag, problem)| anyhow!("--{flag}: {problem}"))?;
         let done = format!("Frozen {freeze}. `kvplan unfreeze '{}'` ends it sooner.", self.workspaces);
         let (name, policy) = NewPolicy::of_freeze(&self.workspaces, freeze);
-        if let Some(old) = single_freezes(&remote).await?.iter().find(|old| old.name == name) {
-            policy.check_replaces(&old.definition(), Timestamp::now()).map_err(anyhow::Error::msg)?;
-        }
         let saved = remote.request(Method::PUT, &["policies", &name]).json(&policy).answer::<Policy>().await?;
         let (all, names) = (remote.request(Method::GET, &["workspaces"]).all::<Workspace>().await?, policy.names());
         let covered = all.value.items.iter().map(|found| &*found.name).filter(|name| names.matches(name));

@@ -85,9 +85,6 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
             let freeze = Window::until(until, zone, reason.to_owned(), Timestamp::now())
                 .map_err(|(field, problem)| invalid(format!("{field}: {problem}")))?;
             let (name, policy) = Policy::of_freeze(workspaces, freeze);
-            if let Ok(old) = service.policies.get(caller, &name).await {
-                policy.check_replaces(&old.policy, Timestamp::now()).map_err(invalid)?;
-            }
             service.policies.put(caller, &name, policy, false).await?;
         }
         "save" => {

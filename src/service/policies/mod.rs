@@ -9,6 +9,7 @@ mod trial;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
 pub use judging::{Judge, Judges, Judging};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -115,6 +116,11 @@ pub(super) async fn replace(
     new: Option<Policy>,
 ) -> Result<(Tx, Vec<PlanId>)> {
     let old: Option<SavedPolicy> = tx.registry_delete(policy).await?;
+    if let (Some(old), Some(new)) = (&old, &new)
+        && old.policy.is_single_freeze(policy)
+    {
+        new.check_replaces(&old.policy, Timestamp::now()).map_err(Error::Invalid)?;
+    }
     let new = new.map(|new| SavedPolicy::new(policy, new, old.as_ref(), Uuid::new_v4()));
     let (action, detail) = match (&new, &old) {
         (Some(_), None) if tx.registry_all::<SavedPolicy>().await?.len() >= MOST_POLICIES => {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_errored, create, kv, start};
-use crate::support::{ADMIN_TOKEN, Consul, Port};
+use crate::support::{ADMIN_TOKEN, Action, Consul, Fault, Gate, Port, Proxy};
 
 const RULES: &str = "key_prefix \"web/\" { policy = \"write\" }\nkey_prefix \"_kvplan/\" { policy = \"write\" }";
 
@@ -101,4 +101,27 @@ async fn a_private_key_in_one_file_with_its_certificate_is_used_and_never_shown(
             "{shown}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_save_without_the_token_does_not_undo_a_rotation_that_overtakes_it() {
+    let (consul, server) = start().await;
+    let proxy = Proxy::start(&consul.address()).await;
+    let save = async |token: Option<&str>| {
+        server.put("/v1/clusters/east", json!({"address": proxy.address(), "token": token})).await.ok()
+    };
+    save(Some("old")).await;
+    let gate = Gate::default();
+    proxy.nth(1, |_| true, Fault::Before(Action::Hold(gate.clone())));
+    let rotation = async {
+        gate.reached().await;
+        save(Some("new")).await;
+        gate.release().await;
+    };
+    tokio::join!(save(None), rotation);
+
+    create(&server, "web", kv(json!({"web/a": 1})), json!({"cluster": "east"})).await;
+    server.plan("web", json!({})).await;
+    let read = proxy.request(|seen| seen.target.contains("web/a")).await;
+    assert_eq!(read.header("x-consul-token").unwrap(), "new");
 }

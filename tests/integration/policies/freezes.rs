@@ -87,3 +87,19 @@ async fn a_rollout_waits_at_a_frozen_stage_and_says_so() {
     rig.delete("/v1/policies/sale").await.ok();
     assert_eq!(rig.get(&format!("{path}?wait=60")).await.ok()["status"], "done");
 }
+
+#[tokio::test]
+async fn no_save_shortens_a_freeze_that_was_made_on_the_spot() {
+    let rig = Rig::start().await;
+    let freeze = |until: &str| rig.server.command().args(["freeze", "app", "--until", until, "-m", "Sale"]).output();
+    assert!(freeze("2199-01-01").unwrap().status.success());
+    let name = rig.get(APP).await.ok()["freeze"]["policy"].as_str().unwrap().to_owned();
+    let until = |end: &str| json!({"workspaces": ["app"], "freezes": [{"to": end}]});
+
+    let problem = rig.put(&format!("/v1/policies/{name}"), until("2198-01-01")).await.problem(422, "invalid_request");
+    assert_holds(problem, &["frozen for longer already", "Sale"]);
+    let setup = json!({"setup": {"policies": {&name: until("2198-01-01")}}});
+    rig.post("/v1/setup/apply", setup).await.problem(422, "invalid_request");
+    assert_holds(String::from_utf8(freeze("2h").unwrap().stderr).unwrap(), &["frozen for longer already"]);
+    rig.put(&format!("/v1/policies/{name}"), until("2200-01-01")).await.ok();
+}
