@@ -88,9 +88,8 @@ impl Notifier {
         // The id stays the same in every try, so that a receiver can drop repeats.
         let (id, time) = (format!("msg_{}", id.simple()), Timestamp::now().as_second().to_string());
         let mut request = self.http.post(receiver.url.expose()).header("content-type", "application/json");
-        if let Some(secret) = &receiver.secret {
-            let signatures = signing_keys(secret.expose()).map(|key| signature(&key, &id, &time, &body));
-            request = request.header("webhook-signature", signatures.collect::<Vec<_>>().join(" "));
+        if let Some(key) = receiver.secret.as_ref().and_then(|secret| signing_key(secret.expose())) {
+            request = request.header("webhook-signature", signature(&key, &id, &time, &body));
         }
         let sent = request.header("webhook-id", id).header("webhook-timestamp", time).body(body).send().await;
         let (problem, wait) = match sent {
@@ -117,7 +116,7 @@ pub(super) fn check(notification: &Notification) -> std::result::Result<(), Stri
     {
         return Err("url must be a whole http or https URL".to_owned());
     }
-    if notification.secret.as_ref().is_some_and(|secret| signing_keys(secret.expose()).next().is_none()) {
+    if notification.secret.as_ref().is_some_and(|secret| signing_key(secret.expose()).is_none()) {
         return Err("a secret that starts with whsec_ must go on in base64".to_owned());
     }
     let verdicts = [Passed, Failed, Inconclusive].map(Topic::Verification);
@@ -130,12 +129,12 @@ pub(super) fn check(notification: &Notification) -> std::result::Result<(), Stri
     }
 }
 
-/// A secret that starts with `whsec_` goes on in base64. Any other is a key as it stands. The Standard Webhooks
-/// libraries decode that one too, so if it is base64 it gives a second key.
-fn signing_keys(secret: &str) -> impl Iterator<Item = Vec<u8>> {
-    let encoded = secret.strip_prefix("whsec_");
-    let as_it_stands = encoded.is_none().then(|| secret.into());
-    as_it_stands.into_iter().chain(SECRET_BASE64.decode(encoded.unwrap_or(secret)).ok())
+/// A secret that starts with `whsec_` goes on in base64. Any other is the key as it stands.
+fn signing_key(secret: &str) -> Option<Vec<u8>> {
+    match secret.strip_prefix("whsec_") {
+        Some(encoded) => SECRET_BASE64.decode(encoded).ok(),
+        None => Some(secret.into()),
+    }
 }
 
 fn signature(key: &[u8], id: &str, time: &str, body: &str) -> String {

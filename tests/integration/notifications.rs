@@ -46,7 +46,7 @@ async fn a_notification_is_signed_and_holds_paths_but_no_values() {
 }
 
 #[tokio::test]
-async fn a_secret_without_the_prefix_signs_both_as_it_stands_and_as_base64() {
+async fn a_secret_without_the_prefix_signs_as_it_stands_even_if_it_is_base64() {
     let (consul, encoded, plain) = (Consul::start().await, Receiver::start().await, Receiver::start().await);
     let server = Server::start(&consul.address()).await;
     let receivers =
@@ -55,8 +55,7 @@ async fn a_secret_without_the_prefix_signs_both_as_it_stands_and_as_base64() {
     server.plan("web", json!({})).await;
 
     let seen = encoded.0.request(|_| true).await;
-    let both = format!("{} {}", signature(&seen, b"c2VjcmV0IQ"), signature(&seen, b"secret!"));
-    assert_eq!(seen.header("webhook-signature").unwrap(), both);
+    assert_eq!(seen.header("webhook-signature").unwrap(), signature(&seen, b"c2VjcmV0IQ"));
     let seen = plain.0.request(|_| true).await;
     assert_eq!(seen.header("webhook-signature").unwrap(), signature(&seen, b"two words"));
 }

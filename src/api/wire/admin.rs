@@ -41,7 +41,6 @@ pub struct Token {
     pub token: Option<String>,
     pub subject: String,
     pub grants: Vec<Grant>,
-    #[serde(default)]
     pub groups: Vec<String>,
     pub created_by: String,
     #[schema(value_type = String, format = DateTime)]

@@ -38,7 +38,6 @@ pub struct ConfigVersion {
     pub created_at: Timestamp,
     pub commit: Option<Commit>,
     /// The repositories that its Terraform modules were fetched from.
-    #[serde(default)]
     pub modules: Vec<ModuleCommit>,
 }
 
@@ -75,7 +74,6 @@ pub struct Graph {
     pub nodes: Vec<GraphNode>,
     pub edges: Vec<GraphEdge>,
     /// The root module's variables that no tfvars file sets.
-    #[serde(default)]
     pub open_variables: Vec<String>,
 }
 

@@ -97,10 +97,8 @@ pub struct Plan {
     pub speculative: bool,
     pub adopt: bool,
     /// It is a revert that holds what it puts back, as overrides.
-    #[serde(default)]
     pub pin: bool,
     /// A responder has asked for it to count as approved.
-    #[serde(default)]
     pub break_glass: bool,
     /// All its writes fit one Consul transaction.
     pub atomic: bool,
@@ -114,10 +112,8 @@ pub struct Plan {
     pub required_approvals: u32,
     pub rejection: Option<Review>,
     /// What each policy with `values`, `rules` or `approvals` has made of it.
-    #[serde(default)]
     pub policies: Vec<PolicyResult>,
     /// The policy's freeze that keeps it from being applied now.
-    #[serde(default)]
     pub freeze: Option<ActiveFreeze>,
     /// How its apply will be verified. Approving the plan approves this too.
     pub verify: Option<Verify>,
@@ -209,7 +205,6 @@ pub struct Change {
     /// The resource that owned the key before, if that was another.
     pub moved_from: Option<String>,
     /// The layer of a tree that gave the value.
-    #[serde(default)]
     pub layer: Option<String>,
     /// What Consul held. Null for a `create`.
     pub before: Option<KeyValue>,

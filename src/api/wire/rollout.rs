@@ -27,7 +27,6 @@ pub struct Rollout {
     /// Why it is halted.
     pub reason: Option<String>,
     /// What keeps its next plan from starting while it is running, such as a freeze.
-    #[serde(default)]
     pub waiting_for: Option<String>,
     /// Each time that it has halted, oldest first.
     pub halts: Vec<Halt>,

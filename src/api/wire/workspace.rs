@@ -46,15 +46,12 @@ pub struct Workspace {
     pub serial: u64,
     pub key_count: usize,
     /// How many keys an override holds.
-    #[serde(default)]
     pub override_count: usize,
     pub settings: Settings,
     pub lock: Lock,
     /// The names of the policies that cover it.
-    #[serde(default)]
     pub policies: Vec<String>,
     /// The policy's freeze that holds now. It is apart from `lock`.
-    #[serde(default)]
     pub freeze: Option<ActiveFreeze>,
     /// What the watcher last found. The drift route reads Consul afresh.
     pub drift: Option<DriftBrief>,
@@ -155,7 +152,6 @@ pub struct Settings {
     pub source: Option<Object>,
     pub notifications: Vec<Notification>,
     pub verify: Option<Verify>,
-    #[serde(default)]
     pub after: Vec<String>,
 }
 
