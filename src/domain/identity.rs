@@ -11,6 +11,8 @@ const JOB: &str = "ci:";
 /// Starts the name of the group that holds one person's own grants.
 const PERSON: &str = "user:";
 const MOST_GROUPS: usize = 1000;
+/// Its `email` is whatever the account's own tenant says, and it sends no `email_verified`.
+const ENTRA_ID: [&str; 2] = ["https://login.microsoftonline.com/", "https://sts.windows.net/"];
 
 pub(super) type Claims = Map<String, Value>;
 
@@ -48,6 +50,15 @@ impl ClaimNames {
         let is_from_google = texts(claims, "iss") == [GOOGLE] || self.groups == "hd";
         if is_from_google && is_email && texts(claims, "hd").is_empty() && !subject.ends_with("@gmail.com") {
             return Err(format!("{subject:?} is a private Google account, and not one of its domain's own"));
+        }
+        let is_from_entra =
+            texts(claims, "iss").iter().any(|issuer| ENTRA_ID.iter().any(|start| issuer.starts_with(start)));
+        let is_domain_verified = texts(claims, "xms_edov").iter().any(|said| said == "true" || said == "1");
+        if is_from_entra && is_email && !is_domain_verified {
+            return Err(format!(
+                "Entra ID does not vouch for the address {subject:?}; set KVPLAN_OIDC_SUBJECT_CLAIM=oid, or have it send \
+                 the optional claim xms_edov"
+            ));
         }
         let lower = subject.to_ascii_lowercase();
         if lower == ADMIN || lower == SYSTEM || lower.starts_with(JOB) {
@@ -94,6 +105,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn entra_id_vouches_for_an_address_only_with_xms_edov() {
+        for (subject, is_verified, is_let_in) in [
+            ("email", json!(true), true),
+            ("email", json!(false), false),
+            ("email", json!(null), false),
+            ("oid", json!(null), true),
+        ] {
+            let names = ClaimNames { subject: subject.to_owned(), groups: "groups".to_owned() };
+            let issuer = "https://login.microsoftonline.com/a-tenant/v2.0";
+            let claims = json!({"iss": issuer, "oid": "7", "email": "ana@example.invalid", "xms_edov": is_verified});
+            assert_eq!(names.person(claims.as_object().unwrap()).is_ok(), is_let_in, "{subject} in {claims}");
+        }
+    }
 
     #[test]
     fn google_vouches_for_a_companys_address_only_with_hd() {
