@@ -70,9 +70,11 @@ impl Error {
                 "Lower the cluster's transaction limits, or raise limits.txn_max_req_len and limits.kv_max_value_size \
                  on the Consul agents.",
             ),
-            Self::InvalidName { .. } => {
-                (Code::InvalidPath, "Older versions of Consul took such a name. Give the key another, and plan again.")
-            }
+            Self::InvalidName { .. } => (
+                Code::InvalidPath,
+                "A current Consul takes no name with a space at one end or a \"..\" segment, and none whose percent escapes \
+                 decode to a text with a space or \"..\". Give the key another name.",
+            ),
             Self::Refused { .. } => (Code::ConsulUnavailable, "Check the cluster's address, and the agent's log."),
         };
         Diagnostic::error(code, self.to_string()).detail(advice)

@@ -33,9 +33,10 @@ async fn a_name_that_consul_would_refuse_fails_the_plan_and_not_the_apply() {
     for path in ["app/my%20report", "app/%2e%2e/up", "app/a b%41"] {
         let mut keys = numbered(200, "v");
         keys[path] = json!("v");
-        let problem = server.put(&format!("{APP}/config"), owning(&keys)).await.with_status(422);
-        assert_eq!(codes(&problem), ["invalid_path"]);
-        assert_names(&problem, path);
+        server.put(&format!("{APP}/config"), owning(&keys)).await.ok();
+        let plan = server.plan("app", json!({})).await;
+        assert_eq!((&plan["status"], codes(&plan)), (&json!("errored"), vec!["invalid_path"]));
+        assert_names(&plan, path);
     }
     let in_terraform = "resource \"consul_keys\" \"a\" {\n  key {\n    path = \"app/my${\"%\"}20report\"\n    \
                         value = 1\n  }\n}\n";

@@ -49,12 +49,17 @@ async fn play_suites(start: &str, postgres: Option<&Postgres>, front: Front) {
     let (near, far) = Consul::start_two_datacenters().await;
     let consul = Datacenters(near, far);
     let stand_in = StandIn::start(&consul.0.address()).await;
-    let address = match front {
-        Front::Agent => consul.0.address(),
-        Front::StandIn => stand_in.address(),
-    };
+    // Only an older Consul stores a name with an escaped space.
+    let needs_older_consul = |scenario: &Value| scenario.to_string().contains("%20");
+    if !consul.0.stores_any_name().await {
+        scenarios.retain(|(_, scenario, _)| !needs_older_consul(scenario));
+    }
     let mut failed = Vec::new();
     for (name, scenario, recorded) in &scenarios {
+        let address = match front {
+            Front::StandIn if !needs_older_consul(scenario) => stand_in.address(),
+            _ => consul.0.address(),
+        };
         let mut server = Server::configure(&address);
         if let Some(postgres) = postgres {
             server = server.on_postgres(&postgres.create_database().await);
