@@ -19,8 +19,7 @@ pub(super) enum Place<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct AtBorder<'a> {
     datacenter: &'a str,
-    size: usize,
-    first_of_folder: usize,
+    precedence: Reverse<usize>,
 }
 
 /// The place of each of `writes`, whose `stages` sort in the order in which they are sent.
@@ -28,12 +27,11 @@ pub(super) fn places<'a>(writes: &[&'a Change], stages: &[impl Ord], capacity: C
     let datacenter_of = |index: usize| writes[index].key.scope.datacenter();
     let alone = |index| Place::Middle { datacenter: datacenter_of(index), first_of_folder: index };
     let mut places: Vec<Place<'a>> = (0..writes.len()).map(alone).collect();
-    for folder in folders_that_fit(writes, capacity) {
+    for (position, folder) in folders_that_fit(writes, capacity).into_iter().enumerate() {
         let own_stages = folder.iter().map(|index| &stages[*index]);
         let first_stage = own_stages.clone().min();
         let last_stage = own_stages.max();
-        let at_border =
-            AtBorder { datacenter: datacenter_of(folder[0]), size: folder.len(), first_of_folder: folder[0] };
+        let at_border = AtBorder { datacenter: datacenter_of(folder[0]), precedence: Reverse(position) };
         for index in folder.iter().copied() {
             places[index] = if first_stage == last_stage {
                 alone(folder[0])
@@ -49,13 +47,12 @@ pub(super) fn places<'a>(writes: &[&'a Change], stages: &[impl Ord], capacity: C
 
 /// The numbers of `writes`, which are by turn, after which a batch may end. What lies between two fits `capacity`.
 pub(super) fn possible_ends(writes: &[&Change], capacity: Capacity) -> Vec<usize> {
-    let mut folders = folders_that_fit(writes, capacity);
+    let folders = folders_that_fit(writes, capacity);
     let mut is_tied_to_previous = vec![false; writes.len() + 1];
     for [earlier, later] in folders.iter().flat_map(|folder| folder.array_windows()) {
         is_tied_to_previous[*later] = *later == earlier + 1;
     }
     // Where dependencies have put other writes amid a folder's, it is whole only if those fit too.
-    folders.sort_by_key(|folder| Reverse(folder.len()));
     for folder in folders {
         let mut span = folder[0]..folder[folder.len() - 1] + 1;
         while is_tied_to_previous[span.start] {
@@ -71,20 +68,21 @@ pub(super) fn possible_ends(writes: &[&Change], capacity: Capacity) -> Vec<usize
     (1..=writes.len()).filter(|end| !is_tied_to_previous[*end]).collect()
 }
 
-/// The largest folders whose writes fit one transaction, each as ascending indexes into `writes`. Deletes count apart
-/// from the other writes. Of a folder that is too large, the keys that lie directly in it count as one more.
+/// The outermost folders whose writes fit one transaction, largest first, each as ascending indexes into `writes`.
+/// Deletes count apart from the other writes. After them come the keys that lie directly in a folder that is too large.
 fn folders_that_fit(writes: &[&Change], capacity: Capacity) -> Vec<Vec<usize>> {
     let fits = |indexes: &[usize]| capacity.holds(indexes.iter().map(|index| writes[*index]));
     let root_of = |index: usize| (writes[index].action == Action::Delete, &writes[index].key.scope);
     let mut sorted: Vec<usize> = (0..writes.len()).collect();
     sorted.sort_by_key(|index| (root_of(*index), &writes[*index].key.path));
 
-    let mut found = Vec::new();
+    let mut whole = Vec::new();
+    let mut remainders = Vec::new();
     // Each folder, with the length of its path.
     let mut pending: Vec<_> = sorted.chunk_by(|a, b| root_of(*a) == root_of(*b)).map(|root| (root, 0)).collect();
     while let Some((folder, length)) = pending.pop() {
         if fits(folder) {
-            found.push(folder.to_vec());
+            whole.push(folder.to_vec());
             continue;
         }
         let subfolder_of = |index: usize| writes[index].key.path[length..].split_once('/').map(|(name, _)| name);
@@ -96,9 +94,11 @@ fn folders_that_fit(writes: &[&Change], capacity: Capacity) -> Vec<Vec<usize>> {
             }
         }
         if !own_keys.is_empty() && fits(&own_keys) {
-            found.push(own_keys);
+            remainders.push(own_keys);
         }
     }
-    found.iter_mut().for_each(|folder| folder.sort_unstable());
-    found
+    whole.sort_by_key(|folder| Reverse(folder.len()));
+    whole.extend(remainders);
+    whole.iter_mut().for_each(|folder| folder.sort_unstable());
+    whole
 }
