@@ -9,8 +9,8 @@ use super::remote::{Options, Remote};
 use super::{assignment, terminal};
 use crate::api::wire::{ActiveFreeze, Applied, Dependents, List, Lock, PlanBrief, Raw, Workspace};
 use crate::domain::SYSTEM;
+use crate::domain::after::is_glob;
 use crate::domain::lock::AFTER_RESTORE;
-use crate::domain::order::is_glob;
 use crate::model::{Globs, OnDrift, SyncStatus};
 use crate::planner::text::printable;
 

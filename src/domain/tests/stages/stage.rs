@@ -318,7 +318,7 @@ impl Stage {
     }
 
     fn live(&self) -> Live {
-        let entry = |content: &Content| Entry { content: content.clone(), modify_index: 1, locked: false };
+        let entry = |content: &Content| Entry::new(content.clone(), 1);
         let entries = self.consul.iter().map(|(key, content)| (key.clone(), entry(content))).collect();
         let mut live = Live::default();
         live.record(&[Target::Prefix(Scope::of_datacenter("dc1").prefix(""))], entries);
