@@ -32,6 +32,7 @@ const INHERITED: &[&str] = &[
 
 const SETTINGS: &[(&str, &str)] = &[
     ("core.hooksPath", "/dev/null"),
+    ("core.attributesFile", "/dev/null"),
     // A redirect would be sent the token.
     ("http.followRedirects", "false"),
     ("http.lowSpeedLimit", "100"),
@@ -50,6 +51,8 @@ pub(super) struct Git<'a> {
     /// Sent in the environment, which other users cannot list.
     pub http_header: Option<&'a str>,
     pub input: &'a [u8],
+    /// A folder that serves as the work tree, and holds the index.
+    pub work_tree: Option<&'a Path>,
     pub most_output: usize,
 }
 
@@ -58,7 +61,7 @@ struct Group(Option<Pid>);
 
 impl<'a> Git<'a> {
     pub fn new(directory: &'a Path, arguments: &'a [&'a str]) -> Self {
-        Self { directory, arguments, http_header: None, input: &[], most_output: 1 << 20 }
+        Self { directory, arguments, http_header: None, input: &[], work_tree: None, most_output: 1 << 20 }
     }
 
     /// The output, cut at `most_output`. A failure is [`Error::Git`] with what `git` said.
@@ -91,6 +94,7 @@ impl<'a> Git<'a> {
     fn command(&self) -> Command {
         let mut command = Command::new("git");
         command.env_clear().envs([
+            ("GIT_ATTR_NOSYSTEM", "1"),
             ("GIT_CONFIG_NOSYSTEM", "1"),
             ("GIT_CONFIG_GLOBAL", "/dev/null"),
             ("GIT_TERMINAL_PROMPT", "0"),
@@ -103,6 +107,9 @@ impl<'a> Git<'a> {
         for (position, (name, value)) in SETTINGS.iter().copied().chain(header).enumerate() {
             command.env(format!("GIT_CONFIG_KEY_{position}"), name).env(format!("GIT_CONFIG_VALUE_{position}"), value);
             command.env("GIT_CONFIG_COUNT", (position + 1).to_string());
+        }
+        if let Some(folder) = self.work_tree {
+            command.env("GIT_WORK_TREE", folder).env("GIT_INDEX_FILE", folder.join(".index"));
         }
         command.env("GIT_DIR", self.directory).args(self.arguments).process_group(0).kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 use super::command::Git;
+use super::module_ref::ModuleRef;
 use super::remote::is_http;
 use super::{Error, Forge, Remote, Snapshot, validate_branch};
 use crate::model::Limits;
@@ -64,11 +65,8 @@ impl Mirror {
     /// The commit that `revision` is at now, wherever it was before.
     pub async fn fetch(&self, remote: &Remote, revision: &Revision) -> Result<Commit, Error> {
         remote.validate()?;
-        match revision {
-            Revision::Branch(name) => validate_branch(name)?,
-            Revision::Module(Some(name)) if name != "HEAD" => validate_branch(name)
-                .map_err(|_| Error::Invalid(format!("{name:?} is not the name of a tag, a branch or a commit")))?,
-            _ => {}
+        if let Revision::Branch(name) = revision {
+            validate_branch(name)?;
         }
         let is_used = tokio::fs::try_exists(&self.directory).await.unwrap_or(false);
         let mut result = self.try_fetch(remote, revision).await;
@@ -126,7 +124,6 @@ impl Mirror {
                 (format!("refs/merge-requests/{number}/head"), "pull".into())
             }
             (Revision::PullRequest(number), _) => (format!("refs/pull/{number}/head"), "pull".into()),
-            // The remote tells a tag from a branch, and prefers the tag.
             (Revision::Module(name), _) => {
                 let name = name.as_deref().unwrap_or("HEAD");
                 (name.to_owned(), format!("modules/{}", hex::encode(Sha256::digest(name))))
@@ -159,16 +156,9 @@ impl Mirror {
     }
 
     async fn try_fetch(&self, remote: &Remote, revision: &Revision) -> Result<Commit, Error> {
-        let ours = match (self.fetch_ref(remote, revision, 1).await, revision) {
-            // Only a whole commit id can be asked for, and not of every server. So it is sought in the history.
-            (Err(Error::NoSuchRevision(what)), Revision::Module(Some(id))) if is_like_commit(id) => {
-                let all = ["+refs/heads/*:refs/kvplan/all/heads/*", "+refs/tags/*:refs/kvplan/all/tags/*"];
-                self.fetch_refspecs(remote, revision, &all, WHOLE_HISTORY).await?;
-                let commit = format!("{id}^{{commit}}");
-                let found = Git::new(&self.directory, &["rev-parse", "--verify", "--quiet", &commit]).run().await;
-                found.map(|_| commit).map_err(|_| Error::NoSuchRevision(what))?
-            }
-            (fetched, _) => fetched?,
+        let ours = match revision {
+            Revision::Module(Some(text)) => self.fetch_module_ref(remote, text).await?,
+            _ => self.fetch_ref(remote, revision, 1).await?,
         };
         let shown = Git::new(&self.directory, &["log", "-1", "--format=%H%n%an%n%s", &ours, "--"]).run().await?;
         let shown = String::from_utf8_lossy(&shown);
@@ -176,6 +166,32 @@ impl Mirror {
         let mut next = || -> String { lines.next().unwrap_or_default() };
         let commit = Commit { id: next(), author: next(), message: next() };
         if is_object_id(&commit.id) { Ok(commit) } else { Err(Error::Git("the revision is not a commit".to_owned())) }
+    }
+
+    /// Returns the id of the commit.
+    async fn fetch_module_ref(&self, remote: &Remote, text: &str) -> Result<String, Error> {
+        let wanted = ModuleRef::parse(text)?;
+        let not_found = || Error::NoSuchRevision(format!("tag, branch or commit {text:?}"));
+        let start = self.fetch_start_of(remote, &wanted).await?.ok_or_else(not_found)?;
+        let commit = format!("{start}{}^{{commit}}", wanted.steps);
+        let found = Git::new(&self.directory, &["rev-parse", "--verify", "--quiet", &commit]).run().await;
+        Ok(String::from_utf8_lossy(&found.map_err(|_| not_found())?).trim().to_owned())
+    }
+
+    /// Returns the mirror's own name for what `wanted` names before its steps.
+    async fn fetch_start_of(&self, remote: &Remote, wanted: &ModuleRef<'_>) -> Result<Option<String>, Error> {
+        let depth = if wanted.steps.is_empty() { 1 } else { WHOLE_HISTORY };
+        for name in wanted.remote_names() {
+            match self.fetch_ref(remote, &Revision::Module(Some(name)), depth).await {
+                Err(Error::NoSuchRevision(_)) => {}
+                fetched => return fetched.map(Some),
+            }
+        }
+        // Only a whole commit id can be asked for, and not of every server. So it is sought in the history.
+        let Some(id) = wanted.commit_id() else { return Ok(None) };
+        let all = ["+refs/heads/*:refs/kvplan/all/heads/*", "+refs/tags/*:refs/kvplan/all/tags/*"];
+        self.fetch_refspecs(remote, &Revision::Module(Some(id.to_owned())), &all, WHOLE_HISTORY).await?;
+        Ok(Some(id.to_owned()))
     }
 
     async fn outgrown(&self) -> Error {
@@ -250,10 +266,6 @@ fn explain(error: Error, revision: &Revision, secrets: [Option<&str>; 2]) -> Err
     } else {
         Error::Git(said)
     }
-}
-
-fn is_like_commit(text: &str) -> bool {
-    (4..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 fn is_object_id(text: &str) -> bool {

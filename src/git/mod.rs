@@ -1,5 +1,6 @@
 //! Fetches commits with the `git` command, verifies webhook deliveries, and reports back to the forges.
 
+mod checkout;
 mod command;
 mod delivery;
 mod error;
@@ -7,6 +8,7 @@ mod footprint;
 mod forge_api;
 mod history;
 mod mirror;
+mod module_ref;
 mod remote;
 mod snapshot;
 #[cfg(test)]

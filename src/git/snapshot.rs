@@ -1,4 +1,4 @@
-//! The files of one commit. It is listed once, and its contents are read as they are asked for.
+//! The files of one commit, as a checkout has them. It is listed once, and its contents are read as they are asked for.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
@@ -6,11 +6,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::runtime::Handle;
 
+use super::checkout::{Attributes, Entry};
 use super::command::Git;
 use super::{Error, Mirror};
 use crate::model::{Code, Diagnostic, FileKind, FileSource, Files, LinkedTree, files_in};
 
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/v1\noid ";
+/// With either line ending, since a checkout may convert it.
+const LFS_POINTERS: [&[u8]; 2] =
+    [b"version https://git-lfs.github.com/spec/v1\noid ", b"version https://git-lfs.github.com/spec/v1\r\noid "];
 const SUBMODULE: &str = "is a submodule, which kvplan does not fetch";
 
 /// A larger file is read only when it is asked for.
@@ -22,6 +25,7 @@ pub struct Snapshot {
     runtime: Handle,
     /// A link is listed as what it leads to.
     entries: BTreeMap<String, Listed>,
+    attributes: Attributes,
     cache: Mutex<Cache>,
 }
 
@@ -32,6 +36,10 @@ type Listed = Result<Blob, &'static str>;
 struct Blob {
     id: Arc<str>,
     size: usize,
+    /// Changes when the content does: the id, with the attributes that convert it.
+    identity: Arc<str>,
+    /// Its own path, if a checkout converts it.
+    converted_at: Option<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -50,13 +58,14 @@ impl Snapshot {
         if listing.len() > most_bytes {
             return Err(too_large("the commit's list of files has too many bytes", mirror));
         }
-        let tree = linked_tree(mirror, &String::from_utf8_lossy(&listing)).await?;
+        let mut tree = linked_tree(mirror, &String::from_utf8_lossy(&listing)).await?;
+        let attributes = mark_converted(mirror, &mut tree.files).await?;
         let linked = tree.linked_paths(mirror.limits.files.saturating_mul(super::mirror::REPOSITORY_FACTOR));
         let linked = linked.ok_or_else(|| too_many("the commit's links lead to too many files", mirror))?;
         let linked: Vec<_> = linked.into_iter().map(|(path, target)| (path, target.and_then(Clone::clone))).collect();
         let mut entries = tree.files;
         entries.extend(linked);
-        Ok(Self { mirror: mirror.clone(), runtime: Handle::current(), entries, cache: Mutex::default() })
+        Ok(Self { mirror: mirror.clone(), runtime: Handle::current(), entries, attributes, cache: Mutex::default() })
     }
 
     /// The entry at `place` and those in it, each with a text that changes when it does.
@@ -64,7 +73,7 @@ impl Snapshot {
         let own = self.entries.get_key_value(place).map(|(path, listed)| (path.as_str(), listed));
         let inside = (depth > 0).then(|| files_in(&self.entries, place, depth));
         let all = own.into_iter().chain(inside.into_iter().flatten());
-        all.map(|(path, listed)| (path, listed.as_ref().map_or_else(|problem| *problem, |blob| &blob.id)))
+        all.map(|(path, listed)| (path, listed.as_ref().map_or_else(|problem| *problem, |blob| &blob.identity)))
     }
 
     /// What is behind a submodule or a broken link is not known to be absent.
@@ -87,8 +96,8 @@ impl Snapshot {
         }
         let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         self.fill(&mut cache, &chosen)?;
-        let content = |(path, blob): &(&str, &Blob)| match cache.contents[&blob.id].clone() {
-            bytes if bytes.starts_with(LFS_POINTER) => {
+        let content = |(path, blob): &(&str, &Blob)| match cache.contents[&blob.identity].clone() {
+            bytes if LFS_POINTERS.iter().any(|pointer| bytes.starts_with(pointer)) => {
                 Err(Error::BadFile { path: (*path).to_owned(), problem: "is in Git LFS, which kvplan does not fetch" })
             }
             bytes => Ok(((*path).to_owned(), bytes)),
@@ -101,7 +110,7 @@ impl Snapshot {
         if cache.bytes > most_bytes {
             *cache = Cache::default();
         }
-        let is_new = |blob: &&Blob| !cache.contents.contains_key(&blob.id);
+        let is_new = |blob: &&Blob| !cache.contents.contains_key(&blob.identity);
         let Some((first, _)) = chosen.iter().find(|(_, blob)| is_new(blob)) else { return Ok(()) };
         let later = self.entries.range::<str, _>((Bound::Excluded(*first), Bound::Unbounded));
         let neighbours = later.chain(&self.entries).filter_map(|(_, listed)| listed.as_ref().ok()).filter(is_new);
@@ -109,12 +118,19 @@ impl Snapshot {
         let ahead = (neighbours.filter(|blob| blob.size <= LARGEST_READ_AHEAD).take(cache.read_ahead))
             .take_while(|blob| room.checked_sub(blob.size).map(|left| room = left).is_some());
         let mut blobs: Vec<&Blob> = chosen.iter().map(|(_, blob)| *blob).filter(is_new).chain(ahead).collect();
-        blobs.sort_unstable_by_key(|blob| &blob.id);
-        blobs.dedup_by_key(|blob| blob.id.clone());
+        blobs.sort_unstable_by_key(|blob| &blob.identity);
+        blobs.dedup_by_key(|blob| blob.identity.clone());
 
-        let contents = self.runtime.block_on(self.mirror.healing(contents(&self.mirror, &blobs)))?;
-        cache.bytes += blobs.iter().map(|blob| blob.size).sum::<usize>();
-        cache.contents.extend(blobs.iter().map(|blob| blob.id.clone()).zip(contents));
+        let (converted, stored): (Vec<&Blob>, Vec<&Blob>) = blobs.iter().partition(|blob| blob.converted_at.is_some());
+        let entries: Vec<Entry<'_>> =
+            converted.iter().filter_map(|blob| Some((blob.converted_at.as_deref()?, &*blob.id))).collect();
+        let reading = async {
+            Ok([self.attributes.check_out(&self.mirror, &entries).await?, contents(&self.mirror, &stored).await?]
+                .concat())
+        };
+        let contents = self.runtime.block_on(self.mirror.healing(reading))?;
+        cache.bytes += contents.iter().map(|content| content.len()).sum::<usize>();
+        cache.contents.extend(converted.iter().chain(&stored).map(|blob| blob.identity.clone()).zip(contents));
         cache.read_ahead = cache.read_ahead.saturating_mul(4).max(16);
         Ok(())
     }
@@ -175,7 +191,8 @@ async fn linked_tree(mirror: &Mirror, listing: &str) -> Result<LinkedTree<Listed
         } else if path.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
             Err("has a . or .. segment")
         } else {
-            Ok(Blob { id: id.into(), size: size.parse().map_err(|_| unreadable())? })
+            let id: Arc<str> = id.into();
+            Ok(Blob { identity: id.clone(), id, size: size.parse().map_err(|_| unreadable())?, converted_at: None })
         };
         let listed = match listed {
             Ok(blob) if mode == "120000" && blob.size <= 1024 => {
@@ -190,6 +207,19 @@ async fn linked_tree(mirror: &Mirror, listing: &str) -> Result<LinkedTree<Listed
     let targets = contents(mirror, &links.iter().map(|(_, blob)| blob).collect::<Vec<_>>()).await?;
     let targets = targets.iter().map(|target| String::from_utf8_lossy(target).into_owned());
     Ok(LinkedTree { files, links: links.iter().map(|(path, _)| (*path).to_owned()).zip(targets).collect() })
+}
+
+async fn mark_converted(mirror: &Mirror, files: &mut BTreeMap<String, Listed>) -> Result<Attributes, Error> {
+    let entries: Vec<Entry<'_>> =
+        files.iter().filter_map(|(path, listed)| Some((path.as_str(), &*listed.as_ref().ok()?.id))).collect();
+    let attributes = Attributes::among(&entries);
+    for (path, settings) in attributes.conversions(mirror, &entries).await? {
+        if let Some(Ok(blob)) = files.get_mut(&path) {
+            blob.identity = format!("{} {settings}", blob.id).into();
+            blob.converted_at = Some(path.into());
+        }
+    }
+    Ok(attributes)
 }
 
 async fn contents(mirror: &Mirror, blobs: &[&Blob]) -> Result<Vec<Arc<[u8]>>, Error> {

@@ -97,6 +97,53 @@ async fn a_mirror_follows_its_branch_and_heals() {
 }
 
 #[tokio::test]
+async fn a_module_s_ref_is_what_a_checkout_of_a_clone_gives() {
+    let (origin, (mirror, folder)) = (Repository::init(), mirror(Limits::DEFAULT));
+    let first = origin.commit("First", &[("a", "1")]);
+    origin.git(&["tag", "--annotate", "--message", "One", "v1"]);
+    origin.git(&["branch", "origin/dev"]);
+    origin.commit("Second", &[("a", "2")]);
+    origin.git(&["branch", "dev"]);
+    origin.git(&["branch", "both"]);
+    origin.git(&["tag", "both", "v1"]);
+    origin.commit("Third", &[("a", "3")]);
+    let clone = folder.path().join("clone").display().to_string();
+    origin.git(&["clone", "--quiet", &origin.url(), &clone]);
+    let described = origin.git(&["describe", "--match", "v1", "dev"]);
+
+    let remote = remote(Forge::Gitea, &origin.url(), "");
+    let names = "origin/dev remotes/origin/dev refs/remotes/origin/dev origin/both both origin origin/HEAD HEAD v1 \
+                 tags/v1 refs/tags/v1 v1^{} main~1 origin/dev^ HEAD~2";
+    for name in names.split(' ').chain([&first[..8], described.trim()]) {
+        origin.git(&["-C", &clone, "checkout", "--quiet", "main"]);
+        origin.git(&["-C", &clone, "checkout", "--quiet", name]);
+        let expected = origin.git(&["-C", &clone, "rev-parse", "HEAD"]);
+        let fetched = mirror.fetch(&remote, &Revision::Module(Some(name.to_owned()))).await;
+        assert_eq!(fetched.map(|commit| commit.id).as_deref(), Ok(expected.trim()), "{name}");
+    }
+    for name in ["origin/v1", "origin/gone", "main~9"] {
+        let error = mirror.fetch(&remote, &Revision::Module(Some(name.to_owned()))).await.unwrap_err();
+        assert_eq!(error, Error::NoSuchRevision(format!("tag, branch or commit {name:?}")));
+    }
+}
+
+#[tokio::test]
+async fn files_are_as_their_attributes_check_them_out() {
+    let (origin, (mirror, _folder)) = (Repository::init(), mirror(Limits::DEFAULT));
+    let text = "a\nb\n";
+    origin.commit("Files", &[("m/a.ini", text), ("m/same.txt", text), ("m/unix/b.ini", text), ("m/c.ini", "\0\n")]);
+    symlink("a.ini", origin.folder().join("m/link")).unwrap();
+    let attributes = [(".gitattributes", "*.ini text=auto eol=crlf\n"), ("m/unix/.gitattributes", "* eol=lf\n")];
+    let id = origin.commit("Attributes", &attributes);
+    mirror.fetch(&remote(Forge::Gitea, &origin.url(), ""), &branch("main")).await.unwrap();
+    let expected = json!({
+        "m/a.ini": "a\r\nb\r\n", "m/link": "a\r\nb\r\n", "m/same.txt": text, "m/c.ini": "\0\n",
+        "m/unix/b.ini": text, "m/unix/.gitattributes": "* eol=lf\n",
+    });
+    assert_eq!(texts(&mirror, &id, "m/").await.unwrap(), expected);
+}
+
+#[tokio::test]
 async fn only_wanted_files_must_be_sound() {
     let (origin, (mirror, _folder)) = (Repository::init(), mirror(Limits::DEFAULT));
     let pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n";
