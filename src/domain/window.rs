@@ -108,6 +108,22 @@ impl Window {
         self.schedule().map(drop)
     }
 
+    /// For a freeze that is not saved yet. One that is saved may stay after its end.
+    pub fn check_new(&self, now: Timestamp) -> Result<(), Mistake> {
+        let has_short_year = |text: &str| text.trim().split_once('-').is_some_and(|(year, _)| year.len() < 4);
+        for (field, text) in [("from", self.from.as_deref().unwrap_or_default()), ("to", &self.to)] {
+            if has_short_year(text) {
+                return Err((field, format!("{text:?} does not start with a year of four digits; {FORMS}")));
+            }
+        }
+        match self.schedule()? {
+            Schedule::Once(range) if range.end <= now => {
+                Err(("to", format!("{:?} is over already, so it would freeze nothing", self.to)))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn holds_at(&self, time: Timestamp) -> bool {
         self.end_at(time).is_some()
     }
@@ -321,6 +337,24 @@ mod tests {
             assert_eq!(until(text).as_deref(), Ok(end));
         }
         assert!(["2026-03-01", "-2h", "soon", ""].iter().all(|text| until(text).is_err()));
+    }
+
+    #[test]
+    fn a_new_freeze_must_freeze_something() {
+        for (range, mistake) in [
+            ("26-12-24 to 27-01-02", Some(("from", "four digits"))),
+            ("26-12-24 to 2027-01-02", Some(("from", "four digits"))),
+            ("2026-01-01 to 2026-03-27 16:00", Some(("to", "over already"))),
+            ("2026-01-01 to 2026-03-27", None),
+            ("Mon to Tue", None),
+        ] {
+            match (window(range).check_new(at("03-27 15:00")), mistake) {
+                (Err((field, problem)), Some((expected, words))) => {
+                    assert!(field == expected && problem.contains(words), "{range}: {field}: {problem}");
+                }
+                (result, _) => assert_eq!(result.is_err(), mistake.is_some(), "{range}"),
+            }
+        }
     }
 
     #[test]

@@ -100,6 +100,17 @@ pub fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled,
     })
 }
 
+/// Checks the freezes that `policy` adds to the one that is saved under its name.
+pub fn check_new_freezes(policy: &Policy, saved: Option<&Policy>, now: jiff::Timestamp) -> Result<(), Mistake> {
+    let checked = each("freezes", &policy.freezes, |freeze| {
+        if saved.is_some_and(|saved| saved.freezes.contains(freeze)) {
+            return Ok(());
+        }
+        freeze.check_new(now).map_err(|(field, problem)| Mistake::new(field, problem))
+    });
+    checked.map(drop)
+}
+
 /// Each policy comes with its revision.
 pub fn judge<'a>(
     policies: impl IntoIterator<Item = (Uuid, &'a Compiled)>,

@@ -69,8 +69,9 @@ impl Policies {
 
     async fn compile(&self, caller: &Caller, name: &str, policy: &Policy) -> Result<Compiled> {
         caller.may_run_server()?;
+        let saved = self.store.read().registry_get::<SavedPolicy>(name).await?.map(|saved| saved.policy);
         let (name, policy, limits) = (name.to_owned(), policy.clone(), self.limits);
-        compute(move || compile(&name, &policy, &limits)).await?
+        compute(move || compile(&name, &policy, saved.as_ref(), &limits)).await?
     }
 
     /// Those that cover a workspace which the caller may view.
@@ -101,9 +102,12 @@ impl Policies {
     }
 }
 
-pub(super) fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled> {
+/// For a policy that is to replace `saved`.
+pub(super) fn compile(name: &str, policy: &Policy, saved: Option<&Policy>, limits: &Limits) -> Result<Compiled> {
     check_name("policy", name)?;
-    policy::compile(name, policy, limits).map_err(|mistake| Error::Invalid(mistake.to_string()))
+    let invalid = |mistake: policy::Mistake| Error::Invalid(mistake.to_string());
+    policy::check_new_freezes(policy, saved, jiff::Timestamp::now()).map_err(invalid)?;
+    policy::compile(name, policy, limits).map_err(invalid)
 }
 
 /// Saves or deletes a policy, and returns the open plans that are to be judged again. `tx` must hold the registry's

@@ -63,7 +63,9 @@ impl SetupInput {
             Self::Repository(input) => Item::Repository(input.into_record(name, held!(Repository, old).cloned())?),
             Self::Group(group) => groups::check(&group).map(|()| Item::Group(group))?,
             Self::Issuer(issuer) => issuers::check(&issuer).map(|()| Item::Issuer(issuer))?,
-            Self::Policy(policy) => policies::compile(name, &policy, limits).map(|_| Item::Policy(policy))?,
+            Self::Policy(policy) => {
+                policies::compile(name, &policy, held!(Policy, old), limits).map(|_| Item::Policy(policy))?
+            }
             Self::Set(input) => Item::Set(input.into_record(name, held!(Set, old), subject)?),
             Self::Workspace(patch) => {
                 check_name("workspace", name)?;

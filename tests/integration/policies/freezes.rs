@@ -103,3 +103,19 @@ async fn no_save_shortens_a_freeze_that_was_made_on_the_spot() {
     assert_holds(String::from_utf8(freeze("2h").unwrap().stderr).unwrap(), &["frozen for longer already"]);
     rig.put(&format!("/v1/policies/{name}"), until("2200-01-01")).await.ok();
 }
+
+#[tokio::test]
+async fn a_freeze_that_is_over_is_refused_unless_it_is_saved_already() {
+    let rig = Rig::start().await;
+    let policy = |to: &str| json!({"workspaces": ["*"], "freezes": [{"to": to}]});
+    for (to, cause) in [("27-01-02", "a year of four digits"), ("2020-01-02", "over already")] {
+        assert_holds(
+            rig.put("/v1/policies/sale", policy(to)).await.problem(422, "invalid_request"),
+            &["freezes[0].to", cause],
+        );
+    }
+    let end = Timestamp::now() + SignedDuration::from_secs(2);
+    save(&rig, "sale", policy(&end.to_string())).await;
+    eventually("the freeze's end", async || (Timestamp::now() > end).then_some(())).await;
+    save(&rig, "sale", policy(&end.to_string())).await;
+}

@@ -122,7 +122,7 @@ async fn make_fleet(api: &Api) -> Value {
         "values": [{"paths": "**/port", "parse": "json", "schema": {"maximum": 65535}}],
         "rules": [{"condition": "plan.summary.create < 1", "message": "A warning", "severity": "warning"}],
         "approvals": [{"paths": "**/db/**", "group": "dba"}],
-        "freezes": [{"from": "2020-01-01", "to": "2020-01-02", "zone": "Europe/Berlin", "reason": "Long over"}],
+        "freezes": [{"from": "2199-01-01", "to": "2199-01-02", "zone": "Europe/Berlin", "reason": "Far off"}],
     });
     api.put("/v1/policies/fleet", policy).await.ok();
     let set = |port: u16| json!({"workspaces": ["fleet-*"], "variables": {"port": {"value": port}}});
