@@ -46,12 +46,38 @@ impl Compiled {
 
     /// The declaration's warnings are those of this evaluation, and do not repeat [`Compiled::warnings`].
     pub fn declare(&self, inputs: &mut Inputs<'_>) -> Result<Declaration, Vec<Diagnostic>> {
+        self.check_prefixes(inputs.state)?;
         match &self.0 {
             Form::Terraform(configuration) => configuration.declare(inputs),
             Form::Tree(tree) if tree.has_secrets => tree.declare(inputs),
             Form::Tree(tree) => Ok(without_variables(tree.declare(inputs)?, inputs)),
             Form::Flat(flat) => Ok(without_variables(flat.declare(inputs)?, inputs)),
         }
+    }
+
+    /// The prefixes that would also own their neighbours, as `web` owns `webhooks/`. Terraform's may, as in its provider.
+    pub fn prefixes_without_slash(&self) -> impl Iterator<Item = &str> {
+        let groups = match &self.0 {
+            Form::Flat(flat) | Form::Tree(Tree { flat, .. }) => flat.groups.as_slice(),
+            Form::Terraform(_) => &[],
+        };
+        let prefixes = groups.iter().filter_map(|group| group.prefix.as_deref());
+        prefixes.filter(|prefix| !prefix.is_empty() && !prefix.ends_with('/'))
+    }
+
+    /// Refuses a prefix without a final slash, unless the workspace has applied it.
+    pub fn check_prefixes(&self, state: &State) -> Result<(), Vec<Diagnostic>> {
+        let mut report = Report::default();
+        for prefix in self.prefixes_without_slash() {
+            if !state.prefixes().any(|applied| *applied.path == *prefix) {
+                let summary = format!("the prefix {prefix:?} does not end with a slash; write \"{prefix}/\"");
+                let detail = format!(
+                    "As it is, the key port would be \"{prefix}port\", and all under \"{prefix}-other/\" would be deleted."
+                );
+                report.add(Diagnostic::error(Code::PrefixWithoutSlash, summary).detail(detail));
+            }
+        }
+        report.finish().map(drop)
     }
 
     /// The variables that it would take from a set, and [`SOPS_KEY`](crate::model::SOPS_KEY) if it decrypts a file.

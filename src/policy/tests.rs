@@ -73,6 +73,9 @@ fn a_value_is_read_in_its_syntax_and_checked() {
         ("toml", &nested, "[[db]]\nport = 80_800", Some("/db/0/port is greater")),
         ("text", &json!({"format": "ipv4"}), "10.0.0.1", None),
         ("text", &json!({"format": "ipv4"}), "10.0.0.256", Some("is not a \"ipv4\"")),
+        ("text", &json!({"format": "idn-email"}), "jörg@bücher.example", None),
+        ("text", &json!({"format": "idn-email"}), "bücher.example", Some("is not a \"idn-email\"")),
+        ("text", &json!({"format": "idn-hostname"}), "-bücher.example", Some("is not a \"idn-hostname\"")),
         ("text", &json!({"pattern": "^(a+)+$"}), &("a".repeat(100_000) + "!"), Some("does not match")),
     ] {
         let found = of_value(parse, schema, "web/a", value);

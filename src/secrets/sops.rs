@@ -10,9 +10,9 @@ use tokio::process::Command;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 /// `text` must name no key service, since `sops` would ask it. The error is a clause.
-pub async fn decrypt(keys: &str, text: &str, from: &str, to: &str) -> Result<Vec<u8>, String> {
+pub async fn decrypt(keys: &str, text: &str, format: &str) -> Result<Vec<u8>, String> {
     let mut command = Command::new(program().ok_or("the sops program is not on the server's PATH")?);
-    command.args(["--config", "/dev/null", "--decrypt", "--input-type", from, "--output-type", to, "/dev/stdin"]);
+    command.args(["--config", "/dev/null", "--decrypt", "--input-type", format, "--output-type", format, "/dev/stdin"]);
     // It looks for more keys in the home folder. Other users cannot read a process's environment.
     command.env_clear().env("HOME", "/nonexistent").env("SOPS_AGE_KEY", keys).current_dir("/");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);

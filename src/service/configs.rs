@@ -10,7 +10,7 @@ use super::{Caller, Checked, Edited, Error, Graph, Page, PageRequest, Result, Up
 use crate::config::{self, Masked, Original};
 use crate::domain::desired::{self, Expected};
 use crate::domain::{Commit, ConfigVersion, Workspace};
-use crate::model::Diagnostic;
+use crate::model::{Diagnostic, State};
 use crate::store::Store;
 
 pub struct Configs {
@@ -40,6 +40,10 @@ impl Configs {
         check(workspace)?;
         let variables = self.store.read().blob_or_empty(workspace.id, workspace.variables).await?;
         let prepared = self.gatherer.upload(&workspace.name, &variables, upload).await?;
+        if prepared.compiled.prefixes_without_slash().next().is_some() {
+            let state = self.store.read().state(workspace).await?;
+            prepared.compiled.check_prefixes(&state).map_err(Error::InvalidConfig)?;
+        }
         let mut locked = self.editor.workspace(workspace).await?;
         check(&locked.edit.workspace)?;
         let is_new = save(&mut locked, &prepared, None).await?;
@@ -98,7 +102,8 @@ impl Configs {
     /// Finds the mistakes of a configuration that has no workspace yet.
     pub async fn check(&self, caller: &Caller, upload: Upload) -> Result<()> {
         caller.may_run_server()?;
-        self.compiler.prepare_upload(upload).await.map(drop)
+        let prepared = self.compiler.prepare_upload(upload).await?;
+        prepared.compiled.check_prefixes(&State::default()).map_err(Error::InvalidConfig)
     }
 
     /// What was said of a version when it was saved.

@@ -51,6 +51,9 @@ impl Workspaces {
             Some(upload) => Some(self.gatherer.upload(name, &Default::default(), upload).await?),
             None => None,
         };
+        if let Some(config) = &config {
+            config.compiled.check_prefixes(&Default::default()).map_err(Error::InvalidConfig)?;
+        }
         let mut tx = self.store.begin().await?;
         tx.registry_lock().await?;
         let mut locked = insert(&self.editor, tx, caller, name).await?;

@@ -11,7 +11,7 @@ pub fn parse(text: &str) -> Result<Parsed<'_>, Broken> {
     Ok(document(sections(text)?.concat()))
 }
 
-/// As Spring reads it, to which a line `#---` or `!---` starts another document.
+/// As Spring reads it, to which a line `#---` or `!---` starts another document, unless it is part of a comment.
 pub fn parse_all(text: &str) -> Result<Vec<Parsed<'_>>, Broken> {
     Ok(sections(text)?.into_iter().filter(|members| !members.is_empty()).map(document).collect())
 }
@@ -28,11 +28,27 @@ fn sections(text: &str) -> Result<Vec<Vec<Member<'_>>>, Broken> {
         *next += line.len() + 1;
         Some((*next - 1 - trimmed.len(), trimmed))
     });
+    // The character that opened the line before, if that was a comment.
+    let mut comment_above = None;
     while let Some((at, first)) = lines.next() {
-        if matches!(first.trim_end(), "#---" | "!---") && (at == 0 || text[..at].ends_with('\n')) {
-            sections.push(std::mem::take(&mut members));
+        if let Some(opener) = first.chars().next().filter(|opener| matches!(opener, '#' | '!')) {
+            let is_indented = at > 0 && !text[..at].ends_with('\n');
+            let is_separator = first[1..].trim_end_matches(BLANKS) == "---" && !is_indented;
+            if is_separator && comment_above != Some(opener) {
+                if !members.is_empty() {
+                    sections.push(std::mem::take(&mut members));
+                }
+                continue;
+            }
+            // A comment before a document's first property undoes the separator, even after blank lines.
+            if members.is_empty() {
+                members = sections.pop().unwrap_or_default();
+            }
+            comment_above = Some(opener);
+            continue;
         }
-        if first.is_empty() || first.starts_with(['#', '!']) {
+        comment_above = None;
+        if first.is_empty() {
             continue;
         }
         let (mut line, mut part) = (String::new(), first);

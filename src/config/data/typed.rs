@@ -28,8 +28,7 @@ fn typed(node: Node<'_>) -> Json {
         Value::String(text) => text.into(),
         Value::Plain(text) => match &*text {
             text if yaml::is_null(text) => Json::Null,
-            "true" | "True" | "TRUE" => true.into(),
-            "false" | "False" | "FALSE" => false.into(),
+            text if let Some(truth) = yaml::boolean(text) => truth.into(),
             text => plain_number(text).map_or_else(|| text.into(), Json::Number),
         },
         Value::Array(items) => items.into_iter().map(typed).collect(),

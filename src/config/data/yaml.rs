@@ -40,6 +40,14 @@ pub fn is_null(plain: &str) -> bool {
     matches!(plain, "" | "~" | "null" | "Null" | "NULL")
 }
 
+pub fn boolean(plain: &str) -> Option<bool> {
+    match plain {
+        "true" | "True" | "TRUE" => Some(true),
+        "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
+}
+
 /// An application's own tag, such as `!vault`, changes what a value means, and a key has no place for it.
 pub fn standard_tag(yaml: &Yaml) -> Result<Option<&str>, Broken> {
     let refusal = || Broken::syntax(yaml.at, "only YAML's own !! tags are supported; quote a value that starts with !");

@@ -40,10 +40,12 @@ impl<'a> SetupFile<'a> {
             .retain(|section| !section.name.starts_with("x-") && section.name != "$schema" && !is_null(&section.node));
         for section in sections {
             refuse_blanks(&mut section.node, &mut report);
-            match &*section.name {
-                "workspaces" => workspaces::expand(&mut section.node, &mut report),
-                "variable_sets" => hide_variables_from_env(&mut section.node, &mut report),
-                _ => {}
+            if section.name == "workspaces" {
+                workspaces::expand(&mut section.node, &mut report);
+            }
+            spell_booleans_as_json(&mut section.node);
+            if section.name == "variable_sets" {
+                hide_variables_from_env(&mut section.node, &mut report);
             }
         }
         let mut secrets = Vec::new();
@@ -115,6 +117,16 @@ fn refuse_blanks(node: &mut Node<'_>, report: &mut Report<'_>) {
     children(node).for_each(|child| refuse_blanks(child, report));
 }
 
+/// YAML also has `True` and `FALSE`.
+fn spell_booleans_as_json(node: &mut Node<'_>) {
+    if let Value::Plain(text) = &node.value
+        && let Some(truth) = yaml::boolean(text)
+    {
+        node.value = Value::Bool(truth);
+    }
+    children(node).for_each(spell_booleans_as_json);
+}
+
 fn fill(node: &mut Node<'_>, environment: Environment<'_>, secrets: &mut Vec<String>, report: &mut Report<'_>) {
     if let Some(name) = node.get("from_env") {
         let Some(name) = text(name).filter(|_| node.members().is_some_and(|members| members.len() == 1)) else {
@@ -142,7 +154,7 @@ fn hide_variables_from_env(sets: &mut Node<'_>, report: &mut Report<'_>) {
         }
         match (variable.get("sensitive").cloned(), &mut variable.value) {
             (None, Value::Object(fields)) => fields.push(Member::new("sensitive", Value::Bool(true))),
-            (Some(given), _) if json::to_string(&given.value, Order::AsWritten) != "true" => {
+            (Some(given), _) if !matches!(given.value, Value::Bool(true)) => {
                 report.invalid(given.at, "a value from the environment is always sensitive");
             }
             _ => {}
@@ -212,6 +224,16 @@ workspaces:
             {"name": "prod-late", "settings": {}},
         ]});
         assert_eq!(read(text).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_boolean_is_read_in_each_spelling_that_yaml_has() {
+        let text = "workspaces:\n- {name: a, settings: {allow_self_approval: False, ignore: ['True'], auto_apply: off}}\n\
+                    variable_sets: {s: {variables: {v: {value: {from_env: HOOK_prod}, sensitive: TRUE}}}}";
+        let setup = read(text).unwrap();
+        let settings = json!({"allow_self_approval": false, "ignore": ["True"], "auto_apply": "off"});
+        assert_eq!(setup["workspaces"][0]["settings"], settings);
+        assert_eq!(setup["variable_sets"]["s"]["variables"]["v"]["sensitive"], true);
     }
 
     #[test]

@@ -75,19 +75,31 @@ fn of_yaml(text: &str, limits: &Limits) -> Result<String> {
     let metadata = kept(documents.iter().find_map(|document| document.root.get("sops")).ok_or(NO_METADATA)?)?;
     let line = format!("sops: {metadata}\n");
     let text = YAML_BLOCK.replace_all(text, regex::NoExpand(&line)).into_owned();
-    let is_harmless = |key: &Yaml| match &key.kind {
-        _ if key.tag.is_some() || key.is_merge_key() => false,
-        Kind::Scalar(name, _) => !is_sops(name),
-        _ => false,
-    };
     for document in yaml::documents(&text, limits).map_err(|_| DAMAGED)? {
         let Kind::Mapping(pairs) = &document.kind else { return Err(DAMAGED) };
         let is_ours = |key: &Yaml| text.get(key.at..).is_some_and(|rest| rest.starts_with(&line));
-        if !pairs.iter().all(|(key, _)| is_harmless(key) || is_ours(key)) {
+        if !pairs.iter().all(|(key, value)| is_harmless(key, value) || is_ours(key)) {
             return Err(DAMAGED);
         }
     }
     Ok(text)
+}
+
+/// Whether a top-level field can give no metadata, by its name or by what it merges in.
+fn is_harmless(key: &Yaml, value: &Yaml) -> bool {
+    match &key.kind {
+        _ if key.is_merge_key() => merges_no_metadata(value),
+        Kind::Scalar(name, _) => key.tag.is_none() && !is_sops(name),
+        _ => false,
+    }
+}
+
+fn merges_no_metadata(merged: &Yaml) -> bool {
+    match &merged.kind {
+        Kind::Mapping(pairs) => pairs.iter().all(|(key, value)| is_harmless(key, value)),
+        Kind::Sequence(items) => items.iter().all(|item| merges_no_metadata(item)),
+        Kind::Scalar(..) => false,
+    }
 }
 
 fn of_dotenv(text: &str) -> Result<String> {
@@ -167,6 +179,8 @@ mod tests {
             (Layout::Yaml, format!("sops:\n  {AGE}\n# a comment\n  {VAULT}\n"), false),
             (Layout::Yaml, format!("\"\\x73ops\": {{{VAULT}}}\nsops: {{{AGE}}}\n"), false),
             (Layout::Yaml, format!("<<: {{sops: {{{VAULT}}}}}\nsops: {{{AGE}}}\n"), false),
+            (Layout::Yaml, format!("<<: [{{<<: {{sops: {{{VAULT}}}}}}}]\nsops: {{{AGE}}}\n"), false),
+            (Layout::Yaml, format!("<<: {{a: 1}}\nsops: {{{AGE}}}\n"), true),
             (Layout::Yaml, format!("!!binary c29wcw==: {{{VAULT}}}\nsops: {{{AGE}}}\n"), false),
             (Layout::Dotenv, flat.lines().map(|line| format!("sops_{line}\n")).collect(), true),
             (Layout::Ini, format!("[a]\nb = 1\n[sops]\n{flat}"), true),

@@ -1,5 +1,6 @@
 //! Files that SOPS has encrypted: telling them from others, and having them decrypted.
 
+mod flat_files;
 mod metadata;
 
 use std::borrow::Cow;
@@ -7,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
+use super::data::{Broken, Node, Value, json, yaml};
 use super::paths;
 use super::report::quoted;
 use crate::model::{Code, Diagnostic, Files, Limits, Place, decode_text};
@@ -22,8 +24,8 @@ pub struct Secrets<'a> {
 
 /// The `sops` program, with the workspace's keys.
 pub trait Sops {
-    /// The formats are named as `sops` names them. The error is a clause that holds no secret.
-    fn decrypt(&self, text: &str, from: &'static str, to: &'static str) -> Result<Arc<[u8]>, String>;
+    /// The format is named as `sops` names it. The error is a clause that holds no secret.
+    fn decrypt(&self, text: &str, format: &'static str) -> Result<Arc<[u8]>, String>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
@@ -74,23 +76,49 @@ impl<'a> Encrypted<'a> {
         Some(Self { path, text, layout })
     }
 
-    pub fn decrypt(&self, to: Layout, secrets: Secrets<'_>, limits: &Limits) -> Result<Arc<[u8]>, Diagnostic> {
-        let Some(sops) = secrets.sops else {
-            return Err(self.failure("the workspace has no key").detail(NO_KEY));
-        };
+    /// Takes JSON for the wrapping of a file that was encrypted whole, whatever its name.
+    pub fn taken_whole(self) -> Self {
+        if self.layout == Layout::Json { Self { layout: Layout::Binary, ..self } } else { self }
+    }
+
+    /// The file in its own format.
+    pub fn decrypt(&self, secrets: Secrets<'_>, limits: &Limits) -> Result<Arc<[u8]>, Diagnostic> {
+        let sops = secrets.sops.ok_or_else(|| no_key(self.path))?;
         let text = metadata::with_age_only(&self.text, self.layout, limits).map_err(|why| self.failure(why))?;
-        let is_wrapped = self.layout == Layout::Binary || to == Layout::Binary;
-        let from = if is_wrapped && self.text.trim_start().starts_with('{') { Layout::Binary } else { self.layout };
-        sops.decrypt(&text, from.into(), to.into()).map_err(|why| self.failure(&why))
+        sops.decrypt(&text, self.layout.into()).map_err(|why| self.failure(&why))
+    }
+
+    /// What the decrypted text holds. As in Terraform's provider, that is a YAML file's first document.
+    pub fn parse<'t>(&self, decrypted: &'t str, limits: &Limits) -> Result<Node<'t>, Diagnostic> {
+        let nothing = Node { at: 0, value: Value::Object(Vec::new()) };
+        let parsed = match self.layout {
+            Layout::Json => json::parse(decrypted, limits).map(|parsed| parsed.root),
+            Layout::Yaml => yaml::parse_all(decrypted, limits)
+                .map(|documents| documents.into_iter().next().map_or(nothing, |first| first.root)),
+            Layout::Dotenv => Ok(flat_files::dotenv(decrypted)),
+            Layout::Ini => flat_files::ini(decrypted),
+            Layout::Binary => Ok(nothing),
+        };
+        parsed.map_err(|broken| match broken {
+            Broken::Syntax { .. } => self.failure("what it holds cannot be parsed; look at it with sops edit"),
+            Broken::TooDeep { .. } | Broken::TooLarge => self.failure("what it holds is past the server's limits"),
+        })
     }
 
     pub fn failure(&self, why: &str) -> Diagnostic {
-        let summary = format!("the SOPS file {} cannot be decrypted: {why}", quoted(self.path));
-        Diagnostic::error(Code::SopsFailed, summary).at(start_of(self.path))
+        failure(self.path, why)
     }
 }
 
-pub const NO_KEY: &str = "An admin can give the workspace one, as the sops_age_key of a variable set.";
+pub fn no_key(path: &str) -> Diagnostic {
+    failure(path, "the workspace has no key")
+        .detail("An admin can give the workspace one, as the sops_age_key of a variable set.")
+}
+
+fn failure(path: &str, why: &str) -> Diagnostic {
+    let summary = format!("the SOPS file {} cannot be decrypted: {why}", quoted(path));
+    Diagnostic::error(Code::SopsFailed, summary).at(start_of(path))
+}
 
 pub fn start_of(path: &str) -> Option<Place> {
     Some(Place { file: path.into(), line: 1, column: 1, width: 1, source_line: None })

@@ -3,6 +3,7 @@
 mod gathering;
 mod layers;
 mod modules;
+mod spring;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -286,34 +287,64 @@ fn gonsul_reads_yaml_as_yaml_v3_does() {
 }
 
 #[test]
-fn yaml_reads_as_libyaml_does_and_else_as_version_1_2() {
+fn yaml_reads_as_people_write_it_or_is_refused_at_its_line() {
     assert_eq!(expanded("a.yaml", "b: [\n1,\n2\n]\na: |\n  x"), Ok(json!({"a/a": "x", "a/b": "[1,2]"})));
     let js_yaml = uploaded("prefix=&git2consul.expand_keys", &[("a.yml", b"a: |\n  x")]);
     assert_eq!(outcome(js_yaml), Ok(json!({"a.yml/a": "x\n"})));
-    for only_in_1_2 in
-        ["x: &a.b 1\ny: *a.b", "x: &é 1\ny: *é", "x: 1 # \u{7f}\ny: 1", "{x\n: 1, y: 1}", "x: 1 # !a,\ny: 1"]
-    {
-        assert_eq!(expanded("a.yaml", only_in_1_2), Ok(json!({"a/x": "1", "a/y": "1"})), "{only_in_1_2}");
+    for text in ["x: &a.b 1\ny: *a.b", "x: &é 1\ny: *é", "{x\n: 1, y: 1}", "x: 1 # !a,\ny: 1"] {
+        assert_eq!(expanded("a.yaml", text), Ok(json!({"a/x": "1", "a/y": "1"})), "{text}");
     }
-    assert_refused(expanded("a.yaml", "x: &a.b 1\n\ny: b: c"), &["a.yaml:3"]);
-    assert_refused(expanded("a.yaml", "x: [\n1]\ny: b: c"), &["a.yaml:3"]);
+    // What one part of a file holds does not change how another is read.
+    let mixed = "m: &a.b hi !there, you\nl: [\n1\n]\nq: \"x\ny\"\nt: |\n  x";
+    assert_eq!(expanded("a.yaml", mixed), Ok(json!({"a/m": "hi !there, you", "a/l": "[1]", "a/q": "x y", "a/t": "x"})));
+    for (text, words) in [
+        ("é: &a.b 1\n\ny: b: c", ["a.yaml:3", "mapping"]),
+        ("x: 1\ny: \"s3cret\"# note", ["a.yaml:2:12", "comments must be separated"]),
+        ("x: 1\ny: a\u{2028}b", ["a.yaml:2:5", "line break"]),
+        ("x: 1\ny: @s3cret", ["a.yaml:2:4", "quotes"]),
+        ("x: [!a, b]", ["a.yaml:1", "tags"]),
+    ] {
+        assert_refused(expanded("a.yaml", text), &words);
+    }
 }
 
 #[test]
-fn a_byte_that_is_not_utf8_is_warned_of_at_its_line() {
-    let file: &[(&str, &[u8])] = &[("a.properties", b"city=Z\xc3\xbcrich\r\n# caf\xe9\r\n")];
-    for query in ["prefix=&expand", "prefix=&git2consul.expand_keys"] {
-        let compiled = compile(&uploaded(query, file).unwrap(), LIMITS).unwrap();
-        assert_eq!(compiled.warnings()[0].code, Code::NotUtf8);
-        assert!(compiled.warnings()[0].to_string().starts_with("a.properties:2:6: "));
-    }
-    assert_eq!(outcome(uploaded("prefix=&expand", file)), Ok(json!({"a/city": "ZÃ¼rich"})));
-    assert!(
-        compile(&uploaded("prefix=&expand", &[("a.properties", "a=ü".as_bytes())]).unwrap(), LIMITS)
-            .unwrap()
-            .warnings()
-            .is_empty()
+fn a_properties_file_is_in_one_encoding() {
+    assert_refused(
+        expanded("a.properties", b"city=Z\xc3\xbcrich\r\n# caf\xe9\r\n"),
+        &["a.properties:2:6", "not UTF-8"],
     );
+    assert_refused(expanded("a.properties", b"\xef\xbb\xbfa=1\nb=\xe9"), &["a.properties:2:3", "not UTF-8"]);
+    let latin1: &[(&str, &[u8])] = &[("a.properties", b"# note\r\ncity=Z\xfcrich\r\n")];
+    assert_eq!(outcome(uploaded("prefix=&expand", latin1)), Ok(json!({"a/city": "Zürich"})));
+    for query in ["prefix=&expand", "prefix=&git2consul.expand_keys"] {
+        let compiled = compile(&uploaded(query, latin1).unwrap(), LIMITS).unwrap();
+        assert_eq!(compiled.warnings()[0].code, Code::NotUtf8);
+        assert!(compiled.warnings()[0].to_string().starts_with("a.properties:2:7: "));
+    }
+    let utf8 = uploaded("prefix=&expand", &[("a.properties", "a=ü".as_bytes())]).unwrap();
+    assert!(compile(&utf8, LIMITS).unwrap().warnings().is_empty());
+}
+
+#[test]
+fn a_prefix_ends_with_a_slash_unless_it_has_been_applied() {
+    let resource = StateResource {
+        prefixes: vec![Scope::of_datacenter("dc1").prefix("web")],
+        keeps_strays: false,
+        version: 1,
+        fingerprint: 0,
+        comment: String::new(),
+        stage: 0,
+    };
+    let applied = State { resources: [(Address::new("any"), resource)].into(), ..State::default() };
+    for body in [
+        json!({"format": "kv", "prefixes": {"web": {"port": 1}}}),
+        json!({"format": "tree", "prefix": "web", "files": {"port": "1"}}),
+        json!({"format": "consul_export", "prefix": "web", "entries": []}),
+    ] {
+        assert_refused(keys(&body), &["prefix_without_slash", r#"write "web/""#]);
+        assert_eq!(compile(&document(body).unwrap(), LIMITS).unwrap().check_prefixes(&applied), Ok(()));
+    }
 }
 
 #[test]

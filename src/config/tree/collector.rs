@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use crate::config::flat::{self, Group};
 use crate::config::report::{Report, quoted};
-use crate::model::{Code, Content, DeclaredKey, Diagnostic, Limits, decode_text};
+use crate::model::{Code, Content, DeclaredKey, Diagnostic, Limits, Place, decode_text};
 
 pub struct Collector<'a> {
     pub limits: &'a Limits,
     prefix: &'a str,
-    group: Group,
+    /// Each with the file that gave it. A key that was withdrawn leaves a gap.
+    keys: Vec<Option<(DeclaredKey, usize)>>,
     origins: Origins,
-    /// For each path, its position in the group, and who gave it last.
+    /// For each path, its position in `keys`, and who gave it last.
     givers: HashMap<Arc<str>, (usize, Giver)>,
     current: Giver,
     layer_name: Option<Arc<str>>,
@@ -34,8 +35,17 @@ pub struct Origins {
     pub unused: Vec<(usize, Arc<str>)>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Giver {
+/// A value in a document, with its key's path from the prefix.
+#[derive(Clone, Copy)]
+pub struct Leaf<'a> {
+    pub name: &'a str,
+    pub value: &'a str,
+    pub is_array: bool,
+    pub at: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Giver {
     layer: usize,
     file: usize,
     document: usize,
@@ -43,22 +53,24 @@ struct Giver {
 
 impl<'a> Collector<'a> {
     pub fn new(prefix: &'a str, limits: &'a Limits) -> Self {
-        let group = Group::new(Some(prefix));
-        let (origins, givers, current, layer_name, file_name, is_skipping, bytes, is_full, report) = Default::default();
         Self {
             limits,
             prefix,
-            group,
-            origins,
-            givers,
-            current,
-            layer_name,
-            file_name,
-            is_skipping,
-            bytes,
-            is_full,
-            report,
+            keys: Vec::new(),
+            origins: Origins::default(),
+            givers: HashMap::new(),
+            current: Giver::default(),
+            layer_name: None,
+            file_name: Arc::default(),
+            is_skipping: false,
+            bytes: 0,
+            is_full: false,
+            report: Report::default(),
         }
+    }
+
+    pub fn giver(&self) -> Giver {
+        self.current
     }
 
     pub fn start_layer(&mut self, name: Option<&str>) {
@@ -91,13 +103,16 @@ impl<'a> Collector<'a> {
         self.report.add(diagnostic.at(place));
     }
 
-    /// For a file that is read although it is not UTF-8. The warning is at the first byte that is not.
+    pub fn refuse_encoding(&mut self, bytes: &[u8]) {
+        self.report.add(not_text(&self.file_name, bytes));
+    }
+
+    /// For a file that is read although it is not UTF-8.
     pub fn warn_unless_utf8(&mut self, bytes: &[u8], consequence: &str) {
-        if let (None, Some(chunk)) = (decode_text(bytes), bytes.utf8_chunks().next()) {
-            let before = chunk.valid().replace("\r\n", "\n").replace('\r', "\n");
-            let place = self.report_on(&before).place(before.len());
+        if decode_text(bytes).is_none() {
             let warning = Diagnostic::warning(Code::NotUtf8, "this byte is not UTF-8");
-            self.report.add(warning.detail(format!("{consequence} Save the file as UTF-8.")).at(place));
+            let warning = warning.detail(format!("{consequence} Save the file as UTF-8."));
+            self.report.add(warning.at(first_byte_not_utf8(&self.file_name, bytes)));
         }
     }
 
@@ -120,8 +135,26 @@ impl<'a> Collector<'a> {
         !self.is_full && error.map(|error| report.add_at(at, error)).is_none()
     }
 
-    pub fn finish(self) -> Result<(Group, Origins, Vec<Diagnostic>), Vec<Diagnostic>> {
-        Ok((self.group, self.origins, self.report.finish()?))
+    /// Takes out the key `name`, which a later value supersedes.
+    pub fn withdraw(&mut self, name: &str) {
+        if let Some((path, (position, giver))) = self.givers.remove_entry(&*[self.prefix, name].concat()) {
+            self.keys[position] = None;
+            self.origins.unused.push((giver.file, path));
+        }
+    }
+
+    /// Notes that the current file spells a value's name as `name`, though its key is elsewhere.
+    pub fn note_unused(&mut self, name: &str) {
+        self.origins.unused.push((self.current.file, [self.prefix, name].concat().into()));
+    }
+
+    pub fn finish(mut self) -> Result<(Group, Origins, Vec<Diagnostic>), Vec<Diagnostic>> {
+        let mut group = Group::new(Some(self.prefix));
+        for (key, file) in self.keys.into_iter().flatten() {
+            group.push(key, 0);
+            self.origins.of_keys.push(file);
+        }
+        Ok((group, self.origins, self.report.finish()?))
     }
 
     fn try_add(&mut self, name: &str, bytes: Arc<[u8]>, line: u32) -> Option<Diagnostic> {
@@ -140,13 +173,13 @@ impl<'a> Collector<'a> {
             _ if self.is_skipping => self.origins.unused.push((current.file, path)),
             (Some(error), _) => return Some(error),
             (None, None) => {
-                self.givers.insert(path, (self.group.keys.len(), current));
-                self.group.push(key, 0);
-                self.origins.of_keys.push(current.file);
+                self.givers.insert(path, (self.keys.len(), current));
+                self.keys.push(Some((key, current.file)));
             }
             (None, Some((position, earlier))) if current.replaces(*earlier) => {
                 self.origins.unused.push((earlier.file, path));
-                (self.group.keys[*position], self.origins.of_keys[*position], *earlier) = (key, current.file, current);
+                self.keys[*position] = Some((key, current.file));
+                *earlier = current;
             }
             (None, Some((_, earlier))) => {
                 let (first, second) = (&self.origins.files[earlier.file], &self.origins.files[current.file]);
@@ -158,7 +191,7 @@ impl<'a> Collector<'a> {
         }
 
         let most_bytes = self.limits.evaluation_bytes;
-        let excess = if self.group.keys.len() > self.limits.keys {
+        let excess = if self.givers.len() > self.limits.keys {
             Some(flat::too_many_keys(self.limits))
         } else {
             (self.bytes > most_bytes)
@@ -170,7 +203,7 @@ impl<'a> Collector<'a> {
 }
 
 impl Giver {
-    fn replaces(self, earlier: Self) -> bool {
+    pub fn replaces(self, earlier: Self) -> bool {
         self.layer > earlier.layer || (self.file == earlier.file && self.document > earlier.document)
     }
 }
@@ -178,4 +211,20 @@ impl Giver {
 /// The warning for something in a file that becomes no key.
 pub fn dropped(name: &str, reason: &str) -> Diagnostic {
     Diagnostic::warning(Code::FieldDropped, format!("{} gives no key: {reason}", quoted(name)))
+}
+
+/// The error for a file that cannot be decoded.
+pub fn not_text(file: &str, bytes: &[u8]) -> Diagnostic {
+    let has_both = str::from_utf8(bytes).is_err() && bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
+    let (summary, advice) = if has_both {
+        ("this byte is not UTF-8, though other text in the file is", "Type the character again, and save as UTF-8.")
+    } else {
+        ("the file is not UTF-8 text", "Save it as UTF-8, or as UTF-16 with a BOM.")
+    };
+    Diagnostic::error(Code::Syntax, summary).detail(advice).at(first_byte_not_utf8(file, bytes))
+}
+
+fn first_byte_not_utf8(file: &str, bytes: &[u8]) -> Option<Place> {
+    let before = bytes.utf8_chunks().next()?.valid().replace("\r\n", "\n").replace('\r', "\n");
+    Report::of_file(file, &before).place(before.len())
 }

@@ -26,14 +26,13 @@ pub fn find(options: &Options, files: &Files) -> Result<BTreeSet<String>, Diagno
 impl EncryptedFiles {
     /// Its warnings are only those about the SOPS files.
     pub fn whole_tree(&self, inputs: &Inputs<'_>) -> Result<Tree, Vec<Diagnostic>> {
+        if inputs.secrets.sops.is_none() {
+            return Err(self.paths.iter().map(|path| no_key(path)).collect());
+        }
         let (mut files, mut notes) = (self.files.clone(), Vec::new());
         let (mut decrypted, mut left_out) = (BTreeMap::new(), BTreeSet::new());
         for path in &self.paths {
             let mut file = Encrypted::recognise(path, &self.files[path]);
-            if inputs.secrets.sops.is_none() {
-                notes.push(ciphertext(path));
-                continue;
-            }
             if let Some(own) = inputs.secrets.guarded_by
                 && file.as_ref().is_some_and(|file| self.would_show_content(path, file))
                 && own.get(path) != self.files.get(path)
@@ -51,7 +50,7 @@ impl EncryptedFiles {
                 left_out.insert(path.clone());
                 continue;
             };
-            files.insert(path.clone(), file.decrypt(file.layout, inputs.secrets, inputs.limits)?);
+            files.insert(path.clone(), file.decrypt(inputs.secrets, inputs.limits)?);
             decrypted.insert(path.as_str(), self.would_show_content(path, &file));
         }
         let withhold = |diagnostics: &mut Vec<Diagnostic>| {
@@ -88,9 +87,10 @@ impl EncryptedFiles {
     }
 }
 
-fn ciphertext(path: &str) -> Diagnostic {
-    let summary = format!("{} is a SOPS file and the workspace has no key, so this writes ciphertext", quoted(path));
-    Diagnostic::warning(Code::SopsCiphertext, summary).detail(sops::NO_KEY).at(sops::start_of(path))
+fn no_key(path: &str) -> Diagnostic {
+    let mut error = sops::no_key(path);
+    error.detail.push_str(" To write the ciphertext itself, set the tree's field keep_encrypted to true.");
+    error
 }
 
 fn not_previewed(path: &str) -> Diagnostic {

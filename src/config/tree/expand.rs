@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::collector::{Collector, dropped};
-use super::profiles::Profiles;
+use super::collector::{Collector, Leaf, dropped};
+use super::spring::{Activation, Overlay, may_choose_profiles};
 use crate::config::data::json::{self, Order};
 use crate::config::data::{Broken, Node, Parsed, Value, properties, toml, yaml};
 use crate::config::paths;
@@ -27,20 +27,54 @@ pub struct File<'a> {
     pub is_layer: bool,
 }
 
-pub fn add_file(file: &File<'_>, profiles: Option<&Profiles>, collector: &mut Collector<'_>) {
-    let (folder, extension) = paths::split_extension(file.name);
-    let Some(language) = Language::of_extension(&extension.to_ascii_lowercase()) else {
+/// What a tree with `profiles` keeps from one file to the next.
+pub struct Spring<'a> {
+    pub activation: Activation<'a>,
+    pub overlay: Overlay,
+}
+
+/// Makes keys of one document's leaves.
+struct Expander<'a, 'c, 'r> {
+    folder: &'a str,
+    /// Set if Spring's rules apply, and the document counts.
+    overlay: Option<&'a mut Overlay>,
+    collector: &'a mut Collector<'c>,
+    report: &'a mut Report<'r>,
+}
+
+impl File<'_> {
+    fn language(&self) -> Option<Language> {
+        Language::of_extension(&paths::split_extension(self.name).1.to_ascii_lowercase())
+    }
+
+    /// The folder of keys that it makes, from the prefix.
+    fn folder(&self) -> &str {
+        if self.is_layer { "" } else { paths::split_extension(self.name).0 }
+    }
+}
+
+/// Tells `activation` what the file says of profiles. Its mistakes are reported when it is added.
+pub fn note_profiles(file: &File<'_>, activation: &mut Activation<'_>, limits: &Limits) {
+    let Some(language) = file.language() else { return };
+    let Some(text) = language.decode(file.bytes).filter(|text| may_choose_profiles(text)) else { return };
+    for document in language.documents(&text, true, limits).unwrap_or_default() {
+        activation.note(file.folder(), &document.root);
+    }
+}
+
+pub fn add_file(file: &File<'_>, mut spring: Option<&mut Spring<'_>>, collector: &mut Collector<'_>) {
+    let Some(language) = file.language() else {
         return collector.add_whole(file.name, file.bytes.clone());
     };
     let Some(text) = language.decode(file.bytes) else {
-        return collector.remark(not_text());
+        return collector.refuse_encoding(file.bytes);
     };
-    let consequence = "The whole file is read as Latin-1, as Java does, which garbles any UTF-8 in it.";
-    collector.warn_unless_utf8(file.bytes, consequence);
+    collector.warn_unless_utf8(file.bytes, "The file is read as Latin-1, as Java does.");
+    let folder = file.folder();
     let mut report = collector.report_on(&text);
-    match (language.documents(&text, profiles.is_some(), collector.limits), profiles) {
-        (Err(broken), _) => report.broken(language.name(), broken, collector.limits),
-        (Ok(documents), None) if documents.len() > 1 => {
+    match language.documents(&text, spring.is_some(), collector.limits) {
+        Err(broken) => report.broken(language.name(), broken, collector.limits),
+        Ok(documents) if documents.len() > 1 && spring.is_none() => {
             let advice = "Set the field profiles, even to [], to lay the documents over each other.";
             report.add_at(
                 documents[1].root.at,
@@ -48,29 +82,65 @@ pub fn add_file(file: &File<'_>, profiles: Option<&Profiles>, collector: &mut Co
             );
         }
         // A YAML file of comments alone says nothing, which differs from saying null.
-        (Ok(documents), _) if documents.is_empty() => report.add_at(0, dropped(folder, "it is empty")),
-        (Ok(documents), _) => {
+        Ok(documents) if documents.is_empty() => {
+            report.add_at(0, dropped(paths::split_extension(file.name).0, "it is empty"));
+        }
+        Ok(documents) => {
+            let profiles = spring.as_ref().map(|spring| spring.activation.profiles_for(folder));
             for parsed in documents {
                 if language == Language::Properties {
                     warn_of_repeats(&parsed, &mut report);
                 } else {
                     report.refuse_repeats(&parsed);
                 }
-                collector.start_document(profiles.is_none_or(|profiles| profiles.accept(&parsed.root, &mut report)));
-                match parsed.root.members() {
-                    _ if !file.is_layer => add_node(folder, &parsed.root, collector, &mut report),
-                    Some(members) => {
-                        members.iter().for_each(|member| add_node(&member.name, &member.node, collector, &mut report));
-                    }
-                    None => report.invalid(
-                        parsed.root.at,
-                        format!("a layer must hold an object, and this is {}", parsed.root.kind()),
-                    ),
-                }
+                let counts = profiles.as_ref().is_none_or(|profiles| profiles.accept(&parsed.root, &mut report));
+                collector.start_document(counts);
+                let overlay = if counts { spring.as_mut().map(|spring| &mut spring.overlay) } else { None };
+                Expander { folder, overlay, collector, report: &mut report }.add_document(&parsed.root, file.is_layer);
             }
         }
     }
     collector.absorb(report);
+}
+
+impl Expander<'_, '_, '_> {
+    fn add_document(mut self, root: &Node<'_>, is_layer: bool) {
+        match root.members() {
+            _ if !is_layer => self.add_node(self.folder, root),
+            Some(members) => members.iter().for_each(|member| self.add_node(&member.name, &member.node)),
+            None => self.report.invalid(root.at, format!("a layer must hold an object, and this is {}", root.kind())),
+        }
+        if let Some(overlay) = self.overlay {
+            overlay.end_document(self.report);
+        }
+    }
+
+    fn add_node(&mut self, name: &str, node: &Node<'_>) {
+        let value = match &node.value {
+            Value::Object(members) if members.is_empty() => {
+                return self.report.add_at(node.at, dropped(name, "it is empty"));
+            }
+            Value::Object(members) => {
+                if self.collector.may_enter(name, node.at, self.report) {
+                    members.iter().for_each(|member| self.add_node(&format!("{name}/{}", member.name), &member.node));
+                }
+                return;
+            }
+            Value::Null => "",
+            Value::Plain(text) if yaml::is_null(text) => "",
+            Value::String(text) | Value::Plain(text) => text,
+            other => &json::to_string(other, Order::AsWritten),
+        };
+        match &mut self.overlay {
+            Some(overlay) => {
+                if self.collector.may_enter(name, node.at, self.report) {
+                    let leaf = Leaf { name, value, is_array: matches!(node.value, Value::Array(_)), at: node.at };
+                    overlay.add(self.folder, leaf, self.collector, self.report);
+                }
+            }
+            None => self.collector.add_leaf(name, value, node.at, self.report),
+        }
+    }
 }
 
 impl Language {
@@ -95,8 +165,9 @@ impl Language {
 
     /// The file's text, with `\n` for every line ending.
     pub fn decode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
-        // Java falls back on Latin-1 in the same way.
-        let legacy = || (self == Self::Properties).then(|| encoding_rs::WINDOWS_1252.decode(bytes).0);
+        // Latin-1 is the format's own encoding. It would garble a file that also holds UTF-8.
+        let may_be_latin1 = || self == Self::Properties && bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii());
+        let legacy = || may_be_latin1().then(|| encoding_rs::WINDOWS_1252.decode(bytes).0);
         // UTF-16 without a BOM passes for UTF-8 that is full of NULs.
         let text = decode_text(bytes).or_else(legacy).filter(|text| !text.contains('\0'))?;
         Some(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text })
@@ -127,10 +198,6 @@ fn is_too_large(text: &str, limits: &Limits) -> bool {
     text.len() > limits.evaluation_bytes / 64
 }
 
-pub fn not_text() -> Diagnostic {
-    Diagnostic::error(Code::Syntax, "the file is not UTF-8 text").detail("Save it as UTF-8, or as UTF-16 with a BOM.")
-}
-
 /// For readers that let the last use of a name win.
 pub fn warn_of_repeats(parsed: &Parsed<'_>, report: &mut Report<'_>) {
     for (name, at) in &parsed.repeated {
@@ -141,23 +208,4 @@ pub fn warn_of_repeats(parsed: &Parsed<'_>, report: &mut Report<'_>) {
 pub fn given_again(name: &str) -> Diagnostic {
     let summary = format!("the name {} is given again, so its earlier value is dropped", quoted(name));
     Diagnostic::warning(Code::FieldDropped, summary)
-}
-
-fn add_node(name: &str, node: &Node<'_>, collector: &mut Collector<'_>, report: &mut Report<'_>) {
-    let value = match &node.value {
-        Value::Object(members) if members.is_empty() => return report.add_at(node.at, dropped(name, "it is empty")),
-        Value::Object(members) => {
-            if collector.may_enter(name, node.at, report) {
-                for member in members {
-                    add_node(&format!("{name}/{}", member.name), &member.node, collector, report);
-                }
-            }
-            return;
-        }
-        Value::Null => "",
-        Value::Plain(text) if yaml::is_null(text) => "",
-        Value::String(text) | Value::Plain(text) => text,
-        other => &json::to_string(other, Order::AsWritten),
-    };
-    collector.add_leaf(name, value, node.at, report);
 }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::collector::{Collector, dropped};
-use super::expand::{Language, not_text, warn_of_repeats};
+use super::collector::{Collector, dropped, not_text};
+use super::expand::{Language, warn_of_repeats};
 use super::scalars::{js_number, js_property, js_yaml};
 use crate::config::data::{Broken, Node, Parsed, Value, yaml};
 use crate::config::fields::Fields;
@@ -65,8 +65,7 @@ impl Git2consul {
         let found = files.get_key_value(name).or_else(|| files.get_key_value(&format!("{root}/{name}")));
         let missing = || Diagnostic::error(Code::InvalidConfig, format!("common_properties names no file: {name:?}"));
         let (path, bytes) = found.ok_or_else(missing)?;
-        let text =
-            Language::Properties.decode(bytes).ok_or_else(|| not_text().at(Report::of_file(path, "").place(0)))?;
+        let text = Language::Properties.decode(bytes).ok_or_else(|| not_text(path, bytes))?;
         let read = Language::Properties.parse(&text, limits);
         match read.and_then(|mut parsed| substitute(&mut parsed.root, None)) {
             Ok(values) => Ok(Some(Common { path: path.clone(), values })),

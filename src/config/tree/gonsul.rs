@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::collector::{Collector, dropped};
-use super::expand::{Language, given_again, not_text};
+use super::expand::{Language, given_again};
 use super::go_value::{GoKind, GoValue, Repeats};
 use super::scalars::GoScalar;
 use crate::config::data::{Broken, Node, json, yaml};
@@ -56,7 +56,7 @@ impl Gonsul {
         // A document must be sound even where it is stored whole.
         if let Some((language, expands)) = document {
             let Some(text) = language.decode(bytes) else {
-                return collector.remark(not_text());
+                return collector.refuse_encoding(bytes);
             };
             let mut report = collector.report_on(&text);
             match parse(language, &text, collector.limits) {

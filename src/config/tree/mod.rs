@@ -7,9 +7,9 @@ mod git2consul;
 mod go_value;
 mod gonsul;
 mod options;
-mod profiles;
 mod scalars;
 mod secrets;
+mod spring;
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,9 @@ pub use options::{Options, SWITCHES};
 
 use collector::{Collector, Origins};
 use encrypted::EncryptedFiles;
-use options::Mapping;
+use expand::Spring;
+use options::{Layer, Mapping};
+use spring::{Activation, Overlay};
 
 use super::flat::Flat;
 use super::{Foreseen, Inputs};
@@ -37,7 +39,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn compile(options: Options, files: &Files, limits: &Limits) -> Result<Self, Vec<Diagnostic>> {
-        let paths = encrypted::find(&options, files)?;
+        let paths = if options.keep_encrypted { BTreeSet::new() } else { encrypted::find(&options, files)? };
         let tree = Self::build(&options, files, &paths, limits)?;
         let encrypted = (!paths.is_empty()).then(|| Box::new(EncryptedFiles { options, files: files.clone(), paths }));
         Ok(Self { encrypted, ..tree })
@@ -83,16 +85,24 @@ impl Tree {
             Mapping::Git2consul(preset) => preset.common(&options.root, files, limits)?,
             _ => None,
         };
-        for layer in options.layers(files)? {
+        let mut layers = options.layers(files)?;
+        layers.iter_mut().for_each(|layer| layer.files.retain(|(path, _)| !left_out.contains(path)));
+        let mut spring = match &options.mapping {
+            Mapping::Expand(Some(profiles)) => {
+                Some(Spring { activation: activation(profiles, &layers, files, limits), overlay: Overlay::default() })
+            }
+            _ => None,
+        };
+        for layer in layers {
             collector.start_layer(layer.name);
-            for (path, name) in layer.files.iter().filter(|(path, _)| !left_out.contains(path)) {
+            for (path, name) in &layer.files {
                 let bytes = &files[path];
                 collector.start_file(path);
                 match &options.mapping {
                     Mapping::Exact => collector.add_whole(name, bytes.clone()),
-                    Mapping::Expand(profiles) => {
+                    Mapping::Expand(_) => {
                         let file = expand::File { name, bytes, is_layer: layer.is_file };
-                        expand::add_file(&file, profiles.as_ref(), &mut collector);
+                        expand::add_file(&file, spring.as_mut(), &mut collector);
                     }
                     Mapping::Gonsul(preset) => preset.add_file(name, bytes, &mut collector),
                     Mapping::Git2consul(preset) => preset.add_file(name, bytes, common.as_ref(), &mut collector),
@@ -122,4 +132,15 @@ impl Tree {
         }
         files
     }
+}
+
+fn activation<'a>(profiles: &'a [String], layers: &[Layer<'_>], files: &Files, limits: &Limits) -> Activation<'a> {
+    let mut activation = Activation::new(profiles);
+    for layer in layers {
+        for (path, name) in &layer.files {
+            let file = expand::File { name, bytes: &files[path], is_layer: layer.is_file };
+            expand::note_profiles(&file, &mut activation, limits);
+        }
+    }
+    activation
 }

@@ -2,7 +2,6 @@
 
 use super::git2consul::Git2consul;
 use super::gonsul::Gonsul;
-use super::profiles::Profiles;
 use crate::config::data::Node;
 use crate::config::fields::Fields;
 use crate::config::flat::{self, Location};
@@ -12,8 +11,16 @@ use crate::hcl::{path, suggestion};
 use crate::model::{Code, Diagnostic, FileKind, FileSource, Files, Globs, Limits};
 
 /// The boolean fields, those of the presets included.
-pub const SWITCHES: &[&str] =
-    &["expand", "keep_ext", "expand_json", "expand_yaml", "secrets", "expand_keys", "ignore_file_extension"];
+pub const SWITCHES: &[&str] = &[
+    "expand",
+    "keep_encrypted",
+    "keep_ext",
+    "expand_json",
+    "expand_yaml",
+    "secrets",
+    "expand_keys",
+    "ignore_file_extension",
+];
 
 const MOST_LAYERS: usize = 100;
 
@@ -26,6 +33,7 @@ const FIELDS: &[&str] = &[
     "include",
     "exclude",
     "expand",
+    "keep_encrypted",
     "gonsul",
     "git2consul",
     "datacenter",
@@ -39,6 +47,8 @@ pub struct Options {
     pub(super) prefix: String,
     pub(super) location: Location,
     pub(super) mapping: Mapping,
+    /// SOPS files are taken as any others, and give their ciphertext.
+    pub(super) keep_encrypted: bool,
     /// From the root, as written.
     layers: Option<Vec<String>>,
     include: Globs,
@@ -57,7 +67,8 @@ pub(super) struct Layer<'a> {
 /// How a file becomes keys.
 pub(super) enum Mapping {
     Exact,
-    Expand(Option<Profiles>),
+    /// With the field `profiles`.
+    Expand(Option<Vec<String>>),
     Gonsul(Gonsul),
     Git2consul(Git2consul),
 }
@@ -75,7 +86,9 @@ impl Options {
 
         let mut mappings = Vec::new();
         match (fields.switch("expand", report), fields.texts("profiles", report)) {
-            (Some(true), profiles) => mappings.push(Mapping::Expand(profiles.map(Profiles::new))),
+            (Some(true), profiles) => {
+                mappings.push(Mapping::Expand(profiles.map(|names| names.into_iter().map(str::to_owned).collect())));
+            }
             (_, Some(_)) => report.invalid(fields.offset_of("profiles"), "profiles needs \"expand\": true"),
             _ => {}
         }
@@ -95,6 +108,7 @@ impl Options {
             prefix: prefix.to_owned(),
             location: Location::read(fields, report),
             mapping: mappings.pop().unwrap_or(Mapping::Exact),
+            keep_encrypted: fields.switch("keep_encrypted", report).unwrap_or(false),
             include: fields.globs("include", report),
             exclude: fields.globs("exclude", report),
         }

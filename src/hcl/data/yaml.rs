@@ -1,25 +1,18 @@
 //! YAML as a tree of scalars that are still text.
-//!
-//! Terraform, gonsul and PyYAML all descend from libyaml, so a port of it reads first. It knows only YAML 1.1, and what
-//! it refuses, such as a dot in an anchor's name, goes to a parser of YAML 1.2.
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::Broken;
 
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 
-/// libyaml-safer panics where a block scalar or an escape meets the end of the text. This is a line break that it keeps
-/// as it is, so it can end the text, and be told from the text's own breaks afterwards.
-const LAST_BREAK: char = '\u{2028}';
+const NO_ANCHOR: usize = 0;
 
-/// libyaml-safer also panics at a comma that follows a tag.
-static TAG_BEFORE_COMMA: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"[\s\[\]{},:?'"\x{feff}]![!-~]*,"#).expect("the pattern is valid"));
+/// These end a line in YAML 1.1, and are ordinary text in YAML 1.2.
+const DISPUTED_LINE_BREAKS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
 
 /// An alias shares the node of its anchor.
 pub struct Yaml {
@@ -53,21 +46,28 @@ pub struct Stream {
 }
 
 pub fn parse(text: &str, nesting: usize, most_nodes: usize) -> Result<Stream, Broken> {
-    let first = match TAG_BEFORE_COMMA.is_match(text) {
-        true => None,
-        false => Some(build(libyaml_events(text), nesting, most_nodes)),
-    };
-    match first {
-        Some(Err(Broken::Syntax { at, problem })) => {
-            // The parser that got further has met the real mistake.
-            build(saphyr_events(text), nesting, most_nodes).map_err(|second| match second {
-                Broken::Syntax { at: second_at, .. } if second_at <= at => Broken::Syntax { at, problem },
-                further => further,
-            })
-        }
-        Some(result) => result,
-        None => build(saphyr_events(text), nesting, most_nodes),
+    if let Some(at) = text.find(DISPUTED_LINE_BREAKS) {
+        let problem = "only some readers take this invisible character for a line break; remove it, or write it as \
+                       \\N, \\L or \\P in double quotes";
+        return Err(Broken::syntax(at, problem));
     }
+    // Terraform, gonsul and Spring all descend from libyaml, so its habits count over the specification.
+    let options = granit_parser::options! {
+        strict_indentation: false,
+        block_scalar_eof_without_line_feed: true,
+    };
+    let mut builder = Builder {
+        events: Parser::new_from_str_with_options(text, options),
+        anchors: HashMap::new(),
+        nodes_left: most_nodes,
+        aliased: 0,
+        heaviest: (0, 0),
+    };
+    let mut documents = Vec::new();
+    while let Some(document) = builder.node(nesting)? {
+        documents.push(document);
+    }
+    Ok(Stream { documents, aliased: (builder.aliased, builder.heaviest.1) })
 }
 
 impl Yaml {
@@ -81,128 +81,34 @@ impl Yaml {
     }
 }
 
-/// What the two parsers have in common.
-enum Event {
-    /// A scalar, or an empty collection that the next events fill.
-    Node {
-        anchor: Option<String>,
-        tag: Option<String>,
-        kind: Kind,
-    },
-    Alias(String),
-    End,
-}
-
-/// An event and its offset.
-type Placed = Result<(Event, usize), Broken>;
-
-fn libyaml_events(text: &str) -> impl Iterator<Item = Placed> {
-    use std::io::{Cursor, Read};
-
-    use libyaml_safer::{EventData, Parser, ScalarStyle};
-
-    let is_open_ended = !text.ends_with(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}']);
-    let ending = if is_open_ended { LAST_BREAK.to_string() } else { String::new() };
-    let mut parser = Parser::new();
-    parser.set_input(text.as_bytes().chain(Cursor::new(ending)));
-    parser.filter_map(move |event| {
-        let event = match event {
-            Ok(event) => event,
-            Err(error) => {
-                let at = error.problem_mark().map_or(0, |mark| mark.index as usize).min(text.len());
-                let context = error.context().map_or(String::new(), |context| format!("{context}, "));
-                return Some(Err(Broken::syntax(at, format!("{context}{}", error.problem()))));
-            }
-        };
-        let found = match event.data {
-            EventData::Scalar { anchor, tag, mut value, style, .. } => {
-                let style = match style {
-                    ScalarStyle::Literal | ScalarStyle::Folded => Style::Block,
-                    ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted => Style::Quoted,
-                    _ => Style::Plain,
-                };
-                if event.end_mark.index as usize > text.len() && value.ends_with(LAST_BREAK) {
-                    value.pop();
-                }
-                Event::Node { anchor, tag, kind: Kind::Scalar(value, style) }
-            }
-            EventData::SequenceStart { anchor, tag, .. } => Event::Node { anchor, tag, kind: Kind::Sequence(vec![]) },
-            EventData::MappingStart { anchor, tag, .. } => Event::Node { anchor, tag, kind: Kind::Mapping(vec![]) },
-            EventData::Alias { anchor } => Event::Alias(anchor),
-            EventData::SequenceEnd | EventData::MappingEnd => Event::End,
-            _ => return None,
-        };
-        Some(Ok((found, (event.start_mark.index as usize).min(text.len()))))
-    })
-}
-
-fn saphyr_events(text: &str) -> impl Iterator<Item = Placed> {
-    use saphyr_parser::{Event as Found, Marker, Parser, ScalarStyle};
-
-    let line_starts: Vec<usize> = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-    // It counts columns in characters, so after non-ASCII text this is a little early in the right line.
-    let offset = move |marker: &Marker| {
-        line_starts.get(marker.line().saturating_sub(1)).map_or(text.len(), |start| start + marker.col())
-    };
-    Parser::new_from_str(text).filter_map(move |event| {
-        let (event, at) = match event {
-            Ok((event, span)) => (event, offset(&span.start)),
-            Err(error) if error.info().contains("recursion limit") => {
-                return Some(Err(Broken::TooDeep { at: offset(error.marker()) }));
-            }
-            Err(error) => return Some(Err(Broken::syntax(offset(error.marker()), error.info()))),
-        };
-        let (anchor, tag, kind) = match event {
-            Found::Scalar(value, style, anchor, tag) => {
-                let style = match style {
-                    ScalarStyle::Literal | ScalarStyle::Folded => Style::Block,
-                    ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted => Style::Quoted,
-                    ScalarStyle::Plain => Style::Plain,
-                };
-                (anchor, tag, Kind::Scalar(value.into_owned(), style))
-            }
-            Found::SequenceStart(anchor, tag) => (anchor, tag, Kind::Sequence(Vec::new())),
-            Found::MappingStart(anchor, tag) => (anchor, tag, Kind::Mapping(Vec::new())),
-            Found::Alias(anchor) => return Some(Ok((Event::Alias(anchor.to_string()), at))),
-            Found::SequenceEnd | Found::MappingEnd => return Some(Ok((Event::End, at))),
-            _ => return None,
-        };
-        let (anchor, tag) =
-            ((anchor != 0).then(|| anchor.to_string()), tag.map(|tag| tag.handle.clone() + &tag.suffix));
-        Some(Ok((Event::Node { anchor, tag, kind }, at)))
-    })
-}
-
-fn build(events: impl Iterator<Item = Placed>, nesting: usize, most_nodes: usize) -> Result<Stream, Broken> {
-    let mut builder = Builder { events, anchors: HashMap::new(), nodes_left: most_nodes, aliased: 0, heaviest: (0, 0) };
-    let mut documents = Vec::new();
-    while let Some(document) = builder.node(nesting)? {
-        documents.push(document);
-    }
-    Ok(Stream { documents, aliased: (builder.aliased, builder.heaviest.1) })
-}
-
-struct Builder<E> {
-    events: E,
-    anchors: HashMap<String, Rc<Yaml>>,
+struct Builder<'a> {
+    events: Parser<'a, StrInput<'a>>,
+    /// By the parser's number for the anchor.
+    anchors: HashMap<usize, Rc<Yaml>>,
     nodes_left: usize,
     aliased: usize,
     /// The weight and the offset of an alias.
     heaviest: (usize, usize),
 }
 
-impl<E: Iterator<Item = Placed>> Builder<E> {
+impl Builder<'_> {
     /// `None` at the end of a collection, or of the text.
     fn node(&mut self, depth_left: usize) -> Result<Option<Rc<Yaml>>, Broken> {
-        let (anchor, tag, mut kind, at) = match self.events.next().transpose()? {
-            None | Some((Event::End, _)) => return Ok(None),
-            Some((Event::Alias(anchor), at)) => return self.alias(&anchor, at, depth_left).map(Some),
-            Some((Event::Node { anchor, tag, kind }, at)) => (anchor, tag, kind, at),
+        let (anchor, tag, mut kind, at) = loop {
+            let Some((event, span)) = self.events.next().transpose().map_err(broken)? else { return Ok(None) };
+            let at = offset(&span.start);
+            match event {
+                Event::Scalar { value, style, anchor_id, tag, .. } => {
+                    break (anchor_id, tag, scalar(&value, style, span.is_empty()), at);
+                }
+                Event::SequenceStart { anchor_id, tag, .. } => break (anchor_id, tag, Kind::Sequence(Vec::new()), at),
+                Event::MappingStart { anchor_id, tag, .. } => break (anchor_id, tag, Kind::Mapping(Vec::new()), at),
+                Event::Alias { anchor_id, .. } => return self.alias(anchor_id, at, depth_left).map(Some),
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
+                _ => {}
+            }
         };
         self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Broken::TooLarge)?;
-        if let Some(anchor) = &anchor {
-            self.anchors.remove(anchor);
-        }
         let (mut weight, mut height) = (size_of::<Yaml>(), usize::from(!matches!(kind, Kind::Scalar(..))));
         let inner_depth = depth_left.checked_sub(height).ok_or(Broken::TooDeep { at })?;
         let mut next = || {
@@ -225,16 +131,19 @@ impl<E: Iterator<Item = Placed>> Builder<E> {
                 }
             }
         }
+        let tag = tag.map(|tag| [tag.handle(), tag.suffix()].concat());
         let tag = tag.map(|tag| tag.strip_prefix(STANDARD_TAGS).map(|name| format!("!!{name}")).unwrap_or(tag));
         let node = Rc::new(Yaml { at, tag, kind, weight, height });
-        self.anchors.extend(anchor.map(|anchor| (anchor, node.clone())));
+        if anchor != NO_ANCHOR {
+            self.anchors.insert(anchor, node.clone());
+        }
         Ok(Some(node))
     }
 
-    fn alias(&mut self, anchor: &str, at: usize, depth_left: usize) -> Result<Rc<Yaml>, Broken> {
+    fn alias(&mut self, anchor: usize, at: usize, depth_left: usize) -> Result<Rc<Yaml>, Broken> {
         self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Broken::TooLarge)?;
-        let unknown = || Broken::syntax(at, "this alias names no anchor before it, or one that it is inside");
-        let original = self.anchors.get(anchor).ok_or_else(unknown)?;
+        let unknown = || Broken::syntax(at, "this alias names an anchor that it is inside");
+        let original = self.anchors.get(&anchor).ok_or_else(unknown)?;
         if original.height > depth_left {
             return Err(Broken::TooDeep { at });
         }
@@ -242,4 +151,32 @@ impl<E: Iterator<Item = Placed>> Builder<E> {
         self.heaviest = self.heaviest.max((original.weight, at));
         Ok(original.clone())
     }
+}
+
+fn scalar(text: &str, style: ScalarStyle, is_omitted: bool) -> Kind {
+    match style {
+        ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. } => Kind::Scalar(text.to_owned(), Style::Block),
+        ScalarStyle::SingleQuoted { .. } | ScalarStyle::DoubleQuoted { .. } => {
+            Kind::Scalar(text.to_owned(), Style::Quoted)
+        }
+        // The parser spells a value that was left out as `~`.
+        _ if is_omitted => Kind::Scalar(String::new(), Style::Plain),
+        _ => Kind::Scalar(text.to_owned(), Style::Plain),
+    }
+}
+
+fn broken(error: ScanError) -> Broken {
+    let at = offset(error.marker());
+    match error.kind() {
+        ErrorKind::RecursionLimitExceeded => Broken::TooDeep { at },
+        // The parser's own words would quote the character.
+        ErrorKind::UnexpectedCharacter { .. } => {
+            Broken::syntax(at, "this character cannot stand here; put the value in quotes, or remove the character")
+        }
+        _ => Broken::syntax(at, error.info()),
+    }
+}
+
+fn offset(marker: &Marker) -> usize {
+    marker.byte_offset().unwrap_or(marker.index())
 }

@@ -9,7 +9,7 @@ use super::Vaults;
 use crate::config::{self, Secrets};
 use crate::domain::sets::{Offer, Offers, Taken};
 use crate::domain::{Goal, Plan, Secret, Variable, Variables, Workspace};
-use crate::model::{Code, Diagnostic, Files, SOPS_KEY};
+use crate::model::Files;
 use crate::secrets::sops;
 use crate::service::compiler::Compiler;
 use crate::service::{Error, Result};
@@ -29,7 +29,6 @@ pub struct Supplied {
     pub taken: Taken,
     /// Who changed those of the values that the workspace has not applied.
     pub editors: BTreeSet<String>,
-    pub warnings: Vec<Diagnostic>,
     decrypter: Option<Decrypter>,
     guarded_by: Option<Files>,
 }
@@ -58,12 +57,10 @@ impl Supplier {
             // A destroy evaluates only to learn what to hide, and must work without Vault.
             return Ok(Supplied { variables: offers.under(&supplied.variables), ..supplied });
         }
-        let loses_key = wanted.contains(SOPS_KEY) && offers.sops_keys().is_none();
         supplied.taken = offers.share(wanted, &own, |bytes| db.fingerprint(bytes)).taken;
         let applied = |name: &str| workspace.applied.as_ref().and_then(|applied| applied.inputs.taken.get(name));
         let unapplied = supplied.taken.iter().filter(|(name, fingerprint)| applied(name) != Some(*fingerprint));
         supplied.editors = unapplied.flat_map(|(name, _)| offers.editors_of(name)).collect();
-        supplied.warnings.extend((loses_key && applied(SOPS_KEY).is_some()).then(key_removed));
         supplied.decrypter =
             offers.sops_keys().map(|keys| Decrypter { keys, runtime: Handle::current(), known: Mutex::default() });
         // What the workspace has taken can be read back from Consul.
@@ -114,18 +111,13 @@ impl Supplied {
 }
 
 impl config::Sops for Decrypter {
-    fn decrypt(&self, text: &str, from: &'static str, to: &'static str) -> std::result::Result<Arc<[u8]>, String> {
-        let name = blake3::hash([from, to, text].join(" ").as_bytes());
+    fn decrypt(&self, text: &str, format: &'static str) -> std::result::Result<Arc<[u8]>, String> {
+        let name = blake3::hash([format, text].join(" ").as_bytes());
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(plain) = known.get(&name) {
             return Ok(plain.clone());
         }
-        let plain = self.runtime.block_on(sops::decrypt(self.keys.expose(), text, from, to))?;
+        let plain = self.runtime.block_on(sops::decrypt(self.keys.expose(), text, format))?;
         Ok(known.entry(name).or_insert(plain.into()).clone())
     }
-}
-
-fn key_removed() -> Diagnostic {
-    Diagnostic::warning(Code::SopsKeyRemoved, "the last apply had a SOPS key, and this plan has none")
-        .detail("It would replace the decrypted values with ciphertext, so it does not apply itself.")
 }

@@ -178,3 +178,17 @@ fn validate_help_and_completions_need_no_server() {
         run(&format!("completions {shell}")).exits(0).prints("auto-approve");
     }
 }
+
+#[tokio::test]
+async fn a_var_file_needs_no_ending_and_a_new_prefix_needs_its_slash() {
+    let shell = Shell::start().await;
+    let main =
+        "variable \"a\" {}\nresource \"consul_keys\" \"k\" {\n key {\n path = \"web/a\"\n value = var.a\n }\n}\n";
+    shell.write("infra/main.tf", main);
+    for (text, value) in [("\u{feff}\r\n{\"a\": \"json\"}", "json"), ("a = \"native\"\n", "native")] {
+        Ran::of(&mut shell.command("apply infra --auto-approve --var-file /dev/stdin"), text).exits(0);
+        assert_eq!(shell.consul.keys().await, json!({"web/a": value}));
+    }
+    let refused = shell.server.put("/v1/workspaces/web/config", json!({"format": "kv", "prefixes": {"web": {}}})).await;
+    assert_eq!(refused.problem(422, "invalid_config")["diagnostics"][0]["code"], "prefix_without_slash");
+}

@@ -68,7 +68,11 @@ async fn a_tree_is_decrypted_in_the_sets_workspaces_and_no_others() {
     assert_eq!(consul.keys().await, expected);
     let keys = server.items("/v1/workspaces/web/state/keys").await;
     assert!(keys.iter().all(|key| key["sensitive"] == (key["path"] != "web/plain/host")), "{keys:?}");
-    assert_eq!(codes(&server.plan("other", json!({})).await), ["sops_ciphertext"]);
+    fails_with(&server, "other", "sops_failed", "keep_encrypted").await;
+    let as_it_is = json!({"format": "tree", "prefix": "other/", "keep_encrypted": true, "files": {"db.yaml": yaml}});
+    server.put("/v1/workspaces/other/config", as_it_is).await.ok();
+    server.converge("other").await;
+    assert_eq!(consul.keys().await["other/db.yaml"], yaml);
 
     // Whoever may only preview cannot have a secret's text made into paths.
     let previewer = server.person("ci", &[("previewer", "*")]).await;
@@ -77,14 +81,13 @@ async fn a_tree_is_decrypted_in_the_sets_workspaces_and_no_others() {
         assert_eq!(codes(&previewer.plan("web", json!({"config": renamed})).await), ["sops_not_previewed"]);
     }
 
-    // Losing the key writes no ciphertext unseen.
+    // Losing the key writes no ciphertext.
     server.put("/v1/workspaces/web/config", tree("web", json!({"db.yaml": yaml}))).await.ok();
     server.converge("web").await;
     server.patch("/v1/workspaces/web/settings", json!({"required_approvals": 0, "auto_apply": "always"})).await.ok();
     server.put(SET, json!({"workspaces": ["web*"], "sops_age_key": ""})).await.ok();
     assert_eq!(standing(&server, "web").await, "out_of_sync");
-    let plan = server.plan("web", json!({})).await;
-    assert!(plan["status"] == "approved" && codes(&plan).contains(&"sops_key_removed"), "{plan}");
+    fails_with(&server, "web", "sops_failed", "the workspace has no key").await;
     let secrets = ["yaml-secret", "json-secret", "env-secret", "ini-secret", "properties-secret", "whole-secret"];
     assert_unseen(&server, &[&secrets[..], &[key.identity()]].concat()).await;
 }
@@ -119,7 +122,7 @@ async fn terraform_takes_var_files_and_sops_file() {
     for (name, text) in [
         ("main.tf", format!("{main}{}", owning(subkeys))),
         ("one.enc.tfvars", key.encrypt("one.tfvars", "a = \"tfvars-secret\"\nb = \"lost\"\nc = \"lost\"\n")),
-        ("two.yaml", key.encrypt("two.yaml", "b: yaml-secret\n")),
+        ("two.yaml", key.encrypt("two.yaml", "base: &base {b: yaml-secret}\n<<: *base\n")),
         ("three.tfvars", "c = \"plain\"\n".to_owned()),
         ("db.yaml", key.encrypt("db.yaml", "db:\n  port: 5432\n  users: [list-secret]\n")),
         ("tls.pem", key.encrypt("tls.pem", "whole-secret")),
@@ -142,6 +145,39 @@ async fn terraform_takes_var_files_and_sops_file() {
         "web/port": "5432", "each/db.port": "5432", "each/db.users.0": "list-secret"});
     assert_eq!(consul.keys().await, expected);
     assert_unseen(&server, &["tfvars-secret", "yaml-secret", "whole-secret", "list-secret"]).await;
+}
+
+#[tokio::test]
+async fn sops_file_reads_each_format_as_its_own() {
+    let ((consul, server), key) = (start().await, Key::new());
+    key.give(&server).await;
+    server.post("/v1/workspaces", json!({"name": "web"})).await.ok();
+    let ini =
+        "token = t\n; A note\n[db]\nurl = `a#b;c`\npad = \" x \"\n`a=b` = c=d\nlines = \"\"\"1\n[2]\"\"\"\nempty =\n";
+    for (name, text, expected) in [
+        (
+            "a.yaml",
+            "base: &base {user: u, port: 1}\nprod: {<<: *base, port: 2}\nlist: [a, null, '007', true]\n",
+            json!({"base.user": "u", "base.port": "1", "prod.user": "u", "prod.port": "2",
+                "list.0": "a", "list.1": "null", "list.2": "007", "list.3": "true"}),
+        ),
+        ("a.yaml", "a: |\n  <x>\n---\nb: 2\n", json!({"a": "<x>\n"})),
+        ("a.json", r#"{"a": {"b": [1.5, "é"]}}"#, json!({"a.b.0": "1.5", "a.b.1": "é"})),
+        ("a.env", "# A note\nA=\"q\" #=1\nB=1\\n2\n", json!({"A": "\"q\" #=1", "B": "1\n2"})),
+        (
+            "a.ini",
+            ini,
+            json!({"token": "t", "db.url": "a#b;c", "db.pad": " x ", "db.a=b": "c=d", "db.lines": "1\n[2]", "db.empty": ""}),
+        ),
+    ] {
+        let main =
+            format!("data \"sops_file\" \"a\" {{ source_file = {name:?} }}\n{}", owning("data.sops_file.a.data"));
+        let files = json!({"main.tf": main, name: key.encrypt(name, text)});
+        server.put("/v1/workspaces/web/config", json!({"format": "terraform", "files": files})).await.ok();
+        server.converge("web").await;
+        let expected = expected.as_object().unwrap().iter().map(|(name, value)| (format!("web/{name}"), value.clone()));
+        assert_eq!(consul.keys().await, expected.collect::<Value>(), "{text}");
+    }
 }
 
 #[tokio::test]

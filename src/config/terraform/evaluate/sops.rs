@@ -32,13 +32,17 @@ pub fn with_var_files<'a>(
         let Some(file) = configuration.sent.files.get(path).and_then(|bytes| Encrypted::recognise(path, bytes)) else {
             continue;
         };
-        let is_json = file.layout != Layout::Binary;
-        let plain = file.decrypt(if is_json { Layout::Json } else { Layout::Binary }, inputs.secrets, inputs.limits)?;
-        let values = read_variable_file(if is_json { "decrypted.json" } else { path }, &plain, inputs.limits);
+        let plain = file.decrypt(inputs.secrets, inputs.limits)?;
+        let values = if file.layout == Layout::Binary {
+            read_variable_file(path, &plain, inputs.limits)
+        } else {
+            let text = String::from_utf8_lossy(&plain);
+            let json = json::to_string(&file.parse(&text, inputs.limits)?.value, Order::AsWritten);
+            read_variable_file(path, json.as_bytes(), inputs.limits)
+        };
         let values = values.map_err(|errors| {
             let mut first =
                 errors.into_iter().find(Diagnostic::is_error).unwrap_or_else(|| file.failure("it is damaged"));
-            first.place.iter_mut().for_each(|place| place.file = path.as_str().into());
             sops::withhold_content(&mut first, true);
             first
         })?;
@@ -67,19 +71,16 @@ impl Evaluator<'_> {
     pub(super) fn sops_attributes(&self, SopsFile { path, bytes, input_type }: &SopsFile) -> Result<Value> {
         let not_sops = || Error::value(format!("The file {path:?} is not encrypted with SOPS"));
         let file = Encrypted::recognise(path, bytes).ok_or_else(not_sops)?;
-        let decrypt = |to| {
-            let plain =
-                file.decrypt(to, self.secrets, self.context.limits()).map_err(|why| Error::from(why).fatal())?;
-            self.context.charge(plain.len())?;
-            String::from_utf8(plain.to_vec()).map_err(|_| Error::value(format!("What {path:?} holds is not UTF-8")))
-        };
-        let is_raw = file.layout == Layout::Binary || input_type.as_deref() == Some("raw");
-        let raw = decrypt(if is_raw && bytes.trim_ascii().starts_with(b"{") { Layout::Binary } else { file.layout })?;
+        let is_raw = input_type.as_deref() == Some("raw");
+        let file = if is_raw { file.taken_whole() } else { file };
+        let limits = self.context.limits();
+        let fatal = |why: Diagnostic| Error::from(why).fatal();
+        let plain = file.decrypt(self.secrets, limits).map_err(fatal)?;
+        self.context.charge(plain.len())?;
+        let raw = str::from_utf8(&plain).map_err(|_| Error::value(format!("What {path:?} holds is not UTF-8")))?;
         let mut leaves = BTreeMap::new();
         if !is_raw {
-            let text = decrypt(Layout::Json)?;
-            let parsed = json::parse(&text, self.context.limits());
-            flatten("", &parsed.map_err(|_| file.failure("it is nested too deeply"))?.root, &mut leaves);
+            flatten("", &file.parse(raw, limits).map_err(fatal)?, &mut leaves);
         }
         let secret = |text: &str| Value::string(text).marked(Mark::Sensitive);
         let data = leaves.iter().map(|(name, text)| (normalized(name).into(), secret(text))).collect();
@@ -88,7 +89,7 @@ impl Evaluator<'_> {
             ("source_file".into(), path.clone().into()),
             ("input_type".into(), input_type.clone().map_or(Value::null(Type::String), Value::from)),
             ("data".into(), Value::map(Type::String, data)),
-            ("raw".into(), secret(&raw)),
+            ("raw".into(), secret(raw)),
         ])
     }
 }
@@ -103,7 +104,7 @@ fn flatten(name: &str, node: &Node<'_>, leaves: &mut BTreeMap<String, String>) {
         data::Value::Array(items) => {
             items.iter().enumerate().for_each(|(index, item)| flatten(&inner(&index.to_string()), item, leaves));
         }
-        data::Value::String(text) => drop(leaves.insert(name.to_owned(), text.to_string())),
+        data::Value::String(text) | data::Value::Plain(text) => drop(leaves.insert(name.to_owned(), text.to_string())),
         other => drop(leaves.insert(name.to_owned(), json::to_string(other, Order::AsWritten))),
     }
 }

@@ -191,7 +191,8 @@ impl<'a> Loader<'a> {
             return (Body::default(), false);
         };
         let parsed = Input::of(source).and_then(|input| {
-            if without_ending(name, ".json").is_some() {
+            // Nothing in the native syntax starts with a brace, and a pipe has no file ending.
+            if without_ending(name, ".json").is_some() || source.bytes().trim_ascii_start().starts_with(b"{") {
                 Ok((json::parse_body(input, limits, schema)?, Vec::new()))
             } else {
                 Ok(parse_body(input, limits))
