@@ -1,6 +1,7 @@
 //! A document of any format, validated and ready to declare its keys.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::data::{Node, json};
 use super::flat::Flat;
@@ -94,8 +95,24 @@ impl Compiled {
         rehearsal.with_inputs(|inputs| match &self.0 {
             Form::Terraform(configuration) => Ok(configuration.foresee(rehearsal)),
             Form::Tree(tree) => tree.foresee(inputs),
-            Form::Flat(flat) => Ok(Foreseen { resources: flat.declare(inputs)?.resources, unknown: Vec::new() }),
+            Form::Flat(flat) => Ok(Foreseen { resources: flat.declare(inputs)?.resources, ..Foreseen::default() }),
         })
+    }
+
+    /// The paths that it writes and reads, as far as they can be told without Consul and without secrets.
+    pub fn outline(&self, rehearsal: &Rehearsal<'_>) -> Foreseen {
+        match &self.0 {
+            Form::Terraform(configuration) => configuration.outline(rehearsal),
+            _ => self.foresee(rehearsal).unwrap_or_default(),
+        }
+    }
+
+    /// The variables that it makes something sensitive of. `hidden_paths` are its keys that the settings hide.
+    pub fn secret_variables(&self, hidden_paths: &[Arc<str>]) -> BTreeSet<String> {
+        match &self.0 {
+            Form::Terraform(configuration) => configuration.secret_variables(hidden_paths),
+            _ => self.wanted(),
+        }
     }
 
     /// For what only that format has.

@@ -166,6 +166,7 @@ pub fn verb(action: Action, kind: Kind) -> &'static str {
         Action::Adopt => ("Adopt", "Adopted"),
         Action::Move => ("Move", "Moved"),
         Action::Forget => ("Forget", "Forgotten"),
+        Action::NotCompared => ("Not compared", "Not compared"),
     };
     if matches!(kind, Kind::Applied | Kind::Past | Kind::History) { past } else { to_come }
 }
@@ -173,6 +174,7 @@ pub fn verb(action: Action, kind: Kind) -> &'static str {
 fn without_a_write(change: &Change) -> String {
     match (change.action, &change.moved_from) {
         (Action::Forget, _) => "No write: the workspace stops managing the key.".to_owned(),
+        (Action::NotCompared, _) => "It depends on a secret, and a preview is given none. It may change.".to_owned(),
         (_, Some(owner)) => format!("No write: the key moves from {}.", printable(owner.as_str())),
         _ if change.after.is_none() => "No write: the key is absent already.".to_owned(),
         _ => "No write: Consul has this value already.".to_owned(),

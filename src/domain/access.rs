@@ -110,6 +110,11 @@ impl Actor {
         self.may_everywhere(Role::Admin)
     }
 
+    /// Whether the paths that they put in a configuration are in its workspace's reach.
+    pub fn can_vouch(&self) -> bool {
+        self.may_run_server().is_ok()
+    }
+
     pub fn may_read_metrics(&self) -> Result<(), Refusal> {
         self.may_everywhere(Role::Viewer)
     }

@@ -65,8 +65,16 @@ pub fn save_config(
     }
     let version = current.map_or(1, |current| current.version + 1);
     let (created_by, created_at) = (edit.subject.clone(), edit.now);
-    let config =
-        ConfigVersion { version, format: format.to_string(), document, created_by, created_at, commit, modules };
+    let config = ConfigVersion {
+        version,
+        format: format.to_string(),
+        document,
+        created_by,
+        created_at,
+        commit,
+        modules,
+        is_vouched: false,
+    };
     edit.workspace.config = Some(config.clone());
     edit.workspace.generation += 1;
     edit.workspace.editors.insert(edit.subject.clone(), edit.workspace.generation);
@@ -105,6 +113,7 @@ pub fn save_settings(edit: &mut Edit, new: Settings) {
         workspace.written_to.clear();
         workspace.promotion.baseline = Default::default();
         workspace.promotion.datacenters.clear();
+        workspace.reach.applied_script = None;
     }
     if new.source != old.source {
         workspace.source_status = SourceStatus::default();

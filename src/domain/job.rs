@@ -70,7 +70,7 @@ pub enum Job {
     Notify {
         id: Uuid,
         receiver: Notification,
-        event: Announcement,
+        event: Box<Announcement>,
     },
     /// Plans for drift, once backing off allows.
     PlanDrift {

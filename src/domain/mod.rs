@@ -38,6 +38,7 @@ mod plan;
 pub mod planning;
 pub mod policy;
 pub mod promotion;
+mod reach;
 mod refusal;
 pub mod removal;
 mod reverted;

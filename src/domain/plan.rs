@@ -113,6 +113,9 @@ pub struct Inputs {
     /// Whoever wrote the configuration may not read the workspace's secrets.
     #[serde(default)]
     pub is_untrusted: bool,
+    /// Admins on `*` wrote all of it, so only `allowed_prefixes` confines it.
+    #[serde(default)]
+    pub is_vouched: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -187,6 +190,8 @@ pub struct Summary {
     pub adopt: usize,
     pub r#move: usize,
     pub forget: usize,
+    #[serde(default)]
+    pub not_compared: usize,
     pub drift: usize,
 }
 
@@ -216,6 +221,11 @@ impl Plan {
     /// For a plan that is over. Its verification may have changed it since.
     pub fn ended_at(&self) -> Timestamp {
         self.apply_ended_at.unwrap_or(self.updated_at)
+    }
+
+    /// Whether it is made for someone who may not learn the workspace's secrets.
+    pub fn is_preview(&self) -> bool {
+        self.kind.pull_request().is_some() || (self.kind.is_speculative() && self.inputs.is_untrusted)
     }
 
     pub fn needs_no_approval(&self) -> bool {
@@ -409,12 +419,20 @@ impl Inputs {
             overridden_variables: _,
             taken: _,
             is_untrusted: _,
+            is_vouched: _,
         } = self;
         [digest(document), digest(variables), digest(own_variables)].into_iter().flatten()
     }
 }
 
 impl Variables {
+    /// Makes unknown those that are sensitive, and those that are `named`.
+    pub fn withhold(&mut self, named: &BTreeSet<String>) {
+        for (_, variable) in self.0.iter_mut().filter(|(name, variable)| variable.sensitive || named.contains(*name)) {
+            *variable = Variable { json: String::new(), sensitive: true };
+        }
+    }
+
     pub fn to_model(&self) -> model::Variables {
         let convert = |own: &Variable| model::Variable { json: own.json.clone(), sensitive: own.sensitive };
         self.0.iter().map(|(name, own)| (name.clone(), convert(own))).collect()
@@ -476,13 +494,14 @@ impl Summary {
                 Action::Adopt => &mut summary.adopt,
                 Action::Move => &mut summary.r#move,
                 Action::Forget => &mut summary.forget,
+                Action::NotCompared => &mut summary.not_compared,
             } += 1;
             summary.drift += usize::from(change.drift);
         }
         summary
     }
 
-    pub fn by_action(&self) -> [(Action, usize); 6] {
+    pub fn by_action(&self) -> [(Action, usize); 7] {
         [
             (Action::Create, self.create),
             (Action::Update, self.update),
@@ -490,13 +509,14 @@ impl Summary {
             (Action::Adopt, self.adopt),
             (Action::Move, self.r#move),
             (Action::Forget, self.forget),
+            (Action::NotCompared, self.not_compared),
         ]
     }
 
     /// "2 to create, 1 to delete", or the like.
     pub fn in_words(&self) -> String {
         let counts = self.by_action().into_iter().filter(|(_, count)| *count > 0);
-        let counts: Vec<String> = counts.map(|(action, count)| format!("{count} to {action}")).collect();
+        let counts: Vec<String> = counts.map(|(action, count)| format!("{count} {}", action.after_a_count())).collect();
         if counts.is_empty() { "no key changes".to_owned() } else { counts.join(", ") }
     }
 

@@ -77,11 +77,13 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
 /// Has a speculative plan look at a configuration that is not saved.
 pub fn use_own_document(plan: &mut Plan, document: Blob<Document>, commit: Option<Commit>) {
     (plan.inputs.document, plan.inputs.config_version, plan.inputs.commit) = (Some(document), None, commit);
+    plan.inputs.is_vouched = false;
 }
 
-pub fn use_version(plan: &mut Plan, config: ConfigVersion) {
+pub fn use_version(plan: &mut Plan, config: ConfigVersion, workspace: &Workspace) {
     if plan.inputs.config_version != Some(config.version) {
         plan.authors.insert(config.created_by);
+        plan.inputs.is_vouched = config.is_vouched && workspace.has_vouched_variables();
     }
     (plan.inputs.document, plan.inputs.config_version) = (Some(config.document), Some(config.version));
     plan.inputs.commit = config.commit.filter(|_| plan.kind.goal() == Goal::Configuration);

@@ -68,6 +68,10 @@ impl Settings {
     /// The cluster that the server's own environment defines.
     pub const DEFAULT_CLUSTER: &str = "default";
 
+    pub fn allows_every_path(&self) -> bool {
+        self.allowed_prefixes.iter().flatten().any(String::is_empty)
+    }
+
     fn queries(&self) -> impl Iterator<Item = &Query> {
         self.verify.iter().flat_map(|verify| &verify.prometheus)
     }

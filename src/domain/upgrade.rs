@@ -8,7 +8,7 @@ use super::health::{Check, Health};
 use super::instances::Instances;
 use super::verify::Subject;
 use super::{Edit, Inputs, Kind, LastApply, Plan, Refusal, Trouble, Variables, Workspace, planning};
-use crate::model::{Code, Globs, State, Status, VerificationStatus};
+use crate::model::{Code, Globs, Rules, State, Status, VerificationStatus};
 
 /// Format 1 kept these facts only as diagnostics, and planned for drift from the newest configuration.
 pub fn plan(plan: &mut Plan) {
@@ -117,4 +117,40 @@ fn name_instances(check: &mut Check) {
         (Subject::Query(_), Ok(count)) => Health::Series(count).registered(),
     };
     check.instances = Instances::new(&registered.keys().cloned().collect(), &registered);
+}
+
+/// Format 2 let a workspace reach all of Consul, and let the entry `web` allow `web-admin/`. The workspace keeps what
+/// its configuration names, and `in_use`: the paths that it manages, and those that `last_applied` read.
+pub fn reach<'a>(workspace: &mut Workspace, last_applied: Option<&Plan>, in_use: impl Iterator<Item = &'a str>) {
+    workspace.vouch_for_config();
+    workspace.reach.applied_script = last_applied.and_then(|plan| Some(plan.outcome.as_ref()?.script));
+    let Some(allowed) = &mut workspace.settings.allowed_prefixes else { return };
+    let lost = lost_entries(allowed, in_use);
+    if !lost.is_empty() {
+        allowed.extend(lost);
+        workspace.settings_version += 1;
+    }
+}
+
+/// The folders and keys of `in_use` that `allowed` covered only as plain text.
+fn lost_entries<'a>(allowed: &[String], in_use: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+    let rules = Rules { allowed_prefixes: Some(allowed.to_vec()), ..Rules::default() };
+    let entry_for = |path: &str| {
+        let old = allowed.iter().find(|entry| path.starts_with(*entry))?;
+        let rest_of_segment = path[old.len()..].split_inclusive('/').next()?;
+        Some(format!("{old}{rest_of_segment}"))
+    };
+    in_use.filter(|path| !rules.allows(path)).filter_map(entry_for).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_added_for_each_neighbour_that_is_in_use() {
+        let in_use = ["web", "web/a", "web-admin/", "web-admin/a/b", "webport", "db/a", "never/allowed"];
+        let lost = lost_entries(&["web".to_owned(), "db/".to_owned()], in_use.into_iter());
+        assert_eq!(Vec::from_iter(lost), ["web-admin/", "webport"]);
+    }
 }

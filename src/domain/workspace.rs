@@ -9,6 +9,7 @@ use super::blob::digest;
 use super::blockers::Blocker;
 use super::policy::Cover;
 use super::promotion::Promotion;
+use super::reach::Reach;
 use super::sets::Share;
 use super::verification::Unverified;
 use super::{
@@ -30,6 +31,8 @@ pub struct Workspace {
     pub variables: Option<Blob<Variables>>,
     #[serde(default)]
     pub share: Share,
+    #[serde(default)]
+    pub reach: Reach,
     /// Goes up with each change of configuration, variable or setting that bears on the diff.
     pub generation: u64,
     /// The generation at which an `ignore` glob was last removed. Only an apply takes its paths back.
@@ -107,6 +110,9 @@ pub struct ConfigVersion {
     pub commit: Option<Commit>,
     #[serde(default)]
     pub modules: Vec<ModuleCommit>,
+    /// An admin on `*` has saved it, or has set the source at its commit.
+    #[serde(default)]
+    pub is_vouched: bool,
 }
 
 /// What the `ref` in a module's source led to.
@@ -175,6 +181,9 @@ pub struct SourceStatus {
     /// The next fetch looks the modules' refs up again, even if the branch has not moved.
     #[serde(default)]
     pub rechecks_modules: bool,
+    /// `commit` is the one at which the source was set, and has given no configuration yet.
+    #[serde(default)]
+    pub awaits_first_commit: bool,
 }
 
 /// What the newest commit of a pull request would do to the workspace.
@@ -198,6 +207,7 @@ impl Workspace {
             config: None,
             variables: None,
             share: Share::default(),
+            reach: Reach::default(),
             generation: 0,
             uncovered_at: 0,
             editors: BTreeMap::new(),
@@ -237,6 +247,7 @@ impl Workspace {
             variables: self.variables,
             own_variables: self.variables,
             taken: self.share.taken.clone(),
+            is_vouched: self.has_vouched_config() && self.has_vouched_variables(),
             ..Inputs::none(self.generation)
         }
     }
@@ -305,6 +316,7 @@ impl Workspace {
             reverted,
             promotion,
             unverified,
+            reach: Reach { vouched_document, applied_script, unvouched_variables: _ },
             id: _,
             name: _,
             created_at: _,
@@ -337,7 +349,8 @@ impl Workspace {
         let sides = applied.iter().chain(before_last).chain(way_back).flat_map(|side| side.inputs.blobs());
         let own =
             [digest(variables), digest(state), digest(reverted), digest(&promotion.evidence)].into_iter().flatten();
-        own.chain(sides).chain(config.iter().flat_map(ConfigVersion::blobs))
+        let reach = [digest(vouched_document), digest(applied_script)].into_iter().flatten();
+        own.chain(reach).chain(sides).chain(config.iter().flat_map(ConfigVersion::blobs))
     }
 
     /// Those whose approval of a plan of the desired side would be of their own work.
@@ -350,6 +363,7 @@ impl Workspace {
         let applied_before = self.applied.clone();
         let half_applied_before = self.half_applied;
         self.take_applied_side_from(plan);
+        self.note_reach_of(plan);
         // A person has looked, and has accepted that the old markers are gone.
         if plan.cautions.contains(&Caution::MarkerMissing) {
             self.written_to.clear();
@@ -418,7 +432,16 @@ impl Workspace {
 
 impl ConfigVersion {
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
-        let Self { document, version: _, format: _, created_by: _, created_at: _, commit: _, modules: _ } = self;
+        let Self {
+            document,
+            version: _,
+            format: _,
+            created_by: _,
+            created_at: _,
+            commit: _,
+            modules: _,
+            is_vouched: _,
+        } = self;
         [document.digest].into_iter()
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::files::NoFiles;
 use super::syntax::{Expr, nesting_limit};
-use super::{Error, FileSystem, Name, Result, Type, Value};
+use super::{Error, FileSystem, Mark, Name, Result, Type, Value};
 use crate::model::Limits;
 
 /// All that an expression can learn of the world.
@@ -32,9 +32,11 @@ pub struct Context<'a> {
     pub(super) template_depth: Cell<usize>,
     /// Errors are being thrown away, so a suggestion is not worth its cost.
     pub(super) catching: Cell<bool>,
+    /// `try` or `can` is asking whether an expression fails.
+    pub(super) is_trying: Cell<bool>,
     pub(super) withholds_time_and_chance: bool,
-    /// `nonsensitive` then leaves a value as it is.
-    pub keeps_secrets: bool,
+    /// Secrets are then unknown, and an unknown element of a collection leaves the others known.
+    pub withholds_secrets: bool,
     spent: Cell<usize>,
     /// Work done since the clock was last asked, in bytes.
     unclocked: Cell<usize>,
@@ -71,8 +73,9 @@ impl<'a> Context<'a> {
             expression_depth: Cell::new(0),
             template_depth: Cell::new(0),
             catching: Cell::new(false),
+            is_trying: Cell::new(false),
             withholds_time_and_chance: false,
-            keeps_secrets: false,
+            withholds_secrets: false,
             spent: Cell::new(0),
             unclocked: Cell::new(WORK_BETWEEN_CLOCK_READINGS),
         }
@@ -81,6 +84,19 @@ impl<'a> Context<'a> {
     /// Makes `timestamp()` and `uuid()` unknown, as they are before a plan.
     pub fn withhold_time_and_chance(&mut self) {
         self.withholds_time_and_chance = true;
+    }
+
+    /// Puts a stand-in in the place of an unknown value. Inside `try` it stays unknown, since it might have failed.
+    pub fn or_withheld(&self, result: Result<Value>) -> Result<Value> {
+        match result {
+            Err(error) if error.is_unknown() && self.withholds_secrets && !self.is_trying.get() => Ok(Value::WITHHELD),
+            result => result,
+        }
+    }
+
+    /// A secret as the evaluation may have it.
+    pub fn secret(&self, value: Value, mark: Mark) -> Value {
+        if self.withholds_secrets { Value::WITHHELD } else { value.marked(mark) }
     }
 
     pub fn limits(&self) -> &Limits {

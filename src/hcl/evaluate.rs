@@ -50,7 +50,15 @@ impl Context<'_> {
         self.expression_depth.set(depth + 1);
         let result = self.work(size_of::<Value>()).and_then(|()| self.dispatch(expr, scope));
         self.expression_depth.set(depth);
-        result.map_err(|error| error.within(expr.span))
+        match result {
+            Ok(value) if value.is_withheld() => Err(Error::unknown().at(expr.span)),
+            result => result.map_err(|error| error.within(expr.span)),
+        }
+    }
+
+    /// Evaluates something that is only held or passed on, and so need not be known.
+    pub fn evaluate_held(&self, expr: &Expr, scope: &dyn Scope) -> Result<Value> {
+        self.or_withheld(self.evaluate(expr, scope))
     }
 
     /// Evaluates an expression that may neither refer to anything nor call a function.
@@ -97,7 +105,9 @@ impl Context<'_> {
             }
             ExprKind::Tuple(items) => {
                 self.charge_elements(items.len())?;
-                self.admit(Value::tuple(items.iter().map(|item| self.evaluate(item, scope)).collect::<Result<_>>()?))
+                self.admit(Value::tuple(
+                    items.iter().map(|item| self.evaluate_held(item, scope)).collect::<Result<_>>()?,
+                ))
             }
             ExprKind::Object(items) => self.object_literal(items, scope),
             ExprKind::Traversal(traversal) => {
@@ -132,7 +142,7 @@ impl Context<'_> {
                 let advice = "Put a reference in parentheses, and a name with dots in quotes.";
                 return Err(Error::syntax("The key is ambiguous", key.span).detail(advice));
             }
-            entries.push((self.name(key, scope, &mut mark)?, self.evaluate(value, scope)?));
+            entries.push((self.name(key, scope, &mut mark)?, self.evaluate_held(value, scope)?));
         }
         Ok(self.object(entries)?.marked(mark))
     }
@@ -160,6 +170,8 @@ impl Context<'_> {
                 mark = mark.max(other.mark);
                 other.ty()
             }
+            // A secret in the other branch would make the result sensitive.
+            Err(error) if error.is_unknown() && self.withholds_secrets => return Err(error),
             Err(_) => other.evident_type(),
         };
         if other_type == Type::Any || other_type == value.ty() {
@@ -178,7 +190,7 @@ impl Context<'_> {
         let (mut items, mut mark, mut weight) = (Vec::new(), Mark::Plain, 0usize);
         let collection_mark = self.repeat(&each.head, scope, &mut |scope, _| {
             if each.condition.as_ref().map_or(Ok(true), |condition| self.condition(condition, scope, &mut mark))? {
-                let item = self.evaluate(&each.value, scope)?;
+                let item = self.evaluate_held(&each.value, scope)?;
                 weight = weight.saturating_add(item.weight());
                 self.check_weight(weight)?;
                 items.push(item);
@@ -192,7 +204,7 @@ impl Context<'_> {
         let (mut entries, mut mark) = (Vec::new(), Mark::Plain);
         let collection_mark = self.repeat(&each.head, scope, &mut |scope, marked_scope| {
             if each.condition.as_ref().map_or(Ok(true), |condition| self.condition(condition, scope, &mut mark))? {
-                entries.push((self.name(key, marked_scope, &mut mark)?, self.evaluate(&each.value, scope)?));
+                entries.push((self.name(key, marked_scope, &mut mark)?, self.evaluate_held(&each.value, scope)?));
             }
             Ok(())
         })?;
@@ -262,6 +274,9 @@ impl Context<'_> {
 
     fn follow(&self, mut value: Value, steps: &[Step], scope: &dyn Scope) -> Result<Value> {
         for step in steps {
+            if value.is_withheld() {
+                break;
+            }
             value = match &step.kind {
                 StepKind::Attribute(name) => self.attribute(&value, name),
                 StepKind::Index(key) => self.index(&value, &self.evaluate(key, scope)?),
@@ -327,7 +342,7 @@ impl Context<'_> {
             _ => value.items().unwrap_or(std::slice::from_ref(value)),
         };
         self.charge_elements(items.len())?;
-        let results = items.iter().map(|item| self.follow(item.clone(), steps, scope));
+        let results = items.iter().map(|item| self.or_withheld(self.follow(item.clone(), steps, scope)));
         let results: Vec<Value> = results.collect::<Result<_>>().map_err(|e| e.redacted_if(value.is_sensitive()))?;
         let result = match (&value.data, value.element_type()) {
             (Data::List(_) | Data::Set(_), Some(element)) => {

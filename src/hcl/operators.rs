@@ -37,6 +37,8 @@ impl Context<'_> {
                     failure = failure.or(self.truth(&value).err().map(|error| error.at(span)));
                     mark = value.mark.max(mark);
                 }
+                // A secret might settle the result, and would make it sensitive.
+                Err(error) if error.is_unknown() && self.withholds_secrets => return Err(error),
                 Err(error) => failure = failure.or(Some(error)),
             }
         }

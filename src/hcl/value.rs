@@ -42,6 +42,8 @@ pub enum Mark {
     Sensitive,
     /// A sensitive value was used as a name in it, so not even its names may be shown.
     SensitiveNames,
+    /// It stands in for what a preview is not given. No expression yields it, but a collection may hold it.
+    Withheld,
 }
 
 pub struct Collection<T> {
@@ -61,6 +63,8 @@ struct Summary {
 
 impl Value {
     pub const NULL: Self = Self::null(Type::Any);
+
+    pub const WITHHELD: Self = Self { data: Data::Null(Type::Any), mark: Mark::Withheld };
 
     pub const fn null(ty: Type) -> Self {
         Self { data: Data::Null(ty), mark: Mark::Plain }
@@ -119,7 +123,15 @@ impl Value {
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(self.data, Data::Null(_))
+        matches!(self.data, Data::Null(_)) && !self.is_withheld()
+    }
+
+    pub fn is_withheld(&self) -> bool {
+        self.mark == Mark::Withheld
+    }
+
+    pub fn holds_withheld(&self) -> bool {
+        self.deep_mark() == Mark::Withheld
     }
 
     pub fn is_set(&self) -> bool {

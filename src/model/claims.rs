@@ -29,6 +29,17 @@ impl Claims {
         claims
     }
 
+    pub fn of_targets(targets: impl IntoIterator<Item = Target>, ignore: Globs) -> Self {
+        let (mut prefixes, mut keys) = (Vec::new(), BTreeSet::new());
+        for target in targets {
+            match target {
+                Target::Prefix(prefix) => prefixes.push(prefix),
+                Target::Key(key) => drop(keys.insert(key)),
+            }
+        }
+        Self { prefixes: prefixes.into_iter().collect(), ignore, keys, ..Self::default() }
+    }
+
     /// Goes on hiding each of `earlier`, unless `state` declares it as plain.
     pub fn keep_hiding(&mut self, earlier: impl IntoIterator<Item = Key>, state: &State) {
         self.sensitive.extend(earlier.into_iter().filter(|key| !state.keys.contains_key(key)));

@@ -15,6 +15,11 @@ impl Content {
         Self { bytes: bytes.into(), flags }
     }
 
+    /// With its flags, which are never secret.
+    pub fn blank(&self) -> Self {
+        Self::new([], self.flags)
+    }
+
     pub fn text(&self) -> Option<&str> {
         std::str::from_utf8(&self.bytes).ok()
     }

@@ -17,7 +17,17 @@ pub struct Declaration {
     pub released: BTreeSet<Address>,
     /// Resources of the state that `prevent_destroy` protects, with the place that says so.
     pub protected: BTreeMap<Address, Option<Place>>,
+    pub withheld: Withheld,
     pub warnings: Vec<Diagnostic>,
+}
+
+/// The parts of a preview's configuration where a secret decides which keys there are.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Withheld {
+    /// As the state has them.
+    pub resources: BTreeSet<Address>,
+    /// The paths of a tree's files, without their endings. A folder ends with a slash.
+    pub stems: Vec<String>,
 }
 
 /// A group of keys, which may own all else under a prefix.
@@ -76,6 +86,15 @@ pub struct Variable {
     /// JSON text, so that numbers keep every digit. It is empty if only a plan can learn the value.
     pub json: String,
     pub sensitive: bool,
+}
+
+impl Withheld {
+    pub fn covers(&self, path: &str) -> bool {
+        self.stems.iter().any(|stem| {
+            let is_folder = stem.is_empty() || stem.ends_with('/');
+            path.strip_prefix(stem).is_some_and(|rest| is_folder || rest.is_empty() || rest.starts_with(['/', '.']))
+        })
+    }
 }
 
 impl Resource {

@@ -94,6 +94,7 @@ pub enum Code {
     SopsKeyRemoved,
     SopsNotPreviewed,
     Unconfined,
+    NotCompared,
 }
 
 /// Where in a file. Lines and columns count from 1, columns in characters.

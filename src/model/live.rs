@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cursor::Cursor;
-use super::{Content, Diagnostic, Key, Prefix, PrefixSet, Scope, Target};
+use super::{Content, Diagnostic, Globs, Key, Prefix, PrefixSet, Scope, Target};
 
 /// The parts of Consul that have been read so far. A key in those parts that has no entry is absent.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +41,11 @@ pub trait Reader {
 
     /// Whether any workspace on the cluster holds this key as sensitive.
     fn is_sensitive(&mut self, key: &Key) -> Result<bool, Diagnostic>;
+
+    /// Refuses a target that holds a key which the workspace may not see. Keys that match `unseen` do not count.
+    fn check_reach(&mut self, _target: &Target, _unseen: &Globs) -> Result<(), Diagnostic> {
+        Ok(())
+    }
 }
 
 impl Entry {
@@ -64,6 +69,15 @@ impl Live {
 
     pub fn under(&self, prefix: &Prefix) -> impl Iterator<Item = (&Key, &Entry)> + use<'_> {
         prefix.select(&self.entries)
+    }
+
+    /// The keys that exist at a target.
+    pub fn keys_at<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Key> {
+        let (named, prefix) = match target {
+            Target::Key(key) => (self.entries.contains_key(key).then_some(key), None),
+            Target::Prefix(prefix) => (None, Some(prefix)),
+        };
+        named.into_iter().chain(prefix.into_iter().flat_map(|prefix| self.under(prefix)).map(|(key, _)| key))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Key, &Entry)> {
@@ -118,6 +132,12 @@ impl Live {
         }
         if !prefixes.is_empty() {
             self.read_prefixes = self.read_prefixes.iter().cloned().chain(prefixes).collect();
+        }
+    }
+
+    pub fn blank(&mut self, is_secret: impl Fn(&Key) -> bool) {
+        for (_, entry) in self.entries.iter_mut().filter(|(key, _)| is_secret(key)) {
+            entry.content = entry.content.blank();
         }
     }
 

@@ -27,7 +27,7 @@ pub use baseline::Baseline;
 pub use change::{Change, OutputChange, Read, Script, Written};
 pub use claims::Claims;
 pub use content::Content;
-pub use declaration::{Declaration, DeclaredKey, Output, Outputs, Resource, SOPS_KEY, Variable, Variables};
+pub use declaration::{Declaration, DeclaredKey, Output, Outputs, Resource, SOPS_KEY, Variable, Variables, Withheld};
 pub use diagnostic::{Code, Diagnostic, Place, Severity, has_errors, nearest_name};
 pub use document::{Document, Files, Format};
 pub use file_source::{FileKind, FileSource, files_in};

@@ -15,8 +15,9 @@ macro_rules! names {
 }
 
 names! {
-    /// What a plan does to one key. Only `create`, `update` and `delete` write to Consul.
-    Action { Create, Update, Delete, Adopt, Move, Forget }
+    /// What a plan does to one key. Only `create`, `update` and `delete` write to Consul. A preview lists a key
+    /// that depends on a secret as `not_compared`.
+    Action { Create, Update, Delete, Adopt, Move, Forget, NotCompared }
 
     /// Where a plan is in its life.
     Status { Queued, Planning, Planned, Approved, Applying, Applied, NoChanges, Errored, Rejected, Canceled, Stale, Failed }
@@ -81,6 +82,11 @@ names! {
 impl Action {
     pub fn writes(self) -> bool {
         matches!(self, Self::Create | Self::Update | Self::Delete)
+    }
+
+    /// As in "2 to create".
+    pub fn after_a_count(self) -> String {
+        if self == Self::NotCompared { "not compared".to_owned() } else { format!("to {self}") }
     }
 }
 

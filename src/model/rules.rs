@@ -1,6 +1,6 @@
 //! The settings of a workspace and its cluster that bear on a diff.
 
-use super::{Content, Entry, Globs, Key, TransactionLimits, Whitespace};
+use super::{Content, Entry, Globs, Key, Prefix, State, Target, TransactionLimits, Whitespace};
 
 pub const DEFAULT_FENCE_PREFIX: &str = "_kvplan/";
 
@@ -10,7 +10,7 @@ pub struct Rules {
     pub ignore: Globs,
     pub sensitive: Globs,
     pub whitespace: Whitespace,
-    /// `None` allows every path.
+    /// `None` leaves it to [`Reader::check_reach`](super::Reader::check_reach), since the answer then depends on Consul.
     pub allowed_prefixes: Option<Vec<String>>,
     pub fence_prefix: String,
     pub transaction: TransactionLimits,
@@ -22,8 +22,30 @@ impl Rules {
         a == b || (self.whitespace == Whitespace::Ignore && a.flags == b.flags && a.trimmed() == b.trimmed())
     }
 
+    /// An entry such as `web` allows the key `web`, and the folder `web/`.
     pub fn allows(&self, path: &str) -> bool {
-        self.allowed_prefixes.as_ref().is_none_or(|allowed| allowed.iter().any(|prefix| path.starts_with(prefix)))
+        self.allowed_prefixes.iter().flatten().any(|entry| entry == path) || self.allows_all_under(path)
+    }
+
+    pub fn allows_target(&self, target: &Target) -> bool {
+        match target {
+            Target::Key(key) => self.allows(&key.path),
+            Target::Prefix(prefix) => self.allows_all_under(&prefix.path),
+        }
+    }
+
+    /// A prefix such as `web` may stay owned under the entry `web`. Its keys outside `web/` are refused one by one.
+    pub fn allows_owning(&self, prefix: &Prefix, state: &State) -> bool {
+        self.allows_all_under(&prefix.path)
+            || (self.allows(&prefix.path) && state.prefixes().any(|held| held == prefix))
+    }
+
+    fn allows_all_under(&self, start: &str) -> bool {
+        let encloses = |entry: &String| {
+            let is_folder = entry.is_empty() || entry.ends_with('/');
+            start.strip_prefix(entry).is_some_and(|rest| is_folder || rest.starts_with('/'))
+        };
+        self.allowed_prefixes.as_ref().is_none_or(|allowed| allowed.iter().any(encloses))
     }
 
     pub fn is_fence(&self, path: &str) -> bool {

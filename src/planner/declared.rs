@@ -91,7 +91,7 @@ fn prefix_finding(resource: &Resource, at: Situation<'_>) -> Option<Diagnostic> 
         let summary = format!("the prefix {} of {} {problem}", shortened(path), resource.address);
         return Some(Diagnostic::error(Code::InvalidPath, summary));
     }
-    if !at.rules.allows(path) {
+    if !at.rules.allows_owning(&prefix, at.state) {
         return Some(not_allowed(&Target::Prefix(prefix), at.rules));
     }
     (!path.is_empty() && !path.ends_with('/')).then(|| {

@@ -11,6 +11,7 @@ mod folders;
 pub mod overrides;
 mod ownership;
 mod preflight;
+pub mod preview;
 mod repair;
 mod revert;
 mod settle;

@@ -40,7 +40,7 @@ pub fn check_neighbours(
 /// Checks all that a plan writes or rests on against `allowed_prefixes`.
 pub fn check_allowed(script: &Script, rules: &Rules) -> Result<(), Vec<Diagnostic>> {
     let writes = script.changes.iter().filter(|change| change.action.writes() && !rules.allows(&change.key.path));
-    let reads = script.reads.iter().filter(|read| !rules.allows(read.target.path()));
+    let reads = script.reads.iter().filter(|read| !rules.allows_target(&read.target));
     let outside = writes.map(|write| Target::Key(write.key.clone())).chain(reads.map(|read| read.target.clone()));
     outside.map(|target| not_allowed(&target, rules)).collect::<Findings>().finish().map(drop)
 }

@@ -178,7 +178,7 @@ fn attribute(steps: &[Step], position: usize) -> Option<&str> {
     if let StepKind::Attribute(name) = &steps.get(position)?.kind { Some(name) } else { None }
 }
 
-fn summary(Summary { create, update, delete, adopt, r#move, forget, drift }: Summary) -> Value {
+fn summary(Summary { create, update, delete, adopt, r#move, forget, drift, .. }: Summary) -> Value {
     object(SUMMARY.into_iter().zip([create, update, delete, adopt, r#move, forget, drift].map(Value::from)))
 }
 

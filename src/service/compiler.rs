@@ -1,14 +1,15 @@
 //! Turns uploads and stored documents into compiled configurations, and keeps the recent ones.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use super::{Error, Result, compute};
+use super::{Error, Result, compute, sets};
 use crate::config::terraform::FetchedModule;
-use crate::config::{self, Compiled};
-use crate::domain::{Blob, ModuleCommit, WorkspaceId};
+use crate::config::{self, Compiled, Foreseen, Rehearsal};
+use crate::domain::{Blob, ModuleCommit, Variables, Workspace, WorkspaceId};
 use crate::model::{Document, Limits};
 use crate::store::{Cache, Db, Packed, Store};
 
@@ -117,6 +118,29 @@ impl Compiler {
         }
         let ((document, size), compiler) = (db.blob_load(workspace, blob).await?, self.clone());
         compute(move || compiler.compile(blob, &document, size)).await?
+    }
+
+    /// The paths that a configuration names, as far as `own` and the workspace's sets tell them, without any secret.
+    pub async fn outline(&self, workspace: &Workspace, document: Blob<Document>, own: &Variables) -> Result<Foreseen> {
+        let compiled = match self.compiled(workspace.id, document).await {
+            // An earlier release took it, and this one cannot tell what it names.
+            Err(Error::InvalidConfig(_)) => return Ok(Foreseen::default()),
+            compiled => compiled?,
+        };
+        let mut variables = sets::all(&mut self.store.read()).await?.offers(&workspace.name).under(own);
+        variables.withhold(&Default::default());
+        let (name, limits) = (workspace.name.clone(), self.limits);
+        compute(move || {
+            let start = Instant::now();
+            compiled.outline(&Rehearsal {
+                workspace: Some(&name),
+                variables: &variables.to_model(),
+                fallbacks: &Default::default(),
+                limits: &limits,
+                out_of_time: &|| start.elapsed().as_secs() >= limits.evaluation_seconds,
+            })
+        })
+        .await
     }
 
     fn compile(&self, blob: Blob<Document>, document: &Document, size: usize) -> Result<Arc<Compiled>> {

@@ -6,11 +6,11 @@ use super::compiler::{Compiler, PreparedConfig};
 use super::connection::globs;
 use super::editor::{Editor, Locked};
 use super::source::Gatherer;
-use super::{Caller, Checked, Edited, Error, Graph, Page, PageRequest, Result, Upload, compute, may, sets};
+use super::{Checked, Edited, Error, Graph, Page, PageRequest, Result, Upload, compute, may, sets};
 use crate::config::{self, Masked, Original};
 use crate::domain::desired::{self, Expected};
 use crate::domain::{Commit, ConfigVersion, Workspace};
-use crate::model::{Diagnostic, State};
+use crate::model::Diagnostic;
 use crate::store::Store;
 
 pub struct Configs {
@@ -34,6 +34,16 @@ impl Configs {
         upload: Upload,
         expected: &Expected,
     ) -> Result<SavedConfig> {
+        self.upload(workspace, upload, expected, workspace.caller().can_vouch()).await
+    }
+
+    async fn upload(
+        &self,
+        workspace: &Checked<may::Configure>,
+        upload: Upload,
+        expected: &Expected,
+        is_vouched: bool,
+    ) -> Result<SavedConfig> {
         let check =
             |workspace: &Workspace| workspace.check_no_source("an upload").and(expected.check_config(workspace));
         // First without the lock, so that a refusal does not wait for the parser.
@@ -46,7 +56,7 @@ impl Configs {
         }
         let mut locked = self.editor.workspace(workspace).await?;
         check(&locked.edit.workspace)?;
-        let is_new = save(&mut locked, &prepared, None).await?;
+        let is_new = save(&mut locked, &prepared, None, is_vouched).await?;
         let config = self.version(&locked.commit().await?, None).await?;
         Ok(SavedConfig { config, is_new, warnings: prepared.compiled.warnings().to_vec() })
     }
@@ -63,7 +73,9 @@ impl Configs {
         let json = compute(move || config::with_key(&document, &path, value.as_deref())).await?;
         let json =
             json.ok_or_else(|| Error::Invalid("only a kv configuration can be changed key by key".to_owned()))?;
-        self.put(workspace, Upload::json(json), &Expected::OneOf(vec![config.version])).await
+        // Whoever changes one key has not looked at the others.
+        let is_vouched = config.is_vouched && workspace.caller().can_vouch();
+        self.upload(workspace, Upload::json(json), &Expected::OneOf(vec![config.version]), is_vouched).await
     }
 
     /// A version, or the newest, as JSON that can be uploaded again once its hidden values are filled in.
@@ -97,13 +109,6 @@ impl Configs {
             originals.insert(version, self.original(workspace, version).await?);
         }
         compute(move || edited.completed_from(&originals)).await
-    }
-
-    /// Finds the mistakes of a configuration that has no workspace yet.
-    pub async fn check(&self, caller: &Caller, upload: Upload) -> Result<()> {
-        caller.may_run_server()?;
-        let prepared = self.compiler.prepare_upload(upload).await?;
-        prepared.compiled.check_prefixes(&State::default()).map_err(Error::InvalidConfig)
     }
 
     /// What was said of a version when it was saved.
@@ -152,15 +157,21 @@ impl Configs {
 }
 
 /// Returns whether it made a new version.
-pub(super) async fn save(locked: &mut Locked, prepared: &PreparedConfig, commit: Option<Commit>) -> Result<bool> {
+pub(super) async fn save(
+    locked: &mut Locked,
+    prepared: &PreparedConfig,
+    commit: Option<Commit>,
+    is_vouched: bool,
+) -> Result<bool> {
     let (id, document) = (locked.edit.workspace.id, &prepared.document);
-    let Some(config) =
-        desired::save_config(&mut locked.edit, document.blob, document.value.format, commit, prepared.modules())
-    else {
-        return Ok(false);
-    };
+    let saved =
+        desired::save_config(&mut locked.edit, document.blob, document.value.format, commit, prepared.modules());
+    if is_vouched {
+        locked.edit.workspace.vouch_for_config();
+    }
+    let Some(config) = saved else { return Ok(false) };
     locked.tx.blob_insert(id, document).await?;
-    locked.tx.config_insert(id, &config).await?;
+    locked.tx.config_insert(id, &ConfigVersion { is_vouched, ..config }).await?;
     sets::refresh(locked, prepared.compiled.wanted()).await?;
     Ok(true)
 }

@@ -208,7 +208,7 @@ impl Locked {
         }
         for receiver in workspace.settings.notifications.iter().filter(|receiver| receiver.wants(&topic.name())) {
             let event = events::announcement(&self.editor.links, topic, workspace, plan);
-            let job = Job::Notify { id: Uuid::new_v4(), receiver: receiver.clone(), event };
+            let job = Job::Notify { id: Uuid::new_v4(), receiver: receiver.clone(), event: Box::new(event) };
             self.tx.job_enqueue_for(&job, workspace).await?;
         }
         Ok(())

@@ -1,10 +1,12 @@
 //! Writes out what is live under a prefix as a configuration.
 
+use super::compiler::Compiler;
+use super::confinement::Confinement;
 use super::connection::Connections;
 use super::secrecy::ClusterSecrecy;
 use super::{Caller, Checked, Error, Result, compute, may};
 use crate::config::{self, Exported};
-use crate::domain::Settings;
+use crate::domain::{Settings, Workspace};
 use crate::model::{Code, Diagnostic, Format, Limits, Live, Rules, Target, path_problem};
 use crate::planner::not_allowed;
 use crate::store::Store;
@@ -12,6 +14,7 @@ use crate::store::Store;
 pub struct Exports {
     pub(super) store: Store,
     pub(super) connections: Connections,
+    pub(super) compiler: Compiler,
     pub(super) limits: Limits,
 }
 
@@ -24,7 +27,8 @@ impl Exports {
         datacenter: Option<&str>,
         format: Format,
     ) -> Result<String> {
-        Ok(self.read(&workspace.settings, prefix, datacenter, format).await?.0)
+        let confined = if workspace.caller().can_vouch() { None } else { Some(&**workspace) };
+        Ok(self.read(&workspace.settings, confined, prefix, datacenter, format).await?.0)
     }
 
     /// The same for a workspace that is yet to be made. `None` if the prefix holds no keys.
@@ -38,14 +42,15 @@ impl Exports {
     ) -> Result<Option<String>> {
         caller.may_run_server()?;
         let settings = Settings { cluster: cluster.to_owned(), ..Settings::default() };
-        let (json, key_count) = self.read(&settings, prefix, datacenter, format).await?;
+        let (json, key_count) = self.read(&settings, None, prefix, datacenter, format).await?;
         Ok((key_count > 0).then_some(json))
     }
 
-    /// The JSON, and how many keys it declares.
+    /// The JSON, and how many keys it declares. They must be in the reach of `confined`.
     async fn read(
         &self,
         settings: &Settings,
+        confined: Option<&Workspace>,
         prefix: &str,
         datacenter: Option<&str>,
         format: Format,
@@ -65,12 +70,19 @@ impl Exports {
         };
         let prefix = connection.client.scope(&datacenter, "", "").prefix(prefix);
         let target = Target::Prefix(prefix.clone());
-        if !rules.allows(&prefix.path) {
+        if !rules.allows_target(&target) {
             return Err(Error::Refused(not_allowed(&target, &rules).into()));
         }
         let mut live = Live::default();
-        let read = async { Ok(connection.fetch(&mut live, &[target]).await?) };
+        let read = async { Ok(connection.fetch(&mut live, std::slice::from_ref(&target)).await?) };
         connection.unless_hung(&[datacenter].into(), read).await?;
+        if let Some(workspace) = confined
+            && let Some(mut confinement) =
+                Confinement::of(&self.store, &self.compiler, &connection, workspace, None).await?
+            && let Some(refusal) = confinement.refusal(&target, &live, &rules.ignore).await?
+        {
+            return Err(Error::Refused(refusal.into()));
+        }
         let secrecy = ClusterSecrecy::of(&self.store, &settings.cluster).await?;
 
         compute(move || {

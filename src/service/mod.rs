@@ -11,6 +11,7 @@ mod clusters;
 mod comparison;
 mod compiler;
 mod configs;
+mod confinement;
 mod connection;
 mod drift;
 mod edited;
@@ -54,6 +55,7 @@ mod upkeep;
 mod variables;
 mod verifying;
 mod waiting;
+mod withheld;
 mod workspaces;
 
 use std::path::PathBuf;
@@ -237,7 +239,7 @@ impl Service {
             variables: part!(variables::WorkspaceVariables { store, editor, compiler }),
             setups: part!(setup::Setups { store, editor, sets, mirrors, limits }),
             sets,
-            exports: part!(export::Exports { store, connections, limits }),
+            exports: part!(export::Exports { store, connections, compiler, limits }),
             requests: part!(plans::Requests { store, editor, gatherer, max_queued_plans }),
             plans: part!(plans::Plans { store, waiter, links }),
             reviews: part!(plans::Reviews { editor }),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::connection::globs;
 use super::{Result, ShownKey};
 use crate::domain::{Settings, Workspace};
-use crate::model::{Change, Claims, Content, Diagnostic, Globs, Key, OutputChange, StateKey};
+use crate::model::{Change, Claims, Diagnostic, Globs, Key, OutputChange, StateKey};
 use crate::store::Store;
 
 /// A change whose bytes are empty if it is sensitive.
@@ -36,7 +36,7 @@ impl Secrecy {
 
     pub fn show_key(&self, key: &Key, held: &StateKey) -> ShownKey {
         let sensitive = held.sensitive || self.hides(key);
-        let content = if sensitive { blank(&held.content) } else { held.content.clone() };
+        let content = if sensitive { held.content.blank() } else { held.content.clone() };
         ShownKey { key: key.clone(), held: StateKey { content, sensitive, ..held.clone() } }
     }
 
@@ -57,7 +57,7 @@ impl Secrecy {
         if change.sensitive || self.hides(&change.key) {
             let Change { before, after, sensitive, .. } = &mut shown.change;
             *sensitive = true;
-            [before, after].into_iter().flatten().for_each(|content| *content = blank(content));
+            [before, after].into_iter().flatten().for_each(|content| *content = content.blank());
         }
         shown
     }
@@ -83,10 +83,6 @@ pub(super) fn withhold_source_lines(settings: &Settings, diagnostics: &mut [Diag
         let places = diagnostics.iter_mut().filter_map(|diagnostic| diagnostic.place.as_mut());
         places.for_each(|place| place.source_line = None);
     }
-}
-
-pub(super) fn blank(content: &Content) -> Content {
-    Content::new([], content.flags)
 }
 
 /// Keeps, of a sensitive output, only whether it is there and whether it changes.

@@ -127,7 +127,7 @@ pub(super) fn check(old: &Settings, settings: &Settings, limits: &Limits) -> Res
             return Err(invalid(field, format!("the glob {glob:?} has whitespace at an end")));
         }
     }
-    for prefix in allowed {
+    for prefix in allowed.iter().filter(|prefix| !prefix.is_empty()) {
         let problem =
             path_problem(prefix).or(prefix.contains('*').then_some("has a *, but these are prefixes, not globs"));
         problem.map_or(Ok(()), |problem| Err(invalid("allowed_prefixes", format!("{prefix:?} {problem}"))))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::editor::Editor;
-use super::secrecy::{Secrecy, blank};
+use super::secrecy::Secrecy;
 use super::{Checked, Page, PageRequest, Result, may};
 use crate::domain::{Event, Plan, PlanId, Refusal, Workspace};
 use crate::model::{Address, Content, Key, Override, State, StateKey, StateResource};
@@ -145,7 +145,7 @@ impl States {
         Ok(page.map(|(key, Override { declared, plan })| {
             let sides = [state.keys.get(key), declared.as_ref()];
             let sensitive = secrecy.hides(key) || sides.iter().flatten().any(|side| side.sensitive);
-            let show = |side: &StateKey| if sensitive { blank(&side.content) } else { side.content.clone() };
+            let show = |side: &StateKey| if sensitive { side.content.blank() } else { side.content.clone() };
             let [held, declared] = sides.map(|side| side.map(show));
             ShownOverride { key: key.clone(), held, declared, sensitive, plan: plans[plan].clone() }
         }))

@@ -38,6 +38,7 @@ async fn from_format_1(store: &Store, tx: &mut Tx, workspace: &mut Workspace) ->
 }
 
 async fn from_format_2(Locked { tx, edit, .. }: &mut Locked) -> Result<()> {
+    keep_reach(tx, &mut edit.workspace).await?;
     let id = edit.workspace.id;
     let state = tx.state(&edit.workspace).await?;
     let mut passed = state.clone();
@@ -87,5 +88,20 @@ async fn remember_last_revert(store: &Store, tx: &mut Tx, workspace: &mut Worksp
     let mut reverted = Reverted::default();
     reverted.remember(revert.id, &undone.written().among(&undone_script), &revert.written().among(&script));
     workspace.reverted = Some(tx.blob_insert(workspace.id, &store.pack(reverted)).await?);
+    Ok(())
+}
+
+async fn keep_reach(tx: &mut Tx, workspace: &mut Workspace) -> Result<()> {
+    let filter = PlanFilter { status: Some(Status::Applied), speculative: None };
+    let applied = tx.plans_before(workspace.id, filter, i64::MAX, usize::MAX).await?.into_iter().map(|(_, plan)| plan);
+    let last = applied.filter(|plan| plan.kind.applies_configuration()).max_by_key(Plan::ended_at);
+    let reads = match &last {
+        Some(plan) => tx.script(plan).await?.reads.iter().map(|read| read.target.clone()).collect(),
+        None => Vec::new(),
+    };
+    let state = tx.state(workspace).await?;
+    let managed = state.targets();
+    let keys = state.keys.keys().map(|key| &*key.path);
+    upgrade::reach(workspace, last.as_ref(), managed.iter().chain(&reads).map(|target| &**target.path()).chain(keys));
     Ok(())
 }

@@ -42,6 +42,12 @@ impl WorkspaceVariables {
         let sensitive = sensitive.unwrap_or_else(|| variables.0.get(name).is_some_and(|old| old.sensitive));
         let variable = Variable { json, sensitive };
         if variables.0.insert(name.to_owned(), variable.clone()) != Some(variable) {
+            let unvouched = &mut locked.edit.workspace.reach.unvouched_variables;
+            if workspace.caller().can_vouch() {
+                unvouched.remove(name);
+            } else {
+                unvouched.insert(name.to_owned());
+            }
             self.save(locked, variables, name).await?;
         }
         Ok(sensitive)
@@ -51,6 +57,7 @@ impl WorkspaceVariables {
         let mut locked = self.editor.workspace(workspace).await?;
         let mut variables = own(&mut locked).await?;
         variables.0.remove(name).ok_or_else(|| Error::not_found("variable", name))?;
+        locked.edit.workspace.reach.unvouched_variables.remove(name);
         self.save(locked, variables, name).await
     }
 

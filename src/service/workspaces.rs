@@ -60,7 +60,7 @@ impl Workspaces {
         settings::save(&mut locked, patch, &self.limits).await?;
         if let Some(config) = config {
             locked.edit.workspace.check_no_source("a configuration")?;
-            configs::save(&mut locked, &config, None).await?;
+            configs::save(&mut locked, &config, None, caller.can_vouch()).await?;
         }
         locked.edit.workspace.settings_version = 1;
         self.view_of(caller, locked.commit().await?).await
@@ -88,11 +88,11 @@ impl Workspaces {
         Ok(Page { items: self.views_of(caller, workspaces).await?, next, place })
     }
 
-    /// Each workspace's name, and whether it has allowed prefixes.
+    /// Each workspace's name, and whether it is kept from any path.
     pub async fn confinements(&self, caller: &Caller) -> Result<Vec<(String, bool)>> {
         caller.may_run_server()?;
         let all = self.store.read().workspaces_after("", usize::MAX).await?.into_iter();
-        Ok(all.map(|workspace| (workspace.name, workspace.settings.allowed_prefixes.is_some())).collect())
+        Ok(all.map(|workspace| (workspace.name, !workspace.settings.allows_every_path())).collect())
     }
 
     /// It deletes no managed key, and needs no Consul: a job removes the markers later.

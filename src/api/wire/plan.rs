@@ -162,6 +162,9 @@ pub struct Summary {
     pub adopt: usize,
     pub r#move: usize,
     pub forget: usize,
+    /// Only in the plan of a previewer or a pull request: the keys that depend on a secret.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub not_compared: usize,
     pub drift: usize,
 }
 
@@ -323,8 +326,10 @@ impl From<&domain::Plan> for PlanBrief {
 }
 
 impl From<domain::Summary> for Summary {
-    fn from(domain::Summary { create, update, delete, adopt, r#move, forget, drift }: domain::Summary) -> Self {
-        Self { create, update, delete, adopt, r#move, forget, drift }
+    fn from(
+        domain::Summary { create, update, delete, adopt, r#move, forget, not_compared, drift }: domain::Summary,
+    ) -> Self {
+        Self { create, update, delete, adopt, r#move, forget, not_compared, drift }
     }
 }
 
@@ -364,4 +369,8 @@ impl From<ShownChange> for Change {
             applied,
         }
     }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }

@@ -312,9 +312,9 @@ pub fn standing(plan: &Plan) -> String {
     format!("Plan {} {rest}.", plan.id)
 }
 
-pub fn counts(Summary { create, update, delete, adopt, r#move, forget, .. }: &Summary) -> String {
-    let counts = [create, update, delete, adopt, r#move, forget];
-    let named = counts.into_iter().zip(["create", "update", "delete", "adopt", "move", "forget"]);
+pub fn counts(Summary { create, update, delete, adopt, r#move, forget, not_compared, .. }: &Summary) -> String {
+    let counts = [create, update, delete, adopt, r#move, forget, not_compared];
+    let named = counts.into_iter().zip(["create", "update", "delete", "adopt", "move", "forget", "not compared"]);
     let words: Vec<_> =
         named.filter(|(count, _)| **count > 0).map(|(count, action)| format!("{count} {action}")).collect();
     if words.is_empty() { "no keys".to_owned() } else { words.join(", ") }

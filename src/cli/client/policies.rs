@@ -91,7 +91,7 @@ pub fn check_offline(files: &[PathBuf], config: &Compiled, rehearsal: &Rehearsal
         compiled.map_err(|mistake| anyhow!("{}: {mistake}", file.display()))
     };
     let policies = files.iter().map(compile).collect::<Result<Vec<_>>>()?;
-    let Foreseen { resources, unknown } = match config.foresee(rehearsal) {
+    let Foreseen { resources, unknown, .. } = match config.foresee(rehearsal) {
         Ok(foreseen) => foreseen,
         Err(errors) => return Ok(errors),
     };

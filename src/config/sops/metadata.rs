@@ -32,6 +32,8 @@ static FLAT_FIELD: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 static YAML_BLOCK: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^sops:.*\n?(?:(?:[ \t].*)?\n|[ \t].*\z)*"));
+/// `sops` keeps a comment in a list as an item.
+static YAML_COMMENT_ITEM: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^ *- ENC\[.*,type:comment\]\n"));
 static INI_SECTION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^\[sops\][ \t]*\n(?:(?:[^\[\n].*)?\n|[^\[\n].*\z)*"));
 static INI_FIELD: LazyLock<Regex> =
@@ -48,6 +50,22 @@ pub fn with_age_only(text: &str, layout: Layout, limits: &Limits) -> Result<Stri
         Layout::Dotenv => of_dotenv(text),
         Layout::Ini => of_ini(text),
     }
+}
+
+/// The text without its metadata. A file that was encrypted whole has nothing else to go by, and stays as it is.
+pub fn removed(text: &str, layout: Layout, limits: &Limits) -> Result<String> {
+    let text = with_age_only(text, layout, limits)?;
+    Ok(match layout {
+        Layout::Binary => text,
+        Layout::Json => {
+            let root = json::parse(&text, limits).map_err(|_| DAMAGED)?.root;
+            let members = root.members().into_iter().flatten().filter(|member| !is_sops(&member.name));
+            json::to_string(&data::Value::Object(members.cloned().collect()), Order::AsWritten)
+        }
+        Layout::Yaml => YAML_COMMENT_ITEM.replace_all(&YAML_BLOCK.replace_all(&text, ""), "").into_owned(),
+        Layout::Dotenv => text.split_inclusive('\n').filter(|line| !line.starts_with("sops_")).collect(),
+        Layout::Ini => INI_SECTION.replace(&text, "").into_owned(),
+    })
 }
 
 /// Whether this JSON is a file that was encrypted whole, or what is left of one.

@@ -11,15 +11,17 @@ use regex::Regex;
 use super::data::{Broken, Node, Value, json, yaml};
 use super::paths;
 use super::report::quoted;
-use crate::model::{Code, Diagnostic, Files, Limits, Place, decode_text};
+use crate::model::{Code, Diagnostic, Limits, Place, decode_text};
 
-/// What a plan may do with secrets that are not the workspace's own.
+/// What a plan may do with secrets.
 #[derive(Clone, Copy, Default)]
 pub struct Secrets<'a> {
     /// `None` if the workspace has no key.
     pub sops: Option<&'a dyn Sops>,
-    /// Set if the configuration's author may not read them. It holds the files of the workspace's own configuration.
-    pub guarded_by: Option<&'a Files>,
+    /// The plan is a preview, and is given no secret.
+    pub are_withheld: bool,
+    /// The encrypted variable files of the workspace's own configuration. A preview may learn which variables they set.
+    pub own_var_files: &'a [Arc<[u8]>],
 }
 
 /// The `sops` program, with the workspace's keys.
@@ -79,6 +81,16 @@ impl<'a> Encrypted<'a> {
     /// Takes JSON for the wrapping of a file that was encrypted whole, whatever its name.
     pub fn taken_whole(self) -> Self {
         if self.layout == Layout::Json { Self { layout: Layout::Binary, ..self } } else { self }
+    }
+
+    /// What `decrypt` gives, or for a preview the same names with the values still encrypted.
+    pub fn open(&self, secrets: Secrets<'_>, limits: &Limits) -> Result<Arc<[u8]>, Diagnostic> {
+        if !secrets.are_withheld {
+            return self.decrypt(secrets, limits);
+        }
+        secrets.sops.ok_or_else(|| no_key(self.path))?;
+        let text = metadata::removed(&self.text, self.layout, limits).map_err(|why| self.failure(why))?;
+        Ok(text.into_bytes().into())
     }
 
     /// The file in its own format.

@@ -20,6 +20,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use evaluate::{Foreseen, Rehearsal};
 pub use export::export;
@@ -135,6 +136,28 @@ impl Configuration {
 
     pub fn foresee(&self, rehearsal: &Rehearsal<'_>) -> Foreseen {
         evaluate::rehearse(self, &self.sent, rehearsal).foreseen
+    }
+
+    pub fn outline(&self, rehearsal: &Rehearsal<'_>) -> Foreseen {
+        evaluate::outline(self, rehearsal)
+    }
+
+    /// As [`Compiled::secret_variables`](super::Compiled::secret_variables).
+    pub fn secret_variables(&self, hidden_paths: &[Arc<str>]) -> BTreeSet<String> {
+        let may_be_hidden = |prefix: Option<&str>, name: Option<&str>| {
+            hidden_paths.iter().any(|path| match (prefix, name) {
+                (Some(prefix), Some(name)) => path.strip_prefix(prefix) == Some(name),
+                _ => path.starts_with(prefix.unwrap_or("")) && path.ends_with(name.unwrap_or("")),
+            })
+        };
+        let found = secrets::Secrets::find_where(&self.modules, &may_be_hidden).variables;
+        // The version shows the values that chose its modules.
+        let is_shown = |name: &str| self.chosen_by.get(name).is_some_and(Option::is_some);
+        found.into_iter().filter(|name| !is_shown(name)).map(|name| name.to_string()).collect()
+    }
+
+    pub fn encrypted_var_files(&self) -> impl Iterator<Item = Arc<[u8]>> {
+        self.encrypted_var_files.iter().filter_map(|(path, _)| self.sent.files.get(path)).cloned()
     }
 
     /// The resources of `state` that `prevent_destroy` protects. It evaluates nothing, so that a destroy can ask.

@@ -26,6 +26,9 @@ pub struct Secrets<'a> {
     followed: HashSet<(usize, usize)>,
 }
 
+/// Whether a key may be sensitive, by its resource's prefix and its own name. Each is `None` if it is computed.
+pub type MayBeSensitive<'a> = &'a dyn Fn(Option<&str>, Option<&str>) -> bool;
+
 pub fn secret_places(configuration: &Configuration, sensitive: &Globs) -> BTreeMap<String, Option<Vec<Range<usize>>>> {
     let Configuration { root, modules, sources, sent, var_files, .. } = configuration;
     let files = &sent.files;
@@ -74,6 +77,14 @@ fn is_json(name: &str) -> bool {
 impl<'a> Secrets<'a> {
     /// `sensitive` is the workspace's setting. The last of `modules` is the root.
     pub fn find(modules: &'a [Module], sensitive: &Globs) -> Self {
+        Self::find_where(modules, &|prefix, name| match (prefix, name) {
+            _ if sensitive.is_empty() => false,
+            (Some(prefix), Some(name)) => sensitive.matches(&format!("{prefix}{name}")),
+            _ => true,
+        })
+    }
+
+    pub fn find_where(modules: &'a [Module], sensitive: MayBeSensitive<'_>) -> Self {
         let (spans, variables, pending, followed) = Default::default();
         let callers = vec![Vec::new(); modules.len()];
         let mut secrets = Self { spans, variables, reads_files: false, modules, callers, pending, followed };
@@ -88,7 +99,7 @@ impl<'a> Secrets<'a> {
             match &item.definition {
                 Definition::Variable(variable) if variable.sensitive => secrets.follow(module, index),
                 Definition::Output(output) if output.sensitive => secrets.follow(module, index),
-                Definition::Resource(resource) if !sensitive.is_empty() && !resource.kind.is_read() => {
+                Definition::Resource(resource) if !resource.kind.is_read() => {
                     secrets.pending.extend(matching_values(resource, sensitive).into_iter().map(|expr| (module, expr)));
                 }
                 _ => {}
@@ -193,21 +204,18 @@ impl<'a> Secrets<'a> {
     }
 }
 
-/// The values whose paths match, or may match since they are not constant.
-fn matching_values<'a>(resource: &'a Resource, sensitive: &Globs) -> Vec<&'a Expr> {
+fn matching_values<'a>(resource: &'a Resource, sensitive: MayBeSensitive<'_>) -> Vec<&'a Expr> {
     let prefix =
         resource.arguments.get("path_prefix").map_or(Some(""), |prefix| prefix.as_string().map(|text| &**text));
-    let may_match = |path: Option<&Expr>| match (prefix, path.and_then(Expr::as_string)) {
-        (Some(prefix), Some(path)) => sensitive.matches(&format!("{prefix}{path}")),
-        _ => true,
-    };
+    let may_match = |name: Option<&Expr>| sensitive(prefix, name.and_then(Expr::as_string).map(|name| &**name));
     let blocks = resource.blocks.iter().map(|block| &block.arguments).filter(|block| may_match(block.get("path")));
     let mut values: Vec<&Expr> = blocks.filter_map(|block| block.get("value")).collect();
     match resource.arguments.get("subkeys") {
         Some(Expr { kind: ExprKind::Object(entries), .. }) => {
             values.extend(entries.iter().filter(|(name, _)| may_match(Some(name))).map(|(_, value)| value));
         }
-        other => values.extend(other),
+        Some(computed) if may_match(None) => values.push(computed),
+        _ => {}
     }
     values
 }

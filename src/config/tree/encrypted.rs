@@ -1,6 +1,9 @@
 //! A tree with SOPS files is built again for each plan, from what they hold.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use super::expand::Language;
 use super::options::Mapping;
@@ -9,6 +12,10 @@ use crate::config::report::quoted;
 use crate::config::sops::{self, Encrypted, Layout};
 use crate::config::{Inputs, paths};
 use crate::model::{Code, Diagnostic, Files, Limits};
+
+/// A setting of Spring's that says which documents count.
+static NAMES_A_PROFILE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?i)\b(on[-_]?profile|profiles)["':.\[]"#).expect("the pattern is valid"));
 
 pub struct EncryptedFiles {
     pub options: Options,
@@ -31,26 +38,24 @@ impl EncryptedFiles {
         }
         let (mut files, mut notes) = (self.files.clone(), Vec::new());
         let (mut decrypted, mut left_out) = (BTreeMap::new(), BTreeSet::new());
+        let mut withheld_stems = Vec::new();
         for path in &self.paths {
-            let mut file = Encrypted::recognise(path, &self.files[path]);
-            if let Some(own) = inputs.secrets.guarded_by
-                && file.as_ref().is_some_and(|file| self.would_show_content(path, file))
-                && own.get(path) != self.files.get(path)
-            {
-                notes.push(not_previewed(path));
-                file = own.get(path).and_then(|bytes| Encrypted::recognise(path, bytes));
-            }
+            let Some(file) = Encrypted::recognise(path, &self.files[path]) else { continue };
             if (inputs.out_of_time)() {
                 let seconds = inputs.limits.evaluation_seconds;
                 return Err(
                     Limits::exceeded("decrypting the files takes too long", "evaluation_seconds", seconds).into()
                 );
             }
-            let Some(file) = file else {
+            if inputs.secrets.are_withheld
+                && let Some(stems) = self.stems_that_its_values_decide(path, &file)?
+            {
+                notes.push(not_compared(path));
+                withheld_stems.extend(stems);
                 left_out.insert(path.clone());
                 continue;
-            };
-            files.insert(path.clone(), file.decrypt(inputs.secrets, inputs.limits)?);
+            }
+            files.insert(path.clone(), file.open(inputs.secrets, inputs.limits)?);
             decrypted.insert(path.as_str(), self.would_show_content(path, &file));
         }
         let withhold = |diagnostics: &mut Vec<Diagnostic>| {
@@ -71,7 +76,29 @@ impl EncryptedFiles {
         for (key, file) in tree.flat.groups[0].keys.iter_mut().zip(&tree.origins.of_keys) {
             key.sensitive |= decrypted.contains_key(&*tree.origins.files[*file]);
         }
-        Ok(tree)
+        Ok(Tree { withheld_stems, ..tree })
+    }
+
+    /// Where the file may give keys, if the names that are in the clear do not tell which.
+    fn stems_that_its_values_decide(
+        &self,
+        path: &str,
+        file: &Encrypted<'_>,
+    ) -> Result<Option<Vec<String>>, Diagnostic> {
+        let prefix = &self.options.prefix;
+        let has_profiles = matches!(self.options.mapping, Mapping::Expand(Some(_)));
+        if has_profiles && file.layout != Layout::Binary && NAMES_A_PROFILE.is_match(&self.files[path]) {
+            return Ok(Some(vec![prefix.clone()]));
+        } else if !self.would_show_content(path, file) {
+            return Ok(None);
+        }
+        let mut stems = Vec::new();
+        for layer in self.options.layers(&self.files)? {
+            for (_, name) in layer.files.iter().filter(|(taken, _)| taken == path) {
+                stems.push([prefix.as_str(), if layer.is_file { "" } else { paths::split_extension(name).0 }].concat());
+            }
+        }
+        Ok(Some(stems))
     }
 
     /// Whether it is expanded in another language than it was encrypted in. Its secret text may then become paths.
@@ -93,8 +120,11 @@ fn no_key(path: &str) -> Diagnostic {
     error
 }
 
-fn not_previewed(path: &str) -> Diagnostic {
-    Diagnostic::warning(Code::SopsNotPreviewed, format!("this plan leaves out the change to {}", quoted(path)))
-        .detail("The names in it are encrypted too, and would become paths. The plan after the merge has it.")
-        .at(sops::start_of(path))
+fn not_compared(path: &str) -> Diagnostic {
+    Diagnostic::warning(
+        Code::NotCompared,
+        format!("{} is not compared, since its secrets decide its keys", quoted(path)),
+    )
+    .detail("It may have new keys, which this plan does not list.")
+    .at(sops::start_of(path))
 }

@@ -35,6 +35,8 @@ pub struct Tree {
     pub has_secrets: bool,
     /// SOPS files give their keys only in a plan, so `flat` is without them.
     encrypted: Option<Box<EncryptedFiles>>,
+    /// Where the SOPS files that a preview leaves out may give keys.
+    withheld_stems: Vec<String>,
 }
 
 impl Tree {
@@ -50,6 +52,7 @@ impl Tree {
         let warnings = whole.as_mut().map(|whole| std::mem::take(&mut whole.warnings)).unwrap_or_default();
         let tree = whole.as_ref().unwrap_or(self);
         let mut declaration = Declaration { warnings, ..tree.flat.declare(inputs)? };
+        declaration.withheld.stems = tree.withheld_stems.clone();
         for resource in declaration.resources.iter_mut().filter(|_| self.has_secrets) {
             secrets::fill(&mut resource.keys, &tree.origins, inputs)?;
         }
@@ -66,7 +69,7 @@ impl Tree {
                 unknown.extend(unfilled.map(|key| key.path.to_string()));
             }
         }
-        Ok(Foreseen { resources, unknown: Vec::from_iter(unknown) })
+        Ok(Foreseen { resources, reads: Vec::new(), unknown: Vec::from_iter(unknown) })
     }
 
     pub fn wanted(&self) -> BTreeSet<String> {
@@ -117,6 +120,7 @@ impl Tree {
             warnings,
             origins,
             encrypted: None,
+            withheld_stems: Vec::new(),
         })
     }
 

@@ -28,7 +28,7 @@ pub fn cautions(grants: &[Grant], workspaces: &[(String, bool)]) -> Markup {
     html! { @for warning in warnings(grants, workspaces) { p.caution { (Icon::Warning) (warning) } } }
 }
 
-/// `workspaces` are each one's name, and whether it has allowed prefixes.
+/// `workspaces` are each one's name, and whether it is kept from any path.
 pub fn warnings(grants: &[Grant], workspaces: &[(String, bool)]) -> Vec<String> {
     let warning = |Grant { role, workspaces: glob }: &Grant| {
         let names = Globs::new([glob]).ok()?;
@@ -37,11 +37,11 @@ pub fn warnings(grants: &[Grant], workspaces: &[(String, bool)]) -> Vec<String> 
         match open.next() {
             _ if *role == Role::Admin && matches!(&**glob, "*" | "**") => None,
             _ if reached.is_empty() => Some(format!("The grant {role} on {glob} matches no workspace.")),
-            Some(first) if role.includes(Role::Planner) || *role == Role::Previewer => {
+            Some(first) if role.includes(Role::Planner) => {
                 let others =
                     Some(open.count()).filter(|others| *others > 0).map(|others| format!(" and {others} more"));
                 Some(format!(
-                    "The grant {role} on {glob} reaches {first}{} without allowed prefixes. So it can read every key of the \
+                    "The grant {role} on {glob} reaches {first}{}, where every path is allowed. So it can read every key of the \
                      cluster, other workspaces' secrets included.",
                     others.unwrap_or_default()
                 ))

@@ -90,6 +90,7 @@ pub fn action_sign(action: Action) -> &'static str {
         Action::Adopt => "=",
         Action::Move => "→",
         Action::Forget => "×",
+        Action::NotCompared => "?",
     }
 }
 

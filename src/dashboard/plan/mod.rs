@@ -191,7 +191,7 @@ fn tiles(visit: &Visit, plan: &Plan) -> Markup {
                     @let name: &str = action.into();
                     @let label = match plan.status {
                         Status::Applied => changes::verb(action, Kind::Applied).to_lowercase(),
-                        _ => format!("to {name}"),
+                        _ => action.after_a_count(),
                     };
                     (tile(name, html! { (parts::action_sign(action)) }, amount, &label, ("action", name)))
                 }

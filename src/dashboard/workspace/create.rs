@@ -81,19 +81,13 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     if start == "live" {
         config = Some(what_is_live(visit, form).await?);
     }
-    if let Some(upload) = config.clone().filter(|_| own_prefixes.is_empty()) {
-        // A mistake in the configuration may be why it names no prefix.
-        service.configs.check(caller, upload).await.map_err(|error| draft.placed(error.into()))?;
+    let typed = form.lines("allowed_prefixes");
+    let allowed = if typed.is_empty() { own_prefixes } else { typed };
+    if form.has("unconfined") {
+        settings.allowed_prefixes = Some(Some(vec![String::new()]));
+    } else if !allowed.is_empty() {
+        settings.allowed_prefixes = Some(Some(allowed));
     }
-    settings.allowed_prefixes = Some(match (form.lines("allowed_prefixes"), own_prefixes) {
-        _ if form.has("unconfined") => None,
-        (typed, own) if typed.is_empty() && own.is_empty() => {
-            return Err(invalid(
-                "give the allowed_prefixes, since they do not follow from the rest, or allow every path",
-            ));
-        }
-        (typed, own) => Some(if typed.is_empty() { own } else { typed }),
-    });
     let has_config = config.is_some();
     service.workspaces.create(caller, name, settings, config).await.map_err(|error| draft.placed(error.into()))?;
     // The workspace is whole without its first plan, and its page offers to make one.

@@ -99,7 +99,10 @@ async fn patch(visit: &Visit, form: &Form, now: &Settings) -> Result<SettingsPat
             let is_source_changed = source.iter().any(Field::is_changed);
             let fields = reach_fields(visit, form, now).await?.into_iter().chain(source);
             let form = form.merged(&fields.collect::<Vec<_>>())?;
-            let allowed = form.lines("allowed_prefixes");
+            let mut allowed = form.lines("allowed_prefixes");
+            if form.has("unconfined") {
+                allowed.push(String::new());
+            }
             patch.cluster = form.owned("cluster");
             patch.allowed_prefixes = Some((form.has("confined") || !allowed.is_empty()).then_some(allowed));
             patch.source = is_source_changed.then(|| source::read(&form)).transpose()?;
@@ -183,14 +186,18 @@ fn rules(visit: &Visit, form: &Form, settings: &Settings) -> Markup {
     }
 }
 
-async fn reach_fields<'a>(visit: &Visit, form: &'a Form, settings: &Settings) -> Result<[Field<'a>; 3]> {
+async fn reach_fields<'a>(visit: &Visit, form: &'a Form, settings: &Settings) -> Result<[Field<'a>; 4]> {
     let prefixes = settings.allowed_prefixes.as_deref();
-    let hint = "One a line. They confine writes, reads and export. With none, every path is allowed.";
+    let hint = "One a line. They confine writes, reads and export. With none, the workspace reaches what it \
+                manages and reads today, paths that are empty, and what an admin on * puts in its configuration.";
+    let listed: Vec<&str> = prefixes.into_iter().flatten().map(String::as_str).filter(|it| !it.is_empty()).collect();
     Ok([
         source::cluster_field(visit, form, settings).await?,
-        form.area("allowed_prefixes", "Allowed prefixes", 2).stored(prefixes.unwrap_or_default().join("\n")).hint(hint),
-        // An empty list allows nothing, and must not turn into "everything" when the form is saved.
+        form.area("allowed_prefixes", "Allowed prefixes", 2).stored(listed.join("\n")).hint(hint),
+        // An empty list allows nothing, and must not turn into the default when the form is saved.
         form.check("confined", "With none, allow no path at all").stored(prefixes.is_some_and(<[String]>::is_empty)),
+        (form.check("unconfined", "Allow every path").stored(settings.allows_every_path()))
+            .hint("Its planners can then read the secrets of every other workspace."),
     ])
 }
 

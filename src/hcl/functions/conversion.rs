@@ -10,8 +10,8 @@ pub const FUNCTIONS: &[Function] = &[
     conversion("tonumber", |a| a.converted(0, &Type::Number)),
     conversion("toset", |a| a.converted(0, &Type::set(Type::Any))),
     conversion("tostring", |a| a.converted(0, &Type::String)),
-    conversion("sensitive", |a| Ok(a[0].clone().marked(Mark::Sensitive))),
-    conversion("nonsensitive", |a| Ok(if a.context.keeps_secrets { a[0].clone() } else { a[0].data.clone().into() })),
+    conversion("sensitive", |a| Ok(a.context.secret(a[0].clone(), Mark::Sensitive))),
+    conversion("nonsensitive", |a| Ok(a[0].data.clone().into())),
     conversion("issensitive", |a| Ok((a[0].mark >= Mark::Sensitive).into())),
     // Nothing is ephemeral here.
     conversion("ephemeralasnull", |a| Ok(a[0].clone())),

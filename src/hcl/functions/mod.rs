@@ -67,9 +67,14 @@ pub fn check_call(call: &Call, guarded: bool) -> Result<()> {
 }
 
 pub(super) fn call(context: &Context<'_>, call: &Call, scope: &dyn Scope) -> Result<Value> {
-    let catch = |expr| match context.attempt(expr, scope)? {
-        Err(error) if error.is_catchable() => Ok(None),
-        result => result.map(Some),
+    let catch = |expr| {
+        let was_trying = context.is_trying.replace(true);
+        let attempted = context.attempt(expr, scope);
+        context.is_trying.set(was_trying);
+        match attempted? {
+            Err(error) if error.is_catchable() => Ok(None),
+            result => result.map(Some),
+        }
     };
     match (&*call.name, &call.arguments[..]) {
         ("timestamp" | "plantimestamp" | "uuid", _) if context.withholds_time_and_chance => {
@@ -90,6 +95,9 @@ pub(super) fn call(context: &Context<'_>, call: &Call, scope: &dyn Scope) -> Res
     let function = find(call)?;
     let mut arguments = Arguments::evaluate(context, call, scope)?;
     function.check_count(call, arguments.len())?;
+    if arguments.values.iter().any(Value::holds_withheld) && !function.only_moves_withheld(&arguments.values) {
+        return Err(Error::unknown());
+    }
     if let Some(null) = arguments.values.iter().take(function.nullable_from).position(Value::is_null) {
         return Err(arguments.invalid(null, "It must not be null."));
     }
@@ -186,6 +194,20 @@ impl Function {
     const fn marks(mut self, marks: Marks) -> Self {
         self.marks = marks;
         self
+    }
+
+    /// Whether it can give its result without a look at the withheld elements of its arguments.
+    fn only_moves_withheld(&self, arguments: &[Value]) -> bool {
+        fn has_withheld_item(value: &Value) -> bool {
+            value.is_withheld()
+                || (value.holds_withheld() && value.items().into_iter().flatten().any(has_withheld_item))
+        }
+        match self.name {
+            _ if self.marks == Marks::Pooled || arguments.iter().any(Value::is_withheld) => false,
+            "setproduct" => false,
+            "flatten" | "zipmap" => !has_withheld_item(&arguments[0]),
+            _ => true,
+        }
     }
 
     fn check_count(&self, call: &Call, given: usize) -> Result<()> {

@@ -36,6 +36,7 @@ pub fn change(out: &mut String, change: &Change, tense: Tense, note: Option<&str
         (Action::Move, _) => ('>', "moved, nothing is written"),
         (Action::Forget, _) if change.before.is_some() => ('.', "no longer managed, stays in Consul"),
         (Action::Forget, _) => ('.', "no longer managed"),
+        (Action::NotCompared, _) => ('?', "not compared, since it depends on a secret"),
     };
     let mut remarks = vec![verb.to_owned()];
     if let (Some(old), Some(new)) = (&change.moved_from, &change.resource) {

@@ -1,7 +1,7 @@
 //! From a plan's request to its blueprint: the pure core on a blocking thread, with Consul read beside it.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,17 +14,23 @@ use crate::config::{Compiled, Inputs};
 use crate::domain::judgment::Judged;
 use crate::domain::{Goal, Orders, Plan, PlanId, Refusal, Workspace};
 use crate::model::{
-    Code, Declaration, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, Script, State, Target, Written,
+    Code, Declaration, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, Script, State, Target, Withheld, Written,
 };
 use crate::planner::overrides::{self, Instruction};
-use crate::planner::{self, Blueprint, Combined, Situation, Strays, Undone};
+use crate::planner::preview::{self, Uncompared};
+use crate::planner::{self, Blueprint, Combined, Findings, Situation, Strays, Undone};
 use crate::policy::{Places, no_longer_parsing};
 use crate::service::compiler::Compiler;
+use crate::service::confinement::Confinement;
 use crate::service::connection::Connection;
 use crate::service::policies::Judge;
 use crate::service::sets::Supplied;
+use crate::service::withheld::SecretKeys;
 use crate::service::{Error, Result, compute};
 use crate::store::Store;
+
+/// Each refusal's command allows them all.
+const MOST_REFUSALS: usize = 10;
 
 pub struct Evaluated {
     pub blueprint: Blueprint,
@@ -61,7 +67,7 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    pub async fn evaluate(self, compiler: &Compiler, workspace: &Workspace) -> Result<Evaluated> {
+    pub async fn evaluate(mut self, compiler: &Compiler, workspace: &Workspace) -> Result<Evaluated> {
         // If this job is dropped, the evaluation notices and stops.
         let _stop_evaluation = self.unwanted.clone().drop_guard();
         let (connection, state) = (self.connection.clone(), self.state.clone());
@@ -70,12 +76,21 @@ impl Evaluation {
         let state = if self.plan.kind.goal().is_narrow() { Arc::default() } else { state };
         let reading = async { connection.read_state(&state).await.map(|read| drop(live.send(read))) };
         let evaluating = async {
-            let aim = self.aim(compiler, workspace).await?;
+            let mut aim = self.aim(compiler, workspace).await?;
+            let confinement = self.confinement(compiler, workspace).await?;
+            let mut secret_keys = match &self.supplied.withheld {
+                Some(own) => Some(SecretKeys::of(&self.store, &self.cluster, &self.rules, own).await?),
+                None => None,
+            };
             let evaluated = compute(move || {
+                if let Some(secret_keys) = &mut secret_keys {
+                    self.blank_records(&mut aim, secret_keys);
+                }
                 let mut declared = Vec::new();
-                let mut blueprint = self.run(&aim, first_reading, &mut declared)?;
-                let (changes_nothing, datacenters) =
-                    (blueprint.changes_nothing(&self.state), datacenters(&blueprint, &self.state));
+                let mut blueprint = self.run(&aim, first_reading, confinement, secret_keys.as_ref(), &mut declared)?;
+                let is_all_compared = blueprint.warnings.iter().all(|warning| warning.code != Code::NotCompared);
+                let changes_nothing = is_all_compared && blueprint.changes_nothing(&self.state);
+                let datacenters = datacenters(&blueprint, &self.state);
                 let judged = self.judge(&mut blueprint, &declared);
                 free_later(declared);
                 Ok(Evaluated { blueprint, changes_nothing, judged, datacenters })
@@ -141,6 +156,30 @@ impl Evaluation {
         .await
     }
 
+    async fn confinement(&self, compiler: &Compiler, workspace: &Workspace) -> Result<Option<Confinement>> {
+        if self.plan.inputs.is_vouched {
+            return Ok(None);
+        }
+        let asked = self.plan.inputs.document.map(|document| (document, self.supplied.variables.clone()));
+        Confinement::of(&self.store, compiler, &self.connection, workspace, asked).await
+    }
+
+    /// Takes the secrets out of what earlier applies have recorded.
+    fn blank_records(&mut self, aim: &mut Aim, secret_keys: &mut SecretKeys) {
+        secret_keys.add_those_of_state(&self.state);
+        if let Aim::Before { state, .. } = aim {
+            secret_keys.add_those_of_state(state);
+        }
+        if let Aim::Before { script, .. } | Aim::Pinned { script, .. } = aim {
+            secret_keys.add_those_of_script(script);
+            *script = Arc::new(preview::blank_script(script, &|key| secret_keys.has(key)));
+        }
+        if let Aim::Before { state, .. } = aim {
+            *state = Arc::new(preview::blank_state(state, &|key| secret_keys.has(key)));
+        }
+        self.state = Arc::new(preview::blank_state(&self.state, &|key| secret_keys.has(key)));
+    }
+
     fn judge(&self, blueprint: &mut Blueprint, declared: &[Resource]) -> Judged {
         let (changes, places) = (&blueprint.script.changes, Places::new(declared));
         let place_of = |key: &Key| places.of(key);
@@ -153,6 +192,8 @@ impl Evaluation {
         &self,
         aim: &Aim,
         first_reading: oneshot::Receiver<Live>,
+        confinement: Option<Confinement>,
+        secret_keys: Option<&SecretKeys>,
         declared: &mut Vec<Resource>,
     ) -> Result<Blueprint> {
         let mut reader = BlockingReader {
@@ -162,7 +203,11 @@ impl Evaluation {
             // If the reading fails, `evaluate` has returned that failure, and what is made here goes unused.
             live: LazyCell::new(Box::new(|| first_reading.blocking_recv().unwrap_or_default())),
             secrecy: None,
+            confinement,
+            secret_keys,
+            failure: None,
         };
+        reader.blank_secrets();
         let warnings = match aim {
             Aim::Configuration(compiled) => compiled.warnings(),
             _ => &[],
@@ -170,7 +215,7 @@ impl Evaluation {
         let blueprint = self.blueprint(aim, &mut reader, declared);
         free_later(reader.live);
         // A database that is away is no fault of the plan's, which is made again.
-        reader.secrecy.transpose()?;
+        reader.failure.map_or(Ok(()), Err)?;
         match blueprint {
             Ok(blueprint) => Ok(Blueprint { warnings: [warnings, &blueprint.warnings].concat(), ..blueprint }),
             Err(errors) => Err(Error::Refused([&errors, warnings].concat())),
@@ -202,6 +247,8 @@ impl Evaluation {
             }
             Aim::Configuration(compiled) => self.declare(compiled, reader)?,
         };
+        let uncompared =
+            reader.secret_keys.map(|keys| preview::blank_declaration(&mut declaration, &|key| keys.has(key)));
         let warnings = planner::check_declared(
             &declaration,
             Situation { state, live: &Live::default(), rules, limits, adopt: self.plan.adopt },
@@ -210,11 +257,17 @@ impl Evaluation {
         let targets: Vec<Target> =
             declaration.resources.iter().flat_map(Resource::targets).chain(declaration.reads.iter().cloned()).collect();
         reader.fetch(&targets)?;
+        // The strays under a prefix that is given up are shown too.
+        let held = state.prefixes().cloned().map(Target::Prefix);
+        self.check_reach(declaration.resources.iter().flat_map(Resource::targets).chain(held), reader)?;
         // A destroy ends every override.
         let freed = matches!(aim, Aim::Nothing(..)).then(|| State { overrides: BTreeMap::new(), ..state.clone() });
         let state = freed.as_ref().unwrap_or(state);
         let mut blueprint =
             planner::plan(&declaration, Situation { state, live: &reader.live, rules, limits, adopt: self.plan.adopt });
+        if let (Ok(blueprint), Some(uncompared), Some(keys)) = (&mut blueprint, uncompared, reader.secret_keys) {
+            preview::list_uncompared(blueprint, uncompared, &declaration.withheld, &|key| keys.has_live(key));
+        }
         *declared = declaration.resources;
         if let (Aim::Nothing(Some(compiled)), Ok(blueprint)) = (aim, &mut blueprint) {
             hide_declared_secrets(blueprint, self.declare(compiled, reader).ok());
@@ -229,7 +282,9 @@ impl Evaluation {
     ) -> std::result::Result<Blueprint, Vec<Diagnostic>> {
         reader.fetch(&undone.targets())?;
         let Self { state, rules, limits, .. } = self;
-        planner::revert(undone, Situation { state, live: &reader.live, rules, limits, adopt: self.plan.adopt })
+        let at = Situation { state, live: &reader.live, rules, limits, adopt: self.plan.adopt };
+        let keys = undone.written.among(undone.script).into_iter().map(|write| &write.key);
+        Ok(without_secret_keys(planner::revert(undone, at)?, keys, reader.secret_keys))
     }
 
     fn narrow(
@@ -241,8 +296,28 @@ impl Evaluation {
         let at =
             Situation { state: &self.state, live: &unread, rules: &self.rules, limits: &self.limits, adopt: false };
         overrides::check_instructions(instructions, at)?;
-        reader.fetch(&Vec::from_iter(instructions.iter().map(|instruction| Target::Key(instruction.key.clone()))))?;
-        overrides::carry_out(instructions, self.plan.id.0, Situation { live: &reader.live, ..at })
+        let targets = Vec::from_iter(instructions.iter().map(|instruction| Target::Key(instruction.key.clone())));
+        reader.fetch(&targets)?;
+        // A pinned revert shows only values that its apply has shown.
+        if self.plan.kind.goal() == Goal::Overrides {
+            self.check_reach(targets.into_iter(), reader)?;
+        }
+        let blueprint = overrides::carry_out(instructions, self.plan.id.0, Situation { live: &reader.live, ..at })?;
+        Ok(without_secret_keys(blueprint, instructions.iter().map(|instruction| &instruction.key), reader.secret_keys))
+    }
+
+    /// A plan shows what Consul holds at each of `owned`, but for the keys that the workspace ignores.
+    fn check_reach(
+        &self,
+        owned: impl Iterator<Item = Target>,
+        reader: &mut BlockingReader<'_>,
+    ) -> std::result::Result<(), Vec<Diagnostic>> {
+        if reader.confinement.is_none() {
+            return Ok(());
+        }
+        let owned: BTreeSet<Target> = owned.collect();
+        let refusals = owned.iter().filter_map(|target| reader.check_reach(target, &self.rules.ignore).err());
+        refusals.take(MOST_REFUSALS).collect::<Findings>().finish().map(drop)
     }
 
     fn declare(
@@ -274,8 +349,23 @@ impl Evaluation {
     }
 }
 
+/// For a plan of these `keys` that has no configuration. If it is a preview, the secret ones are not compared.
+fn without_secret_keys<'a>(
+    mut blueprint: Blueprint,
+    keys: impl Iterator<Item = &'a Key>,
+    secret_keys: Option<&SecretKeys>,
+) -> Blueprint {
+    if let Some(secret_keys) = secret_keys {
+        let uncompared: Uncompared =
+            keys.filter(|key| secret_keys.has_live(key)).map(|key| (key.clone(), None)).collect();
+        preview::list_uncompared(&mut blueprint, uncompared, &Withheld::default(), &|key| secret_keys.has_live(key));
+    }
+    blueprint
+}
+
 /// A destroy hides what the configuration marks as sensitive, applied or not. If that cannot be evaluated, it may be any.
 fn hide_declared_secrets(blueprint: &mut Blueprint, declared: Option<Declaration>) {
+    let declared = declared.filter(|declared| declared.withheld == Withheld::default());
     let secrets: Option<HashSet<&str>> = declared.as_ref().map(|declared| {
         let keys = declared.resources.iter().flat_map(|resource| &resource.keys);
         keys.filter(|key| key.sensitive).map(|key| &*key.path).collect()

@@ -127,7 +127,7 @@ impl Planning {
         // If the branch has moved meanwhile, those files may have changed unseen.
         if locked.edit.workspace.source_status.commit == base.source_status.commit {
             let is_saved = planning::speaks_for(&locked.edit.workspace, plan)
-                && configs::save(&mut locked, &config, commit.clone()).await?;
+                && configs::save(&mut locked, &config, commit.clone(), plan.inputs.is_vouched).await?;
             let document = locked.tx.blob_insert(base.id, &config.document).await?;
             planning::refit(&mut locked.edit, plan.id, document, commit, is_saved)?;
             locked.commit().await?;
@@ -231,7 +231,10 @@ impl Planning {
         if let Some(applied) = workspace.applied.as_ref().filter(|_| plan.kind.goal() == Goal::Configuration) {
             let then = db.blob_or_empty(workspace.id, applied.inputs.variables).await?;
             let now = db.blob_or_empty(workspace.id, plan.inputs.variables).await?;
-            blueprint.warnings.extend(planning::variables_not_repeated(applied, &then, plan, &now));
+            // The warning tells whether two values are equal, and they may be secrets.
+            if !plan.is_preview() {
+                blueprint.warnings.extend(planning::variables_not_repeated(applied, &then, plan, &now));
+            }
             blueprint.warnings.extend(self.modules_changed(workspace.id, &applied.inputs, &plan.inputs).await?);
         }
         // Whoever asks for a destroy or a revert means to go against what was applied.

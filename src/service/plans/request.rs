@@ -122,10 +122,14 @@ impl Requests {
         if waiting >= self.max_queued_plans {
             return Err(Error::QueueFull(waiting));
         }
+        let is_untrusted = !workspace.caller().can(Permission::Plan, &workspace.name);
         let own_config = match request.config.take() {
             Some(upload) => {
                 let own = self.store.read().blob_or_empty(workspace.id, workspace.variables).await?;
-                let variables = workspace.desired().give(Variables::clone(&own), request.variables.clone());
+                let mut variables = workspace.desired().give(Variables::clone(&own), request.variables.clone());
+                if is_untrusted {
+                    variables = self.gatherer.without_secrets(workspace, &variables).await?;
+                }
                 Some(self.gatherer.upload(&workspace.name, &variables, upload).await?)
             }
             None => None,
@@ -152,18 +156,24 @@ impl Requests {
         plan.authors.extend(repeated.into_iter().flat_map(|earlier| earlier.authors.clone()));
         plan.break_glass = request.break_glass;
         plan.rollout = request.rollout;
-        plan.inputs.is_untrusted = !workspace.caller().can(Permission::Plan, &workspace.name);
+        plan.inputs.is_untrusted = is_untrusted;
+        // Whoever repeats a request has not written it.
+        let can_vouch = workspace.caller().can_vouch() && repeated.is_none_or(|earlier| earlier.inputs.is_vouched);
         if goal == Goal::Overrides {
+            plan.inputs.is_vouched = can_vouch;
             plan.orders = Some(locked.tx.blob_insert(workspace.id, &self.store.pack(request.orders)).await?);
         }
         if let Some(config) = own_config {
             planning::use_own_document(&mut plan, locked.tx.blob_insert(workspace.id, &config.document).await?, None);
+            plan.inputs.is_vouched = can_vouch && locked.edit.workspace.has_vouched_variables();
         }
         if let Some(version) = request.config_version {
             let missing = || Error::Invalid(format!("config_version: the workspace has no version {version}"));
-            planning::use_version(&mut plan, locked.tx.config(workspace.id, version).await?.ok_or_else(missing)?);
+            let config = locked.tx.config(workspace.id, version).await?.ok_or_else(missing)?;
+            planning::use_version(&mut plan, config, &locked.edit.workspace);
         }
         if !request.variables.is_empty() {
+            plan.inputs.is_vouched &= can_vouch;
             let merged = plan.inputs.give(variables::own(&mut locked).await?, request.variables);
             plan.inputs.variables = Some(locked.tx.blob_insert(workspace.id, &self.store.pack(merged)).await?);
         }

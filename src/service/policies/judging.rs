@@ -109,8 +109,10 @@ impl Judging {
     /// A stored plan does not say where its keys are declared, so a violation has its configuration evaluated for that.
     async fn judge_stored(&self, judge: Judge, plan: Plan) -> Result<Judged> {
         let mut db = self.store.read();
-        let (script, variables) =
-            (db.script(&plan).await?, db.blob_or_empty(plan.workspace_id, plan.inputs.variables).await?);
+        let script = db.script(&plan).await?;
+        // In a preview, not even a place may depend on a secret.
+        let variables = if plan.is_preview() { None } else { plan.inputs.variables };
+        let variables = db.blob_or_empty(plan.workspace_id, variables).await?;
         let compiled = match plan.inputs.document.filter(|_| plan.kind.goal() == Goal::Configuration) {
             Some(document) => Some(self.compiler.compiled(plan.workspace_id, document).await?),
             None => None,

@@ -9,9 +9,9 @@ use super::Vaults;
 use crate::config::{self, Secrets};
 use crate::domain::sets::{Offer, Offers, Taken};
 use crate::domain::{Goal, Plan, Secret, Variable, Variables, Workspace};
-use crate::model::Files;
 use crate::secrets::sops;
 use crate::service::compiler::Compiler;
+use crate::service::withheld::OwnSecrets;
 use crate::service::{Error, Result};
 use crate::store::Store;
 
@@ -30,7 +30,8 @@ pub struct Supplied {
     /// Who changed those of the values that the workspace has not applied.
     pub editors: BTreeSet<String>,
     decrypter: Option<Decrypter>,
-    guarded_by: Option<Files>,
+    /// Set for a preview, whose secret variables are then unknown.
+    pub withheld: Option<OwnSecrets>,
 }
 
 /// Runs `sops` for an evaluation, which has a blocking thread.
@@ -43,6 +44,16 @@ struct Decrypter {
 
 impl Supplier {
     pub async fn supply(&self, workspace: &Workspace, plan: &Plan) -> Result<Supplied> {
+        let mut supplied = self.gather(workspace, plan).await?;
+        if plan.is_preview() {
+            let secrets = OwnSecrets::of(&self.store, &self.compiler, workspace).await?;
+            supplied.variables.withhold(&secrets.variables);
+            supplied.withheld = Some(secrets);
+        }
+        Ok(supplied)
+    }
+
+    async fn gather(&self, workspace: &Workspace, plan: &Plan) -> Result<Supplied> {
         let (mut db, inputs) = (self.store.read(), &plan.inputs);
         let Some(document) = inputs.document else { return Ok(Supplied::default()) };
         let variables = Variables::clone(&*db.blob_or_empty(workspace.id, inputs.variables).await?);
@@ -63,13 +74,11 @@ impl Supplier {
         supplied.editors = unapplied.flat_map(|(name, _)| offers.editors_of(name)).collect();
         supplied.decrypter =
             offers.sops_keys().map(|keys| Decrypter { keys, runtime: Handle::current(), known: Mutex::default() });
-        // What the workspace has taken can be read back from Consul.
-        let has_secrets = supplied.taken.keys().chain(workspace.share.taken.keys()).any(|name| offers.is_secret(name));
-        if has_secrets && (inputs.is_untrusted || plan.kind.pull_request().is_some()) {
-            supplied.guarded_by = Some(match &workspace.config {
-                Some(config) => db.blob_load(workspace.id, config.document).await?.0.files,
-                None => Files::new(),
-            });
+        if plan.is_preview() {
+            // With these in place, Vault is not asked.
+            let from_vault = supplied.taken.keys().filter(|name| matches!(offers.get(name), Some(Offer::Vault(..))));
+            let unknown = Variable { json: String::new(), sensitive: true };
+            supplied.variables.0.extend(from_vault.map(|name| (name.clone(), unknown.clone())));
         }
         self.fill(&offers, &supplied.taken, &mut supplied.variables).await?;
         Ok(supplied)
@@ -106,7 +115,8 @@ impl Supplier {
 impl Supplied {
     pub fn secrets(&self) -> Secrets<'_> {
         let sops = self.decrypter.as_ref().map(|decrypter| decrypter as &dyn config::Sops);
-        Secrets { sops, guarded_by: self.guarded_by.as_ref() }
+        let own_var_files = self.withheld.as_ref().map_or(&[][..], |secrets| &secrets.var_files);
+        Secrets { sops, are_withheld: self.withheld.is_some(), own_var_files }
     }
 }
 

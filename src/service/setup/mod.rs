@@ -75,8 +75,8 @@ impl Setups {
         refuse(mistakes)?;
         let changes = steps.iter().map(|(key, item)| self.describe(key, base.shape(key), item.as_ref())).collect();
         let is_unconfined = |(key, item): &(&Key, &Option<Item>)| {
-            held!(Workspace, base.items.get(*key)).is_none_or(|old| old.allowed_prefixes.is_some())
-                && held!(Workspace, item).is_some_and(|new| new.allowed_prefixes.is_none())
+            held!(Workspace, base.items.get(*key)).is_none_or(|old| !old.allows_every_path())
+                && held!(Workspace, item).is_some_and(Settings::allows_every_path)
         };
         let warnings = steps.iter().filter(is_unconfined).map(|(key, _)| unconfined(key)).collect();
         let affected = self.affected(&base, &steps).await?;
@@ -252,7 +252,7 @@ impl Setups {
 }
 
 fn unconfined(key: &Key) -> Diagnostic {
-    let warning = mistake(key, format!("the workspace {:?} has no allowed_prefixes", key.1))
+    let warning = mistake(key, format!("the workspace {:?} is allowed every path", key.1))
         .detail("Its planners can read and write every key that its cluster's token can.");
     Diagnostic { severity: Severity::Warning, code: Code::Unconfined, ..warning }
 }

@@ -12,6 +12,7 @@ use crate::domain::{Blob, Commit, Plan, Source, Variables, Workspace, WorkspaceI
 use crate::git::{Footprint, Revision, Snapshot};
 use crate::model::{self, Code, Diagnostic, Document, Limits};
 use crate::service::compiler::{Compiler, PreparedConfig};
+use crate::service::withheld::OwnSecrets;
 use crate::service::{Error, Result, Upload, compute, sets};
 use crate::store::Store;
 
@@ -48,6 +49,13 @@ pub(super) enum Loaded {
     Invalid(Vec<Diagnostic>),
 }
 
+/// Whom a configuration is gathered for. The files and modules of a preview may not depend on a secret.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Plan,
+    Preview,
+}
+
 /// A configuration that suits a plan's variables better than the plan's own.
 pub struct Refitted {
     pub config: PreparedConfig,
@@ -71,12 +79,20 @@ impl Gatherer {
         self.resolve(workspace, variables, Document::clone(&prepared.document.value)).await
     }
 
+    /// `own` over the sets' variables, with each secret unknown.
+    pub async fn without_secrets(&self, workspace: &Workspace, own: &Variables) -> Result<Variables> {
+        let mut variables = sets::all(&mut self.store.read()).await?.offers(&workspace.name).under(own);
+        variables.withhold(&OwnSecrets::of(&self.store, &self.compiler, workspace).await?.variables);
+        Ok(variables)
+    }
+
     /// Gathers anew for a plan that has failed with these `errors`, if other files or modules could mend them.
     pub async fn refit(&self, workspace: &Workspace, plan: &Plan, errors: &[Diagnostic]) -> Result<Option<Refitted>> {
         let Some(document) = plan.inputs.document else { return Ok(None) };
         let compiled = self.compiler.compiled(workspace.id, document).await?;
         let Some(configuration) = compiled.as_terraform() else { return Ok(None) };
-        let variables = self.variables(workspace, plan.inputs.variables).await?;
+        let purpose = if plan.is_preview() { Purpose::Preview } else { Purpose::Plan };
+        let variables = self.variables(workspace, plan.inputs.variables, purpose).await?;
         let lacks_modules = !configuration.has_modules_for(&workspace.name, &variables);
         let lacks_files = errors.iter().any(|error| error.code == Code::FileNotSent);
         let is_newest = plan.inputs.config_version.is_some() && Some(document) == workspace.desired().document;
@@ -114,7 +130,13 @@ impl Gatherer {
     }
 
     /// Takes only the files that the configuration uses, so a commit that changes others gives the same document.
-    pub(super) async fn load(&self, workspace: &Workspace, source: &Source, checkout: &Checkout) -> Result<Loaded> {
+    pub(super) async fn load(
+        &self,
+        workspace: &Workspace,
+        source: &Source,
+        checkout: &Checkout,
+        purpose: Purpose,
+    ) -> Result<Loaded> {
         let is_same = |known: &Known| {
             (&known.source, known.variables, Some(known.document))
                 == (source, workspace.variables, workspace.desired().document)
@@ -124,7 +146,7 @@ impl Gatherer {
         if self.known.lock().unwrap_or_else(PoisonError::into_inner).get(&workspace.id).is_some_and(is_same) {
             return Ok(Loaded::Same);
         }
-        match self.read(workspace, source, checkout).await {
+        match self.read(workspace, source, checkout, purpose).await {
             Err(Error::InvalidConfig(mut diagnostics)) => {
                 // Viewers read these, and may not be able to read the repository.
                 diagnostics
@@ -137,8 +159,14 @@ impl Gatherer {
         }
     }
 
-    async fn read(&self, workspace: &Workspace, source: &Source, checkout: &Checkout) -> Result<Loaded> {
-        let variables = self.variables(workspace, workspace.variables).await?;
+    async fn read(
+        &self,
+        workspace: &Workspace,
+        source: &Source,
+        checkout: &Checkout,
+        purpose: Purpose,
+    ) -> Result<Loaded> {
+        let variables = self.variables(workspace, workspace.variables, purpose).await?;
         let (document, footprint) = self.pick(&workspace.name, source, variables, checkout).await?;
         let config = self.compiler.prepare(|_| Ok(document)).await?;
         let (document, current) = (config.document.blob, workspace.desired().document);
@@ -214,8 +242,17 @@ impl Gatherer {
         done.await?.map_err(Error::InvalidConfig)
     }
 
-    async fn variables(&self, workspace: &Workspace, blob: Option<Blob<Variables>>) -> Result<model::Variables> {
-        self.with_sets(&workspace.name, &*self.store.read().blob_or_empty(workspace.id, blob).await?).await
+    async fn variables(
+        &self,
+        workspace: &Workspace,
+        blob: Option<Blob<Variables>>,
+        purpose: Purpose,
+    ) -> Result<model::Variables> {
+        let own = self.store.read().blob_or_empty(workspace.id, blob).await?;
+        match purpose {
+            Purpose::Plan => self.with_sets(&workspace.name, &own).await,
+            Purpose::Preview => Ok(self.without_secrets(workspace, &own).await?.to_model()),
+        }
     }
 
     /// Vault is not asked, so a push is never held up by it.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::checks::Head;
-use super::gathering::Loaded;
+use super::gathering::{Loaded, Purpose};
 use super::report::after_forge_error;
 use super::sync::{commit_record, failed};
 use super::{Syncing, repositories};
@@ -88,7 +88,7 @@ impl Syncing {
             let is_known = earlier.is_some_and(|preview| preview.commit == head.id);
             let Some(source) = workspace.settings.source.as_ref().filter(|_| !is_known) else { continue };
             let loaded = match &checkout {
-                Ok(checkout) => self.gatherer.load(&workspace, source, checkout).await?,
+                Ok(checkout) => self.gatherer.load(&workspace, source, checkout, Purpose::Preview).await?,
                 Err(error) => failed(error),
             };
             if (earlier.is_some() || !matches!(loaded, Loaded::Same))

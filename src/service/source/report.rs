@@ -9,7 +9,7 @@ use crate::domain::checks::{Finding, Verdict};
 use crate::domain::judgment::Demand;
 use crate::domain::{Commit, Plan, PlanId, Preview, Refusal, Workspace};
 use crate::git::{self, ForgeApi, Revision, StatusState};
-use crate::model::{Code, Diagnostic, Status, VerificationStatus};
+use crate::model::{Action, Change, Code, Diagnostic, Status, VerificationStatus};
 use crate::planner::text::printable;
 use crate::service::Result;
 use crate::service::links::Links;
@@ -145,10 +145,13 @@ impl Reporting {
         Ok(match plan.status {
             status if status == Status::Planned || plan.breaks_policy() => {
                 let script = self.store.read().script(&plan).await?;
-                let lines = script.changes.iter().take(PATHS_PER_WORKSPACE).map(|change| {
+                // Every request has the same keys that are not compared, so they must not crowd out its own changes.
+                let mut changes: Vec<&Change> = script.changes.iter().collect();
+                changes.sort_by_key(|change| change.action == Action::NotCompared);
+                let lines = changes.into_iter().take(PATHS_PER_WORKSPACE).map(|change| {
                     format!(
                         "{:<7} {}{}",
-                        change.action.to_string(),
+                        change.action.to_string().replace('_', " "),
                         change.key.path,
                         if change.drift { "  (drift)" } else { "" }
                     )
@@ -244,14 +247,16 @@ pub(super) fn after_forge_error(lease: &Lease, error: &git::Error) -> Next {
     Next::back_off(lease, if error.is_transient() { TRIES } else { 1 }, error).no_sooner_than(error.wait())
 }
 
-/// The summaries of these two codes never quote a value.
+/// The summaries of these codes never quote a value.
 fn policy_results(plan: &Plan) -> impl Iterator<Item = String> {
     let results = plan.judgments.iter().map(|judgment| {
         let demand = |Demand { group, count, .. }: &Demand| format!("; needs {count} from the group {group:?}");
         let demands: String = judgment.demands.iter().map(demand).collect();
         format!("policy {}: {}{demands}", judgment.policy, judgment.status())
     });
-    let is_shown = |found: &&Diagnostic| matches!(found.code, Code::PolicyViolation | Code::ValueNoLongerParses);
+    let is_shown = |found: &&Diagnostic| {
+        matches!(found.code, Code::PolicyViolation | Code::ValueNoLongerParses | Code::NotCompared)
+    };
     results.chain(
         plan.diagnostics.iter().filter(is_shown).take(BREACHES_PER_WORKSPACE).map(|found| {
             format!("{}: {}", if found.is_error() { "error" } else { "warning" }, found.clone().detail(""))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::checks::Head;
-use super::gathering::Loaded;
+use super::gathering::{Loaded, Purpose};
 use super::{Syncing, repositories};
 use crate::domain::checks::Check;
 use crate::domain::{Commit, Job, Source, Workspace, source};
@@ -98,7 +98,7 @@ impl Syncing {
         let mut untouched = Vec::new();
         for (workspace, source) in behind {
             let mut loaded = match &checkout {
-                Ok(checkout) => self.gatherer.load(workspace, source, checkout).await?,
+                Ok(checkout) => self.gatherer.load(workspace, source, checkout, Purpose::Plan).await?,
                 Err(error) => failed(error),
             };
             let mut authors = BTreeSet::new();
@@ -159,7 +159,7 @@ impl Syncing {
             _ if !is_as_seen(&locked.edit.workspace, seen) => locked.tx.job_enqueue(&lease.job, Duration::ZERO).await?,
             (Loaded::Invalid(errors), head) => source::record_failure(&mut locked.edit, head, errors),
             (Loaded::Other(config, _), Some(head)) => {
-                let is_new = configs::save(&mut locked, &config, Some(head.clone())).await?;
+                let is_new = configs::save(&mut locked, &config, Some(head.clone()), false).await?;
                 source::record_authors(&mut locked.edit, authors);
                 source::record_head(&mut locked.edit, head, is_new)?;
             }

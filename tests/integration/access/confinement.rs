@@ -29,7 +29,7 @@ async fn no_configuration_writes_or_reads_outside_the_allowed_prefixes() {
     let outside = [
         kv(json!({"billing/iban": "mine"})),
         kv(json!({"web/fine": 1, "web-admin/key": "mine"})),
-        json!({"format": "kv", "prefixes": {"web": {}}}),
+        terraform("resource \"consul_key_prefix\" \"a\" { path_prefix = \"web\" }"),
         json!({"format": "kv", "prefixes": {"": {"web/own": "ours"}}}),
         json!({"format": "tree", "prefix": "billing/", "files": {"iban": "mine"}}),
         json!({"format": "consul_export", "entries": [{"key": "billing/iban", "flags": 0, "value": ""}]}),
@@ -65,6 +65,20 @@ async fn no_configuration_writes_or_reads_outside_the_allowed_prefixes() {
 
     server.patch(SETTINGS, json!({"allowed_prefixes": []})).await.ok();
     assert_errored(&team.plan("web", json!({"config": kv(json!({"web/a": 1}))})).await, "path_not_allowed");
+}
+
+#[tokio::test]
+async fn an_entry_without_a_slash_is_a_key_and_a_folder() {
+    let (consul, server) = start().await;
+    consul.put("web-admin/key", "theirs").await;
+    create(&server, "web", kv(json!({"web": 1, "web/a": 1})), json!({"allowed_prefixes": ["web"]})).await;
+    server.converge("web").await;
+    let listing = terraform("data \"consul_key_prefix\" \"a\" { path_prefix = \"web\" }");
+    for config in [kv(json!({"web-admin/key": 1})), kv(json!({"webhook": 1})), listing] {
+        assert_errored(&server.plan("web", json!({"config": config})).await, "path_not_allowed");
+    }
+    server.get("/v1/workspaces/web/export?prefix=web").await.problem(403, "path_not_allowed");
+    server.get("/v1/workspaces/web/export?prefix=web/").await.ok();
 }
 
 #[tokio::test]

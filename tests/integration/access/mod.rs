@@ -6,6 +6,7 @@ mod clusters;
 mod confinement;
 mod encryption;
 mod pages;
+mod reach;
 mod routes;
 mod secrets;
 mod settings;

@@ -14,7 +14,7 @@ async fn nonsense_is_refused_and_changes_nothing() {
 
     let globs = ["", "web/[", "web/{a,b", "a}", "***", "[z-a]", "a\\", "/web/**", " web/**", "web/**\n"]
         .map(|glob| json!(["fine/*", glob]));
-    let prefixes = ["", "/web/", "web/*", "web//", "web/../", " web/"].map(|prefix| json!([prefix]));
+    let prefixes = ["/", "/web/", "web/*", "web//", "web/../", " web/"].map(|prefix| json!([prefix]));
     let mut cases = vec![
         ("ignore", json!("web/**")),
         ("sensitive", json!(vec!["a"; 1001])),

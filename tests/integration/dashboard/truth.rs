@@ -165,20 +165,21 @@ async fn a_cluster_or_a_repository_that_does_not_work_says_so_until_it_does() {
 async fn tokens_show_their_use_and_warn_of_what_a_grant_reaches() {
     let (_consul, server) = start().await;
     let token = server.issue("pia", &[("planner", "web"), ("viewer", "wbe")]).await;
+    server.patch("/v1/workspaces/web/settings", json!({"allowed_prefixes": [""]})).await.ok();
     let admin = server.sign_in(ADMIN_TOKEN).await;
     let page = admin.page("/tokens").await;
     for text in [
         token["id"].as_str().unwrap(),
         "Never used",
-        "reaches web without allowed prefixes",
+        "reaches web, where every path is allowed",
         "wbe matches no workspace",
     ] {
         assert_holds(&page, text);
     }
-    server.patch("/v1/workspaces/web/settings", json!({"allowed_prefixes": ["web/"]})).await.ok();
+    server.patch("/v1/workspaces/web/settings", json!({"allowed_prefixes": null})).await.ok();
     server.with_token(token["token"].as_str().unwrap()).get("/v1/whoami").await.ok();
     let is_used = async || Some(admin.page("/tokens").await).filter(|page| page.contains("Last used"));
-    assert!(!eventually("the use to be noted", is_used).await.contains("without allowed prefixes"));
+    assert!(!eventually("the use to be noted", is_used).await.contains("every path is allowed"));
     assert!(server.items("/v1/tokens").await[0]["last_used_at"].is_string());
 }
 

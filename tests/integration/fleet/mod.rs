@@ -1,5 +1,6 @@
 //! What many workspaces share: variable sets, Vault, SOPS, and the file that sets a server up.
 
+mod previews;
 mod sets;
 mod setup;
 mod sops;

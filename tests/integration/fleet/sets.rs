@@ -183,7 +183,7 @@ async fn a_sets_value_chooses_the_files_that_are_taken_from_git() {
 }
 
 #[tokio::test]
-async fn a_pull_request_or_a_previewer_cannot_print_a_secret() {
+async fn a_pull_request_is_given_no_secret() {
     let ((_consul, server), gitea) = (start().await, Gitea::start().await);
     let repository = gitea.create_repository("infra").await;
     let main = |subkeys: &str| format!("variable \"password\" {{}}\n{}", owning(subkeys));
@@ -195,52 +195,14 @@ async fn a_pull_request_or_a_previewer_cannot_print_a_secret() {
     server.converge("prod-a").await;
 
     repository.git(&["checkout", "--quiet", "-b", "pry"]);
-    repository.commit("Pry", &[("main.tf", &main("{ a = var.password, b = nonsensitive(var.password) }"))]);
+    repository.commit("Pry", &[("main.tf", &main("{ a = var.password, b = nonsensitive(var.password), c = 1 }"))]);
     repository.git(&["push", "--quiet", "origin", "pry"]);
     gitea.open_pull_request("infra", "pry").await;
     let plans = "/v1/workspaces/prod-a/plans?speculative=true";
     let plan = server.settled(&eventually("its plan", async || server.items(plans).await.pop()).await).await;
     let changes = server.changes(&plan).await;
-    assert_eq!((changes.len(), &changes[0]["sensitive"]), (1, &json!(true)), "{changes:?}");
-
-    let previewer = server.person("ci", &[("previewer", "*")]).await;
-    let named = r#"jsondecode("{\"${var.password}\": [1]}")"#;
-    let texts = named.replace("[1]", "1");
-    let key = |body: &str| format!("{}resource \"consul_keys\" \"k\" {{\n{body}\n}}", main("{}"));
-    let attempts = [
-        main("{ (nonsensitive(var.password)) = 1 }"),
-        main(&texts),
-        main(named),
-        main(&format!("merge({texts}, {{ b = 1 }})")),
-        main(&format!("{{ for name, _ in {named} : name => 1 }}")),
-        main(&format!("{{ for name, _ in {named} : \"a\" => tonumber(name) }}")),
-        main(&format!("{{ for name in keys({named}) : \"a\" => file(name) }}")),
-        main(&format!("{{ a = {named}.first-secre }}")),
-        main(&format!("{{ a = lookup({named}, \"first-secre\") }}")),
-        main(&format!("{{ a = templatestring(\"$${{first-secre}}\", {named}) }}")),
-        main(r#"{ a = templatestring("$${${var.password}}", {}) }"#),
-        main(r#"{ a = yamldecode("*${var.password}") }"#),
-        main(r#"{ a = regex("(${var.password}", "") }"#),
-        key("key { path = nonsensitive(var.password) }"),
-        key(&format!("for_each = {named}\nkey {{ path = each.key }}")),
-        key(&format!("dynamic \"key\" {{\nfor_each = {named}\ncontent {{ path = key.key }}\n}}")),
-        format!("{}output \"o\" {{ value = {named} }}", main("{}")),
-        format!("{}output \"o\" {{ value = [for name, _ in {named} : name] }}", main("{}")),
-        key("key { path = var.password }") + "\noutput \"o\" { value = consul_keys.k.key }",
-    ];
-    let config = json!({"format": "terraform", "files": {"main.tf": attempts[1]}});
-    let changes = server.changes(&previewer.plan("prod-a", json!({"config": config})).await).await;
-    assert_eq!(changes[0]["path"], "prod-a/(sensitive 1-0)");
-    let mut shown = Vec::new();
-    for attempt in attempts {
-        let config = json!({"format": "terraform", "files": {"main.tf": attempt}});
-        let plan = previewer.plan("prod-a", json!({"config": config})).await;
-        let changes = server.get(&Api::plan_path(&plan, "/changes")).await.text;
-        shown.extend(
-            Some(format!("{attempt}\n{}{changes}", plan["diagnostics"]))
-                .filter(|_| format!("{plan}{changes}").contains("first-secret")),
-        );
-    }
-    assert!(shown.is_empty(), "{}", shown.join("\n\n"));
+    let actions: Vec<&Value> = changes.iter().map(|change| &change["action"]).collect();
+    assert_eq!(actions, ["not_compared", "not_compared", "create"]);
+    assert_eq!((&plan["summary"]["not_compared"], &plan["summary"]["create"]), (&json!(2), &json!(1)));
     assert_unseen(&server, &["first-secret"]).await;
 }

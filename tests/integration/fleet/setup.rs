@@ -42,7 +42,7 @@ workspaces:
       after: ["dev-{service}"]
       notifications: [{url: "http://CONSUL/url-secret", events: [drift.detected]}]
   - name: loose
-    settings: {source: {repository: infra, format: tree, prefix: loose/}}
+    settings: {source: {repository: infra, format: tree, prefix: loose/}, allowed_prefixes: [""]}
 "#;
 
 #[track_caller]
@@ -78,7 +78,7 @@ async fn a_file_is_applied_once_and_exported_without_its_secrets() {
         {
             assert!(plan.contains(part), "{part:?} is not in {plan}");
         }
-        assert!(plan.matches("has no allowed_prefixes").count() == 1 && plan.contains("kvplan.yaml:29"), "{plan}");
+        assert!(plan.matches("is allowed every path").count() == 1 && plan.contains("kvplan.yaml:29"), "{plan}");
         assert!(run(&server, "apply", 1).contains("--auto-approve") && audit_length(&server).await == 0);
         run(&server, "apply --auto-approve", 0);
         assert_eq!(server.get("/v1/workspaces/prod-cart/settings").await.ok()["after"], json!(["dev-cart"]));

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use super::{SET, assert_unseen, fails_with, owning, printed, standing, start};
 use crate::support::{Api, Consul, Process, Proxy, Server, codes, program};
 
-struct Key {
+pub(super) struct Key {
     folder: Process,
     /// As `age-keygen` writes it, with its comments.
-    file: String,
+    pub file: String,
 }
 
 impl Key {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let folder = Process::new("sops");
         let file = String::from_utf8(folder.command(program("age-keygen")).output().unwrap().stdout).unwrap();
         Self { folder, file }
@@ -24,7 +24,7 @@ impl Key {
         self.file.lines().last().unwrap()
     }
 
-    fn encrypt(&self, name: &str, text: &str) -> String {
+    pub fn encrypt(&self, name: &str, text: &str) -> String {
         self.folder.write(name, text);
         let recipient = self.file.split_whitespace().find(|word| word.starts_with("age1")).unwrap();
         let output =
@@ -78,7 +78,7 @@ async fn a_tree_is_decrypted_in_the_sets_workspaces_and_no_others() {
     let previewer = server.person("ci", &[("previewer", "*")]).await;
     for text in [key.encrypt("tls.pem", "whole-secret\n"), key.encrypt("a.yaml", "a: |\n  whole-secret\n")] {
         let renamed = tree("web", json!({"a": "1", "tls.properties": text}));
-        assert_eq!(codes(&previewer.plan("web", json!({"config": renamed})).await), ["sops_not_previewed"]);
+        assert_eq!(codes(&previewer.plan("web", json!({"config": renamed})).await), ["not_compared"]);
     }
 
     // Losing the key writes no ciphertext.

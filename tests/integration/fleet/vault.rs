@@ -11,16 +11,16 @@ use crate::support::{
     program,
 };
 
-const ROOT: &str = "the-root-token-of-vault";
+pub(super) const ROOT: &str = "the-root-token-of-vault";
 
-struct Vault {
+pub(super) struct Vault {
     process: Process,
     port: Port,
 }
 
 impl Vault {
     /// It has `secret/` at version 2, and `old/kv/` at version 1.
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let mut vault = Self { process: Process::new("vault"), port: Port::claim() };
         let mut command = vault.process.command(program("vault"));
         let listen = format!("-dev-listen-address={}", vault.port.address());
@@ -36,7 +36,7 @@ impl Vault {
         vault
     }
 
-    fn address(&self) -> String {
+    pub fn address(&self) -> String {
         format!("http://{}", self.port.address())
     }
 
@@ -61,7 +61,7 @@ impl Vault {
         json!({"address": self.address(), "role_id": "the-role", "secret_id": secret_id})
     }
 
-    async fn rotate(&self, password: &str) {
+    pub async fn rotate(&self, password: &str) {
         self.post("secret/data/prod/mq", json!({"data": {"password": password, "nothing": null}})).await;
     }
 }

@@ -30,8 +30,6 @@ pub struct Arguments {
 pub struct KeyArguments {
     pub span: Span,
     pub path: Name,
-    /// Plain, unless the plan keeps its secrets from its author.
-    pub path_mark: Mark,
     pub name: Option<Name>,
     /// A string, or null, as is the default.
     pub value: Value,
@@ -43,7 +41,7 @@ pub struct KeyArguments {
 impl KeyArguments {
     /// In a resource, a block with a name and no value reads. In a data source, all do.
     pub fn reads(&self) -> bool {
-        self.name.is_some() && self.value.as_string().is_none_or(|value| value.is_empty())
+        self.name.is_some() && !self.value.is_withheld() && self.value.as_string().is_none_or(|value| value.is_empty())
     }
 }
 
@@ -61,7 +59,7 @@ impl Evaluator<'_> {
         }
         let subkeys = self.typed(body, "subkeys", &Type::map(Type::String), scope)?;
         if let (Mark::SensitiveNames, Some(expr)) = (subkeys.mark, body.get("subkeys")) {
-            return Err(self.would_be_shown("name of a subkey", expr.span));
+            return Err(would_be_shown("name of a subkey", expr.span));
         }
         Ok(Arguments {
             datacenter: shown("datacenter")?,
@@ -71,10 +69,10 @@ impl Evaluator<'_> {
             path_prefix,
             subkeys,
             blocks,
-            input: self.typed(body, "input", &Type::Any, scope)?,
-            triggers_replace: self.typed(body, "triggers_replace", &Type::Any, scope)?,
+            input: self.held(body, "input", &Type::Any, scope)?,
+            triggers_replace: self.held(body, "triggers_replace", &Type::Any, scope)?,
             sops_file: self.sops_file(body, scope)?,
-            comment: self.typed(body, "comment", &Type::String, scope)?,
+            comment: self.held(body, "comment", &Type::String, scope)?,
             error_on_missing_keys: self.typed(body, "error_on_missing_keys", &Type::Bool, scope)?.as_bool(),
         })
     }
@@ -82,7 +80,7 @@ impl Evaluator<'_> {
     /// Evaluates something that plans show, and that therefore cannot be sensitive.
     pub(super) fn shown(&self, expr: &Expr, name: &str, scope: &dyn Scope) -> Result<Value> {
         let value = self.context.evaluate(expr, scope)?;
-        if value.holds_secret() { Err(self.would_be_shown(name, expr.span)) } else { Ok(value) }
+        if value.holds_secret() { Err(would_be_shown(name, expr.span)) } else { Ok(value) }
     }
 
     pub(super) fn shown_text(&self, expr: Option<&Expr>, name: &str, scope: &dyn Scope) -> Result<Option<Name>> {
@@ -94,6 +92,11 @@ impl Evaluator<'_> {
     fn typed(&self, body: &Body, name: &str, ty: &Type, scope: &dyn Scope) -> Result<Value> {
         let Some(expr) = body.get(name) else { return Ok(Value::null(ty.clone())) };
         convert(&self.context, &self.context.evaluate(expr, scope)?, ty).map_err(|error| unsuitable(error, name, expr))
+    }
+
+    /// For an argument that a preview can do without.
+    fn held(&self, body: &Body, name: &str, ty: &Type, scope: &dyn Scope) -> Result<Value> {
+        self.context.or_withheld(self.typed(body, name, ty, scope))
     }
 
     fn blocks(
@@ -112,7 +115,7 @@ impl Evaluator<'_> {
         })?;
         let names: [Name; 2] = ["key".into(), "value".into()];
         // The names of a sensitive map may become paths, as they do in `subkeys`.
-        let secret_keys = collection.is_set() || collection.mark == Mark::SensitiveNames || self.context.keeps_secrets;
+        let secret_keys = collection.is_set() || collection.mark == Mark::SensitiveNames;
         for (key, value) in elements {
             let parts = [key.marked_if(secret_keys, collection.mark), value.clone().marked(collection.mark)];
             let element = Value::object(names.iter().cloned().zip(parts).collect());
@@ -125,20 +128,14 @@ impl Evaluator<'_> {
         self.context.charge(size_of::<KeyArguments>())?;
         let body = &block.arguments;
         let missing = |name: &str| required(name, body.get(name).map_or(block.span, |expr| expr.span));
-        let path = self.typed(body, "path", &Type::String, scope)?;
-        let can_be_hidden = self.context.keeps_secrets && body.get("name").is_none();
-        if let Some(expr) = body.get("path").filter(|_| path.holds_secret() && !can_be_hidden) {
-            return Err(self.would_be_shown("path", expr.span));
-        }
         let arguments = KeyArguments {
             span: block.span,
-            path: path.as_string().cloned().ok_or_else(|| missing("path"))?,
-            path_mark: path.mark,
+            path: self.shown_text(body.get("path"), "path", scope)?.ok_or_else(|| missing("path"))?,
             name: self
                 .shown_text(body.get("name"), "name", scope)?
                 .filter(|name| resource.kind.is_read() || !name.is_empty()),
-            value: self.typed(body, "value", &Type::String, scope)?,
-            default: self.typed(body, "default", &Type::String, scope)?,
+            value: self.held(body, "value", &Type::String, scope)?,
+            default: self.held(body, "default", &Type::String, scope)?,
             flags: body.get("flags").map_or(Ok(0), |expr| self.flags(expr, scope))?,
             delete: self.typed(body, "delete", &Type::Bool, scope)?.as_bool().unwrap_or(false),
         };
@@ -149,22 +146,17 @@ impl Evaluator<'_> {
         }
     }
 
-    fn would_be_shown(&self, name: &str, span: Span) -> Error {
-        let advice = match self.context.keeps_secrets {
-            true => {
-                "This plan uses the secrets of a variable set and its author may not read them, so nonsensitive has no effect."
-            }
-            false => "Only the value of a key can be hidden. If this part is no secret, wrap it in nonsensitive.",
-        };
-        Error::value(format!("The {name} is sensitive, but plans show it")).detail(advice).at(span)
-    }
-
     fn flags(&self, expr: &Expr, scope: &dyn Scope) -> Result<u64> {
         let value = convert(&self.context, &self.shown(expr, "flags", scope)?, &Type::Number);
         let flags =
             value.map_err(|error| unsuitable(error, "flags", expr))?.as_number().map_or(Some(0), |n| n.to_u64());
         flags.ok_or_else(|| Error::value("flags must be a whole number from 0 to 18446744073709551615").at(expr.span))
     }
+}
+
+fn would_be_shown(name: &str, span: Span) -> Error {
+    let advice = "Only the value of a key can be hidden. If this part is no secret, wrap it in nonsensitive.";
+    Error::value(format!("The {name} is sensitive, but plans show it")).detail(advice).at(span)
 }
 
 fn required(name: &str, span: Span) -> Error {

@@ -49,7 +49,11 @@ impl Evaluator<'_> {
         }
         if let Some(written) = &pending.written {
             attributes.push(("comment", arguments.comment.clone()));
-            attributes.extend(written.version.map(|version| ("version", Number::from(version).into())));
+            if self.withholds_version_of(written) {
+                attributes.push(("version", Value::WITHHELD));
+            } else {
+                attributes.extend(written.version.map(|version| ("version", Number::from(version).into())));
+            }
         }
         if prepared.demand.contents {
             self.add_contents(kind, pending, read, consul, &mut attributes)?;
@@ -63,11 +67,13 @@ impl Evaluator<'_> {
         let workspace = self.workspace.as_ref().and_then(Value::as_string).map_or("", |name| name);
         let name = format!("{workspace} {address} {}", to_json(&self.context, triggers)?);
         let id = Value::from(Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).to_string());
+        let hidden_if =
+            |is_secret: bool, value| if is_secret { self.context.secret(value, Mark::Imposed) } else { value };
         self.context.object(vec![
-            ("id".into(), id.marked_if(triggers.holds_secret(), Mark::Imposed)),
+            ("id".into(), hidden_if(triggers.holds_secret(), id)),
             ("input".into(), input.clone()),
             // In OpenTofu the output is not sensitive. Here it stays hidden, without having to be declared so.
-            ("output".into(), input.unmarked().marked_if(input.holds_secret(), Mark::Imposed)),
+            ("output".into(), hidden_if(input.holds_secret(), input.unmarked())),
             ("triggers_replace".into(), triggers.clone()),
         ])
     }
@@ -120,7 +126,7 @@ impl Evaluator<'_> {
                 ignored.push(key());
             } else if self.rules.sensitive.matches(&declared.path) {
                 let value = Value::string(&String::from_utf8_lossy(&declared.content.bytes));
-                actual.insert(declared.path.clone(), Some(value.marked(Mark::Imposed)));
+                actual.insert(declared.path.clone(), Some(self.context.secret(value, Mark::Imposed)));
             }
         }
         let exists = self.state.resources.contains_key(written.address_in_state());
@@ -133,6 +139,7 @@ impl Evaluator<'_> {
             self.declaration.reads.insert(Target::Prefix(prefix));
         }
         for key in ignored {
+            self.check_owned(&Target::Key(key.clone()), consul)?;
             let content = consul.live().content(&key).cloned();
             if content.is_some() || !written.imported {
                 let value = content.map(|content| self.content_value(&key, &content, consul)).transpose()?;
@@ -145,7 +152,7 @@ impl Evaluator<'_> {
 }
 
 fn block_attributes(kind: Kind, block: &KeyArguments, value: Value) -> Vec<(Name, Value)> {
-    let mut attributes = vec![("path", Value::from(block.path.clone()).marked(block.path_mark))];
+    let mut attributes = vec![("path", Value::from(block.path.clone()))];
     if !kind.is_read() {
         attributes.extend([("value", value), ("flags", Number::from(block.flags).into())]);
     }

@@ -10,11 +10,12 @@ mod resource;
 mod scope;
 mod sops;
 mod variables;
+mod withheld;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-pub use rehearsal::{Foreseen, Rehearsal, rehearse};
+pub use rehearsal::{Foreseen, Rehearsal, outline, rehearse};
 pub use variables::read_variable;
 
 use self::expander::Expander;
@@ -97,7 +98,7 @@ impl<'a> Evaluator<'a> {
         let has_secrets = imposed.peek().is_some() || !rules.sensitive.is_empty();
         let hidden = has_secrets.then(|| Secrets::find(modules, &rules.sensitive).with_variables(imposed).spans);
         let mut context = Context::new(limits, Surroundings { files, folder: root, now, seed, out_of_time });
-        context.keeps_secrets = inputs.secrets.guarded_by.is_some();
+        context.withholds_secrets = inputs.secrets.are_withheld;
         Self {
             configuration,
             secrets: inputs.secrets,
@@ -167,6 +168,11 @@ impl<'a> Evaluator<'a> {
             self.values[node] = Some(Vec::new());
             return Ok(());
         }
+        // A secret decides what it is. All that depends on it is skipped too, and `note_withheld` lists that.
+        if error.is_unknown() && self.context.withholds_secrets {
+            self.values[node] = None;
+            return Ok(());
+        }
         let (error, is_fatal) = (error.clone().within(item.span), error.is_fatal());
         let is_advisory = item.namespace == Namespace::Check || item.as_resource().is_some_and(|r| r.in_check);
         self.values[node] = None;
@@ -179,7 +185,7 @@ impl<'a> Evaluator<'a> {
         self.context.charge_elements(self.expander.instances(frame).len())?;
         match &item.definition {
             Definition::Variable(variable) => self.variable(frame, item, variable),
-            Definition::Local(value) => self.in_each(frame, |scope| self.context.evaluate(value, scope)),
+            Definition::Local(value) => self.in_each(frame, |scope| self.context.evaluate_held(value, scope)),
             Definition::Output(output) => self.output(frame, item, output),
             Definition::Provider(provider) => self.in_each(frame, |scope| self.provider(provider, scope)),
             Definition::Conditions(conditions) if item.namespace == Namespace::Check => {
@@ -211,10 +217,10 @@ impl<'a> Evaluator<'a> {
     fn output(&mut self, frame: usize, item: &Item, output: &Output) -> Result<Vec<Value>> {
         let values = self.in_each(frame, |scope| {
             self.check(&output.preconditions, scope, &item.address())?;
-            Ok(self.context.evaluate(&output.value, scope)?.marked_if(output.sensitive, Mark::Sensitive))
+            Ok(self.context.evaluate_held(&output.value, scope)?.marked_if(output.sensitive, Mark::Sensitive))
         })?;
         if let (0, [value]) = (frame, &values[..]) {
-            if value.deep_mark() >= Mark::Sensitive && !output.sensitive {
+            if value.deep_mark() >= Mark::Sensitive && !output.sensitive && !value.holds_withheld() {
                 return Err(Error::value(format!("The output {:?} holds a sensitive value", item.name))
                     .detail("Add sensitive = true to it, or use nonsensitive if the value may be shown."));
             }
@@ -281,11 +287,12 @@ impl<'a> Evaluator<'a> {
             match value.and_then(|value| self.context.truth(&value).map_err(|error| error.at(condition.span))) {
                 Ok(true) => continue,
                 Ok(false) => first.get_or_insert(condition.span),
+                Err(error) if error.is_unknown() && self.context.withholds_secrets => continue,
                 // An earlier condition is often the guard of this one.
                 Err(error) if first.is_some() && !error.is_fatal() => continue,
                 Err(error) => return Err(error),
             };
-            let text = self.context.evaluate(message, scope)?;
+            let text = self.context.evaluate_held(message, scope)?;
             messages.push(match text.holds_secret() {
                 true => "The message is hidden, because it holds a sensitive value.".to_owned(),
                 false => self.context.text(&text).map_err(|error| error.at(message.span))?.trim().to_owned(),
@@ -298,6 +305,9 @@ impl<'a> Evaluator<'a> {
     }
 
     fn finish(mut self) -> Result<Declaration, Vec<Diagnostic>> {
+        if !self.report.has_errors() && self.context.withholds_secrets {
+            self.note_withheld();
+        }
         if !self.report.has_errors() {
             let unmatched: HashSet<_> = self.imports.drain().collect();
             for (address, (_, span)) in unmatched {
@@ -309,8 +319,9 @@ impl<'a> Evaluator<'a> {
         if failed {
             return Err(warnings);
         }
-        let (released, protected) = (self.moves.released(), self.moves.protected());
-        Ok(Declaration { warnings, released, protected, ..self.declaration })
+        let mut protected = self.moves.protected();
+        protected.retain(|address, _| !self.declaration.withheld.resources.contains(address));
+        Ok(Declaration { warnings, released: self.moves.released(), protected, ..self.declaration })
     }
 }
 

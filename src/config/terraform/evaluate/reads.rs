@@ -9,7 +9,7 @@ use crate::config::terraform::module::Resource;
 use crate::config::terraform::report::warning;
 use crate::config::terraform::schema::Kind;
 use crate::hcl::{Error, Mark, Name, Result, Span, Value, normalized};
-use crate::model::{Baseline, Code, Content, Key, Live, Prefix, Reader, Scope, Target, path_problem};
+use crate::model::{Baseline, Code, Content, Globs, Key, Live, Prefix, Reader, Scope, Target, path_problem};
 
 /// What the resources that some read depends on will leave in Consul.
 #[derive(Default)]
@@ -62,6 +62,7 @@ impl Evaluator<'_> {
         let mut read = Read::default();
         let mut blocks = pending.arguments.blocks.iter().filter(|block| block.reads());
         for target in &pending.reads {
+            consul.check_reach(target, &Globs::default())?;
             self.declaration.reads.insert(target.clone());
             match (target, blocks.next()) {
                 (Target::Key(key), Some(block)) => {
@@ -103,7 +104,19 @@ impl Evaluator<'_> {
         let sensitive = self.rules.sensitive.matches(&key.path)
             || self.state.keys.get(key).is_some_and(|held| held.sensitive)
             || consul.is_sensitive(key).map_err(|failure| Error::from(failure).fatal())?;
-        Ok(Value::string(&String::from_utf8_lossy(&content.bytes)).marked_if(sensitive, Mark::Imposed))
+        let value = Value::string(&String::from_utf8_lossy(&content.bytes));
+        Ok(if sensitive { self.context.secret(value, Mark::Imposed) } else { value })
+    }
+
+    /// Under `ignore_changes` a resource reads its own keys, before the planner has checked that it may have them.
+    pub(super) fn check_owned(&self, target: &Target, consul: &mut dyn Reader) -> Result<()> {
+        match target {
+            Target::Key(key) if self.rules.allows(&key.path) => Ok(consul.check_reach(target, &Globs::default())?),
+            Target::Prefix(prefix) if self.rules.allows_owning(prefix, self.state) => {
+                Ok(consul.check_reach(target, &self.rules.ignore)?)
+            }
+            _ => Err(not_allowed(target.path())),
+        }
     }
 
     fn check_read(&self, target: &Target, span: Span) -> Result<()> {
@@ -120,8 +133,7 @@ impl Evaluator<'_> {
             Some(problem) => Error::new(Code::InvalidPath, format!("The path to read, {path:?}, {problem}")),
             None if self.rules.is_fence(path) => Error::new(Code::PathNotAllowed, format!("{path:?} may not be read"))
                 .detail("kvplan keeps its own markers under this prefix."),
-            None if !self.rules.allows(path) => Error::new(Code::PathNotAllowed, format!("{path:?} may not be read"))
-                .detail("It lies outside the workspace's allowed_prefixes."),
+            None if !self.rules.allows_target(target) => not_allowed(path),
             None => return Ok(()),
         };
         Err(error.at(span))
@@ -136,7 +148,7 @@ impl Evaluator<'_> {
             None => (consul.live().content(key).cloned(), false),
         };
         let value = content.map(|content| self.content_value(key, &content, consul)).transpose()?;
-        Ok(value.map(|value| value.marked_if(sensitive, Mark::Imposed)))
+        Ok(value.map(|value| if sensitive { self.context.secret(value, Mark::Imposed) } else { value }))
     }
 
     fn read_prefix(&mut self, node: usize, prefix: &Prefix, consul: &mut dyn Reader) -> Result<Vec<(Name, Value)>> {
@@ -172,7 +184,7 @@ impl Evaluator<'_> {
         block: &KeyArguments,
         strict: Option<bool>,
     ) -> Result<Value> {
-        let has_default = block.default.as_string().is_some_and(|default| !default.is_empty());
+        let has_default = block.default.is_withheld() || block.default.as_string().is_some_and(|text| !text.is_empty());
         match found {
             Some(value) if has_default && value.as_string().is_some_and(|text| text.is_empty()) => {
                 Ok(block.default.clone())
@@ -199,4 +211,9 @@ impl Evaluator<'_> {
 
 fn reads_whole_prefix(resource: &Resource, arguments: &Arguments) -> bool {
     resource.kind == Kind::PrefixRead && arguments.blocks.is_empty()
+}
+
+fn not_allowed(path: &str) -> Error {
+    Error::new(Code::PathNotAllowed, format!("{path:?} may not be read"))
+        .detail("It lies outside the workspace's allowed_prefixes.")
 }

@@ -35,6 +35,7 @@ pub struct Rehearsed {
 #[derive(Default)]
 pub struct Foreseen {
     pub resources: Vec<Resource>,
+    pub reads: Vec<Target>,
     /// The resources, files or keys whose values only a plan can tell.
     pub unknown: Vec<String>,
 }
@@ -60,6 +61,14 @@ impl Rehearsal<'_> {
 
 pub fn rehearse(configuration: &Configuration, files: &dyn FileSystem, rehearsal: &Rehearsal<'_>) -> Rehearsed {
     rehearsal.with_inputs(|inputs| rehearse_with(configuration, files, rehearsal, inputs))
+}
+
+/// As in a preview, a key whose value is unknown is still declared, as sensitive and empty.
+pub fn outline(configuration: &Configuration, rehearsal: &Rehearsal<'_>) -> Foreseen {
+    rehearsal.with_inputs(|inputs| {
+        inputs.secrets.are_withheld = true;
+        rehearse_with(configuration, &configuration.sent, rehearsal, inputs).foreseen
+    })
 }
 
 fn rehearse_with(
@@ -94,10 +103,11 @@ fn rehearse_with(
         .filter_map(|node| configuration.dependencies.item(&configuration.modules, node))
         .filter(|item| item.as_resource().is_some_and(|resource| !resource.kind.is_read()));
     let unknown = unknown.map(|item| item.address().to_string()).collect();
+    let reads = evaluator.declaration.reads.into_iter().collect();
     Rehearsed {
         asked_for_all_files,
         diagnostics: evaluator.report.finish(&configuration.sources, &evaluator.hidden),
-        foreseen: Foreseen { resources: declared.into_values().flatten().collect(), unknown },
+        foreseen: Foreseen { resources: declared.into_values().flatten().collect(), reads, unknown },
     }
 }
 
@@ -118,6 +128,7 @@ impl Evaluator<'_> {
         let Some(item) = dependencies.item(modules, node) else { return Ok(true) };
         let result = match item.as_resource() {
             Some(resource) => self.prepare(node, item, resource, consul).map(|prepared| {
+                self.declaration.reads.extend(prepared.reads().cloned());
                 declared.insert(node, prepared.into_written().collect());
                 resource.lifecycle.postconditions.is_empty()
             }),

@@ -37,6 +37,10 @@ impl Prepared<'_> {
         self.instances.into_iter().flatten().filter_map(|pending| pending.written)
     }
 
+    pub fn reads(&self) -> impl Iterator<Item = &Target> {
+        self.instances.iter().flatten().flat_map(|pending| &pending.reads)
+    }
+
     pub fn add_targets(&self, targets: &mut Vec<Target>) {
         for pending in self.instances.iter().flatten() {
             targets.extend(pending.reads.iter().cloned());
@@ -137,7 +141,11 @@ impl<'a> Evaluator<'a> {
         consul: &mut dyn Reader,
     ) -> Result<Value> {
         if let Some(written) = &mut pending.written {
-            self.keep_ignored(&prepared.resource.lifecycle, written, consul.live());
+            let lifecycle = &prepared.resource.lifecycle;
+            if !lifecycle.ignored.is_empty() || !lifecycle.ignored_subkeys.is_empty() {
+                written.targets().try_for_each(|target| self.check_owned(&target, consul))?;
+            }
+            self.keep_ignored(lifecycle, written, consul.live());
             if prepared.demand.version && written.version.is_none() {
                 written.version =
                     Some(Baseline { state: self.state, live: consul.live(), rules: self.rules }.version(written));
@@ -190,11 +198,10 @@ impl<'a> Evaluator<'a> {
         }
         written.prefix = arguments.path_prefix.clone();
         written.keeps_strays = lifecycle.ignored.contains("subkeys");
-        let comment = arguments
-            .comment
-            .as_string()
-            .map(|text| if arguments.comment.is_sensitive() { "(sensitive)" } else { text });
-        written.comment = comment.unwrap_or_default().to_owned();
+        let comment = arguments.comment.as_string().map_or("", |text| text);
+        written.comment =
+            if arguments.comment.is_sensitive() && !arguments.comment.is_null() { "(sensitive)" } else { comment }
+                .to_owned();
         self.context.charge(written.comment.len())?;
         if let Some((id, span)) = self.imports.remove(written.address.as_str()) {
             if written.prefix.as_ref().is_some_and(|prefix| *prefix != id && !(prefix.is_empty() && &*id == "/")) {
@@ -211,40 +218,18 @@ impl<'a> Evaluator<'a> {
         let mut paths = PathBuilder::new(arguments.path_prefix.as_deref());
         written.keys.reserve(subkeys.len() + arguments.blocks.len());
         for (name, value) in subkeys.iter().filter(|(_, value)| !value.is_null()) {
-            let mut key = self.declared_key(
-                self.shown_path(written, &mut paths, name, arguments.subkeys.mark),
-                value,
-                arguments.subkeys.mark,
-            )?;
+            let mut key = self.declared_key(paths.join(name), value, arguments.subkeys.mark)?;
             key.ignore_changes = written.keeps_strays || lifecycle.ignored_subkeys.contains(name);
             written.keys.push(key);
         }
         for block in arguments.blocks.iter().filter(|block| !block.reads()) {
-            let mut key = self.declared_key(
-                self.shown_path(written, &mut paths, &block.path, block.path_mark),
-                &block.value,
-                Mark::Plain,
-            )?;
+            let mut key = self.declared_key(paths.join(&block.path), &block.value, Mark::Plain)?;
             key.content.flags = block.flags;
             key.delete = block.delete || resource.kind.has_prefix();
             key.ignore_changes = lifecycle.ignored.contains(resource.kind.block());
             written.keys.push(key);
         }
         Ok(())
-    }
-
-    /// A plan that keeps its secrets is only looked at. It shows a path that is made from one only if that is applied.
-    fn shown_path(&self, written: &model::Resource, paths: &mut PathBuilder, name: &Name, mark: Mark) -> Arc<str> {
-        let path = paths.join(name);
-        if !self.context.keeps_secrets
-            || mark == Mark::Plain
-            || self.state.keys.contains_key(&written.scope.key(path.clone()))
-        {
-            return path;
-        }
-        let allowed = self.rules.allowed_prefixes.iter().flatten().find(|prefix| path.starts_with(&***prefix));
-        let start = written.prefix.as_deref().or(allowed.map(|prefix| &**prefix)).unwrap_or_default();
-        format!("{start}(sensitive {}-{})", self.key_count, written.keys.len()).into()
     }
 
     fn declared_key(&self, path: Arc<str>, value: &Value, outer: Mark) -> Result<DeclaredKey> {

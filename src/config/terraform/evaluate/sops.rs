@@ -9,11 +9,12 @@ use super::Evaluator;
 use crate::config::Inputs;
 use crate::config::data::json::{self, Order};
 use crate::config::data::{self, Node};
-use crate::config::sops::{self, Encrypted, Layout};
+use crate::config::sops::{self, Encrypted, Layout, Secrets};
+use crate::config::terraform::module::Namespace;
 use crate::config::terraform::{Configuration, read_variable_file};
 use crate::hcl::syntax::{Body, ExprKind};
 use crate::hcl::{Error, Mark, Name, Result, Scope, Type, Value, normalized};
-use crate::model::{Diagnostic, Variable, Variables};
+use crate::model::{Diagnostic, Limits, Variable, Variables};
 
 pub struct SopsFile {
     path: Name,
@@ -29,28 +30,48 @@ pub fn with_var_files<'a>(
     let mut variables = Cow::Borrowed(inputs.variables);
     let is_declared = |name: &str| configuration.modules.last().is_some_and(|root| root.variable(name).is_some());
     for (path, overruled) in configuration.encrypted_var_files.iter().rev() {
-        let Some(file) = configuration.sent.files.get(path).and_then(|bytes| Encrypted::recognise(path, bytes)) else {
-            continue;
-        };
-        let plain = file.decrypt(inputs.secrets, inputs.limits)?;
-        let values = if file.layout == Layout::Binary {
-            read_variable_file(path, &plain, inputs.limits)
+        let Some(bytes) = configuration.sent.files.get(path) else { continue };
+        let Some(file) = Encrypted::recognise(path, bytes) else { continue };
+        let values = if file.layout == Layout::Binary && inputs.secrets.are_withheld {
+            // Its names are encrypted too. In another file than the workspace's own, they could be any secret's text.
+            if inputs.secrets.own_var_files.contains(bytes) {
+                read_var_file(path, &file, Secrets { are_withheld: false, ..inputs.secrets }, inputs.limits)?
+            } else {
+                file.open(inputs.secrets, inputs.limits)?;
+                let declared = configuration.modules.last().into_iter().flat_map(|root| root.all(Namespace::Variable));
+                declared.map(|(name, _)| (name.to_string(), String::new())).collect()
+            }
         } else {
-            let text = String::from_utf8_lossy(&plain);
-            let json = json::to_string(&file.parse(&text, inputs.limits)?.value, Order::AsWritten);
-            read_variable_file(path, json.as_bytes(), inputs.limits)
+            read_var_file(path, &file, inputs.secrets, inputs.limits)?
         };
-        let values = values.map_err(|errors| {
-            let mut first =
-                errors.into_iter().find(Diagnostic::is_error).unwrap_or_else(|| file.failure("it is damaged"));
-            sops::withhold_content(&mut first, true);
-            first
-        })?;
         for (name, json) in values.into_iter().filter(|(name, _)| is_declared(name) && !overruled.contains(&**name)) {
+            let json = if inputs.secrets.are_withheld { String::new() } else { json };
             variables.to_mut().entry(name).or_insert(Variable { json, sensitive: true });
         }
     }
     Ok(variables)
+}
+
+/// The JSON of each variable that the file sets.
+fn read_var_file(
+    path: &str,
+    file: &Encrypted<'_>,
+    secrets: Secrets<'_>,
+    limits: &Limits,
+) -> Result<BTreeMap<String, String>, Diagnostic> {
+    let plain = file.open(secrets, limits)?;
+    let values = if file.layout == Layout::Binary {
+        read_variable_file(path, &plain, limits)
+    } else {
+        let text = String::from_utf8_lossy(&plain);
+        let json = json::to_string(&file.parse(&text, limits)?.value, Order::AsWritten);
+        read_variable_file(path, json.as_bytes(), limits)
+    };
+    values.map(BTreeMap::from_iter).map_err(|errors| {
+        let mut first = errors.into_iter().find(Diagnostic::is_error).unwrap_or_else(|| file.failure("it is damaged"));
+        sops::withhold_content(&mut first, true);
+        first
+    })
 }
 
 impl Evaluator<'_> {
@@ -75,14 +96,14 @@ impl Evaluator<'_> {
         let file = if is_raw { file.taken_whole() } else { file };
         let limits = self.context.limits();
         let fatal = |why: Diagnostic| Error::from(why).fatal();
-        let plain = file.decrypt(self.secrets, limits).map_err(fatal)?;
+        let plain = file.open(self.secrets, limits).map_err(fatal)?;
         self.context.charge(plain.len())?;
         let raw = str::from_utf8(&plain).map_err(|_| Error::value(format!("What {path:?} holds is not UTF-8")))?;
         let mut leaves = BTreeMap::new();
         if !is_raw {
             flatten("", &file.parse(raw, limits).map_err(fatal)?, &mut leaves);
         }
-        let secret = |text: &str| Value::string(text).marked(Mark::Sensitive);
+        let secret = |text: &str| self.context.secret(Value::string(text), Mark::Sensitive);
         let data = leaves.iter().map(|(name, text)| (normalized(name).into(), secret(text))).collect();
         self.context.object(vec![
             ("id".into(), Value::string("-")),

@@ -18,9 +18,14 @@ impl Evaluator<'_> {
     pub(super) fn variable(&self, frame: usize, item: &Item, variable: &Variable) -> Result<Vec<Value>> {
         // All instances are often given the same large value, which is then converted and checked once.
         let mut last: Option<(Value, Value)> = None;
-        self.in_each(frame, |scope| {
+        let mut value_in = |scope: &InstanceScope<'_>| {
             let (given, span) =
                 self.given(scope, item, variable)?.map_or((None, item.span), |(v, span)| (Some(v), span));
+            // A default or a tfvars file may spell the secret out.
+            let has_value = given.is_some() || variable.default.is_some();
+            if self.context.withholds_secrets && frame == 0 && variable.sensitive && has_value {
+                return Ok(Value::WITHHELD);
+            }
             if let (Some(given), Some((earlier, result))) = (&given, &last)
                 && given.shares_with(earlier)
                 && given.mark == earlier.mark
@@ -38,7 +43,8 @@ impl Evaluator<'_> {
             }
             last = given.map(|given| (given, value.clone()));
             Ok(value)
-        })
+        };
+        self.in_each(frame, |scope| self.context.or_withheld(value_in(scope)))
     }
 
     fn given(&self, scope: &InstanceScope<'_>, item: &Item, variable: &Variable) -> Result<Option<(Value, Span)>> {
