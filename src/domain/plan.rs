@@ -145,6 +145,9 @@ pub enum Caution {
     VariableNotRepeated,
     MarkerMissing,
     OwnershipConflict,
+    MissingKey,
+    ValueNoLongerParses,
+    /// Only stored plans have it.
     SopsKeyRemoved,
 }
 
@@ -467,7 +470,8 @@ impl Caution {
             Code::VariableNotRepeated => Some(Self::VariableNotRepeated),
             Code::MarkerMissing => Some(Self::MarkerMissing),
             Code::OwnershipConflict => Some(Self::OwnershipConflict),
-            Code::SopsKeyRemoved => Some(Self::SopsKeyRemoved),
+            Code::MissingKey => Some(Self::MissingKey),
+            Code::ValueNoLongerParses => Some(Self::ValueNoLongerParses),
             _ => None,
         };
         warnings.iter().filter_map(caution).collect()

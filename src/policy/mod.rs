@@ -100,8 +100,14 @@ pub fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled,
     })
 }
 
-/// Checks the freezes that `policy` adds to the one that is saved under its name.
-pub fn check_new_freezes(policy: &Policy, saved: Option<&Policy>, now: jiff::Timestamp) -> Result<(), Mistake> {
+/// Checks what `policy` adds to the one that is saved under its name. What is saved must go on holding, and is not refused.
+pub fn check_additions(policy: &Policy, saved: Option<&Policy>, now: Timestamp) -> Result<(), Mistake> {
+    each("values", &policy.values, |check| match &check.schema {
+        Some(schema) if saved.is_none_or(|saved| !saved.values.contains(check)) => {
+            schema::check_keywords(schema, "schema")
+        }
+        _ => Ok(()),
+    })?;
     let checked = each("freezes", &policy.freezes, |freeze| {
         if saved.is_some_and(|saved| saved.freezes.contains(freeze)) {
             return Ok(());

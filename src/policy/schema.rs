@@ -7,6 +7,7 @@ use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::Value;
 
 use super::{Mistake, brief};
+use crate::model::nearest_name;
 
 /// Of one value.
 const MOST_ERRORS: usize = 10;
@@ -15,6 +16,16 @@ const MOST_SUBSCHEMAS: usize = 100_000;
 const NOT_FOR_TEXT: &str = "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf required properties \
     patternProperties additionalProperties propertyNames minProperties maxProperties dependentRequired items prefixItems \
     contains minItems maxItems uniqueItems";
+
+/// Keywords that hold a schema, or a list of them.
+const WITH_SCHEMAS: &str = "allOf anyOf oneOf not if then else items prefixItems additionalItems unevaluatedItems contains \
+    additionalProperties unevaluatedProperties propertyNames contentSchema";
+/// Keywords that hold schemas by name.
+const WITH_NAMED_SCHEMAS: &str = "properties patternProperties dependentSchemas dependencies definitions $defs";
+/// The rest, of every draft.
+const OTHER_KEYWORDS: &str = "type enum const format pattern minLength maxLength minContains maxContains contentEncoding \
+    contentMediaType title description default examples deprecated readOnly writeOnly id $id $schema $ref $anchor $comment \
+    $dynamicRef $dynamicAnchor $recursiveRef $recursiveAnchor $vocabulary";
 
 pub struct Schema {
     source: Value,
@@ -122,6 +133,36 @@ impl Schema {
             _ => error.masked_with(subject).to_string(),
         })
     }
+}
+
+/// JSON Schema passes over a keyword that it does not know, so `maximun` would let every value through.
+pub fn check_keywords(schema: &Value, field: &str) -> Result<(), Mistake> {
+    let is_among = |list: &str, keyword: &str| list.split_whitespace().any(|known| known == keyword);
+    let known =
+        || [NOT_FOR_TEXT, WITH_SCHEMAS, WITH_NAMED_SCHEMAS, OTHER_KEYWORDS].into_iter().flat_map(str::split_whitespace);
+    for (index, item) in schema.as_array().into_iter().flatten().enumerate() {
+        check_keywords(item, &format!("{field}.{index}"))?;
+    }
+    for (keyword, inner) in schema.as_object().into_iter().flatten() {
+        let field = format!("{field}.{keyword}");
+        if is_among(WITH_SCHEMAS, keyword) {
+            check_keywords(inner, &field)?;
+        } else if is_among(WITH_NAMED_SCHEMAS, keyword) {
+            for (name, named) in inner.as_object().into_iter().flatten() {
+                check_keywords(named, &format!("{field}.{name}"))?;
+            }
+        } else if !keyword.starts_with("x-") && known().all(|known| known != keyword) {
+            let advice = match nearest_name(keyword, known()) {
+                Some(near) => format!("did you mean {near:?}?"),
+                None => "remove it, or start its name with x-".to_owned(),
+            };
+            return Err(Mistake::new(
+                brief(field),
+                format!("there is no such keyword, so it would check nothing; {advice}"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn collect_names(schema: &Value, names: &mut HashSet<String>) {

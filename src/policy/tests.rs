@@ -274,3 +274,22 @@ fn the_example_loads_and_catches_what_it_says() {
     let passwords = |path| judged(&policy, NORMAL, &[change(path, None, Some(SECRET))], false).has_failed();
     assert_eq!((passwords("web/password"), passwords("web/secret")), (true, false));
 }
+
+#[test]
+fn a_new_schema_has_no_keyword_that_would_be_passed_over() {
+    let check = |schema: &serde_json::Value, is_saved: bool| {
+        let written = json!({"workspaces": ["*"], "values": [{"paths": "**", "parse": "json", "schema": schema}]});
+        let policy = serde_json::from_value(written).unwrap();
+        super::check_additions(&policy, is_saved.then_some(&policy), jiff::Timestamp::UNIX_EPOCH)
+    };
+    for (schema, words) in [
+        (json!({"maximun": 9}), ["values[0].schema.maximun", "\"maximum\""]),
+        (json!({"properties": {"a": {"anyOf": [{"max": 9}]}}}), ["schema.properties.a.anyOf.0.max", "x-"]),
+    ] {
+        let mistake = check(&schema, false).unwrap_err().to_string();
+        assert!(words.iter().all(|word| mistake.contains(word)), "{mistake}");
+        assert!(check(&schema, true).is_ok());
+    }
+    let sound = json!({"x-owner": "ops", "properties": {"max": {"const": {"any": 1}}}, "dependencies": {"a": ["b"]}});
+    assert!(check(&sound, false).is_ok());
+}

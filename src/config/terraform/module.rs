@@ -154,6 +154,8 @@ pub struct Provider {
     pub repetition: Repetition,
     pub datacenter: Option<Expr>,
     pub namespace: Option<Expr>,
+    /// Stands for its `address`, which is never evaluated. It is empty without one.
+    pub agent: String,
 }
 
 #[derive(Default)]

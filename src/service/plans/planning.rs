@@ -207,7 +207,7 @@ impl Planning {
             connection.check_writable(&writes),
             read_markers(connection, workspace.id, datacenters.keys()),
         );
-        blueprint.warnings.extend(unowned?);
+        blueprint.warnings.extend(unowned?.into_iter().chain(supplied.warnings.clone()));
         writable?;
         connection.check_sizes(&blueprint.script.changes).await?;
         // A marker that cannot be read is the apply's trouble. One that is ahead may be that of a running apply.

@@ -106,7 +106,7 @@ impl Policies {
 pub(super) fn compile(name: &str, policy: &Policy, saved: Option<&Policy>, limits: &Limits) -> Result<Compiled> {
     check_name("policy", name)?;
     let invalid = |mistake: policy::Mistake| Error::Invalid(mistake.to_string());
-    policy::check_new_freezes(policy, saved, jiff::Timestamp::now()).map_err(invalid)?;
+    policy::check_additions(policy, saved, jiff::Timestamp::now()).map_err(invalid)?;
     policy::compile(name, policy, limits).map_err(invalid)
 }
 

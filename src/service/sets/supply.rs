@@ -9,6 +9,7 @@ use super::Vaults;
 use crate::config::{self, Secrets};
 use crate::domain::sets::{Offer, Offers, Taken};
 use crate::domain::{Goal, Plan, Secret, Variable, Variables, Workspace};
+use crate::model::{Code, Diagnostic, SOPS_KEY};
 use crate::secrets::sops;
 use crate::service::compiler::Compiler;
 use crate::service::withheld::OwnSecrets;
@@ -29,6 +30,7 @@ pub struct Supplied {
     pub taken: Taken,
     /// Who changed those of the values that the workspace has not applied.
     pub editors: BTreeSet<String>,
+    pub warnings: Vec<Diagnostic>,
     decrypter: Option<Decrypter>,
     /// Set for a preview, whose secret variables are then unknown.
     pub withheld: Option<OwnSecrets>,
@@ -68,7 +70,7 @@ impl Supplier {
             // A destroy evaluates only to learn what to hide, and must work without Vault.
             return Ok(Supplied { variables: offers.under(&supplied.variables), ..supplied });
         }
-        supplied.taken = offers.share(wanted, &own, |bytes| db.fingerprint(bytes)).taken;
+        supplied.taken = offers.share(wanted.clone(), &own, |bytes| db.fingerprint(bytes)).taken;
         let applied = |name: &str| workspace.applied.as_ref().and_then(|applied| applied.inputs.taken.get(name));
         let unapplied = supplied.taken.iter().filter(|(name, fingerprint)| applied(name) != Some(*fingerprint));
         supplied.editors = unapplied.flat_map(|(name, _)| offers.editors_of(name)).collect();
@@ -81,6 +83,9 @@ impl Supplier {
             supplied.variables.0.extend(from_vault.map(|name| (name.clone(), unknown.clone())));
         }
         self.fill(&offers, &supplied.taken, &mut supplied.variables).await?;
+        let is_lost =
+            |name: &&String| *name != SOPS_KEY && applied(name).is_some() && !supplied.variables.0.contains_key(*name);
+        supplied.warnings = wanted.iter().filter(is_lost).map(|name| no_longer_given(name)).collect();
         Ok(supplied)
     }
 
@@ -130,4 +135,10 @@ impl config::Sops for Decrypter {
         let plain = self.runtime.block_on(sops::decrypt(self.keys.expose(), text, format))?;
         Ok(known.entry(name).or_insert(plain.into()).clone())
     }
+}
+
+fn no_longer_given(name: &str) -> Diagnostic {
+    let summary = format!("a variable set gave {name:?} to the last apply, and none gives it now");
+    Diagnostic::warning(Code::VariableNotRepeated, summary)
+        .detail("This plan takes its default, or the value in a tfvars file.")
 }

@@ -206,3 +206,33 @@ async fn a_pull_request_is_given_no_secret() {
     assert_eq!((&plan["summary"]["not_compared"], &plan["summary"]["create"]), (&json!(2), &json!(1)));
     assert_unseen(&server, &["first-secret"]).await;
 }
+
+#[tokio::test]
+async fn a_value_that_may_be_wrong_does_not_apply_itself() {
+    let (consul, server) = start().await;
+    let config = |subkeys: &str| {
+        let read = "data \"consul_keys\" \"a\" {\n count = length(regexall(\"data\", local.subkeys))\n key {\n name = \"a\"\n path = \"gone\"\n }\n}";
+        let main = format!(
+            "variable \"password\" {{ default = \"changeme\" }}\nlocals {{ subkeys = {subkeys:?} }}\n{read}\n{}",
+            owning(subkeys)
+        );
+        json!({"format": "terraform", "files": {"main.tf": main}})
+    };
+    share(&server, "first-secret").await;
+    server.workspace("prod-a", config("{ a = var.password }")).await;
+    server.converge("prod-a").await;
+    let unattended = json!({"required_approvals": 0, "auto_apply": "always"});
+    server.patch("/v1/workspaces/prod-a/settings", unattended).await.ok();
+    server.delete(SET).await.ok();
+    for (subkeys, warning) in [
+        ("{ a = var.password }", "variable_not_repeated"),
+        ("{ a = data.consul_keys.a[0].var.a }", "missing_key"),
+        ("{ a = var.password, \"b.json\" = \"{\" }", "value_no_longer_parses"),
+    ] {
+        server.put("/v1/workspaces/prod-a/config", config(subkeys)).await.ok();
+        let plan = server.plan("prod-a", json!({})).await;
+        assert!(plan["status"] == "approved" && plan["diagnostics"][0]["code"] == warning, "{plan}");
+        server.put("/v1/workspaces/prod-a/variables/password", json!({"value": "first-secret"})).await.ok();
+    }
+    assert_eq!(consul.keys().await, json!({"prod-a/a": "first-secret"}));
+}

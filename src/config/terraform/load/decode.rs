@@ -237,7 +237,10 @@ impl Decoder<'_> {
             return;
         }
         let repetition = self.repetition(&mut body, None);
-        let provider = Provider { repetition, datacenter: body.take("datacenter"), namespace: body.take("namespace") };
+        let agent = spelling(body.get("address"));
+        let provider =
+            Provider { repetition, datacenter: body.take("datacenter"), namespace: body.take("namespace"), agent };
+        self.check_one_consul(&provider, span);
         let ignored = body.attributes.iter().map(|a| &*a.name).chain(body.blocks.iter().map(|block| &*block.kind));
         let ignored: Vec<&str> = ignored.collect();
         if !ignored.is_empty() {
@@ -245,6 +248,23 @@ impl Decoder<'_> {
         }
         self.pass_over(body);
         self.add(Namespace::Provider, &alias.unwrap_or_default(), span, Definition::Provider(Box::new(provider)), None);
+    }
+
+    /// Every key goes to the workspace's cluster. Providers that only their address tells apart would be mixed up there.
+    fn check_one_consul(&mut self, provider: &Provider, span: Span) {
+        let datacenter = spelling(provider.datacenter.as_ref());
+        let is_rival = |item: &Item| match &item.definition {
+            Definition::Provider(other) => {
+                other.agent != provider.agent && spelling(other.datacenter.as_ref()) == datacenter
+            }
+            _ => false,
+        };
+        let is_own_rival = provider.repetition.is_keyed() && !provider.agent.is_empty() && datacenter.is_empty();
+        if is_own_rival || self.module.items.iter().any(is_rival) {
+            let advice = "A workspace writes to one cluster. Give each provider its datacenter, or make a workspace \
+                          for each Consul.";
+            self.report.add(unsupported("Only the address tells this provider from another", span).detail(advice));
+        }
     }
 
     fn pass_over(&mut self, body: Body) {
@@ -311,4 +331,16 @@ fn refers_only_to(condition: &Condition, variable: &Name) -> bool {
         });
     }
     only
+}
+
+/// Equal for two expressions only if they certainly give the same value.
+fn spelling(expr: Option<&Expr>) -> String {
+    let Some(expr) = expr else { return String::new() };
+    match (expr.as_string(), expr.as_reference()) {
+        (Some(text), _) => format!("{text:?}"),
+        (_, Some((root, steps))) if steps.iter().all(|step| step.name().is_some()) => {
+            format!("{root}{:?}", Vec::from_iter(steps.iter().map(|step| step.name())))
+        }
+        _ => expr.span.start.to_string(),
+    }
 }

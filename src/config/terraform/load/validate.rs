@@ -8,7 +8,7 @@ use crate::config::terraform::module::{
 };
 use crate::config::terraform::reference::{Reference, resolve, selected, wrong};
 use crate::config::terraform::report::{Report, invalid, warning};
-use crate::hcl::syntax::{Expr, Node, Step, StepKind, walk};
+use crate::hcl::syntax::{Expr, ExprKind, Node, Step, StepKind, walk};
 use crate::hcl::{Error, Name, Result, Span, check_call, suggestion};
 use crate::model::Code;
 
@@ -118,6 +118,13 @@ impl Checker<'_> {
                     let detail = "A key or an output that holds it changes each time, so the workspace never settles.";
                     self.report.add(warning(Code::NeverSettles, summary).detail(detail).at(call.name_span));
                     check_call(call, guarded)
+                }
+                Node::Call(call)
+                    if matches!(&*call.name, "basename" | "dirname" | "split")
+                        && call.arguments.iter().any(is_root_on_disk) =>
+                {
+                    let summary = "kvplan cannot know the name of the folder that the files were in";
+                    Err(Error::new(Code::Unsupported, summary).detail("Pass it as a variable.").at(call.name_span))
                 }
                 Node::Call(call) if &*call.name == "abspath" => {
                     self.report.add(placeless("abspath()", call.name_span));
@@ -252,6 +259,17 @@ fn check_moves(module: &Module, modules: &[Module], report: &mut Report) {
 }
 
 /// `basename(path.cwd)` is a common way to name an environment, and would silently name other keys.
+/// `path.cwd`, or `abspath` of the root module's folder.
+fn is_root_on_disk(expr: &Expr) -> bool {
+    let is_path = |expr: &Expr, wanted: &str| matches!(expr.as_reference(), Some((root, [step])) if &**root == "path" && step.name().is_some_and(|name| &**name == wanted));
+    match &expr.kind {
+        ExprKind::Call(call) if &*call.name == "abspath" => {
+            call.arguments.iter().any(|inner| is_path(inner, "root") || is_path(inner, "cwd"))
+        }
+        _ => is_path(expr, "cwd"),
+    }
+}
+
 fn placeless(what: &str, span: Span) -> Error {
     let detail = "It finds files as usual, but a name taken from it differs from Terraform's. Use a variable for that.";
     warning(Code::Unsupported, format!("{what} does not tell where the files were on disk")).detail(detail).at(span)

@@ -86,10 +86,30 @@ fn a_read_passes_over_a_leading_slash() {
 }
 
 #[test]
-fn a_name_taken_from_the_folder_on_disk_warns() {
-    for (path, warnings) in [("path.cwd", 1), ("abspath(path.root)", 1), ("path.module", 0)] {
-        let configuration = World::of(&format!("output \"x\" {{ value = basename({path}) }}")).load().unwrap();
-        assert_eq!(configuration.warnings().len(), warnings, "{path}");
+fn a_name_taken_from_the_folder_on_disk_is_refused() {
+    let output = |value: &str| World::of(&format!("output \"x\" {{ value = {value} }}"));
+    for name in ["basename(path.cwd)", "basename(dirname(abspath(path.root)))", "split(\"/\", path.cwd)"] {
+        assert_eq!(output(name).codes(), [Code::Unsupported], "{name}");
+    }
+    for (value, warnings) in [("fileexists(\"${path.cwd}/a\")", 1), ("basename(path.module)", 0)] {
+        assert_eq!(output(value).load().unwrap().warnings().len(), warnings, "{value}");
+    }
+}
+
+#[test]
+fn providers_that_only_their_address_tells_apart_are_refused() {
+    for (first, second, is_refused) in [
+        ("address = \"eu\"", "address = \"us\"", true),
+        ("", "address = var.a", true),
+        ("", "for_each = toset([\"eu\"])\naddress = each.key", true),
+        ("address = \"eu\"", "address = \"us\"\ndatacenter = \"us\"", false),
+        ("address = var.a", "address = var.a\nnamespace = \"team\"", false),
+    ] {
+        let main = format!(
+            "variable \"a\" {{}}\nprovider \"consul\" {{\n{first}\n}}\nprovider \"consul\" {{\nalias = \"b\"\n{second}\n}}"
+        );
+        let errors = World::of(&main).load().err().unwrap_or_default();
+        assert_eq!(errors.iter().any(|error| error.summary.contains("Only the address")), is_refused, "{main}");
     }
 }
 
