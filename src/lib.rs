@@ -2,23 +2,23 @@
 //!
 //! The product is the `kvplan` binary and its HTTP API. This library exists for the binary, and promises nothing else.
 
-mod api;
+mod app;
 mod cli;
+mod clients;
 mod config;
-mod consul;
-mod dashboard;
 mod domain;
-mod git;
+mod edit;
+mod features;
 mod hcl;
+mod http;
+mod jobs;
 mod model;
-mod oidc;
-mod outbound;
 mod planner;
 mod policy;
-mod secrets;
-mod service;
+mod registry;
 mod sharing;
 mod store;
+mod ui;
 
 // The unit tests use only some of what the integration tests do.
 #[cfg(test)]

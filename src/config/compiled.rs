@@ -146,7 +146,8 @@ fn without_variables(mut declaration: Declaration, inputs: &Inputs<'_>) -> Decla
 }
 
 fn unused_variables(inputs: &Inputs<'_>) -> Option<Diagnostic> {
-    let (first, others) = (inputs.variables.keys().next()?, inputs.variables.len() - 1);
+    let first = inputs.variables.keys().next()?;
+    let others = inputs.variables.len() - 1;
     let summary = match others {
         0 => format!("the variable {first:?} is not used"),
         _ => format!("the variable {first:?} and {others} more are not used"),

@@ -22,7 +22,8 @@ pub fn read(root: &Node<'_>, limits: &Limits, report: &mut Report<'_>) -> Flat {
         }
     };
 
-    let (mut owned, mut loose) = (Group::new(prefix), Group::new(None));
+    let mut owned = Group::new(prefix);
+    let mut loose = Group::new(None);
     for entry in entries {
         let Some(key) = key(entry, &location, limits, report) else { continue };
         let is_owned = prefix.is_some_and(|prefix| key.path.starts_with(prefix));

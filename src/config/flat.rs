@@ -114,7 +114,9 @@ impl Location {
             }
             name.to_owned()
         };
-        let (datacenter, partition, namespace) = (name("datacenter"), name("partition"), name("namespace"));
+        let datacenter = name("datacenter");
+        let partition = name("partition");
+        let namespace = name("namespace");
         let datacenters = fields.texts("datacenters", report);
         if let Some(names) = &datacenters {
             // Consul takes a datacenter's name in any letter case.

@@ -61,7 +61,8 @@ impl Original {
 
     /// Without the modules from git: they are fetched again, so an edit to them would be lost.
     pub fn masked(&self) -> Masked {
-        let (format, mut fields) = (self.document.format, self.shown_fields.clone());
+        let format = self.document.format;
+        let mut fields = self.shown_fields.clone();
         if format == Format::Terraform {
             let mut options: serde_json::Map<_, _> = serde_json::from_str(&fields).unwrap_or_default();
             options.remove("modules");
@@ -157,7 +158,8 @@ fn members(value: &RawValue) -> Option<Members<'_>> {
 
 /// `edits` are in order, and do not overlap.
 fn splice(text: &str, edits: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
-    let (mut spliced, mut copied) = (String::new(), 0);
+    let mut spliced = String::new();
+    let mut copied = 0;
     for (range, new) in edits {
         spliced.extend([&text[copied..range.start], &new]);
         copied = range.end;

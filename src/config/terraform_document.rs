@@ -69,7 +69,8 @@ pub fn with_picked(fields: &str, Picked { sent, modules, source_variables }: Pic
 }
 
 fn read(document: &Document, limits: &Limits) -> Result<(Options, Sent), Vec<Diagnostic>> {
-    let (fields, mut report) = (super::compiled::stored_fields(document, limits)?, Report::default());
+    let fields = super::compiled::stored_fields(document, limits)?;
+    let mut report = Report::default();
     let options = options(&fields, &mut report);
     let partial = Fields::of_any(&fields).parsed("partial", &mut report);
     report.finish()?;

@@ -2,11 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::after::is_glob;
-use super::{
-    Edit, Event, Goal, Job, Kind, Plan, PlanId, Refusal, SYSTEM, Settings, Topic, Trouble, automatic_revert, desired,
-    drift, gates, planning, review, verification,
+use super::apply::gates;
+use super::jobs::follow_ups::{
+    ApplyPlan, Conduct, DeleteMarkers, JudgePlan, MakePlan, PlanRepair, ReportInvalid, ReportPlan, SettleApply,
+    SyncRepository, VerifyApply, WriteComment,
 };
+use super::plan::{planning, review};
+use super::promotion::after::is_glob;
+use super::verification::{automatic_revert, verdict};
+use super::workspace::{desired, drift};
+use super::{Edit, Event, Goal, Job, JobRequest, Kind, Plan, PlanId, Refusal, SYSTEM, Settings, Topic, Trouble};
 use crate::model::{AutoApply, Status};
 
 /// What the service is to do, in the edit's own transaction.
@@ -20,9 +25,9 @@ pub enum Effect {
     },
     /// Tell the event stream, the requests that wait, and the workspace's receivers.
     Announce(Topic, Option<PlanId>),
-    Enqueue(Job),
-    /// Whoever is running the job can write nothing more.
-    Revoke(Job),
+    Enqueue(JobRequest),
+    /// With the job's name. Whoever is running it can write nothing more.
+    Revoke(String),
     /// Claim only what the state holds, less what is ignored now.
     ShrinkClaims,
     /// Claim the plan's keys and start its apply, or else hold it back.
@@ -50,13 +55,15 @@ impl Consequences<'_> {
         match event {
             Event::WorkspaceCreated => self.audit("workspace.create", name, json!({})),
             Event::WorkspaceDeleted { dependents } => {
-                let (cluster, keys_left) = (workspace.settings.cluster.clone(), workspace.key_count);
+                let cluster = workspace.settings.cluster.clone();
+                let keys_left = workspace.key_count;
                 self.unmark(cluster);
                 self.audit("workspace.delete", name, json!({"keys_left": keys_left, "dependents": dependents}));
             }
             Event::ConfigSaved => {
                 let Some(config) = workspace.config.clone() else { return Ok(()) };
-                let (version, commit) = (config.version, config.commit.map(|commit| commit.id));
+                let version = config.version;
+                let commit = config.commit.map(|commit| commit.id);
                 self.audit(
                     "config.put",
                     version,
@@ -79,13 +86,13 @@ impl Consequences<'_> {
             Event::SettingsChanged { old } => self.settings_changed(&old)?,
             Event::ClusterChanged => self.outdate_plans("its cluster was changed")?,
             Event::DatabaseRestored => {
-                verification::interrupt(self.edit, "the database was restored".to_owned())?;
+                verdict::interrupt(self.edit, "the database was restored".to_owned())?;
                 for id in self.edit.plans_where(|plan| plan.status.is_open()) {
                     planning::supersede(self.edit, id, "the database was restored")?;
                 }
             }
-            Event::Frozen { reason } => self.audit("lock.put", name, json!({"reason": reason})),
-            Event::Unfrozen { holder } => self.audit("lock.delete", name, json!({"holder": holder})),
+            Event::Locked { reason } => self.audit("lock.put", name, json!({"reason": reason})),
+            Event::Unlocked { holder } => self.audit("lock.delete", name, json!({"holder": holder})),
             Event::OutputsRevealed { names } => self.audit("outputs.reveal", name, json!({"outputs": names})),
 
             Event::PlanQueued(id) => {
@@ -95,7 +102,8 @@ impl Consequences<'_> {
                     "config_version": plan.inputs.config_version, "pin": plan.kind.pins(), "break_glass": plan.break_glass,
                 });
                 self.audit_as(plan.requested_by.clone(), "plan.create", id, detail);
-                self.effects.push(Effect::Enqueue(Job::Plan { plan: id }));
+                let destination = self.edit.workspace.plan_destination(self.edit.plan(id)?.kind.goal());
+                self.effects.push(Effect::Enqueue(JobRequest { destination, ..MakePlan { plan: id }.request(None) }));
             }
             Event::PlanMoved(id, status) => self.plan_moved(id, status)?,
             Event::PlanProgressed(id) => self.effects.push(Effect::Announce(Topic::Progress, Some(id))),
@@ -107,23 +115,23 @@ impl Consequences<'_> {
                 self.audit_as(plan.requested_by.clone(), "plan.break_glass", id, detail);
                 self.effects.push(Effect::Announce(Topic::BreakGlass, Some(id)));
             }
-            Event::JudgmentDue(plan) => self.effects.push(Effect::Enqueue(Job::Judge { plan })),
+            Event::JudgmentDue(plan) => self.enqueue(JudgePlan { plan }),
             Event::JudgedAgain { plan: id, was } => {
-                let plan = self.edit.plan(id)?;
-                self.effects.extend(comment_on(plan).map(Effect::Enqueue));
+                let status = self.edit.plan(id)?.status;
+                self.rewrite_comment(id)?;
                 self.effects.push(Effect::Announce(Topic::Progress, Some(id)));
-                if plan.status != was {
-                    self.audit("plan.judge", id, json!({"was": was, "status": plan.status}));
+                if status != was {
+                    self.audit("plan.judge", id, json!({"was": was, "status": status}));
                 }
             }
             Event::PlanRejected { plan, comment } => self.audit("plan.reject", plan, json!({"comment": comment})),
             Event::PlanCanceled { plan, was } => {
                 self.audit("plan.cancel", plan, json!({"status": was}));
-                self.effects.push(match self.edit.plan(plan)?.status {
-                    // It may be resting between tries, and is to stop now.
-                    Status::Applying => Effect::Enqueue(Job::Apply { plan }),
-                    _ => Effect::Revoke(Job::Plan { plan }),
-                });
+                match self.edit.plan(plan)?.status {
+                    // The apply may be resting between tries, and is to stop now.
+                    Status::Applying => self.enqueue(ApplyPlan { plan }),
+                    _ => self.revoke(MakePlan { plan }),
+                }
             }
             Event::PlanOvertaken(id) => {
                 planning::supersede(self.edit, id, "the workspace changed while it was being made")?;
@@ -138,21 +146,24 @@ impl Consequences<'_> {
                     (detail["paths"], detail["comment"]) = (json!(outcome.paths), json!(plan.comment));
                 }
                 self.audit_as(plan.applied_by.clone().unwrap_or_default(), "plan.apply", id, detail);
-                self.effects.push(Effect::Enqueue(Job::Apply { plan: id }));
+                self.enqueue(ApplyPlan { plan: id });
             }
             Event::ApplyAbandoned(plan) => self.audit("plan.abandon", plan, json!({})),
             Event::ApplyUnsettled(plan) => {
-                self.effects.extend([Effect::Revoke(Job::Apply { plan }), Effect::Enqueue(Job::Settle { plan })]);
+                self.revoke(ApplyPlan { plan });
+                self.enqueue(SettleApply { plan });
             }
             Event::ApplyEnded { plan, status, writes } => {
                 let has_changed_state = workspace.last_apply.as_ref().is_some_and(|last| last.plan == plan);
-                self.effects.extend([Job::Apply { plan }, Job::Settle { plan }].map(Effect::Revoke));
+                self.revoke(ApplyPlan { plan });
+                self.revoke(SettleApply { plan });
                 self.effects.extend((!has_changed_state).then_some(Effect::ShrinkClaims));
                 self.audit("plan.finish", plan, json!({"status": status, "writes": writes}));
             }
             Event::StateChanged(id) => self.state_changed(id)?,
             Event::PlanHeldBack(id) => {
-                self.effects.extend([Effect::Announce(Topic::Progress, Some(id)), Effect::Enqueue(Job::Conduct)]);
+                self.effects.push(Effect::Announce(Topic::Progress, Some(id)));
+                self.enqueue(Conduct);
             }
             Event::UpstreamFailed(id) => {
                 let plan = self.edit.plan(id)?;
@@ -161,14 +172,16 @@ impl Consequences<'_> {
                 self.audit_as(SYSTEM.to_owned(), "plan.failed_upstream", id, json!({"approvals_ended": approvers}));
                 self.effects.push(Effect::Announce(Topic::Progress, Some(id)));
             }
-            Event::VerificationStarted(plan) => self.effects.push(Effect::Enqueue(Job::Verify { plan })),
+            Event::VerificationStarted(plan) => self.enqueue(VerifyApply { plan }),
             Event::VerificationEnded(id, status) => {
                 let plan = self.edit.plan(id)?;
                 let reason = plan.verification.as_ref().and_then(|verification| verification.reason.clone());
-                self.effects.extend(plan.reported_commit().map(|_| Effect::Enqueue(Job::Report { plan: id })));
+                if plan.reported_commit().is_some() {
+                    self.enqueue(ReportPlan { plan: id });
+                }
                 self.effects.push(Effect::Announce(Topic::Verification(status), Some(id)));
                 // The verdict may halt a rollout, or add or end a warning in the stages after this one.
-                self.effects.push(Effect::Enqueue(Job::Conduct));
+                self.enqueue(Conduct);
                 self.audit("plan.verify", id, json!({"status": status, "reason": reason}));
             }
 
@@ -182,8 +195,9 @@ impl Consequences<'_> {
             }
             Event::SourceFailed(commit) => {
                 self.effects.push(Effect::Announce(Topic::SourceFailed, None));
-                let report = commit.map(|commit| Job::ReportInvalid { workspace: name, commit });
-                self.effects.extend(report.map(Effect::Enqueue));
+                if let Some(commit) = commit {
+                    self.enqueue(ReportInvalid { workspace: name, commit });
+                }
             }
         }
         Ok(())
@@ -196,13 +210,13 @@ impl Consequences<'_> {
             self.unmark(old.cluster.clone());
         }
         if let Some(source) = new.source.as_ref().filter(|_| new.source != old.source) {
-            self.effects.push(Effect::Enqueue(Job::Sync { repository: source.repository.clone() }));
+            self.enqueue(SyncRepository { repository: source.repository.clone() });
         }
         if (&new.ignore, &new.sensitive) != (&old.ignore, &old.sensitive) {
             self.effects.push(Effect::ShrinkClaims);
         }
         if new.after != old.after {
-            self.effects.push(Effect::Enqueue(Job::Conduct));
+            self.enqueue(Conduct);
         }
         if new.on_drift != old.on_drift {
             self.repair_drift();
@@ -228,32 +242,35 @@ impl Consequences<'_> {
 
     fn plan_moved(&mut self, id: PlanId, status: Status) -> Result<(), Refusal> {
         let plan = self.edit.plan(id)?;
-        let (kind, trouble) = (plan.kind, plan.trouble);
+        let Plan { kind, trouble, rollout, .. } = *plan;
         if plan.reported_commit().is_some() && status != Status::Planning {
-            let comment = comment_on(plan).filter(|_| !status.is_running());
-            self.effects.extend(comment.into_iter().chain([Job::Report { plan: id }]).map(Effect::Enqueue));
+            if !status.is_running() {
+                self.rewrite_comment(id)?;
+            }
+            self.enqueue(ReportPlan { plan: id });
         }
         self.effects.push(Effect::Announce(Topic::Plan(status), Some(id)));
-        if plan.rollout.is_some() && status.has_ended_badly() {
-            self.effects.push(Effect::Enqueue(Job::Conduct));
+        if rollout.is_some() && status.has_ended_badly() {
+            self.enqueue(Conduct);
         }
-        // The drift is no news any more, so nothing else would plan for it.
+        // The drift was announced already, so no later event would plan its repair again.
         if (kind, status, trouble) == (Kind::Repair, Status::Errored, Some(Trouble::ConsulUnavailable)) {
             self.repair_drift();
         }
         if let Kind::Recovery(plan) = kind
             && automatic_revert::after_status_change(self.edit, status, trouble)
         {
-            self.effects.push(Effect::Enqueue(Job::Verify { plan }));
+            self.enqueue(VerifyApply { plan });
         }
         Ok(())
     }
 
     fn state_changed(&mut self, id: PlanId) -> Result<(), Refusal> {
         let applied = self.edit.plan(id)?.clone();
-        let (goal, is_whole) = (applied.kind.goal(), applied.status == Status::Applied);
+        let goal = applied.kind.goal();
+        let is_whole = applied.status == Status::Applied;
         if let Kind::Requested(Goal::Before(_)) = applied.kind {
-            // Or the next push would write again what has just been undone.
+            // Auto-apply is turned off, so that the next push does not write again what has just been undone.
             let settings = Settings { auto_apply: AutoApply::Off, ..self.edit.workspace.settings.clone() };
             desired::save_settings(self.edit, settings);
         } else if is_whole && !applied.kind.is_recovery() && drift::is_ended_by(&self.edit.workspace, &applied) {
@@ -282,7 +299,8 @@ impl Consequences<'_> {
 
     /// Replaces a stale plan that nobody would ask for again: a repair, or one of what git holds.
     fn plan_again(&mut self, stale: PlanId, review_first: bool) -> Result<(), Refusal> {
-        let (workspace, stale) = (&self.edit.workspace, self.edit.plan(stale)?);
+        let workspace = &self.edit.workspace;
+        let stale = self.edit.plan(stale)?;
         if stale.kind == Kind::Repair {
             self.repair_drift();
             return Ok(());
@@ -305,7 +323,7 @@ impl Consequences<'_> {
 
     fn repair_drift(&mut self) {
         if drift::wants_repair(&self.edit.workspace) {
-            self.effects.push(Effect::Enqueue(Job::PlanDrift { workspace: self.edit.workspace.id }));
+            self.enqueue(PlanRepair { workspace: self.edit.workspace.id });
         }
     }
 
@@ -313,8 +331,25 @@ impl Consequences<'_> {
     fn unmark(&mut self, cluster: String) {
         let datacenters = Vec::from_iter(std::mem::take(&mut self.edit.workspace.marked));
         if !datacenters.is_empty() {
-            self.effects.push(Effect::Enqueue(Job::Unmark { workspace: self.edit.workspace.id, cluster, datacenters }));
+            self.enqueue(DeleteMarkers { workspace: self.edit.workspace.id, cluster, datacenters });
         }
+    }
+
+    /// For the plan of a pull request. Any other has no comment.
+    fn rewrite_comment(&mut self, id: PlanId) -> Result<(), Refusal> {
+        let plan = self.edit.plan(id)?;
+        if let (Some(commit), Some(number)) = (plan.reported_commit(), plan.kind.pull_request()) {
+            self.enqueue(WriteComment { repository: commit.repository.clone(), number });
+        }
+        Ok(())
+    }
+
+    fn enqueue(&mut self, job: impl Job) {
+        self.effects.push(Effect::Enqueue(job.request(Some(&self.edit.workspace))));
+    }
+
+    fn revoke(&mut self, job: impl Job) {
+        self.effects.push(Effect::Revoke(job.name()));
     }
 
     fn audit(&mut self, action: &'static str, target: impl ToString, detail: Value) {
@@ -324,9 +359,4 @@ impl Consequences<'_> {
     fn audit_as(&mut self, subject: String, action: &'static str, target: impl ToString, detail: Value) {
         self.effects.push(Effect::Audit { subject, action, target: target.to_string(), detail });
     }
-}
-
-/// The job that rewrites the comment on a plan's pull request.
-fn comment_on(plan: &Plan) -> Option<Job> {
-    Some(Job::Comment { repository: plan.reported_commit()?.repository.clone(), number: plan.kind.pull_request()? })
 }

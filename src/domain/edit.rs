@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::evidence::Evidence;
-use super::{Commit, Plan, PlanId, Refusal, Settings, Workspace, lifecycle};
+use super::plan::lifecycle;
+use super::promotion::evidence::Evidence;
+use super::{Commit, Plan, PlanId, Refusal, Settings, Workspace};
 use crate::model::{Status, VerificationStatus};
 
 pub struct Edit {
@@ -47,10 +48,10 @@ pub enum Event {
     },
     ClusterChanged,
     DatabaseRestored,
-    Frozen {
+    Locked {
         reason: String,
     },
-    Unfrozen {
+    Unlocked {
         holder: String,
     },
     OutputsRevealed {
@@ -198,7 +199,9 @@ impl Edit {
         }
         self.record(Event::PlanMoved(id, to));
         let plan = self.plan_mut(id)?;
-        (plan.status, plan.waiting_for, plan.waits_its_turn) = (to, None, false);
+        plan.status = to;
+        plan.waiting_for = None;
+        plan.waits_its_turn = false;
         Ok(plan)
     }
 

@@ -20,4 +20,5 @@ macro_rules! ids {
         }
     )+};
 }
+
 ids!(WorkspaceId, PlanId, RolloutId, TokenId);

@@ -1,7 +1,7 @@
 //! Why a rule says no.
 
 use super::PlanId;
-use super::blockers::Blocker;
+use super::apply::blocker::Blocker;
 use crate::model::{Diagnostic, Role, Status};
 
 /// Where a variant has a `verb`, it is what was to be done to the plan, such as "approved".
@@ -51,6 +51,8 @@ pub enum Refusal {
          change, or take the workspace out of the `after` of the stages that follow it"
     )]
     HoldsBackChange(String),
+    #[error("{0}")]
+    Exists(String),
     /// A save that was meant for an older version.
     #[error("{0}")]
     Outdated(String),
@@ -77,6 +79,7 @@ impl Refusal {
             Self::HoldsBackChange(_) => "holds_back_change",
             Self::NoConfiguration => "no_configuration",
             Self::ManagedByGit { .. } => "managed_by_git",
+            Self::Exists(_) => "already_exists",
             Self::Outdated(_) => "precondition_failed",
         }
     }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Edit, Event, Secret, Variable, Variables};
+use super::plan::inputs::Taken;
+use super::{Digest, Secret, Variable, Variables};
 use crate::model::{Code, Diagnostic, Globs, SOPS_KEY};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -66,9 +67,6 @@ pub enum Offer<'a> {
     Vault(&'a Vault, &'a str),
     Conflict,
 }
-
-/// A fingerprint of each thing that is taken from sets, by the variable's name or by [`SOPS_KEY`].
-pub type Taken = BTreeMap<String, Digest>;
 
 /// What a workspace's desired side takes from sets.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -183,24 +181,6 @@ impl<'a> Offers<'a> {
         };
         self.giving(name).map(source).collect()
     }
-}
-
-/// The edit's subject has changed `set`, after which the workspace's share is `new`. Returns whether that bears on it.
-pub fn follow_set(edit: &mut Edit, set: &str, new: Share) -> bool {
-    let workspace = &mut edit.workspace;
-    let old = std::mem::replace(&mut workspace.share, new).taken;
-    let new = &workspace.share.taken;
-    let names: BTreeSet<String> =
-        old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)).cloned().collect();
-    if names.is_empty() {
-        return false;
-    }
-    workspace.generation += 1;
-    workspace.editors.insert(edit.subject.clone(), workspace.generation);
-    let editor = (edit.subject.clone(), workspace.generation);
-    workspace.variable_editors.extend(names.iter().map(|name| (name.clone(), editor.clone())));
-    edit.record(Event::SetChanged { set: set.to_owned(), names });
-    true
 }
 
 #[cfg(test)]

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::automatic_revert::WayBack;
-use super::evidence::{Touched, Trust};
-use super::health::{Check, Health};
-use super::instances::Instances;
-use super::verify::Subject;
-use super::{Edit, Inputs, Kind, LastApply, Plan, Refusal, Trouble, Variables, Workspace, planning};
+use super::plan::planning;
+use super::promotion::evidence::{Touched, Trust};
+use super::verification::WayBack;
+use super::verification::health::{Check, Health};
+use super::verification::instances::Instances;
+use super::verification::verify::Subject;
+use super::{Edit, Inputs, Kind, LastApply, Plan, Refusal, Trouble, Variables, Workspace};
 use crate::model::{Code, Globs, Rules, State, Status, VerificationStatus};
 
 /// Format 1 kept these facts only as diagnostics, and planned for drift from the newest configuration.
@@ -59,7 +60,8 @@ pub fn workspace(workspace: &mut Workspace, history: &[&Plan]) {
         }
     }
     workspace.last_apply = last_apply.map(|last| LastApply { at: last.at, ..replay.last_apply.unwrap_or(last) });
-    (workspace.applied, workspace.half_applied) = (replay.applied, replay.half_applied);
+    workspace.applied = replay.applied;
+    workspace.half_applied = replay.half_applied;
     workspace.written_to = &replay.written_to & &workspace.marked;
     workspace.settings_version = 1;
 }

@@ -132,7 +132,8 @@ fn inside(error: Error, key: &Value) -> Error {
     if error.is_fatal() {
         return error;
     }
-    let (key, detail) = (excerpt(key), &error.diagnostic().detail);
+    let key = excerpt(key);
+    let detail = &error.diagnostic().detail;
     let detail = match detail.strip_prefix("At [") {
         Some(rest) => format!("At [{key}][{rest}"),
         None => format!("At [{key}]. {detail}"),

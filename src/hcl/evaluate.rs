@@ -99,7 +99,8 @@ impl Context<'_> {
             ExprKind::Variable(name) => scope.lookup(name, &[]).map(|(value, _)| value),
             ExprKind::Parentheses(inner) => self.evaluate(inner, scope),
             ExprKind::Template(parts) => {
-                let (mut text, mut mark) = (Text::new(self), Mark::Plain);
+                let mut text = Text::new(self);
+                let mut mark = Mark::Plain;
                 self.render(parts, scope, &mut text, &mut mark)?;
                 Ok(text.into_value().marked(mark))
             }
@@ -136,7 +137,8 @@ impl Context<'_> {
     }
 
     fn object_literal(&self, items: &[(Expr, Expr)], scope: &dyn Scope) -> Result<Value> {
-        let (mut entries, mut mark) = (Vec::with_capacity(items.len()), Mark::Plain);
+        let mut entries = Vec::with_capacity(items.len());
+        let mut mark = Mark::Plain;
         for (key, value) in items {
             if key.as_reference().is_some_and(|(_, steps)| steps.iter().all(Step::is_constant)) {
                 let advice = "Put a reference in parentheses, and a name with dots in quotes.";
@@ -187,7 +189,9 @@ impl Context<'_> {
     }
 
     fn for_tuple(&self, each: &For, scope: &dyn Scope) -> Result<Value> {
-        let (mut items, mut mark, mut weight) = (Vec::new(), Mark::Plain, 0usize);
+        let mut items = Vec::new();
+        let mut mark = Mark::Plain;
+        let mut weight = 0usize;
         let collection_mark = self.repeat(&each.head, scope, &mut |scope, _| {
             if each.condition.as_ref().map_or(Ok(true), |condition| self.condition(condition, scope, &mut mark))? {
                 let item = self.evaluate_held(&each.value, scope)?;
@@ -201,7 +205,8 @@ impl Context<'_> {
     }
 
     fn for_object(&self, each: &For, key: &Expr, scope: &dyn Scope) -> Result<Value> {
-        let (mut entries, mut mark) = (Vec::new(), Mark::Plain);
+        let mut entries = Vec::new();
+        let mut mark = Mark::Plain;
         let collection_mark = self.repeat(&each.head, scope, &mut |scope, marked_scope| {
             if each.condition.as_ref().map_or(Ok(true), |condition| self.condition(condition, scope, &mut mark))? {
                 entries.push((self.name(key, marked_scope, &mut mark)?, self.evaluate_held(&each.value, scope)?));
@@ -240,8 +245,8 @@ impl Context<'_> {
                 body(&scope, &scope)?;
                 continue;
             }
-            let (key, value) =
-                (key.clone().marked_if(collection.is_set(), collection.mark), value.clone().marked(collection.mark));
+            let key = key.clone().marked_if(collection.is_set(), collection.mark);
+            let value = value.clone().marked(collection.mark);
             let outer = &Binding { name: key_name, value: &key, outer };
             body(&scope, &Binding { name: &head.value_name, value: &value, outer }).map_err(|e| e.redacted_if(true))?;
         }

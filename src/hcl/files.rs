@@ -64,7 +64,9 @@ impl FileSystem for NoFiles {
 impl Pattern {
     /// The error is the end of a sentence about the pattern.
     pub fn new(folder: String, text: &str) -> Result<Self, &'static str> {
-        let (mut waiting, mut expressions, mut size) = (vec![text.to_owned()], Vec::new(), 0);
+        let mut waiting = vec![text.to_owned()];
+        let mut expressions = Vec::new();
+        let mut size = 0;
         while let Some(next) = waiting.pop() {
             match first_braces(&next)? {
                 Some((before, choices, after)) => {
@@ -102,7 +104,9 @@ impl std::fmt::Display for Pattern {
 type Braces<'a> = (&'a str, Vec<&'a str>, &'a str);
 
 fn first_braces(pattern: &str) -> Result<Option<Braces<'_>>, &'static str> {
-    let (mut marks, mut depth, mut in_class) = (Vec::new(), 0, false);
+    let mut marks = Vec::new();
+    let mut depth = 0;
+    let mut in_class = false;
     let mut rest = pattern.char_indices();
     while let Some((at, character)) = rest.next() {
         match (character, depth) {
@@ -129,7 +133,8 @@ fn first_braces(pattern: &str) -> Result<Option<Braces<'_>>, &'static str> {
 
 /// Two stars cross folders only as a whole segment. Elsewhere they mean what one does.
 fn to_regex(pattern: &str) -> Result<String, &'static str> {
-    let (mut regex, mut rest) = (String::new(), pattern.chars());
+    let mut regex = String::new();
+    let mut rest = pattern.chars();
     loop {
         let unread = rest.as_str();
         let at_segment_start = unread.len() == pattern.len() || pattern[..pattern.len() - unread.len()].ends_with('/');
@@ -152,7 +157,8 @@ fn to_regex(pattern: &str) -> Result<String, &'static str> {
 fn class(rest: &mut std::str::Chars<'_>) -> Result<String, &'static str> {
     const UNCLOSED: &str = "has a [ that is never closed";
     let is_negated = rest.as_str().starts_with(['!', '^']) && rest.next().is_some();
-    let (mut members, mut last) = (String::new(), None);
+    let mut members = String::new();
+    let mut last = None;
     loop {
         let is_range = last.is_some() && rest.as_str().starts_with('-') && !rest.as_str().starts_with("-]");
         let character = match rest.nth(usize::from(is_range)).ok_or(UNCLOSED)? {

@@ -28,7 +28,9 @@ impl Context<'_> {
 
     /// As in OpenTofu, an operand that settles the result excuses a failure of the other, and null counts as false.
     fn logic(&self, settling: bool, operands: [(Result<Value>, Span); 2]) -> Result<Value> {
-        let (mut settled, mut failure, mut mark) = (false, None, Default::default());
+        let mut settled = false;
+        let mut failure = None;
+        let mut mark = Default::default();
         for (operand, span) in operands {
             match operand {
                 Ok(value) => {

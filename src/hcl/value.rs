@@ -171,7 +171,8 @@ impl Value {
 
     /// The key and the value of each element, as `for` sees them. `None` if this is not a collection.
     pub fn elements(&self) -> Option<impl Iterator<Item = (Value, &Value)>> {
-        let (items, entries) = (self.items(), self.entries());
+        let items = self.items();
+        let entries = self.entries();
         let key = |index: usize, item: &Value| if self.is_set() { item.clone() } else { index.into() };
         (items.is_some() || entries.is_some()).then(move || {
             let items = items.into_iter().flatten().enumerate().map(move |(index, item)| (key(index, item), item));

@@ -54,7 +54,8 @@ impl Baseline<'_> {
     }
 
     fn differs(&self, resource: &Resource) -> bool {
-        let (mut state, mut live) = (Cursor::new(&self.state.keys), self.live.cursor());
+        let mut state = Cursor::new(&self.state.keys);
+        let mut live = self.live.cursor();
         resource.keys.iter().any(|declared| {
             let key = resource.key(declared);
             let same = |other: &Content| self.rules.same(other, &declared.content);

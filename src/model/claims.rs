@@ -30,7 +30,8 @@ impl Claims {
     }
 
     pub fn of_targets(targets: impl IntoIterator<Item = Target>, ignore: Globs) -> Self {
-        let (mut prefixes, mut keys) = (Vec::new(), BTreeSet::new());
+        let mut prefixes = Vec::new();
+        let mut keys = BTreeSet::new();
         for target in targets {
             match target {
                 Target::Prefix(prefix) => prefixes.push(prefix),

@@ -103,7 +103,8 @@ impl Live {
 
     /// The fewest targets that cover what of `wanted` has not been read.
     pub fn unread<'a>(&self, wanted: impl IntoIterator<Item = &'a Target>) -> Vec<Target> {
-        let (mut prefixes, mut keys) = (Vec::new(), BTreeSet::new());
+        let mut prefixes = Vec::new();
+        let mut keys = BTreeSet::new();
         for target in wanted.into_iter().filter(|target| !self.has_read(target)) {
             match target {
                 Target::Prefix(prefix) => prefixes.push(prefix.clone()),

@@ -102,7 +102,8 @@ fn prefix_finding(resource: &Resource, at: Situation<'_>) -> Option<Diagnostic> 
 
 pub fn key_finding(resource: &Resource, declared: &DeclaredKey, at: Situation<'_>) -> Option<Diagnostic> {
     let Rules { ignore, whitespace, .. } = at.rules;
-    let (path, address) = (&*declared.path, &resource.address);
+    let path = &*declared.path;
+    let address = &resource.address;
     if let Some(problem) = problem_with(path, at) {
         Some(Diagnostic::error(Code::InvalidPath, format!("the path {} of {address} {problem}", shortened(path))))
     } else if !at.rules.allows(path) {

@@ -18,7 +18,8 @@ pub enum Strays {
 pub fn repair(strays: Strays, at: Situation<'_>) -> Result<Blueprint, Vec<Diagnostic>> {
     let nothing = Declaration::default();
     let owners = Owners::new(&nothing, at.state);
-    let (mut draft, mut findings) = (Draft::default(), Findings::default());
+    let mut draft = Draft::default();
+    let mut findings = Findings::default();
     for Change { key, resource, before: applied, after: live, sensitive, .. } in drift(at) {
         let action = match (&live, &applied) {
             (_, None) if strays == Strays::Leave && !at.state.overrides.contains_key(&key) => continue,

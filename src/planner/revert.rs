@@ -81,9 +81,12 @@ pub fn revert(reverted: Undone<'_>, at: Situation<'_>) -> Result<Blueprint, Vec<
         undone.keys().copied().chain(at.state.keys.keys()).chain(state_before.keys.keys()).collect();
     let prefixes: PrefixSet = at.state.prefixes().cloned().collect();
 
-    let (mut draft, mut findings) = (Draft::default(), Findings::default());
+    let mut draft = Draft::default();
+    let mut findings = Findings::default();
     for key in keys {
-        let (held, restored, entry) = (at.state.keys.get(key), state_before.keys.get(key), at.live.get(key));
+        let held = at.state.keys.get(key);
+        let restored = state_before.keys.get(key);
+        let entry = at.live.get(key);
         let live = entry.map(|entry| &entry.content);
         if spares_changes
             && undone

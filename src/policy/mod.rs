@@ -17,7 +17,8 @@ use uuid::Uuid;
 pub use values::Checked;
 
 use crate::domain::Kind;
-use crate::domain::judgment::{Demand, Judged, Judgment};
+use crate::domain::policy::judgment::Judged;
+use crate::domain::policy::{Demand, Judgment};
 use crate::domain::policy::{GroupApproval, Policy};
 use crate::model::{Action, Change, Code, Diagnostic, Globs, Key, Limits, Place, PolicySeverity, Severity};
 
@@ -38,8 +39,8 @@ pub struct Compiled {
 #[derive(Debug, thiserror::Error)]
 #[error("{field}: {problem}")]
 pub struct Mistake {
-    field: String,
-    problem: String,
+    pub field: String,
+    pub problem: String,
 }
 
 /// What any check needs.
@@ -123,7 +124,8 @@ pub fn judge<'a>(
     case: &Case<'_>,
     bounds: Bounds<'_>,
 ) -> Judged {
-    let (mut judged, facts) = (Judged::default(), rules::Facts::of(case));
+    let mut judged = Judged::default();
+    let facts = rules::Facts::of(case);
     for (revision, policy) in policies {
         // The way back is always open.
         let mut breaches = Breaches { only_warns: case.kind.reverts().is_some(), ..Breaches::default() };

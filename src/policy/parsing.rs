@@ -47,8 +47,10 @@ pub fn no_longer_parsing(
     limits: &Limits,
 ) -> Vec<Diagnostic> {
     let warning = |change: &Change| {
-        let (path, after) = (&change.key.path, change.after.as_ref()?);
-        let (named, before) = (syntax_named_by(path), change.before.as_ref().filter(|before| opens_collection(before)));
+        let path = &change.key.path;
+        let after = change.after.as_ref()?;
+        let named = syntax_named_by(path);
+        let before = change.before.as_ref().filter(|before| opens_collection(before));
         let syntax = named.or(before.map(|_| Syntax::Json))?;
         let why = why_not(after, syntax, limits)?;
         let summary = match named {

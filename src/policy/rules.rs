@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell};
 use jiff::Timestamp;
 
 use super::{Bounds, Breaches, Case, Mistake, brief, check_words, violation};
-use crate::domain::{self, Goal, Kind, Summary};
+use crate::domain::{Goal, Kind, Summary, policy};
 use crate::hcl::syntax::{Expr, Input, Node, Step, StepKind, parse_expression, walk};
 use crate::hcl::{
     Context, Error, Number, Result, Scope, Source, Surroundings, Type, Value, check_call, convert, reads_files,
@@ -17,7 +17,7 @@ const PLAN: [&str; 4] = ["summary", "mode", "origin", "changes"];
 const SUMMARY: [&str; 7] = ["create", "update", "delete", "adopt", "move", "forget", "drift"];
 
 pub(super) struct Rule {
-    written: domain::policy::Rule,
+    written: policy::Rule,
     condition: Expr,
 }
 
@@ -31,7 +31,7 @@ pub(super) struct Facts<'a> {
 }
 
 impl Rule {
-    pub fn compile(rule: &domain::policy::Rule, limits: &Limits) -> Result<Self, Mistake> {
+    pub fn compile(rule: &policy::Rule, limits: &Limits) -> Result<Self, Mistake> {
         check_words("message", &rule.message)?;
         let mistake = |error: Error| Mistake::new("condition", described(&rule.condition, error));
         let condition = parse_expression(Input::detached(&rule.condition), limits).map_err(mistake)?;
@@ -47,7 +47,7 @@ impl Rule {
 
     /// A condition that cannot be evaluated is an error, whatever the rule's severity.
     pub fn check(&self, policy: &str, facts: &Facts<'_>, bounds: Bounds<'_>, breaches: &mut Breaches) {
-        let domain::policy::Rule { condition, message, severity } = &self.written;
+        let policy::Rule { condition, message, severity } = &self.written;
         facts.has_shown_values.set(false);
         let now = facts.case.created_at;
         let surroundings = Surroundings { now, out_of_time: bounds.out_of_time, ..Surroundings::none() };

@@ -114,7 +114,8 @@ impl Schema {
     }
 
     fn masked(&self, error: &ValidationError<'_>, value: &Value) -> String {
-        let (mut pointer, mut parent) = (String::new(), value);
+        let mut pointer = String::new();
+        let mut parent = value;
         for step in error.instance_path().as_str().split('/').skip(1) {
             pointer.extend(["/", if parent.is_array() || self.names.contains(step) { step } else { "*" }]);
             parent = parent.pointer(&format!("/{step}")).unwrap_or(&Value::Null);

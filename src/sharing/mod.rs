@@ -10,9 +10,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 pub struct Keyed<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
 /// Gives each destination the same number of slots, so that one which hangs can use up only its own.
-pub struct Shares {
+pub struct Shares<K> {
     each: usize,
-    slots: Keyed<String, Semaphore>,
+    slots: Keyed<K, Semaphore>,
 }
 
 /// A fixed number of slots for any number of destinations. A destination gets one only while it holds fewer than are
@@ -51,19 +51,19 @@ impl<K, V> Default for Keyed<K, V> {
     }
 }
 
-impl Shares {
+impl<K: Clone + Eq + Hash> Shares<K> {
     pub fn new(each: usize) -> Self {
         Self { each, slots: Keyed::default() }
     }
 
     /// Waits for one of the destination's slots, which is free again when the permit is dropped.
-    pub async fn take(&self, destination: &str) -> OwnedSemaphorePermit {
-        let slots = self.slots.get(destination.to_owned(), || Semaphore::new(self.each));
+    pub async fn take(&self, destination: K) -> OwnedSemaphorePermit {
+        let slots = self.slots.get(destination, || Semaphore::new(self.each));
         slots.acquire_owned().await.expect("the slots are never closed")
     }
 
     /// The destinations that have no free slot.
-    pub fn used_up(&self) -> Vec<String> {
+    pub fn used_up(&self) -> Vec<K> {
         let is_used_up = |slots: &Weak<Semaphore>| slots.upgrade().is_some_and(|slots| slots.available_permits() == 0);
         self.slots.lock().iter().filter(|(_, slots)| is_used_up(slots)).map(|(name, _)| name.clone()).collect()
     }

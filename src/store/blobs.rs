@@ -144,7 +144,8 @@ impl Tx {
             pieces => self.missing(workspace, pieces).await?,
         };
         let adds_little = new.iter().map(|(_, range)| range.len()).sum::<usize>() <= MOST_BYTES_TO_CUT_AGAIN;
-        let (mut lists, mut data) = (Vec::new(), Vec::new());
+        let mut lists = Vec::new();
+        let mut data = Vec::new();
         for (digest, range) in new {
             let cut = || self.store.cut(&packed.bytes[range.clone()], FINER);
             match (T::HAS_VERSIONS && adds_little).then(cut).filter(|small| small.len() > 1) {

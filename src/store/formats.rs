@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Error, Result};
-use crate::domain::evidence::Evidence;
-use crate::domain::{Journal, Orders, Reverted, Variables};
+use crate::domain::promotion::evidence::Evidence;
+use crate::domain::{Journal, OverrideRequest, Reverted, Variables};
 use crate::model::{
     Address, Change, Claims, Content, Document, Globs, Key, Output, OutputChange, Override, Prefix, Read, Scope,
     Script, State, StateKey, StateResource, Target,
@@ -167,7 +167,8 @@ impl Stored for State {
         let resources = resources.collect();
         let keys = stored.keys.into_iter().map(|stored| reader.held(stored)).collect();
         let overrides = overrides.into_iter().map(|(key, declared, plan)| {
-            let (key, declared) = (reader.key(&key), declared.map(|declared| reader.held(declared).1));
+            let key = reader.key(&key);
+            let declared = declared.map(|declared| reader.held(declared).1);
             (key, Override { declared, plan: Uuid::from_u128(plan) })
         });
         let outputs = stored
@@ -320,7 +321,7 @@ macro_rules! stored_as_json {
         }
     )+};
 }
-stored_as_json!(Evidence, Journal, Orders, Reverted, Variables);
+stored_as_json!(Evidence, Journal, OverrideRequest, Reverted, Variables);
 
 #[derive(Default)]
 struct Writer<'a> {
@@ -339,7 +340,9 @@ impl<'a> Writer<'a> {
 
     fn held(&mut self, key: &'a Key, held: &'a StateKey) -> StateKeyV1<'a> {
         let StateKey { delete, sensitive, ignore_changes, .. } = *held;
-        let (key, owner, content) = (self.key(key), held.owner.as_str(), (&held.content).into());
+        let key = self.key(key);
+        let owner = held.owner.as_str();
+        let content = (&held.content).into();
         StateKeyV1 { key, owner, content, delete, sensitive, ignore_changes }
     }
 

@@ -1,7 +1,7 @@
 //! The only SQL, and the stored formats. One store serves SQLite and Postgres.
 //!
 //! Whatever belongs to a workspace changes only in a transaction that has locked the workspace's row. That one rule
-//! makes read-then-write safe on both databases. Locks are taken in the order: registry, workspace, job, claims.
+//! makes read-then-write safe on both databases. `edit` owns the order in which locks are taken.
 
 mod blobs;
 mod cache;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::trust::Trust;
+use crate::domain::access::trust::Trust;
 use crate::domain::{Grant, Secret, TokenId};
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::connect::Pools;
 use super::sql::args;
 use super::{Db, Error, Result, Store, Tx};
-use crate::domain::{Lane, PlanId, Topic, WorkspaceId};
+use crate::domain::{PlanId, Queue, Topic, WorkspaceId};
 
 const CHANNEL: &str = "kvplan";
 /// Postgres allows 8,000 bytes in a notification, and a signal takes fewer than 250.
@@ -31,7 +31,7 @@ pub(super) const SERVERS_LOCK: i64 = 0x6b76_706c_616e;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
-    Job(Lane),
+    Job(Queue),
     /// The workspace was made, changed or deleted.
     Workspace(WorkspaceId),
     Event {

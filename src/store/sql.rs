@@ -34,6 +34,7 @@ pub struct Db {
 pub struct Tx {
     db: Db,
     pub(super) signals: Vec<Signal>,
+    pub(super) job_changes: super::tables::JobChanges,
 }
 
 enum Link {
@@ -95,7 +96,7 @@ impl Store {
                 Pools::Sqlite { writer, .. } => Link::Sqlite(writer.begin_with(sqlite).await?),
                 Pools::Postgres(pool) => Link::Postgres(pool.begin_with(postgres).await?),
             };
-            Ok(Tx { db: Db { store, link }, signals: Vec::new() })
+            Ok(Tx { db: Db { store, link }, signals: Vec::new(), job_changes: Default::default() })
         })
         .await
     }
@@ -206,6 +207,7 @@ impl Db {
 impl Tx {
     pub async fn commit(mut self) -> Result<()> {
         uninterrupted(async move {
+            self.jobs_write_changes().await?;
             // Asked last, so that any record of a newer format which the transaction has read makes it fail. SQLite
             // has no other server.
             if self.is_postgres() {

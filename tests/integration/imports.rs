@@ -45,8 +45,8 @@ fn imports_run_as_the_code_map_says() {
 
 #[test]
 fn no_two_of_the_dashboards_files_import_each_other() {
-    let files = product_code(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/dashboard"));
-    let import = Regex::new(r"(?:super|crate::dashboard)::(\w+|\{[^;]*)").unwrap();
+    let files = product_code(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/ui"));
+    let import = Regex::new(r"(?:super|crate::ui)::(\w+|\{[^;]*)").unwrap();
     let imports = |code: &str, file: &Path| {
         let is_folder = file.ends_with("mod.rs");
         let name = if is_folder { file.parent().unwrap() } else { file }.file_stem().unwrap().display().to_string();

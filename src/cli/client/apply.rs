@@ -7,8 +7,8 @@ use uuid::Uuid;
 use super::plans::{self, PlanOptions, plan_id};
 use super::remote::{Answer, Failure, Options, Remote};
 use super::{rollouts, terminal, verification};
-use crate::api::wire::{NewConsent, NewPlan, NewReview, Plan};
-use crate::domain::after::is_glob;
+use crate::domain::promotion::after::is_glob;
+use crate::features::plans::json::{NewConsent, NewPlan, NewReview, Plan};
 use crate::model::{Diagnostic, Mode, Status};
 use crate::planner::text;
 
@@ -103,7 +103,8 @@ impl Apply {
 
 impl Revert {
     pub async fn run(self) -> Result<()> {
-        let (pin, break_glass) = (self.pin.then_some(true), self.break_glass.then_some(true));
+        let pin = self.pin.then_some(true);
+        let break_glass = self.break_glass.then_some(true);
         let request = NewPlan { revert: self.plan, pin, break_glass, ..self.intent.request(Mode::Revert) };
         self.consent.plan_and_apply(&self.options.connect()?, request).await
     }
@@ -162,7 +163,8 @@ fn is_confirmed(plan: &Plan) -> Result<bool> {
 }
 
 async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
-    let (id, was_open) = (plan.value.id, plan.value.status.is_open());
+    let id = plan.value.id;
+    let was_open = plan.value.status.is_open();
     let shown: Vec<Diagnostic> = plan.value.diagnostics.iter().cloned().map(Into::into).collect();
     if plan.value.status == Status::Planned {
         match consent_to(remote, &plan.value, "approve").await {

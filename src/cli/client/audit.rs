@@ -9,7 +9,8 @@ use super::plans::plan_id;
 use super::remote::Options;
 use super::terminal;
 use super::times::past_time;
-use crate::api::wire::{AuditEntry, List};
+use crate::features::audit::json::AuditEntry;
+use crate::http::json::List;
 
 #[derive(clap::Args)]
 pub struct Audit {
@@ -48,7 +49,8 @@ impl Audit {
         }
         remote.print(&request.query("limit", self.limit).answer().await?, |log: &List<AuditEntry>| {
             let rows = log.items.iter().map(|AuditEntry { time, subject, action, workspace, target, detail }| {
-                let (time, workspace) = (terminal::time(*time), workspace.clone().unwrap_or_default());
+                let time = terminal::time(*time);
+                let workspace = workspace.clone().unwrap_or_default();
                 [time, subject.clone(), action.clone(), workspace, target.clone(), detail.to_string()]
             });
             terminal::headed_table(["TIME", "SUBJECT", "ACTION", "WORKSPACE", "TARGET", "DETAIL"], rows)

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use crate::api::wire::ShortLivedToken;
+use crate::features::tokens::json::ShortLivedToken;
 
 pub enum Credential {
     Given(String),
@@ -70,7 +70,8 @@ impl JobIdentity {
             Self::GithubActions { url, bearer } => (url, bearer),
         };
         let audience = variable("KVPLAN_AUDIENCE").unwrap_or_else(|| server.to_owned());
-        let request = crate::outbound::builder().timeout(Duration::from_secs(30)).build()?.get(url).bearer_auth(bearer);
+        let request =
+            crate::clients::outbound::builder().timeout(Duration::from_secs(30)).build()?.get(url).bearer_auth(bearer);
         let issued = async { request.query(&[("audience", audience)]).send().await?.error_for_status()?.json().await };
         let issued: Issued = issued.await.map_err(|error| anyhow!("GitHub Actions gave no identity token: {error}"))?;
         Ok(issued.value)

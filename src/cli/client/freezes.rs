@@ -6,8 +6,10 @@ use reqwest::Method;
 
 use super::remote::{Options, Remote};
 use super::terminal;
-use crate::api::wire::{NewPolicy, Policy, Workspace};
-use crate::domain::window::Window;
+use crate::domain::policy::Policy as NewPolicy;
+use crate::domain::policy::freeze::Window;
+use crate::features::policies::json::Policy;
+use crate::features::workspaces::json::Workspace;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -40,13 +42,15 @@ pub struct Unfreeze {
 
 impl Freeze {
     pub async fn run(self) -> Result<()> {
-        let (remote, zone) = (self.options.connect()?, self.zone.unwrap_or_else(own_zone));
+        let remote = self.options.connect()?;
+        let zone = self.zone.unwrap_or_else(own_zone);
         let freeze = Window::until(&self.until, &zone, self.reason, Timestamp::now())
             .map_err(|(flag, problem)| anyhow!("--{flag}: {problem}"))?;
         let done = format!("Frozen {freeze}. `kvplan unfreeze '{}'` ends it sooner.", self.workspaces);
         let (name, policy) = NewPolicy::of_freeze(&self.workspaces, freeze);
         let saved = remote.request(Method::PUT, &["policies", &name]).json(&policy).answer::<Policy>().await?;
-        let (all, names) = (remote.request(Method::GET, &["workspaces"]).all::<Workspace>().await?, policy.names());
+        let all = remote.request(Method::GET, &["workspaces"]).all::<Workspace>().await?;
+        let names = policy.names();
         let covered = all.value.items.iter().map(|found| &*found.name).filter(|name| names.matches(name));
         remote.print(&saved, |_| match Vec::from_iter(covered).join(", ") {
             none if none.is_empty() => format!("{done}\nNo workspace matches yet."),

@@ -9,7 +9,9 @@ use super::folder::read_text;
 use super::remote::Options;
 use super::terminal;
 use super::tokens::{read_grant, written};
-use crate::api::wire::{Group, Issuer, List, NewGroup};
+use crate::features::groups::json::{Group, NewGroup};
+use crate::features::issuers::json::Issuer;
+use crate::http::json::List;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kvplan group set web-team --grant viewer --grant 'approver:web-*'")]

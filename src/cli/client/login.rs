@@ -9,8 +9,10 @@ use reqwest::{Method, StatusCode};
 use super::credentials::{Credential, LoginFile};
 use super::remote::{Failure, Options, Remote};
 use super::terminal;
-use crate::api::wire::{self, Identity, ShortLivedToken};
-use crate::service::{login_code, new_credential};
+use crate::app::access::new_credential;
+use crate::features::sign_on::logins::login_code;
+use crate::features::tokens;
+use crate::features::tokens::json::{Identity, ShortLivedToken};
 
 const PATIENCE: Duration = Duration::from_mins(10);
 const ASKED_EVERY: Duration = Duration::from_secs(1);
@@ -32,8 +34,10 @@ pub struct Logout {
 
 impl Login {
     pub async fn run(self) -> Result<()> {
-        let (stranger, login) = (self.options.connect_as(None)?, wire::Login { secret: new_credential("kvc") });
-        let (file, code) = (LoginFile::of(stranger.address())?, login_code(&login.secret));
+        let stranger = self.options.connect_as(None)?;
+        let login = tokens::json::Login { secret: new_credential("kvc") };
+        let file = LoginFile::of(stranger.address())?;
+        let code = login_code(&login.secret);
         // Before anyone is sent to a browser, this shows whether the server is there.
         collect(&stranger, &login).await?;
         let page = format!("{}/login?code={code}", stranger.address());
@@ -83,7 +87,7 @@ impl Logout {
     }
 }
 
-async fn confirmation(remote: &Remote, login: &wire::Login) -> Result<ShortLivedToken> {
+async fn confirmation(remote: &Remote, login: &tokens::json::Login) -> Result<ShortLivedToken> {
     loop {
         tokio::time::sleep(ASKED_EVERY).await;
         match collect(remote, login).await {
@@ -94,6 +98,6 @@ async fn confirmation(remote: &Remote, login: &wire::Login) -> Result<ShortLived
     }
 }
 
-async fn collect(remote: &Remote, login: &wire::Login) -> Result<Option<ShortLivedToken>> {
+async fn collect(remote: &Remote, login: &tokens::json::Login) -> Result<Option<ShortLivedToken>> {
     Ok(remote.request(Method::POST, &["tokens", "login"]).json(login).answer().await?.value)
 }

@@ -9,10 +9,11 @@ use reqwest::Method;
 use super::remote::Options;
 use super::times::past_time;
 use super::{DetailedExit, terminal};
-use crate::api::wire::{Difference, FoundKey, HistoryEntry, List, Raw, StateKey};
-use crate::domain::after::is_glob;
+use crate::domain::promotion::after::is_glob;
+use crate::features::state::comparison::Disagreement;
+use crate::features::state::json::{Difference, FoundKey, HistoryEntry, StateKey};
+use crate::http::json::{List, Raw};
 use crate::planner::text::printable;
-use crate::service::Verdict;
 
 #[derive(clap::Args)]
 pub struct Keys {
@@ -147,7 +148,7 @@ impl Diff {
             let text: String = differences.iter().map(difference_text).collect();
             terminal::print_diff(&format!("- {}\n+ {}\n\n{text}", self.left, self.right))?;
         }
-        Ok(self.exit.code(differences.iter().any(|difference| difference.status != Verdict::NotCompared)))
+        Ok(self.exit.code(differences.iter().any(|difference| difference.status != Disagreement::NotCompared)))
     }
 }
 
@@ -157,10 +158,10 @@ fn cells(StateKey { location, content, .. }: &StateKey) -> [String; 3] {
 
 fn difference_text(Difference { path, status, left, right }: &Difference) -> String {
     let (sign, remark) = match status {
-        Verdict::Different => ('~', "differs"),
-        Verdict::OnlyLeft => ('-', "only on the left"),
-        Verdict::OnlyRight => ('+', "only on the right"),
-        Verdict::NotCompared => ('.', "sensitive, so not compared"),
+        Disagreement::Different => ('~', "differs"),
+        Disagreement::OnlyLeft => ('-', "only on the left"),
+        Disagreement::OnlyRight => ('+', "only on the right"),
+        Disagreement::NotCompared => ('.', "sensitive, so not compared"),
     };
     let datacenters = Vec::from_iter([left, right].into_iter().flatten().map(|side| &*side.location.datacenter));
     let place = if datacenters.iter().all(|name| *name == datacenters[0]) {
@@ -169,7 +170,7 @@ fn difference_text(Difference { path, status, left, right }: &Difference) -> Str
         String::new()
     };
     let mut text = printable(&format!("{sign} {path}  ({remark}{place})")) + "\n";
-    for (sign, side) in [('-', left), ('+', right)].into_iter().filter(|_| *status != Verdict::NotCompared) {
+    for (sign, side) in [('-', left), ('+', right)].into_iter().filter(|_| *status != Disagreement::NotCompared) {
         let Some(StateKey { content, .. }) = side else { continue };
         let whole = content.value.as_deref().filter(|value| value.trim() == *value && !value.is_empty());
         let flags = if content.flags == 0 { String::new() } else { format!("  (flags {})", content.flags) };

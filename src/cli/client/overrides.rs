@@ -10,7 +10,9 @@ use super::apply::Consent;
 use super::remote::{Options, Remote};
 use super::terminal;
 use super::variables::read_value;
-use crate::api::wire::{Change, List, NewPlan, Object, Override};
+use crate::features::plans::json::{Change, NewPlan};
+use crate::features::state::json::Override;
+use crate::http::json::{List, Object};
 use crate::model::Mode;
 
 #[derive(clap::Args)]
@@ -84,7 +86,8 @@ struct Intent {
 
 impl Overrides {
     pub async fn run(self) -> Result<()> {
-        let (remote, none) = (self.options.connect()?, NewPlan::default());
+        let remote = self.options.connect()?;
+        let none = NewPlan::default();
         let (request, intent) = match self.action {
             Action::List => return list(&remote).await,
             Action::Set { path, value, sensitive, intent } => {
@@ -110,7 +113,8 @@ impl Overrides {
             },
         };
         let Intent { comment, datacenter, break_glass, consent } = intent;
-        let (mode, break_glass) = (Some(Mode::Override), Some(break_glass));
+        let mode = Some(Mode::Override);
+        let break_glass = Some(break_glass);
         consent.plan_and_apply(&remote, NewPlan { mode, comment, datacenter, break_glass, ..request }).await
     }
 }
@@ -131,7 +135,8 @@ async fn list(remote: &Remote) -> Result<()> {
         let rows =
             list.items.iter().map(|Override { location, held, declared, requested_by, time, comment, .. }| {
                 let [held, declared] = [held, declared].map(|side| terminal::value(side.as_ref()));
-                let (path, datacenter) = (location.path.clone(), location.datacenter.clone());
+                let path = location.path.clone();
+                let datacenter = location.datacenter.clone();
                 [path, datacenter, held, declared, requested_by.clone(), terminal::time(*time), comment.clone()]
             });
         terminal::headed_table(["PATH", "DATACENTER", "HELD AT", "DECLARED", "BY", "SINCE", "WHY"], rows)

@@ -14,8 +14,10 @@ use super::remote::{Answer, Failure, Options, Remote, Request};
 use super::source::Reading;
 use super::variables::{self, Given, as_variables};
 use super::{DetailedExit, rollouts, terminal};
-use crate::api::wire::{List, NewConsent, NewPlan, NewReview, Object, Plan, SavedConfig, Summary};
-use crate::domain::after::is_glob;
+use crate::domain::promotion::after::is_glob;
+use crate::features::configs::json::SavedConfig;
+use crate::features::plans::json::{NewConsent, NewPlan, NewReview, Plan, Summary};
+use crate::http::json::{List, Object};
 use crate::model::{Code, Mode, Status, VerificationStatus};
 
 /// What `plan` and `apply` both take.
@@ -120,7 +122,8 @@ impl PlanOptions {
 
     /// PATH goes with the request, and the workspace's configuration stays.
     async fn request(&self, remote: &Remote, is_speculative: bool) -> Result<NewPlan> {
-        let (mut given, environment) = (self.variables.read().await?, variables::from_environment());
+        let mut given = self.variables.read().await?;
+        let environment = variables::from_environment();
         let is_plain = self.path.is_none() && environment.is_empty();
         let stored = match if is_plain { Ok(Vec::new()) } else { variables::of_workspace(remote).await } {
             // A previewer may not list them, and the server adds them all the same.
@@ -147,7 +150,8 @@ impl PlanOptions {
                 given.0.entry(name).or_insert(RawValue::from_string(variable.json)?);
             }
         }
-        let (variables, adopt) = (Some(given), Some(self.adopt));
+        let variables = Some(given);
+        let adopt = Some(self.adopt);
         Ok(NewPlan { config, variables, adopt, comment: self.comment.clone(), ..NewPlan::default() })
     }
 }
@@ -164,7 +168,8 @@ impl MakePlan {
         } else {
             self.planning.request(&remote, self.speculative).await?
         };
-        let (speculative, mode) = (self.speculative.then_some(true), self.destroy.then_some(Mode::Destroy));
+        let speculative = self.speculative.then_some(true);
+        let mode = self.destroy.then_some(Mode::Destroy);
         let plan = make(&remote, NewPlan { speculative, mode, ..request }).await?;
         show(&remote, &plan).await?;
         let plan = plan.value;
@@ -183,8 +188,9 @@ impl ListPlans {
         remote.print(&request.query("limit", self.limit).answer().await?, |plans: &List<Plan>| {
             let rows = plans.items.iter().map(|plan| {
                 let kind = if plan.speculative { "speculative".to_owned() } else { plan.mode.to_string() };
-                let (id, status, made) =
-                    (plan.id.to_string(), plan.status.to_string(), terminal::time(plan.created_at));
+                let id = plan.id.to_string();
+                let status = plan.status.to_string();
+                let made = terminal::time(plan.created_at);
                 [id, status, kind, counts(&plan.summary), plan.requested_by.clone(), made, plan.comment.clone()]
             });
             terminal::headed_table(["PLAN", "STATUS", "KIND", "CHANGES", "BY", "MADE", "COMMENT"], rows)
@@ -279,7 +285,8 @@ pub fn check(plan: &Plan) -> Result<()> {
 
 /// Where the plan stands, in one line.
 pub fn standing(plan: &Plan) -> String {
-    let (done, total) = (plan.progress.done, plan.progress.total);
+    let done = plan.progress.done;
+    let total = plan.progress.total;
     let is_behind = plan.diagnostics.iter().any(|diagnostic| diagnostic.code == Code::StateBehind.to_string());
     let rest = match plan.status {
         Status::Planned => {

@@ -11,7 +11,8 @@ use tokio::sync::OnceCell;
 
 use super::credentials::Credential;
 use super::terminal;
-use crate::api::wire::{Exchange, List, Problem, Raw, ShortLivedToken};
+use crate::features::tokens::json::{Exchange, ShortLivedToken};
+use crate::http::json::{List, Problem, Raw};
 
 /// How long the server may be away while something is followed.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -76,11 +77,12 @@ impl Options {
     }
 
     pub fn connect_as(&self, credential: Option<Credential>) -> Result<Remote> {
-        let mut http = crate::outbound::builder();
+        let mut http = crate::clients::outbound::builder();
         if let Some(path) = self.cacert.as_deref().filter(|path| !path.is_empty()) {
             http = http.tls_certs_only(authorities(path)?);
         }
-        let (workspace, exchanged) = (self.workspace.clone(), OnceCell::new());
+        let workspace = self.workspace.clone();
+        let exchanged = OnceCell::new();
         Ok(Remote { as_json: self.json, workspace, base: self.base()?, credential, exchanged, http: http.build()? })
     }
 
@@ -162,7 +164,8 @@ impl Remote {
             Failure::Away(format!("cannot reach kvplan at {address}: {}", anyhow::Error::from(error).root_cause()))
         };
         let response = request.send().await.map_err(away)?;
-        let (status, location) = (response.status(), response.headers().get(LOCATION).cloned());
+        let status = response.status();
+        let location = response.headers().get(LOCATION).cloned();
         let text = response.text().await.map_err(away)?;
         if status.is_success() {
             return Ok(text);
@@ -212,7 +215,9 @@ impl Request<'_> {
 
     /// Asks again while the server is away, since what is being followed outlives a restart.
     pub async fn answer_patiently<T: DeserializeOwned>(self) -> Result<Answer<T>> {
-        let (remote, builder, start) = (self.remote, self.builder?, Instant::now());
+        let remote = self.remote;
+        let builder = self.builder?;
+        let start = Instant::now();
         loop {
             let builder = builder.try_clone().ok_or_else(|| anyhow!("the request cannot be repeated"));
             match (Self { remote, builder }).answer().await {
@@ -237,7 +242,8 @@ impl Request<'_> {
     /// Every page of a list, as one.
     pub async fn all<T: DeserializeOwned>(self) -> Result<Answer<List<T>>> {
         let Self { remote, builder } = self.query("limit", 1000);
-        let (builder, mut all) = (builder?, List::<Raw> { items: Vec::new(), next: None });
+        let builder = builder?;
+        let mut all = List::<Raw> { items: Vec::new(), next: None };
         loop {
             let builder = builder.try_clone().ok_or_else(|| anyhow!("the request cannot be repeated"));
             let page: List<Raw> = Self { remote, builder }.query("cursor", &all.next).answer().await?.value;

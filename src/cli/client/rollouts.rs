@@ -7,7 +7,9 @@ use uuid::Uuid;
 use super::plans::{counts, plan_id};
 use super::remote::{Answer, Failure, Options, Remote, Request};
 use super::{terminal, verification};
-use crate::api::wire::{List, NewConsent, NewRollout, Rollout, StagePlan};
+use crate::features::plans::json::NewConsent;
+use crate::features::rollouts::json::{NewRollout, Rollout, StagePlan};
+use crate::http::json::List;
 use crate::model::{RolloutStatus, Status};
 
 #[derive(clap::Args)]
@@ -184,7 +186,8 @@ fn plans(rollout: &Rollout) -> impl Iterator<Item = &StagePlan> {
 fn overview(list: &List<Rollout>) -> String {
     let rows = list.items.iter().map(|rollout| {
         let Rollout { id, status, requested_by, created_at, comment, .. } = rollout;
-        let (workspaces, made) = (plans(rollout).count().to_string(), terminal::time(*created_at));
+        let workspaces = plans(rollout).count().to_string();
+        let made = terminal::time(*created_at);
         [id.to_string(), status.to_string(), workspaces, requested_by.clone(), made, comment.clone()]
     });
     terminal::headed_table(["ROLLOUT", "STATUS", "WORKSPACES", "BY", "MADE", "COMMENT"], rows)

@@ -9,7 +9,8 @@ use super::folder::read_text;
 use super::remote::{Answer, Options, Remote};
 use super::terminal;
 use super::variables::Assignment;
-use crate::api::wire::{List, NewVariableSet, VariableSet};
+use crate::features::variable_sets::json::{NewVariableSet, VariableSet};
+use crate::http::json::List;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -53,7 +54,8 @@ impl VariableSets {
             Action::Value { set, given } => {
                 let value = given.read()?;
                 let old: VariableSet = request(Method::GET, &set).answer().await?.value;
-                let (version, mut new) = (old.version, NewVariableSet::from(old));
+                let version = old.version;
+                let mut new = NewVariableSet::from(old);
                 let is_shown = value.sensitive.is_none();
                 if new.variables.insert(given.name.clone(), value).is_none() && is_shown {
                     terminal::note(&format!("The set had no {:?}, so it is new, and is not sensitive.", given.name));

@@ -13,9 +13,12 @@ use super::folder::read_text;
 use super::remote::{Failure, Options, Remote};
 use super::source::Mistakes;
 use super::{DetailedExit, terminal};
-use crate::api::describe_mismatch;
-use crate::api::wire::{self, Problem, Raw, SetupChange, SetupExport, SetupField, SetupPlan, raw};
 use crate::config::{SetupFile, write_setup};
+use crate::features::setup;
+use crate::features::setup::json::{SetupChange, SetupExport, SetupField, SetupPlan};
+use crate::http;
+use crate::http::body;
+use crate::http::json::{Problem, Raw, raw};
 use crate::model::{Code, Diagnostic, SetupAction, SetupSection};
 use crate::planner::text::{self, printable};
 
@@ -71,14 +74,15 @@ impl Setup {
         match self.action {
             Action::Plan { given, exit } => {
                 let text = given.text()?;
-                let (file, remote) = (given.read(&text)?, self.options.connect()?);
+                let file = given.read(&text)?;
+                let remote = self.options.connect()?;
                 let plan = given.send(&remote, &file, None).await?;
                 show(&remote, &plan)?;
                 return Ok(exit.code(!plan.changes.is_empty()));
             }
             Action::Apply { given, consent } => given.apply(&self.options, &consent).await?,
             Action::Export { file } => export(&self.options.connect()?, file.as_deref()).await?,
-            Action::Schema => terminal::print_exactly(wire::Setup::file_schema().as_bytes())?,
+            Action::Schema => terminal::print_exactly(setup::json::Setup::file_schema().as_bytes())?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -92,15 +96,16 @@ impl Given {
     fn read<'a>(&self, text: &'a str) -> Result<SetupFile<'a>> {
         let name = self.file.display().to_string();
         let file = SetupFile::read(&name, text, &|variable| std::env::var(variable).ok()).map_err(Mistakes)?;
-        let checked =
-            serde_path_to_error::deserialize::<_, wire::Setup>(&mut serde_json::Deserializer::from_str(&file.json()));
+        let checked = serde_path_to_error::deserialize::<_, setup::json::Setup>(
+            &mut serde_json::Deserializer::from_str(&file.json()),
+        );
         let Err(mismatch) = checked else { return Ok(file) };
         let step = |segment: &Segment| {
             if let Segment::Seq { index } = segment { index.to_string() } else { segment.to_string() }
         };
         let steps = Vec::from_iter(mismatch.path().iter().map(step));
         // An index counts the workspaces that the matrices have made, and would mislead.
-        let summary = describe_mismatch(&mismatch);
+        let summary = body::mismatch(&mismatch).to_string();
         let summary = summary
             .strip_prefix("workspaces[")
             .and_then(|rest| rest.split_once("]."))
@@ -111,7 +116,8 @@ impl Given {
 
     async fn apply(&self, options: &Options, consent: &Consent) -> Result<()> {
         let text = self.text()?;
-        let (file, remote) = (self.read(&text)?, options.connect()?);
+        let file = self.read(&text)?;
+        let remote = options.connect()?;
         let plan = self.send(&remote, &file, None).await?;
         if plan.changes.is_empty() {
             return show(&remote, &plan);
@@ -131,7 +137,7 @@ impl Given {
         let ids = serde_json::json!(approved.map(|plan| Vec::from_iter(plan.changes.iter().map(|change| &change.id))));
         let body = format!(r#"{{"setup":{},"prune":{},"approved":{ids}}}"#, file.json(), self.prune);
         let route = ["setup", if approved.is_some() { "apply" } else { "plan" }];
-        let locate = |found: Vec<wire::Diagnostic>| file.locate(found.into_iter().map(Into::into));
+        let locate = |found: Vec<http::json::Diagnostic>| file.locate(found.into_iter().map(Into::into));
         let mut plan: SetupPlan = match remote.request(Method::POST, &route).json_text(body).answer().await {
             Ok(answer) => answer.value,
             Err(error) => {

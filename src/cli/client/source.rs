@@ -12,8 +12,8 @@ use strum::VariantNames;
 use super::folder::{Folder, unreadable};
 use super::variables::{Given, as_variables, from_environment};
 use super::{assignment, policies, terminal};
-use crate::api::wire;
 use crate::config::{self, Compiled, Margin, Rehearsal, Rejection, Selection, is_terraform_file};
+use crate::http;
 use crate::model::{Diagnostic, Document, FileSource, Format, Limits, Variables, has_errors};
 use crate::planner::text;
 
@@ -78,7 +78,8 @@ pub struct Mistakes(pub Vec<Diagnostic>);
 
 impl Validate {
     pub async fn run(mut self) -> Result<()> {
-        let (path, reading) = (std::mem::take(&mut self.path), self.reading);
+        let path = std::mem::take(&mut self.path);
+        let reading = self.reading;
         let variables = as_variables(&self.variables.read().await?);
         let checked = tokio::task::spawn_blocking(move || {
             let rehearsal = Rehearsal {
@@ -99,7 +100,7 @@ impl Validate {
             anyhow::Ok((document.format, found))
         });
         let verdict = |valid: bool, diagnostics: &[Diagnostic]| {
-            let diagnostics: Vec<wire::Diagnostic> = diagnostics.iter().map(Into::into).collect();
+            let diagnostics: Vec<http::json::Diagnostic> = diagnostics.iter().map(Into::into).collect();
             terminal::print_json(&json!({"valid": valid, "diagnostics": diagnostics}).to_string())
         };
         match checked.await? {
@@ -120,10 +121,14 @@ impl Validate {
 impl Reading {
     /// The workspace and the variables may choose its files.
     pub async fn upload(&self, path: &Path, workspace: &str, variables: Variables) -> Result<Upload> {
-        let (reading, path, workspace) = (self.clone(), path.to_owned(), workspace.to_owned());
+        let reading = self.clone();
+        let path = path.to_owned();
+        let workspace = workspace.to_owned();
         // Parsing needs the deep stack of the runtime's threads.
         tokio::task::spawn_blocking(move || {
-            let (fallbacks, limits, out_of_time) = (&from_environment(), &UPLOAD_LIMITS, &deadline());
+            let fallbacks = &from_environment();
+            let limits = &UPLOAD_LIMITS;
+            let out_of_time = &deadline();
             let rehearsal =
                 Rehearsal { workspace: Some(&workspace), variables: &variables, fallbacks, limits, out_of_time };
             let document = reading.read(&path, &rehearsal)?;
@@ -177,7 +182,8 @@ impl Reading {
     }
 
     fn read_folder(&self, path: &Path, rehearsal: &Rehearsal<'_>) -> Result<Document> {
-        let (mut folder, limits) = (Folder::new(path), rehearsal.limits);
+        let mut folder = Folder::new(path);
+        let limits = rehearsal.limits;
         let list = |depth| folder.list("", depth).map_err(|failure| Mistakes(failure.into()));
         let has_terraform = |names: Vec<String>| names.iter().any(|name| is_terraform_file(name));
         let is_json = |name: &String| !name.starts_with('.') && name.to_lowercase().ends_with(".json");

@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use super::remote::Options;
 use super::{DetailedExit, terminal};
-use crate::api::wire::{self, Raw};
+use crate::features::state;
+use crate::http::json::Raw;
 use crate::model::nearest_name;
 
 #[derive(clap::Args)]
@@ -85,7 +86,7 @@ impl Output {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
         let request = remote.in_workspace(Method::GET, &["outputs"]).query("reveal", self.reveal);
-        let outputs = request.answer::<BTreeMap<String, wire::Output>>().await?;
+        let outputs = request.answer::<BTreeMap<String, state::json::Output>>().await?;
         let Some(name) = self.name else {
             return remote.print(&outputs, |outputs| {
                 terminal::table(outputs.iter().map(|(name, output)| {

@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::remote::Failure;
 use super::source::Mistakes;
-use crate::api::wire::{KeyValue, Problem};
+use crate::http::json::{KeyValue, Problem};
 use crate::model::Diagnostic;
 use crate::planner::text::{self, printable};
 

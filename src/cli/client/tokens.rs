@@ -7,7 +7,8 @@ use strum::VariantArray;
 
 use super::remote::Options;
 use super::terminal;
-use crate::api::wire::{Grant, Identity, List, NewToken, Revocation, Revoked, Token};
+use crate::features::tokens::json::{Identity, NewToken, Revocation, Revoked, Token};
+use crate::http::json::{Grant, List};
 use crate::model::Role;
 
 #[derive(clap::Args)]

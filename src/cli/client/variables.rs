@@ -12,8 +12,11 @@ use super::folder::unreadable;
 use super::remote::{Options, Remote};
 use super::source::Mistakes;
 use super::{assignment, terminal};
-use crate::api::wire::{Graph, List, Object, Raw, SetVariable, Variable};
 use crate::config::terraform::read_variable_file;
+use crate::features::configs::json::Graph;
+use crate::features::variable_sets::json::SetVariable;
+use crate::features::variables::json::Variable;
+use crate::http::json::{List, Object, Raw};
 use crate::model::{self, Limits, VariableOrigin};
 
 #[derive(clap::Args)]
@@ -79,8 +82,8 @@ impl Given {
     pub async fn read(&self) -> Result<Object> {
         let mut variables = Object::default();
         for path in &self.var_file {
-            let (name, bytes) =
-                (path.display().to_string(), std::fs::read(path).map_err(|error| unreadable(path, error))?);
+            let name = path.display().to_string();
+            let bytes = std::fs::read(path).map_err(|error| unreadable(path, error))?;
             let values = tokio::task::spawn_blocking(move || read_variable_file(&name, &bytes, &Limits::DEFAULT));
             for (name, json) in values.await?.map_err(Mistakes)? {
                 variables.0.insert(name, RawValue::from_string(json)?);

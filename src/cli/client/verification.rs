@@ -8,7 +8,8 @@ use uuid::Uuid;
 use super::plans::{self, plan_id};
 use super::remote::{Answer, Options, Remote};
 use super::terminal;
-use crate::api::wire::{NewVerdict, Plan, Verification};
+use crate::features::plans::json::Plan;
+use crate::features::verification::json::{NewVerdict, Verification};
 use crate::model::VerificationStatus;
 
 #[derive(clap::Args)]
@@ -27,8 +28,8 @@ pub struct Verdict {
 
 impl Verdict {
     pub async fn run(self) -> Result<()> {
-        let (remote, verdict) =
-            (self.options.connect()?, NewVerdict { status: self.verdict.parse()?, comment: self.comment });
+        let remote = self.options.connect()?;
+        let verdict = NewVerdict { status: self.verdict.parse()?, comment: self.comment };
         let plan = plans::act(&remote, self.plan, "verification", &verdict).await?;
         remote.print(&plan, |plan| plan.verification.as_ref().map(in_words).unwrap_or_default())
     }

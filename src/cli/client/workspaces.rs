@@ -7,10 +7,13 @@ use serde_json::{Map, Value, json};
 use super::plans::counts;
 use super::remote::{Options, Remote};
 use super::{assignment, terminal};
-use crate::api::wire::{ActiveFreeze, Applied, Dependents, List, Lock, PlanBrief, Raw, Workspace};
 use crate::domain::SYSTEM;
-use crate::domain::after::is_glob;
-use crate::domain::lock::AFTER_RESTORE;
+use crate::domain::promotion::after::is_glob;
+use crate::domain::workspace::lock::AFTER_RESTORE;
+use crate::features::plans::json::PlanBrief;
+use crate::features::policies::json::ActiveFreeze;
+use crate::features::workspaces::json::{Applied, Dependents, Lock, Workspace};
+use crate::http::json::{List, Raw};
 use crate::model::{Globs, OnDrift, SyncStatus};
 use crate::planner::text::printable;
 

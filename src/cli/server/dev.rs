@@ -1,21 +1,24 @@
 //! `kvplan dev`: a server with a throwaway Consul agent and an example, all on loopback.
 
+use super::serve::{Serve, stop_requested};
+use super::shop;
+use crate::app::App;
+use crate::app::access::new_credential;
+use crate::app::configs::compiler::Upload;
+use crate::domain::SettingsPatch;
+use crate::features::plans::requests::{self, PlanRequest};
+use crate::features::plans::{decisions, text, views};
+use crate::features::workspaces;
+use crate::model::Status;
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::{Args, FromArgMatches};
+use serde_json::json;
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
-
-use anyhow::{Result, anyhow, bail, ensure};
-use clap::{Args, FromArgMatches};
-use serde_json::json;
 use tokio::process::{Child, Command};
-
-use super::serve::{Serve, stop_requested};
-use super::shop;
-use crate::domain::SettingsPatch;
-use crate::model::Status;
-use crate::service::{PlanRequest, Service, Upload, new_credential};
 
 const EXAMPLE: &str = include_str!("../../../examples/demo.json");
 const WORKSPACE: &str = "demo";
@@ -35,11 +38,11 @@ impl Dev {
         let (mut consul, consul_address) = start_consul(folder.path()).await?;
         let token = new_credential("kvp");
         let server = self.settings(folder.path(), &consul_address, &token)?.start().await?;
-        let service = server.service.clone();
+        let app = server.app.clone();
         let mut running = std::pin::pin!(server.run(stop));
         let outcome = tokio::select! {
             stopped = &mut running => stopped,
-            shown = show_example(&service, &token, &consul_address) => match shown {
+            shown = show_example(&app, &token, &consul_address) => match shown {
                 Ok(()) => running.await,
                 Err(error) => Err(error),
             },
@@ -86,7 +89,8 @@ async fn start_consul(folder: &Path) -> Result<(Child, String)> {
     let mut consul = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn().map_err(cannot_run)?;
 
     let address = format!("127.0.0.1:{}", ports[0]);
-    let (client, start) = (crate::outbound::builder().build()?, Instant::now());
+    let client = crate::clients::outbound::builder().build()?;
+    let start = Instant::now();
     let has_leader = async || {
         client
             .get(format!("http://{address}/v1/kv/probe?consistent"))
@@ -109,23 +113,23 @@ fn opens_grpc_tls(printed_version: &str) -> bool {
     minor.is_none_or(|minor: u32| minor >= 14)
 }
 
-async fn show_example(service: &Service, token: &str, consul: &str) -> Result<()> {
-    let admin = service.access.authenticate(token).await?;
-    service.workspaces.create(&admin, WORKSPACE, SettingsPatch::default(), Some(Upload::json(EXAMPLE))).await?;
+async fn show_example(app: &App, token: &str, consul: &str) -> Result<()> {
+    let admin = app.access.authenticate(token).await?;
+    workspaces::create(app, &admin, WORKSPACE, SettingsPatch::default(), Some(Upload::json(EXAMPLE))).await?;
     let request = PlanRequest { comment: "The first plan of examples/demo.json".to_owned(), ..PlanRequest::default() };
-    let plan = service.requests.plan(&service.access.workspace(&admin, WORKSPACE).await?, request).await?;
-    service.plans.view(&plan, PATIENCE).await?;
-    service.reviews.approve(&service.access.plan(&admin, plan.id()).await?, None, String::new()).await?;
-    service.reviews.apply(&service.access.plan(&admin, plan.id()).await?, None).await?;
-    let view = service.plans.view(&plan, PATIENCE).await?;
+    let plan = requests::ask(app, &app.access.workspace(&admin, WORKSPACE).await?, request).await?;
+    views::get(app, &plan, PATIENCE).await?;
+    decisions::approve(app, &app.access.plan(&admin, plan.id()).await?, None, String::new()).await?;
+    decisions::apply(app, &app.access.plan(&admin, plan.id()).await?, None).await?;
+    let view = views::get(app, &plan, PATIENCE).await?;
     let is_applied = view.plan.status == Status::Applied;
-    println!("{}", service.plans.text(view).await?);
+    println!("{}", text::render(app, view).await?);
     ensure!(is_applied, "the example was not applied");
 
-    shop::set_up(service, &admin).await?;
+    shop::set_up(app, &admin).await?;
     tokio::spawn(shop::keep_running(consul.to_owned()));
 
-    let url = service.links.root();
+    let url = app.links.root();
     let program = std::env::current_exe()?.display().to_string();
     println!(
         r#"kvplan is running, with a throwaway Consul. Ctrl-C stops both, and nothing is kept.

@@ -1,10 +1,10 @@
 //! The settings of single sign-on.
 
-use anyhow::{Result, anyhow, bail};
-
 use super::storage::non_empty;
-use crate::domain::identity::ClaimNames;
-use crate::service::{OidcClient, Provider, check_issuer};
+use crate::app::options::Provider;
+use crate::clients::oidc::{Client as OidcClient, check_issuer};
+use crate::domain::access::identity::ClaimNames;
+use anyhow::{Result, anyhow, bail};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Single sign-on")]

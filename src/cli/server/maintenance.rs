@@ -1,14 +1,13 @@
 //! `kvplan backup`, `kvplan after-restore` and `kvplan rotate-key`.
 
-use std::fs;
-use std::path::PathBuf;
-
-use anyhow::{Result, anyhow, bail, ensure};
-use jiff::Timestamp;
-
 use super::Serve;
 use super::storage::{Storage, create_secret, non_empty, read_key};
+use crate::features::operations::restores;
 use crate::store::{self, EncryptionKey, Location};
+use anyhow::{Result, anyhow, bail, ensure};
+use jiff::Timestamp;
+use std::fs;
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kvplan backup /backups/kvplan-$(date +%F).db")]
@@ -56,8 +55,8 @@ impl AfterRestore {
         if let Location::Sqlite(path) = self.server.storage.location()? {
             ensure!(path.exists(), "there is no database at {}; put the backup there first", path.display());
         }
-        let (service, store) = self.server.open_idle().await?;
-        let count = service.restores.lock_all().await?;
+        let (app, store) = self.server.open_idle().await?;
+        let count = restores::lock_after_restore(&app).await?;
         store.close().await;
         ensure!(count > 0, "the database has no workspace; is it the one that was restored?");
         println!(
@@ -70,7 +69,8 @@ impl AfterRestore {
 impl RotateKey {
     pub async fn run(self) -> Result<()> {
         let storage = &self.storage;
-        let (location, old) = (storage.location()?, storage.key()?);
+        let location = storage.location()?;
+        let old = storage.key()?;
         let given = non_empty(&self.new_encryption_key).map(str::parse::<EncryptionKey>).transpose();
         let given = given.map_err(|rule| anyhow!("KVPLAN_NEW_ENCRYPTION_KEY is not valid: {rule}"))?;
         ensure!(given.as_ref() != Some(&old), "the new key is the same as the old one");

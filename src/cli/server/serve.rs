@@ -1,23 +1,28 @@
 //! `kvplan serve`: puts the store, the service, the API and the workers together.
 
-use std::io::IsTerminal;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::time::Duration;
-
-use anyhow::{Result, anyhow, bail, ensure};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
-
 use super::identity::SignOnSettings;
 use super::settings::{DefaultCluster, LimitSettings};
 use super::storage::{Storage, create_secret, non_empty, read_secret};
-use crate::api::{self, HttpLimits, Tls};
-use crate::dashboard;
+use crate::app::App;
+use crate::app::access::new_credential;
+use crate::app::options::Options;
+use crate::clients::consul::ClientSettings;
 use crate::domain::Secret;
-use crate::service::{ClientSettings, Options, Service, new_credential};
+use crate::features::operations::restores;
+use crate::features::{self, api};
+use crate::http::limits::HttpLimits;
+use crate::http::tls::Tls;
+use crate::http::{layers, listener};
+use crate::jobs::runner;
 use crate::store::Store;
+use anyhow::{Result, anyhow, bail, ensure};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use std::io::IsTerminal;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
 
 const SECONDS_BUCKETS: [f64; 12] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0, 300.0];
 
@@ -71,7 +76,7 @@ enum LogFormat {
 
 /// A server that has its port and its database, and does not answer yet.
 pub struct Server {
-    pub service: Service,
+    pub app: App,
     store: Store,
     listener: TcpListener,
     tls: Option<Tls>,
@@ -91,22 +96,24 @@ impl Serve {
         drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
         let metrics = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
         let tls = self.tls().await?;
-        let (default_cluster, store) = (self.cluster.client()?, self.open_store().await?);
+        let default_cluster = self.cluster.client()?;
+        let store = self.open_store().await?;
         let listener = TcpListener::bind(&self.listen)
             .await
             .map_err(|error| anyhow!("cannot listen on {}: {error}", self.listen))?;
-        let service = self.service(store.clone(), default_cluster, listener.local_addr()?).await?;
-        service.restores.notice().await?;
-        tracing::info!(address = %listener.local_addr()?, url = service.links.root(), version = env!("CARGO_PKG_VERSION"), "listening");
-        Ok(Server { service, store, listener, tls, metrics, limits: self.limits.http() })
+        let app = self.app(store.clone(), default_cluster, listener.local_addr()?).await?;
+        restores::notice(&app).await?;
+        tracing::info!(address = %listener.local_addr()?, url = app.links.root(), version = env!("CARGO_PKG_VERSION"), "listening");
+        Ok(Server { app, store, listener, tls, metrics, limits: self.limits.http() })
     }
 
     /// The service of a server that is not started.
-    pub(super) async fn open_idle(&self) -> Result<(Service, Store)> {
+    pub(super) async fn open_idle(&self) -> Result<(App, Store)> {
         let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
         let address = address.ok_or_else(|| anyhow!("KVPLAN_LISTEN is not an address: {}", self.listen))?;
-        let (default_cluster, store) = (self.cluster.client()?, self.open_store().await?);
-        Ok((self.service(store.clone(), default_cluster, address).await?, store))
+        let default_cluster = self.cluster.client()?;
+        let store = self.open_store().await?;
+        Ok((self.app(store.clone(), default_cluster, address).await?, store))
     }
 
     async fn tls(&self) -> Result<Option<Tls>> {
@@ -126,7 +133,7 @@ impl Serve {
         self.storage.open(seconds(self.lease_seconds)).await
     }
 
-    async fn service(&self, store: Store, default_cluster: ClientSettings, address: SocketAddr) -> Result<Service> {
+    async fn app(&self, store: Store, default_cluster: ClientSettings, address: SocketAddr) -> Result<App> {
         let options = Options {
             admin_token: self.admin_token()?,
             provider: self.sign_on.provider()?,
@@ -142,7 +149,9 @@ impl Serve {
             plan_retention: seconds(self.plan_retention_seconds),
             drift_interval: seconds(self.drift_seconds),
         };
-        Ok(Service::open(store, options).await?)
+        let app = App::new(store, options)?;
+        features::prepare(&app).await?;
+        Ok(app)
     }
 
     fn start_logging(&self) -> Result<()> {
@@ -195,14 +204,18 @@ impl Serve {
 impl Server {
     /// Answers and works until `stop`, then lets what is in progress end or hands it back.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { service, store, listener, tls, metrics, limits } = self;
-        let stopping = service.stopping.clone();
-        let router = dashboard::beside(api::router(service.clone(), metrics.clone()), service.clone());
-        let router = api::with_layers(router, limits);
-        let http = tokio::spawn(api::serve(listener, tls, router, limits, stopping.clone()));
+        let Self { app, store, listener, tls, metrics, limits } = self;
+        // A server without repositories needs no git, so this does not stop it. Each fetch fails for the same cause.
+        if let Err(error) = crate::clients::git::check_version().await {
+            tracing::warn!(%error, "no repository can be fetched");
+        }
+        let stopping = app.stopping.clone();
+        let router = features::pages::beside(api::router(app.clone(), metrics.clone()), app.clone());
+        let router = layers::with_layers(router, limits);
+        let http = tokio::spawn(listener::serve(listener, tls, router, limits, stopping.clone()));
         let workers = tokio::spawn(async move {
-            let _stop_with_the_workers = service.stopping.clone().drop_guard();
-            service.workers.work().await
+            let _stop_with_the_workers = app.stopping.clone().drop_guard();
+            runner::work(&app, features::jobs()).await
         });
         let drain_histograms = async {
             loop {
@@ -225,7 +238,8 @@ impl Server {
 
 /// Completes on Ctrl-C or SIGTERM, from the moment that this is called.
 pub fn stop_requested() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

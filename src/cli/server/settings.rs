@@ -1,13 +1,11 @@
 //! The server's limits, and the settings of its default cluster.
 
-use std::time::Duration;
-
+use crate::clients::consul::ClientSettings;
+use crate::http::limits::HttpLimits;
+use crate::model::{DEFAULT_FENCE_PREFIX, Limits, TransactionLimits};
 use clap::builder::RangedU64ValueParser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-use crate::api::HttpLimits;
-use crate::model::{DEFAULT_FENCE_PREFIX, Limits, TransactionLimits};
-use crate::service::ClientSettings;
+use std::time::Duration;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The default cluster, as for the consul command")]

@@ -1,14 +1,16 @@
 //! The example rollout of `kvplan dev`: a shop in three stages, whose health follows one of its keys.
 
-use std::time::Duration;
-
+use crate::app::App;
+use crate::app::access::Caller;
+use crate::app::configs::compiler::Upload;
+use crate::domain::SettingsPatch;
+use crate::domain::verification::verify::Verify;
+use crate::features::rollouts::{self, decisions, making};
+use crate::features::workspaces::{self, settings};
+use crate::model::{OnFailure, RolloutStatus};
 use anyhow::{Result, ensure};
 use serde_json::json;
-
-use crate::domain::SettingsPatch;
-use crate::domain::verify::Verify;
-use crate::model::{OnFailure, RolloutStatus};
-use crate::service::{Caller, Service, Upload};
+use std::time::Duration;
 
 const CONFIGURATION: &str = include_str!("../../../examples/shop/main.tf");
 const STAGES: [&str; 3] = ["shop-dev", "shop-staging", "shop-prod"];
@@ -17,39 +19,39 @@ const LARGEST_POOLS: [u32; 3] = [1000, 100, 100];
 const INSTANCES: usize = 3;
 
 /// Applies the shop, and only then has its applies verified, since a service that is not up yet proves nothing.
-pub async fn set_up(service: &Service, admin: &Caller) -> Result<()> {
+pub async fn set_up(app: &App, admin: &Caller) -> Result<()> {
     let config = json!({"format": "terraform", "files": {"main.tf": CONFIGURATION}}).to_string();
     for (number, name) in STAGES.into_iter().enumerate() {
         let after = Some(STAGES[..number].last().map(|name| (*name).to_owned()).into_iter().collect());
-        service
-            .workspaces
-            .create(
-                admin,
-                name,
-                SettingsPatch { after, ..SettingsPatch::default() },
-                Some(Upload::json(config.clone())),
-            )
-            .await?;
+        workspaces::create(
+            app,
+            admin,
+            name,
+            SettingsPatch { after, ..SettingsPatch::default() },
+            Some(Upload::json(config.clone())),
+        )
+        .await?;
     }
-    let rollout = service.rollouts.create(admin, &["shop-*".to_owned()], "Open the shop".to_owned()).await?;
-    service.rollouts.view(admin, rollout, Duration::from_secs(60)).await?;
-    service.rollouts.approve(admin, rollout, None, String::new()).await?;
-    service.rollouts.start(admin, rollout, None).await?;
-    let status = service.rollouts.view(admin, rollout, Duration::from_secs(60)).await?.status;
+    let rollout = making::create(app, admin, &["shop-*".to_owned()], "Open the shop".to_owned()).await?;
+    rollouts::get(app, admin, rollout, Duration::from_secs(60)).await?;
+    decisions::approve(app, admin, rollout, None, String::new()).await?;
+    decisions::start(app, admin, rollout, None).await?;
+    let status = rollouts::get(app, admin, rollout, Duration::from_secs(60)).await?.status;
     ensure!(status == RolloutStatus::Done, "the example's rollout is {status}");
     for name in STAGES {
-        let (services, prometheus) = (vec![name.to_owned()], Vec::new());
+        let services = vec![name.to_owned()];
+        let prometheus = Vec::new();
         let verify =
             Verify { services, prometheus, seconds: 15, grace_seconds: 3, tolerance: 0, on_failure: OnFailure::Revert };
         let patch = SettingsPatch { verify: Some(Some(verify)), ..SettingsPatch::default() };
-        service.settings.update(&service.access.workspace(admin, name).await?, patch, &Default::default()).await?;
+        settings::update(app, &app.access.workspace(admin, name).await?, patch, &Default::default()).await?;
     }
     Ok(())
 }
 
 /// Stands in for the shop's instances. Each reads its pool size from Consul, and tells Consul whether it is well.
 pub async fn keep_running(consul: String) -> Result<()> {
-    let client = crate::outbound::builder().build()?;
+    let client = crate::clients::outbound::builder().build()?;
     let instances =
         || STAGES.into_iter().zip(LARGEST_POOLS).flat_map(|stage| (1..=INSTANCES).map(move |number| (stage, number)));
     for ((name, _), number) in instances() {

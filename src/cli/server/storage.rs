@@ -1,14 +1,12 @@
 //! Where the server keeps things: the data directory, the database, and the two secrets that go with them.
 
+use crate::store::{self, EncryptionKey, Location, Store};
+use anyhow::{Result, anyhow, bail};
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-use anyhow::{Result, anyhow, bail};
-
-use crate::store::{self, EncryptionKey, Location, Store};
 
 #[derive(clap::Args)]
 pub struct Storage {

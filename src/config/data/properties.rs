@@ -22,7 +22,8 @@ fn document(members: Vec<Member<'_>>) -> Parsed<'_> {
 }
 
 fn sections(text: &str) -> Result<Vec<Vec<Member<'_>>>, Broken> {
-    let (mut sections, mut members) = (Vec::new(), Vec::new());
+    let mut sections = Vec::new();
+    let mut members = Vec::new();
     let mut lines = text.split('\n').scan(0, |next, line| {
         let trimmed = line.trim_start_matches(BLANKS);
         *next += line.len() + 1;
@@ -51,7 +52,8 @@ fn sections(text: &str) -> Result<Vec<Vec<Member<'_>>>, Broken> {
         if first.is_empty() {
             continue;
         }
-        let (mut line, mut part) = (String::new(), first);
+        let mut line = String::new();
+        let mut part = first;
         while part.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1 {
             line.push_str(&part[..part.len() - 1]);
             part = lines.next().map_or("", |(_, next)| next);

@@ -76,7 +76,8 @@ fn node(yaml: &Yaml, repeated: &mut Repeats) -> Result<Node<'static>, Broken> {
 }
 
 fn mapping(pairs: &[(Rc<Yaml>, Rc<Yaml>)], repeated: &mut Repeats) -> Result<Value<'static>, Broken> {
-    let (mut members, mut merged) = (Vec::new(), Vec::new());
+    let mut members = Vec::new();
+    let mut merged = Vec::new();
     for (key, value) in pairs {
         match (node(key, repeated)?.value, node(value, repeated)?) {
             (_, node) if key.is_merge_key() => merge(node, &mut merged)?,

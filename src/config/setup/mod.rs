@@ -22,7 +22,8 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl<'a> SetupFile<'a> {
     pub fn read(name: &str, text: &'a str, environment: Environment<'_>) -> Result<Self, Vec<Diagnostic>> {
-        let (mut report, limits) = (Report::of_file(name, text), &Limits::DEFAULT);
+        let mut report = Report::of_file(name, text);
+        let limits = &Limits::DEFAULT;
         let (language, parsed) = match name.to_ascii_lowercase().ends_with(".json") {
             true => ("JSON", json::parse(text, limits)),
             false => ("YAML", yaml::parse(text, limits)),

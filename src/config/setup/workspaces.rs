@@ -71,7 +71,8 @@ fn add<'a>(
         return report.invalid(name.at, "name must be text; quote one that starts with {");
     };
     for row in rows {
-        let (own, mut settings) = (filled(template, name.at, &row, report), settings.clone());
+        let own = filled(template, name.at, &row, report);
+        let mut settings = settings.clone();
         substitute(&mut settings, &row, report);
         if all.insert(own.clone(), Workspace { at: name.at, row, settings }).is_some() {
             let twice =

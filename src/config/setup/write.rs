@@ -9,7 +9,8 @@ use crate::model::Limits;
 
 /// `setup` is JSON, as the API gives it.
 pub fn write_setup(setup: &str, as_json: bool) -> Option<String> {
-    let (mut root, mut out) = (json::parse(setup, &Limits::DEFAULT).ok()?.root, String::new());
+    let mut root = json::parse(setup, &Limits::DEFAULT).ok()?.root;
+    let mut out = String::new();
     member(&mut root, "workspaces").into_iter().for_each(workspaces::escape);
     if as_json {
         write_json(&root, "\n", &mut out)

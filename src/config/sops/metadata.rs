@@ -159,7 +159,8 @@ fn kept(metadata: &Node<'_>) -> Result<String> {
         holder.and_then(Value::as_array).into_iter().flatten().filter_map(entry).collect()
     };
     let groups = given.get("key_groups").and_then(Value::as_array).into_iter().flatten();
-    let (own, groups) = (age_of(given.get("age")), Vec::from_iter(groups.map(|group| age_of(group.get("age")))));
+    let own = age_of(given.get("age"));
+    let groups = Vec::from_iter(groups.map(|group| age_of(group.get("age"))));
     let mut kept = given.clone();
     kept.retain(|name, value| SETTING.is_match(name) && !value.is_array() && !value.is_object());
     if !own.is_empty() {

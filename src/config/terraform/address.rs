@@ -63,7 +63,8 @@ pub fn steps(expr: Expr) -> Result<Vec<(String, Option<Expr>)>> {
         .detail("Write one such as consul_keys.app or module.db[\"eu\"].");
     let ExprKind::Traversal(traversal) = expr.kind else { return Err(error) };
     let ExprKind::Variable(first) = traversal.start.kind else { return Err(error) };
-    let (mut kind, mut steps) = (Some(first), Vec::<(String, Option<Expr>)>::new());
+    let mut kind = Some(first);
+    let mut steps = Vec::<(String, Option<Expr>)>::new();
     for step in traversal.steps {
         match (step.kind, kind.take(), steps.last_mut()) {
             (StepKind::Attribute(name), Some(kind), _) => steps.push((format!("{kind}.{name}"), None)),

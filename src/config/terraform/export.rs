@@ -14,8 +14,10 @@ pub fn export(prefix: &Prefix, keys: &[Exported]) -> Result<Files, Vec<Diagnosti
     if !refusals.is_empty() {
         return Err(refusals);
     }
-    let (mut variables, mut names) = (String::new(), HashSet::new());
-    let (mut subkeys, mut blocks) = (Vec::new(), String::new());
+    let mut variables = String::new();
+    let mut names = HashSet::new();
+    let mut subkeys = Vec::new();
+    let mut blocks = String::new();
     for key in keys {
         let path = key.path.strip_prefix(&*prefix.path).unwrap_or(&key.path);
         let value = if key.sensitive {

@@ -50,7 +50,9 @@ pub fn gather(
     let Recorder { files, partial, failure, led_outside, .. } = recorder;
     let result =
         failure.into_inner().map_or(explored, |failure| Err(failure.into())).map(|(is_computed, chosen_by)| {
-            let (files, mut partial, modules) = (files.into_inner(), partial.into_inner(), mounts.modules());
+            let files = files.into_inner();
+            let mut partial = partial.into_inner();
+            let modules = mounts.modules();
             partial.present.retain(|path| FileKind::among(&files, path.trim_end_matches('/')).is_none());
             // Without the field, what is not among the files is absent. That is true of every path that can be asked for.
             let tells_nothing =
@@ -151,7 +153,8 @@ impl FileSystem for Recorder<'_> {
         if is_withheld(path) {
             return Err(lacking(path));
         }
-        let (kind, mut partial) = (self.noting(self.source.kind(path))?, self.partial.borrow_mut());
+        let kind = self.noting(self.source.kind(path))?;
+        let mut partial = self.partial.borrow_mut();
         match kind {
             None => partial.absent.insert(path.to_owned()),
             Some(FileKind::File) => partial.present.insert(path.to_owned()),
@@ -168,7 +171,9 @@ impl FileSystem for Recorder<'_> {
     }
 
     fn find(&self, pattern: &Pattern) -> Result<Vec<String>> {
-        let (folder, depth, text) = (&pattern.folder, pattern.depth(), pattern.to_string());
+        let folder = &pattern.folder;
+        let depth = pattern.depth();
+        let text = pattern.to_string();
         if let Some(known) = self.partial.borrow().patterns.get(&text) {
             return Ok(known.clone());
         } else if is_withheld(folder) {

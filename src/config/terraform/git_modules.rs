@@ -204,8 +204,8 @@ impl FileSource for Mounts<'_> {
     fn read(&self, paths: &[&str]) -> Result<Files, Diagnostic> {
         let mut all = Files::new();
         for alike in paths.chunk_by(|one, next| split_mount(one).0 == split_mount(next).0) {
-            let (mount, within) =
-                (split_mount(alike[0]).0, Vec::from_iter(alike.iter().map(|path| split_mount(path).1)));
+            let mount = split_mount(alike[0]).0;
+            let within = Vec::from_iter(alike.iter().map(|path| split_mount(path).1));
             let files = self.ask(mount, |files| files.read(&within))?;
             all.extend(files.into_iter().map(|(path, bytes)| (under(mount, path), bytes)));
         }

@@ -70,11 +70,13 @@ impl Dependencies {
 
     /// The node that an address names, from `frame`.
     pub fn find<'a>(&self, modules: &[Module], frame: usize, steps: impl Iterator<Item = &'a str>) -> Option<usize> {
-        let (mut next, mut node) = (Some(frame), None);
+        let mut next = Some(frame);
+        let mut node = None;
         for step in steps {
             let frame = &self.frames[next?];
             let item = modules[frame.module].find_step(step)?;
-            (next, node) = (frame.children.get(&item).copied(), Some(frame.first_node + item));
+            next = frame.children.get(&item).copied();
+            node = Some(frame.first_node + item);
         }
         node
     }
@@ -87,7 +89,8 @@ impl Dependencies {
 
     /// All that `node` depends on, at any distance.
     pub fn ancestors(&self, node: usize) -> HashSet<usize> {
-        let (mut found, mut pending) = (HashSet::new(), vec![node]);
+        let mut found = HashSet::new();
+        let mut pending = vec![node];
         while let Some(next) = pending.pop() {
             pending.extend(self.nodes[next].needs.iter().filter(|need| found.insert(**need)));
         }
@@ -126,14 +129,17 @@ impl Dependencies {
     }
 
     fn label(&self, modules: &[Module], node: usize) -> String {
-        let (mut steps, item) = (self.calls_to(modules, self.nodes[node].frame), self.item(modules, node));
+        let mut steps = self.calls_to(modules, self.nodes[node].frame);
+        let item = self.item(modules, node);
         steps.extend(item.map(Item::address));
         steps.join(".")
             + item.map_or(" (close)", |item| if item.namespace == Namespace::Call { " (expand)" } else { "" })
     }
 
     fn add_frame(&mut self, modules: &[Module], module: usize, caller: Option<usize>) -> usize {
-        let (frame, first_node, items) = (self.frames.len(), self.nodes.len(), &modules[module].items);
+        let frame = self.frames.len();
+        let first_node = self.nodes.len();
+        let items = &modules[module].items;
         let close_node = first_node + items.len();
         self.frames.push(Frame { module, caller, children: BTreeMap::new(), first_node, close_node });
         self.nodes.resize_with(close_node + 1, || Node { frame, ..Node::default() });
@@ -207,7 +213,8 @@ impl Dependencies {
 
     /// The node of the `provider` block that a reference in `frame` leads to. The default provider needs no block.
     fn provider(&self, modules: &[Module], frame: usize, reference: &ProviderReference) -> Result<Option<usize>> {
-        let (mut frame, mut alias) = (&self.frames[frame], &reference.alias);
+        let mut frame = &self.frames[frame];
+        let mut alias = &reference.alias;
         loop {
             let module = &modules[frame.module];
             if let Some(item) = module.find(Namespace::Provider, alias) {
@@ -262,7 +269,8 @@ impl Dependencies {
     /// Names one round through `members`, which all depend on each other.
     fn cycle(&self, modules: &[Module], members: HashSet<usize>) -> Error {
         const MOST_NAMED: usize = 30;
-        let (mut round, mut seen) = (Vec::new(), HashSet::new());
+        let mut round = Vec::new();
+        let mut seen = HashSet::new();
         let mut next = members.iter().min().copied();
         while let Some(node) = next.filter(|node| seen.insert(*node)) {
             round.push(node);
@@ -284,12 +292,14 @@ impl Dependencies {
 fn check_size(modules: &[Module], limits: &Limits) -> Result<()> {
     let mut sizes: Vec<(usize, usize)> = Vec::new();
     for module in modules {
-        let (mut calls, mut size) = (0usize, 1usize);
+        let mut calls = 0usize;
+        let mut size = 1usize;
         for item in &module.items {
             let arguments = item.as_call().into_iter().flat_map(|call| call.arguments.values());
             size = size.saturating_add(2 + item.uses.len() + arguments.map(|given| given.uses.len()).sum::<usize>());
             if let Some((inner_calls, inner_size)) = item.as_call().and_then(|call| Some(sizes[call.module?])) {
-                (calls, size) = (calls.saturating_add(inner_calls + 1), size.saturating_add(inner_size));
+                calls = calls.saturating_add(inner_calls + 1);
+                size = size.saturating_add(inner_size);
             }
             if calls > limits.instances || size / GRAPH_SIZE_PER_INSTANCE > limits.instances {
                 let summary = "The module calls add up to too large a configuration";

@@ -24,7 +24,8 @@ type Statements<'a, T> = HashMap<Vec<String>, Vec<(usize, &'a T)>>;
 
 impl<'a> Moves<'a> {
     pub fn new(configuration: &'a Configuration, state: &'a State) -> Self {
-        let (graph, modules) = (&configuration.dependencies, &configuration.modules);
+        let graph = &configuration.dependencies;
+        let modules = &configuration.modules;
         let (mut moves, mut kept): (Statements<Move>, Statements<_>) = Default::default();
         for (index, frame) in graph.frames.iter().enumerate() {
             let key = |path: &Path| {

@@ -121,7 +121,8 @@ impl Sources {
 
     pub fn place(&self, span: Span, hidden: &SpanSet) -> Option<Place> {
         let file = self.file(span)?;
-        let (mut place, line) = (file.place(span), file.line(span));
+        let mut place = file.place(span);
+        let line = file.line(span);
         place.source_line.take_if(|_| self.secret.touches(line) || hidden.touches(line));
         Some(place)
     }

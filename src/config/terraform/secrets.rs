@@ -129,7 +129,8 @@ impl<'a> Secrets<'a> {
     }
 
     fn trace(&mut self, module: usize, expr: &'a Expr) {
-        let (modules, mut has_literal) = (self.modules, false);
+        let modules = self.modules;
+        let mut has_literal = false;
         walk(expr, &mut |node, _| match node {
             Node::Literal => has_literal = true,
             Node::Call(call) => self.reads_files |= crate::hcl::reads_files(&call.name),

@@ -79,13 +79,15 @@ impl<'a> Collector<'a> {
     }
 
     pub fn start_file(&mut self, path: &str) {
-        (self.current.file, self.is_skipping) = (self.origins.files.len(), false);
+        self.current.file = self.origins.files.len();
+        self.is_skipping = false;
         self.origins.files.push(path.to_owned());
         self.file_name = path.into();
     }
 
     pub fn start_document(&mut self, counts: bool) {
-        (self.current.document, self.is_skipping) = (self.current.document + 1, !counts);
+        self.current.document += 1;
+        self.is_skipping = !counts;
     }
 
     /// Starts a report on the current file, to be handed to [`Collector::absorb`].
@@ -182,7 +184,8 @@ impl<'a> Collector<'a> {
                 *earlier = current;
             }
             (None, Some((_, earlier))) => {
-                let (first, second) = (&self.origins.files[earlier.file], &self.origins.files[current.file]);
+                let first = &self.origins.files[earlier.file];
+                let second = &self.origins.files[current.file];
                 let givers =
                     if first == second { format!("two fields of {first}") } else { format!("{first} and {second}") };
                 let summary = format!("{givers} both give the key {}", quoted(&path));

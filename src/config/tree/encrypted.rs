@@ -36,8 +36,10 @@ impl EncryptedFiles {
         if inputs.secrets.sops.is_none() {
             return Err(self.paths.iter().map(|path| no_key(path)).collect());
         }
-        let (mut files, mut notes) = (self.files.clone(), Vec::new());
-        let (mut decrypted, mut left_out) = (BTreeMap::new(), BTreeSet::new());
+        let mut files = self.files.clone();
+        let mut notes = Vec::new();
+        let mut decrypted = BTreeMap::new();
+        let mut left_out = BTreeSet::new();
         let mut withheld_stems = Vec::new();
         for path in &self.paths {
             let Some(file) = Encrypted::recognise(path, &self.files[path]) else { continue };

@@ -137,7 +137,8 @@ fn substitute(root: &mut Node<'_>, common: Option<&Common>) -> Result<HashMap<St
     let mut substituted = 0;
     for member in members {
         let broken = |problem: &str| Broken::Syntax { at: member.at, problem: problem.to_owned() };
-        let (mut text, mut rest) = (String::new(), member.node.as_str().unwrap_or_default());
+        let mut text = String::new();
+        let mut rest = member.node.as_str().unwrap_or_default();
         while let Some((before, after)) = rest.split_once("${") {
             let (name, after) = after.split_once('}').ok_or_else(|| broken("a ${ is never closed"))?;
             let value = values.get(name).or_else(|| common?.values.get(name));

@@ -28,7 +28,8 @@ pub fn fill(keys: &mut [DeclaredKey], origins: &Origins, inputs: &Inputs<'_>) ->
     let mut bytes_left = inputs.limits.evaluation_bytes;
     for (key, file) in keys.iter_mut().zip(&origins.of_keys).filter(|(key, _)| is_template(key)) {
         let template = key.content.bytes.clone();
-        let (mut filled, mut copied) = (Vec::new(), 0);
+        let mut filled = Vec::new();
+        let mut copied = 0;
         for tag in TAG.captures_iter(&template) {
             let (_, [name]) = tag.extract();
             let name = String::from_utf8_lossy(name);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::domain::health::{Baseline, Check, Health, Reading, Verification};
-use crate::domain::verify::{Query, Subject, Verify};
+use crate::domain::verification::health::{Baseline, Check, Health, Reading, Verification};
+use crate::domain::verification::verify::{Query, Subject, Verify};
 use crate::model::OnFailure;
 use crate::model::VerificationStatus::{self, *};
 

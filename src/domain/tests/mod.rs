@@ -10,11 +10,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::apply::{Ending, Left};
-use super::blockers::Surroundings;
-use super::gates::Applier;
-use super::planning::Found;
+use super::apply::{self, blockers, gates};
+use super::plan::{planning, review};
+use super::workspace::{desired, source};
 use super::*;
+use crate::domain::apply::NewState;
+use crate::domain::apply::blockers::Surroundings;
+use crate::domain::apply::ending::Ending;
+use crate::domain::apply::gates::Applier;
+use crate::domain::plan::planning::Found;
 use crate::model::{Diagnostic, Format, Role, Status, Written};
 
 struct World {
@@ -197,7 +201,7 @@ impl World {
         // A repair leaves the state as it is, however far it gets.
         let is_as_planned = ending.status == Status::Applied || self.plan(id).kind == Kind::Repair;
         let state = if is_as_planned { planned } else { blob(u8::MAX) };
-        let left = ending.changes_state.then_some(Left {
+        let left = ending.changes_state.then_some(NewState {
             state,
             key_count: 1,
             override_count: 0,

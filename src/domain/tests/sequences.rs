@@ -3,6 +3,8 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::domain::plan::{planning, review};
+use crate::domain::workspace::{drift, lock};
 use crate::model::{AutoApply, OnDrift, SyncStatus, Written};
 
 #[test]
@@ -48,8 +50,8 @@ fn act(world: &mut World, rng: &mut Rng) -> Result<(), Refusal> {
             world.change(SYSTEM, |edit| drift::record(edit, sighting));
             world.run(SYSTEM, drift::plan_repair)?;
         }
-        (7, ..) if rng.u8(..4) == 0 => world.run(subject, |edit| lock::freeze(edit, String::new()))?,
-        (7, ..) => world.change(subject, lock::unfreeze),
+        (7, ..) if rng.u8(..4) == 0 => world.run(subject, |edit| lock::take(edit, String::new()))?,
+        (7, ..) => world.change(subject, lock::release),
         (8, Some(id), _) if rng.bool() => world.reject(id)?,
         (8, Some(id), _) => world.run(subject, |edit| review::cancel(edit, id))?,
         (9..=17, Some(id), _) => world.approve(subject, id)?,
@@ -85,7 +87,7 @@ fn check(world: &World, before: &[Plan], at: &str) {
             let counts =
                 |approval: &&Approval| settings.allow_self_approval || !plan.authors.contains(&approval.subject);
             assert!(plan.approvals.iter().filter(counts).count() >= settings.required_approvals as usize, "{at}");
-            assert!(workspace.freeze.is_none() && workspace.is_as_found_by(plan), "{at}: an apply passed a shut gate");
+            assert!(workspace.lock.is_none() && workspace.is_as_found_by(plan), "{at}: an apply passed a shut gate");
         }
     }
 

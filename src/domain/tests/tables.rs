@@ -3,6 +3,10 @@
 use strum::VariantArray;
 
 use super::*;
+use crate::domain::apply::gates;
+use crate::domain::plan::{lifecycle, review};
+use crate::domain::policy::{self, freeze, judgment};
+use crate::domain::workspace::{drift, lock};
 use crate::model::{Action, AutoApply, Change, Code, Content, Scope, SyncStatus, Written};
 
 type Story = fn(&mut World);
@@ -160,7 +164,7 @@ fn the_status_says_what_is_applied() {
 
 /// Puts the workspace under a policy that freezes it up to the end of this day.
 fn cover(world: &mut World, revision: Option<Uuid>, day: &str) {
-    let freezes = vec![window::Window { from: None, to: day.into(), zone: "UTC".into(), reason: String::new() }];
+    let freezes = vec![freeze::Window { from: None, to: day.into(), zone: "UTC".into(), reason: String::new() }];
     let cover = policy::Cover { policy: "p".into(), revision, freezes };
     world.change("root", |edit| drop(judgment::set_cover(edit, "p", Some(cover))));
 }
@@ -174,7 +178,7 @@ fn each_gate_refuses_with_its_own_code() {
         (|world, _| cover(world, None, "1970-01-01"), Some("frozen")),
         (|world, id| world.reject(id).unwrap(), Some("wrong_status")),
         (|world, _| world.set(|settings| settings.required_approvals = 2), Some("approval_required")),
-        (|world, _| world.run("ana", |edit| lock::freeze(edit, "Release".into())).unwrap(), Some("workspace_locked")),
+        (|world, _| world.run("ana", |edit| lock::take(edit, "Release".into())).unwrap(), Some("workspace_locked")),
         (
             |world, _| {
                 let rival = world.planned("ana", Goal::Configuration);
@@ -233,7 +237,7 @@ fn a_waiting_plan_of_git_is_made_again_unless_a_person_ended_it() {
         ("a push", |world, _| world.push(3), &[false]),
         ("a destroy", |world, _| _ = world.converge(Goal::Nothing), &[true]),
         ("an apply of the same", |world, _| _ = world.converge(Goal::Configuration), &[]),
-        ("a restore", |world, _| world.run(SYSTEM, lock::freeze_after_restore).unwrap(), &[]),
+        ("a restore", |world, _| world.run(SYSTEM, lock::take_after_restore).unwrap(), &[]),
         (
             "a rejection",
             |world, id| {

@@ -109,8 +109,10 @@ impl<'a, B: Builder<'a>> Parser<'a, '_, B> {
     }
 
     fn string(&mut self) -> Result<Cow<'a, str>, Broken> {
-        let (bytes, start) = (self.text.as_bytes(), self.at);
-        let (mut end, mut has_escapes) = (start + 1, false);
+        let bytes = self.text.as_bytes();
+        let start = self.at;
+        let mut end = start + 1;
+        let mut has_escapes = false;
         loop {
             let skipped = bytes.get(end..).and_then(|rest| rest.iter().position(|byte| needs_escape(*byte)));
             end += skipped.ok_or_else(|| Broken::syntax(start, "this string is never closed"))?;

@@ -109,12 +109,14 @@ impl Builder<'_> {
             }
         };
         self.nodes_left = self.nodes_left.checked_sub(1).ok_or(Broken::TooLarge)?;
-        let (mut weight, mut height) = (size_of::<Yaml>(), usize::from(!matches!(kind, Kind::Scalar(..))));
+        let mut weight = size_of::<Yaml>();
+        let mut height = usize::from(!matches!(kind, Kind::Scalar(..)));
         let inner_depth = depth_left.checked_sub(height).ok_or(Broken::TooDeep { at })?;
         let mut next = || {
             let child = self.node(inner_depth)?;
             if let Some(child) = &child {
-                (weight, height) = (weight.saturating_add(child.weight), height.max(child.height + 1));
+                weight = weight.saturating_add(child.weight);
+                height = height.max(child.height + 1);
             }
             Ok(child)
         };

@@ -96,7 +96,8 @@ fn transpose(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn zipmap(a: &Arguments<'_>) -> Result<Value> {
-    let (names, values) = (a.texts(0)?, a.ordered(1)?);
+    let names = a.texts(0)?;
+    let values = a.ordered(1)?;
     if names.len() != values.len() {
         return Err(a.failed(format!("There are {} keys and {} values.", names.len(), values.len())));
     }

@@ -49,7 +49,8 @@ fn utf8(a: &Arguments<'_>, bytes: Vec<u8>) -> Result<Value> {
 fn base64gzip(a: &Arguments<'_>) -> Result<Value> {
     const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
     const LAST_BLOCK: [u8; 5] = [1, 0, 0, 0xff, 0xff];
-    let (text, mut checksum) = (a.text(0)?, flate2::Crc::new());
+    let text = a.text(0)?;
+    let mut checksum = flate2::Crc::new();
     let mut encoder = flate2::write::DeflateEncoder::new(HEADER.to_vec(), flate2::Compression::default());
     encoder.write_all(text.as_bytes()).and_then(|()| encoder.flush()).map_err(|error| a.failed(error.to_string()))?;
     checksum.update(text.as_bytes());
@@ -59,7 +60,8 @@ fn base64gzip(a: &Arguments<'_>) -> Result<Value> {
 
 fn base64gunzip(a: &Arguments<'_>) -> Result<Value> {
     let packed = from_base64(a)?;
-    let (mut decoder, mut bytes) = (flate2::read::MultiGzDecoder::new(&packed[..]), Vec::new());
+    let mut decoder = flate2::read::MultiGzDecoder::new(&packed[..]);
+    let mut bytes = Vec::new();
     while (&mut decoder).take(1 << 20).read_to_end(&mut bytes).map_err(|_| a.invalid(0, "It is not gzip."))? > 0 {
         a.context.check_string(bytes.len())?;
     }

@@ -31,7 +31,8 @@ const PATTERN_WORK: usize = 1 << 16;
 
 /// The name and the content of the file that the first argument names.
 pub fn read(a: &Arguments<'_>) -> Result<(String, Arc<[u8]>)> {
-    let (name, files) = (resolve(a, &a.text(0)?)?, a.context.surroundings.files);
+    let name = resolve(a, &a.text(0)?)?;
+    let files = a.context.surroundings.files;
     let Some(bytes) = files.read(&name)? else {
         let hint = if a.context.catching.get() { String::new() } else { files.suggestion(&name) };
         return Err(a.invalid(0, format!("The configuration has no file {}. {hint}", print::excerpt(&a[0])).trim_end()));
@@ -61,7 +62,8 @@ fn resolve(a: &Arguments<'_>, given: &str) -> Result<String> {
 }
 
 fn abspath(a: &Arguments<'_>) -> Result<Value> {
-    let (given, folder) = (a.text(0)?, a.context.surroundings.folder);
+    let given = a.text(0)?;
+    let folder = a.context.surroundings.folder;
     let whole = if given.starts_with('/') { given.to_string() } else { format!("{MOUNT}/{folder}/{given}") };
     Ok(path::clean(&whole).into())
 }

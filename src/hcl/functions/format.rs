@@ -26,7 +26,8 @@ struct Verb<'a> {
 }
 
 fn formatlist(a: &Arguments<'_>) -> Result<Value> {
-    let (template, values) = (a.text(0)?, &a.values[1..]);
+    let template = a.text(0)?;
+    let values = &a.values[1..];
     let mut lengths = values.iter().filter_map(Value::items).map(<[_]>::len);
     let count = lengths.next().unwrap_or(1);
     if lengths.any(|length| length != count) {
@@ -42,7 +43,9 @@ fn formatlist(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn format(a: &Arguments<'_>, mut template: &str, values: &[Value]) -> Result<Value> {
-    let (mut out, mut next, mut used) = (Text::new(a.context), 1, 0);
+    let mut out = Text::new(a.context);
+    let mut next = 1;
+    let mut used = 0;
     while let Some((literal, rest)) = template.split_once('%') {
         out.push(literal)?;
         if let Some(rest) = rest.strip_prefix('%') {
@@ -54,7 +57,8 @@ fn format(a: &Arguments<'_>, mut template: &str, values: &[Value]) -> Result<Val
         (verb, template) = Verb::parse(rest).ok_or_else(|| a.invalid(0, "A % is not followed by a verb. Write %%."))?;
         let number = verb.argument.unwrap_or(next);
         let value = values.get(number - 1).ok_or_else(|| a.failed("There are too few values for the verbs."))?;
-        (next, used) = (number + 1, used.max(number));
+        next = number + 1;
+        used = used.max(number);
         a.context.check_string(verb.width.max(verb.precision.unwrap_or(0)))?;
         verb.write(a, value, &mut out).map_err(|error| a.blame(number, error))?;
     }
@@ -73,9 +77,11 @@ impl<'a> Verb<'a> {
         };
         let (flags, rest) = text.split_at(text.bytes().take_while(|flag| b"0#-+ ".contains(flag)).count());
         let (width, mut rest) = number(rest);
-        let (mut precision, mut argument) = (None, None);
+        let mut precision = None;
+        let mut argument = None;
         if let Some((digits, after)) = rest.strip_prefix('.').map(number) {
-            (precision, rest) = (Some(digits), after);
+            precision = Some(digits);
+            rest = after;
         }
         if let Some((index, after)) = rest.strip_prefix('[').map(number) {
             (argument, rest) = (Some(index), after.strip_prefix(']').filter(|_| index > 0)?);

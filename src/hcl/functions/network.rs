@@ -63,7 +63,8 @@ fn cidrcontains(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn cidrhost(a: &Arguments<'_>) -> Result<Value> {
-    let (network, number) = (network(a, 0)?, a.number(1)?);
+    let network = network(a, 0)?;
+    let number = a.number(1)?;
     let last = last_offset(network, network.prefix_len());
     let offset = magnitude(&number).and_then(|n| if number < Number::ZERO { last.checked_sub(n - 1) } else { Some(n) });
     let offset =
@@ -79,7 +80,8 @@ fn cidrnetmask(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn cidrsubnet(a: &Arguments<'_>) -> Result<Value> {
-    let (network, number) = (network(a, 0)?, a.number(2)?);
+    let network = network(a, 0)?;
+    let number = a.number(2)?;
     let length = longer_prefix(a, network, 1)?;
     let offset = magnitude(&number)
         .filter(|_| number >= Number::ZERO)
@@ -91,7 +93,8 @@ fn cidrsubnet(a: &Arguments<'_>) -> Result<Value> {
 
 fn cidrsubnets(a: &Arguments<'_>) -> Result<Value> {
     let network = network(a, 0)?;
-    let (mut free, mut subnets) = (Some(0u128), Vec::new());
+    let mut free = Some(0u128);
+    let mut subnets = Vec::new();
     for index in 1..a.len() {
         let length = longer_prefix(a, network, index)?;
         if length == network.prefix_len() {

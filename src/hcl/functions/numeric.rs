@@ -30,7 +30,8 @@ fn log(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn pow(a: &Arguments<'_>) -> Result<Value> {
-    let (base, exponent) = (a.number(0)?.to_float(), a.number(1)?.to_float());
+    let base = a.number(0)?.to_float();
+    let exponent = a.number(1)?.to_float();
     if base == 0.0 && exponent < 0.0 {
         return Err(a.failed("Zero has no negative powers."));
     }
@@ -42,12 +43,15 @@ fn power(base: f64, exponent: f64) -> f64 {
     if exponent.fract() != 0.0 || exponent.abs() > 1024.0 {
         return base.powf(exponent);
     }
-    let (mut result, mut square, mut bits) = (1.0, base, exponent.abs() as u32);
+    let mut result = 1.0;
+    let mut square = base;
+    let mut bits = exponent.abs() as u32;
     while bits > 0 {
         if bits & 1 == 1 {
             result *= square;
         }
-        (square, bits) = (square * square, bits >> 1);
+        square = square * square;
+        bits >>= 1;
     }
     if exponent < 0.0 { 1.0 / result } else { result }
 }

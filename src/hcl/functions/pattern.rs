@@ -16,26 +16,31 @@ const LARGEST_PROGRAM: usize = 2 << 20;
 const MOST_CACHED: usize = 64;
 
 fn regex(a: &Arguments<'_>) -> Result<Value> {
-    let (pattern, text) = (compile(a, 0, &a.text(0)?)?, a.text(1)?);
+    let pattern = compile(a, 0, &a.text(0)?)?;
+    let text = a.text(1)?;
     check_groups(a, &pattern)?;
     let captures = pattern.captures(&text).ok_or_else(|| a.failed("The pattern does not match."))?;
     matched(a, &pattern, &captures)
 }
 
 fn regexall(a: &Arguments<'_>) -> Result<Value> {
-    let (pattern, text) = (compile(a, 0, &a.text(0)?)?, a.text(1)?);
+    let pattern = compile(a, 0, &a.text(0)?)?;
+    let text = a.text(1)?;
     check_groups(a, &pattern)?;
     let found = pattern.captures_iter(&text).map(|captures| matched(a, &pattern, &captures));
     Ok(Value::list(shaped(&pattern, |_| Value::string("")).ty(), found.collect::<Result<_>>()?))
 }
 
 fn replace(a: &Arguments<'_>) -> Result<Value> {
-    let (text, search, replacement) = (a.text(0)?, a.text(1)?, a.text(2)?);
+    let text = a.text(0)?;
+    let search = a.text(1)?;
+    let replacement = a.text(2)?;
     let Some(pattern) = search.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) else {
         a.context.check_string(text.matches(&*search).count().saturating_mul(replacement.len()))?;
         return Ok(text.replace(&*search, &replacement).into());
     };
-    let (mut out, mut copied) = (Text::new(a.context), 0);
+    let mut out = Text::new(a.context);
+    let mut copied = 0;
     let references = replacement.matches('$').count();
     for captures in compile(a, 1, pattern)?.captures_iter(&text) {
         let whole = captures.get_match();
@@ -98,7 +103,9 @@ fn compile(a: &Arguments<'_>, index: usize, pattern: &str) -> Result<Rc<Regex>> 
 
 /// Go's classes are ASCII, and it takes as plain characters some that mean something to the regex crate.
 fn translate(pattern: &str) -> String {
-    let (mut out, mut rest, mut in_class) = (String::new(), pattern, false);
+    let mut out = String::new();
+    let mut rest = pattern;
+    let mut in_class = false;
     while let Some(character) = rest.chars().next() {
         let mut length = character.len_utf8();
         match character {

@@ -54,7 +54,8 @@ fn position(a: &Arguments<'_>, items: &[Value]) -> Result<Option<usize>> {
 }
 
 fn chunklist(a: &Arguments<'_>) -> Result<Value> {
-    let (list, size) = (list(a, 0, Type::Any)?, a.natural(1)?);
+    let list = list(a, 0, Type::Any)?;
+    let size = a.natural(1)?;
     let chunks = items(&list).chunks(if size == 0 { usize::MAX } else { size });
     Ok(Value::list(list.ty(), chunks.map(|chunk| list.with_items(chunk.to_vec())).collect()))
 }
@@ -91,7 +92,8 @@ fn concat(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn distinct(a: &Arguments<'_>) -> Result<Value> {
-    let (list, mut seen) = (list(a, 0, Type::Any)?, BTreeSet::new());
+    let list = list(a, 0, Type::Any)?;
+    let mut seen = BTreeSet::new();
     a.context.charge(list.weight())?;
     Ok(list.with_items(items(&list).iter().filter(|item| seen.insert(item.identity())).cloned().collect()))
 }
@@ -116,7 +118,8 @@ fn flatten(a: &Arguments<'_>) -> Result<Value> {
         }
         Ok(())
     }
-    let (mut flat, mut mark) = (Vec::new(), Mark::Plain);
+    let mut flat = Vec::new();
+    let mut mark = Mark::Plain;
     gather(a, a.items(0)?, &mut flat, &mut mark)?;
     Ok(Value::tuple(flat).marked(mark))
 }
@@ -126,7 +129,8 @@ fn index(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn matchkeys(a: &Arguments<'_>) -> Result<Value> {
-    let (values, mut lists) = (list(a, 0, Type::Any)?, [list(a, 1, Type::Any)?, list(a, 2, Type::Any)?]);
+    let values = list(a, 0, Type::Any)?;
+    let mut lists = [list(a, 1, Type::Any)?, list(a, 2, Type::Any)?];
     unify_values(a.context, &mut lists)?;
     let [keys, wanted] = &lists;
     if keys.count() != values.count() {

@@ -64,7 +64,8 @@ fn title(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn indent(a: &Arguments<'_>) -> Result<Value> {
-    let (spaces, mut out) = (a.natural(0)?, Text::new(a.context));
+    let spaces = a.natural(0)?;
+    let mut out = Text::new(a.context);
     for line in a.text(1)?.split_inclusive('\n') {
         out.push(line)?;
         out.repeat(" ", if line.ends_with('\n') { spaces } else { 0 })?;
@@ -80,7 +81,8 @@ fn join(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn split(a: &Arguments<'_>) -> Result<Value> {
-    let (separator, text) = (a.text(0)?, a.text(1)?);
+    let separator = a.text(0)?;
+    let text = a.text(1)?;
     a.context.charge(text.len())?;
     if separator.is_empty() {
         a.context.charge_elements(text.len())?;
@@ -91,7 +93,9 @@ fn split(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn substr(a: &Arguments<'_>) -> Result<Value> {
-    let (text, offset, length) = (a.text(0)?, a.integer(1)?, a.integer(2)?);
+    let text = a.text(0)?;
+    let offset = a.integer(1)?;
+    let length = a.integer(2)?;
     let from_end = || character_count(&text).saturating_sub(offset.unsigned_abs() as usize);
     let (_, rest) = split_characters(&text, usize::try_from(offset).unwrap_or_else(|_| from_end()));
     // Terraform takes a length of 0 after a negative offset as "to the end".

@@ -58,7 +58,8 @@ impl Moment {
     }
 
     fn zone(&self, separator: &str, utc: Option<&str>) -> String {
-        let (sign, minutes) = (if self.offset < 0 { '-' } else { '+' }, self.offset.abs());
+        let sign = if self.offset < 0 { '-' } else { '+' };
+        let minutes = self.offset.abs();
         match utc {
             Some(name) if minutes == 0 => name.to_owned(),
             _ => format!("{sign}{:02}{separator}{:02}", minutes / 60, minutes % 60),
@@ -149,8 +150,11 @@ fn duration(text: &str) -> Option<SignedDuration> {
 }
 
 fn formatdate(a: &Arguments<'_>) -> Result<Value> {
-    let (form, moment) = (a.text(0)?, moment(a, 1)?);
-    let (mut out, mut rest, mut in_quotes) = (Text::new(a.context), &*form, false);
+    let form = a.text(0)?;
+    let moment = moment(a, 1)?;
+    let mut out = Text::new(a.context);
+    let mut rest = &*form;
+    let mut in_quotes = false;
     while let Some(first) = rest.chars().next() {
         let mut length = first.len_utf8();
         if rest.starts_with("''") {

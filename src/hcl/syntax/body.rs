@@ -12,7 +12,8 @@ const MOST_ERRORS: usize = 20;
 /// Returns what could be parsed. After an error it goes on at the next block that starts a line.
 pub fn parse_body(input: Input<'_>, limits: &Limits) -> (Body, Vec<Error>) {
     let mut lexer = Lexer::new(input, nesting_limit(limits));
-    let (mut body, mut errors) = (Body::default(), Vec::new());
+    let mut body = Body::default();
+    let mut errors = Vec::new();
     while let Err(error) = lexer.items(&mut body, Token::End) {
         let failed_at = error.span().map_or(0, |span| (span.start - input.base) as usize);
         let resume = next_block(input.text, failed_at.max(lexer.position)).filter(|_| !error.is_fatal());

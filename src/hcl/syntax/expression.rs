@@ -33,7 +33,8 @@ impl Lexer<'_> {
 
     /// What follows the keyword `for`, up to the end of the collection.
     pub(super) fn loop_head(&mut self) -> Result<Loop> {
-        let (mut key_name, mut value_name) = (None, self.expect(Token::Name, "a name after for")?.0);
+        let mut key_name = None;
+        let mut value_name = self.expect(Token::Name, "a name after for")?.0;
         if self.take_if(Token::Symbol(b','))? {
             key_name = Some(value_name.into());
             value_name = self.expect(Token::Name, "a name for the value")?.0;
@@ -219,7 +220,9 @@ impl Lexer<'_> {
     fn for_expression(&mut self, closing: u8) -> Result<ExprKind> {
         let head = self.loop_head()?;
         self.expect(Token::Symbol(b':'), "\":\" after the collection")?;
-        let (mut key, mut value, mut grouped) = (None, self.expression()?, false);
+        let mut key = None;
+        let mut value = self.expression()?;
+        let mut grouped = false;
         if closing == b'}' {
             self.expect(Token::Arrow, "\"=>\" after the key")?;
             key = Some(std::mem::replace(&mut value, self.expression()?));

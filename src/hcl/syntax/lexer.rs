@@ -97,7 +97,8 @@ impl<'a> Lexer<'a> {
     }
 
     pub fn seek(&mut self, position: usize) {
-        (self.position, self.ahead) = (position, None);
+        self.position = position;
+        self.ahead = None;
     }
 
     pub fn rest(&self) -> &'a str {

@@ -63,12 +63,14 @@ impl<'a> Lexer<'a> {
     }
 
     fn pieces(&mut self, ending: Ending<'_>, opening: Span) -> Result<Vec<Piece<'a>>> {
-        let (mut pieces, mut strip_next) = (Vec::new(), false);
+        let mut pieces = Vec::new();
+        let mut strip_next = false;
         loop {
             if self.take_ending(ending, opening)? {
                 return Ok(pieces);
             }
-            let (rest, stripped) = (self.rest(), std::mem::take(&mut strip_next));
+            let rest = self.rest();
+            let stripped = std::mem::take(&mut strip_next);
             if !rest.starts_with("${") && !rest.starts_with("%{") {
                 let mut text = self.text(ending == Ending::Quote)?;
                 if stripped {
@@ -118,7 +120,9 @@ impl<'a> Lexer<'a> {
     /// Takes literal text, up to the next interpolation or directive, the closing quote, or the end of the line.
     fn text(&mut self, in_quotes: bool) -> Result<Cow<'a, str>> {
         let rest = self.rest();
-        let (mut decoded, mut copied, mut end) = (String::new(), 0, 0);
+        let mut decoded = String::new();
+        let mut copied = 0;
+        let mut end = 0;
         loop {
             let (character, length) = match rest.as_bytes()[end..] {
                 [] | [b'$' | b'%', b'{', ..] => break,
@@ -182,7 +186,8 @@ impl<'a> Lexer<'a> {
         until: &[&str],
         opening: Span,
     ) -> Result<(Box<[Part]>, &'static str)> {
-        let (mut parts, mut text) = (Vec::new(), String::new());
+        let mut parts = Vec::new();
+        let mut text = String::new();
         loop {
             let piece = pieces.next();
             if !text.is_empty() && !matches!(piece, Some(Piece::Text(_))) {
@@ -233,7 +238,9 @@ fn escape(rest: &str) -> Option<(char, usize)> {
 
 /// Takes from each line the indent that all share. Blank lines neither count nor change.
 fn remove_indent(pieces: &mut [Piece<'_>]) {
-    let (mut lines, mut shared, mut starts_line) = (Vec::new(), usize::MAX, true);
+    let mut lines = Vec::new();
+    let mut shared = usize::MAX;
+    let mut starts_line = true;
     for piece in pieces {
         let Piece::Text(text) = piece else {
             shared = if std::mem::take(&mut starts_line) { 0 } else { shared };

@@ -54,7 +54,8 @@ impl Spelling {
 
     fn of_grapheme(&self, grapheme: &str) -> impl Iterator<Item = Glyph> {
         let is_mark = |character| is_combining_mark(character) || is_unseen(character);
-        let (is_odd, has_marks) = (self.0.contains(grapheme), grapheme.contains(is_mark));
+        let is_odd = self.0.contains(grapheme);
+        let has_marks = grapheme.contains(is_mark);
         grapheme.chars().map(move |character| match is_odd && (is_mark(character) || !has_marks) {
             true => Glyph::Spelled(character),
             false => Glyph::Character(character),

@@ -61,7 +61,8 @@ pub(super) fn of_lines<'a>(old: &'a [u8], new: &'a [u8], extent: Extent, patienc
         } else if is_near_change(index) {
             rows.extend(b.map(|b| Row::Line { sign: Sign::Kept, numbers: step.numbers, text: sides[1][b] }));
         } else if let Some(Row::Gap { lines, respaced }) = rows.last_mut() {
-            (*lines, *respaced) = (*lines + 1, *respaced + usize::from(step.is_respaced));
+            *lines += 1;
+            *respaced += usize::from(step.is_respaced);
         } else {
             rows.push(Row::Gap { lines: 1, respaced: step.is_respaced.into() });
         }

@@ -67,7 +67,8 @@ pub fn check_instructions(instructions: &[Instruction], at: Situation<'_>) -> Re
 
 /// `instructions` are in key order, and `at.live` has read their keys.
 pub fn carry_out(instructions: &[Instruction], plan: Uuid, at: Situation<'_>) -> Result<Blueprint, Vec<Diagnostic>> {
-    let (prefixes, next) = (at.state.prefixes().cloned().collect(), at.state.clone());
+    let prefixes = at.state.prefixes().cloned().collect();
+    let next = at.state.clone();
     let (reads, draft, findings) = Default::default();
     let mut planner = Planner { at, plan, prefixes, next, reads, draft, findings };
     instructions.iter().for_each(|instruction| planner.follow(instruction));
@@ -81,7 +82,8 @@ pub fn carry_out(instructions: &[Instruction], plan: Uuid, at: Situation<'_>) ->
 impl Planner<'_> {
     fn follow(&mut self, instruction: &Instruction) {
         let (Situation { state, rules, .. }, key) = (self.at, &instruction.key);
-        let (held, entry) = (state.keys.get(key), self.at.live.get(key));
+        let held = state.keys.get(key);
+        let entry = self.at.live.get(key);
         let live = entry.map(|entry| &entry.content);
         let declared = state.overrides.get(key).map_or(held, |old| old.declared.as_ref());
         let sensitive = instruction.sensitive || held.into_iter().chain(declared).any(|known| known.sensitive);
@@ -107,7 +109,8 @@ impl Planner<'_> {
             }
         };
 
-        let (now, overridden) = (self.next.keys.get(key), self.next.overrides.get(key));
+        let now = self.next.keys.get(key);
+        let overridden = self.next.overrides.get(key);
         let action = match write_for(live, wanted.as_ref()) {
             Some(write) => write,
             None if (now, overridden) == (held, state.overrides.get(key)) => return,
@@ -137,7 +140,8 @@ impl Planner<'_> {
 
     /// Records the override, and gives `content` back.
     fn hold(&mut self, key: &Key, content: Option<Content>, sensitive: bool) -> Option<Content> {
-        let (held, old) = (self.at.state.keys.get(key), self.at.state.overrides.get(key));
+        let held = self.at.state.keys.get(key);
+        let old = self.at.state.overrides.get(key);
         if old.is_some()
             && held.map(|held| (&held.content, held.sensitive)) == content.as_ref().map(|new| (new, sensitive))
         {

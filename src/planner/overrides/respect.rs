@@ -59,7 +59,8 @@ pub fn held_under(
         let delete = declared.unwrap_or(held).delete;
         StateKey { owner: resource.clone(), delete, sensitive, ..held.clone() }
     });
-    let (live, wanted) = (entry.map(|entry| &entry.content), held.map(|held| &held.content));
+    let live = entry.map(|entry| &entry.content);
+    let wanted = held.map(|held| &held.content);
     let is_needed = |action: &Action| match (live, wanted) {
         (Some(live), Some(wanted)) => !rules.same(live, wanted),
         _ => *action != Action::Delete || entry.is_none_or(|entry| Rules::reason_to_leave(&key, entry).is_none()),

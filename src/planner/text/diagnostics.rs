@@ -26,7 +26,9 @@ pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {
 }
 
 fn with_place<'a>(group: Group<'a>, place: &Place) -> Group<'a> {
-    let (file, line, column) = (printable(&place.file), place.line as usize, place.column as usize);
+    let file = printable(&place.file);
+    let line = place.line as usize;
+    let column = place.column as usize;
     let Some(source) = &place.source_line else {
         return group.element(Origin::path(file).line(line).char_column(column));
     };

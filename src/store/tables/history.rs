@@ -64,7 +64,8 @@ impl Db {
                        UNION ALL
                        SELECT serial, seq, time, '', touched FROM sightings WHERE workspace_id = $1 AND $2 = 1
                    ) AS moments WHERE (serial, number) < ($3, $4) ORDER BY serial DESC, number DESC LIMIT 100";
-        let (rows, hash) = (self.run(sql, args![workspace, with_sightings, serial, number]).await?, path_hash(path));
+        let rows = self.run(sql, args![workspace, with_sightings, serial, number]).await?;
+        let hash = path_hash(path);
         rows.iter()
             .map(|row| {
                 Ok(Moment {

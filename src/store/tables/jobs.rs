@@ -1,9 +1,12 @@
 //! The job queue. A lease expires by the database's clock, so the servers' clocks need not agree.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use crate::domain::{Job, Lane, Workspace};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::domain::{Destination, Job, JobRequest, Queue};
 use crate::store::sql::args;
 use crate::store::{Db, Error, Result, Signal, Store, Tx};
 
@@ -12,12 +15,57 @@ use crate::store::{Db, Error, Result, Signal, Store, Tx};
 pub struct Lease {
     seq: i64,
     token: String,
-    pub job: Job,
-    pub destination: String,
+    pub name: String,
+    pub kind: String,
+    pub fields: Value,
+    pub queue: Queue,
+    pub destination: Destination,
     /// How many holders in a row have vanished without getting anywhere.
     pub crashes: u32,
     /// How often the job has been put off.
     pub retries: u32,
+}
+
+/// What a transaction does to the job table, by the jobs' names. It is written at the commit, so that no transaction
+/// holds a job's row while it waits for a workspace's.
+#[derive(Default)]
+pub(in crate::store) struct JobChanges(BTreeMap<String, JobChange>);
+
+struct JobChange {
+    turn: usize,
+    is_revoked: bool,
+    request: Option<JobRequest>,
+}
+
+/// `"KIND"` for a job with no fields, and else `{"KIND": FIELDS}`.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredJob {
+    Bare(String),
+    WithFields(BTreeMap<String, Value>),
+}
+
+impl JobChanges {
+    fn of(&mut self, name: String) -> &mut JobChange {
+        let turn = self.0.len();
+        self.0.entry(name).or_insert(JobChange { turn, is_revoked: false, request: None })
+    }
+}
+
+impl StoredJob {
+    fn new(request: &JobRequest) -> Self {
+        match &request.fields {
+            Value::Null => Self::Bare(request.kind.to_owned()),
+            fields => Self::WithFields([(request.kind.to_owned(), fields.clone())].into()),
+        }
+    }
+
+    fn into_kind_and_fields(self) -> (String, Value) {
+        match self {
+            Self::Bare(kind) => (kind, Value::Null),
+            Self::WithFields(mut only) => only.pop_first().unwrap_or_default(),
+        }
+    }
 }
 
 impl Store {
@@ -26,32 +74,45 @@ impl Store {
     }
 
     /// For a job that no other change causes.
-    pub async fn job_enqueue_now(&self, job: &Job) -> Result<()> {
+    pub async fn job_enqueue_now(&self, job: &impl Job) -> Result<()> {
         let mut tx = self.begin().await?;
-        tx.job_enqueue(job, Duration::ZERO).await?;
+        tx.job_enqueue(job);
         tx.commit().await
     }
 
     /// Takes the job that has been due the longest, unless its destination is among `busy`. One whose lease has
     /// expired is due again.
-    pub async fn job_claim(&self, lane: Lane, busy: &[String]) -> Result<Option<Lease>> {
+    pub async fn job_claim(&self, queue: Queue, busy: &[Destination]) -> Result<Option<Lease>> {
         let sql = "UPDATE jobs
                    SET crashes = crashes + CASE WHEN lease IS NULL THEN 0 ELSE 1 END, lease = $2, due_at = {now} + $3, again = 0
                    WHERE seq = (SELECT seq FROM jobs WHERE lane = $1 AND due_at <= {now}
                                 AND {position}($4, '<' || destination || '>') = 0 ORDER BY due_at, seq LIMIT 1 {skip locked})
-                   RETURNING seq, record, crashes, retries, destination";
+                   RETURNING seq, record, crashes, retries, destination, name";
         let token = uuid::Uuid::new_v4().to_string();
         // A claim that is undone is a lease that is lost, which every job must be ready for.
         let mut tx = self.begin_unsynced().await?;
-        let Some(row) = tx.run(sql, args![<&str>::from(lane), &token, self.0.lease, &bracketed(busy)]).await?.pop()
+        let Some(row) = tx.run(sql, args![<&str>::from(queue), &token, self.0.lease, &bracketed(busy)]).await?.pop()
         else {
             return Ok(None);
         };
-        let (crashes, retries) = (row.get::<i64>(2)? as u32, row.get::<i64>(3)? as u32);
-        let (seq, job) = (row.get(0)?, tx.open(&row, 1));
+        let crashes = row.get::<i64>(2)? as u32;
+        let retries = row.get::<i64>(3)? as u32;
+        let job = tx.open::<StoredJob>(&row, 1);
         // A job that cannot be read is claimed all the same, or it would block those behind it.
         tx.commit().await?;
-        Ok(Some(Lease { seq, token, job: job?, destination: row.get(4)?, crashes, retries }))
+        let (kind, fields) = job?.into_kind_and_fields();
+        let destination = read_destination(row.get(4)?)?;
+        Ok(Some(Lease {
+            seq: row.get(0)?,
+            token,
+            name: row.get(5)?,
+            kind,
+            fields,
+            queue,
+            destination,
+            crashes,
+            retries,
+        }))
     }
 
     /// On SQLite there is no other server, so whoever held a lease is gone.
@@ -63,33 +124,33 @@ impl Store {
 }
 
 impl Db {
-    /// How long until a job of the lane is due, if it has any whose destination is not among `busy`.
-    pub async fn jobs_next_due(&mut self, lane: Lane, busy: &[String]) -> Result<Option<Duration>> {
+    /// How long until a job of the queue is due, if it has any whose destination is not among `busy`.
+    pub async fn jobs_next_due(&mut self, queue: Queue, busy: &[Destination]) -> Result<Option<Duration>> {
         let sql = "SELECT due_at - {now} FROM jobs WHERE lane = $1 AND {position}($2, '<' || destination || '>') = 0
                    ORDER BY due_at LIMIT 1";
-        let rows = self.run(sql, args![<&str>::from(lane), &bracketed(busy)]).await?;
+        let rows = self.run(sql, args![<&str>::from(queue), &bracketed(busy)]).await?;
         let milliseconds = rows.first().map_or(Ok(None), |row| row.get::<Option<i64>>(0))?;
         Ok(milliseconds.map(|milliseconds| Duration::from_millis(milliseconds.max(0) as u64)))
     }
 
-    /// How many jobs of the lane are due and not yet claimed, by destination.
-    pub async fn jobs_waiting(&mut self, lane: Lane) -> Result<HashMap<String, usize>> {
+    /// How many jobs of the queue are due and not yet claimed, by destination.
+    pub async fn jobs_waiting(&mut self, queue: Queue) -> Result<HashMap<Destination, usize>> {
         let sql = "SELECT destination, COUNT(*) FROM jobs WHERE lane = $1 AND due_at <= {now} GROUP BY destination";
-        let rows = self.run(sql, args![<&str>::from(lane)]).await?;
-        rows.iter().map(|row| Ok((row.get(0)?, row.get::<i64>(1)? as usize))).collect()
+        let rows = self.run(sql, args![<&str>::from(queue)]).await?;
+        rows.iter().map(|row| Ok((read_destination(row.get(0)?)?, row.get::<i64>(1)? as usize))).collect()
     }
 
     /// If the job is due and has no worker: its destination, and how many of that destination's jobs are running.
-    pub async fn job_queue_of(&mut self, job: &Job) -> Result<Option<(String, usize)>> {
+    pub async fn job_queue_of(&mut self, name: &str) -> Result<Option<(Destination, usize)>> {
         let sql = "SELECT j.destination, (SELECT COUNT(*) FROM jobs r
                        WHERE r.lane = j.lane AND r.destination = j.destination AND r.lease IS NOT NULL)
                    FROM jobs j WHERE j.name = $1 AND j.lease IS NULL AND j.due_at <= {now}";
-        let rows = self.run(sql, args![&job.name()]).await?;
-        rows.first().map(|row| Ok((row.get(0)?, row.get::<i64>(1)? as usize))).transpose()
+        let rows = self.run(sql, args![name]).await?;
+        rows.first().map(|row| Ok((read_destination(row.get(0)?)?, row.get::<i64>(1)? as usize))).transpose()
     }
 
     /// Whether the job is running, or has yet to be tried.
-    pub async fn job_is_pending(&mut self, job: &Job) -> Result<bool> {
+    pub async fn job_is_pending(&mut self, job: &impl Job) -> Result<bool> {
         let sql = "SELECT seq FROM jobs WHERE name = $1 AND (lease IS NOT NULL OR retries = 0)";
         Ok(!self.run(sql, args![&job.name()]).await?.is_empty())
     }
@@ -106,35 +167,59 @@ impl Db {
 
 impl Tx {
     /// If a job of the same name is waiting, it runs no later than asked. If one is running, it runs once more.
-    pub async fn job_enqueue(&mut self, job: &Job, delay: Duration) -> Result<()> {
-        self.job_insert(job, delay, &job.destination(None)).await
+    pub fn job_enqueue(&mut self, job: &impl Job) {
+        self.job_insert(job.request(None));
     }
 
-    /// The same, at once, for a job whose destination follows from its workspace.
-    pub async fn job_enqueue_for(&mut self, job: &Job, workspace: &Workspace) -> Result<()> {
-        self.job_insert(job, Duration::ZERO, &job.destination(Some(workspace))).await
-    }
-
-    pub async fn job_insert(&mut self, job: &Job, delay: Duration, destination: &str) -> Result<()> {
-        let sql = "INSERT INTO jobs (name, lane, due_at, record, destination) VALUES ($1, $2, {now} + $3, $4, $5)
-                   ON CONFLICT (name) DO UPDATE SET again = 1, retries = 0, due_at = CASE
-                       WHEN jobs.lease IS NULL AND excluded.due_at < jobs.due_at THEN excluded.due_at ELSE jobs.due_at END";
-        self.signal(Signal::Job(job.lane()));
-        let sealed = self.seal(job);
-        self.run(sql, args![&job.name(), <&str>::from(job.lane()), delay, sealed, destination]).await.map(drop)
-    }
-
-    /// Enqueues a job that reschedules itself, unless it is there already.
-    pub async fn job_ensure(&mut self, job: &Job) -> Result<()> {
-        let sql =
-            "INSERT INTO jobs (name, lane, due_at, record) VALUES ($1, $2, {now}, $3) ON CONFLICT (name) DO NOTHING";
-        let sealed = self.seal(job);
-        self.run(sql, args![&job.name(), <&str>::from(job.lane()), sealed]).await.map(drop)
+    pub fn job_insert(&mut self, request: JobRequest) {
+        self.signal(Signal::Job(request.queue));
+        let change = self.job_changes.of(request.name.clone());
+        change.request = Some(request);
     }
 
     /// Deletes a job. Whoever is running it can write nothing more.
-    pub async fn job_revoke(&mut self, job: &Job) -> Result<()> {
-        self.run("DELETE FROM jobs WHERE name = $1", args![&job.name()]).await.map(drop)
+    pub fn job_revoke(&mut self, name: String) {
+        let change = self.job_changes.of(name);
+        change.is_revoked = true;
+        change.request = None;
+    }
+
+    /// Enqueues a job that reschedules itself, unless it is there already.
+    pub async fn job_ensure(&mut self, job: &impl Job) -> Result<()> {
+        self.job_write(&job.request(None), "DO NOTHING").await
+    }
+
+    /// Has the job run once more when this run is over.
+    pub async fn job_repeat(&mut self, lease: &Lease) -> Result<()> {
+        self.as_holder("UPDATE jobs SET again = 1, retries = 0 WHERE seq = $1 AND lease = $2 RETURNING seq", lease)
+            .await
+    }
+
+    pub(in crate::store) async fn jobs_write_changes(&mut self) -> Result<()> {
+        let on_conflict = "DO UPDATE SET again = 1, retries = 0, due_at = CASE
+                           WHEN jobs.lease IS NULL AND excluded.due_at < jobs.due_at THEN excluded.due_at ELSE jobs.due_at END";
+        let mut changes = Vec::from_iter(std::mem::take(&mut self.job_changes).0);
+        // Every transaction takes the kinds in the same order, so no two wait for each other.
+        changes.sort_by_cached_key(|(name, change)| (name.split(':').next().map(str::to_owned), change.turn));
+        for (name, change) in changes {
+            if change.is_revoked {
+                self.run("DELETE FROM jobs WHERE name = $1", args![&name]).await?;
+            }
+            if let Some(request) = &change.request {
+                self.job_write(request, on_conflict).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn job_write(&mut self, request: &JobRequest, on_conflict: &str) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO jobs (name, lane, due_at, record, destination) VALUES ($1, $2, {{now}}, $3, $4)
+             ON CONFLICT (name) {on_conflict}"
+        );
+        let sealed = self.seal(&StoredJob::new(request));
+        let destination = write_destination(&request.destination);
+        self.run(&sql, args![&request.name, <&str>::from(request.queue), sealed, &destination]).await.map(drop)
     }
 
     /// Extends the lease, and holds its row so that it cannot be lost before this transaction ends.
@@ -151,7 +236,7 @@ impl Tx {
     }
 
     pub async fn job_finish(&mut self, lease: &Lease) -> Result<()> {
-        self.signal(Signal::Job(lease.job.lane()));
+        self.signal(Signal::Job(lease.queue));
         match self.as_holder("DELETE FROM jobs WHERE seq = $1 AND lease = $2 AND again = 0 RETURNING seq", lease).await
         {
             Err(Error::LeaseLost) => self.job_release(lease, Duration::ZERO, 0).await,
@@ -163,13 +248,21 @@ impl Tx {
     pub async fn job_release(&mut self, lease: &Lease, delay: Duration, retries: u32) -> Result<()> {
         let sql = "UPDATE jobs SET lease = NULL, crashes = 0, retries = $4, due_at = {now} + CASE WHEN again = 1 THEN 0 ELSE $3 END
                    WHERE seq = $1 AND lease = $2 RETURNING seq";
-        self.signal(Signal::Job(lease.job.lane()));
+        self.signal(Signal::Job(lease.queue));
         let rows = self.run(sql, args![lease.seq, &lease.token, delay, u64::from(retries)]).await?;
         if rows.is_empty() { Err(Error::LeaseLost) } else { Ok(()) }
     }
 }
 
 /// A list as one parameter, which both databases can search.
-fn bracketed(destinations: &[String]) -> String {
-    destinations.iter().map(|destination| format!("<{destination}>")).collect()
+fn bracketed(destinations: &[Destination]) -> String {
+    destinations.iter().map(|destination| format!("<{}>", write_destination(destination))).collect()
+}
+
+fn write_destination(destination: &Destination) -> String {
+    serde_json::json!(destination).to_string()
+}
+
+fn read_destination(column: &str) -> Result<Destination> {
+    serde_json::from_str(column).map_err(Error::corrupt)
 }

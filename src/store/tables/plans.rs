@@ -87,7 +87,8 @@ impl Tx {
                    ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at, record = excluded.record,
                        rollout = excluded.rollout";
         let rollout = plan.rollout.map(|id| id.to_string());
-        let (status, sealed) = (<&str>::from(plan.status), self.seal(plan));
+        let status = <&str>::from(plan.status);
+        let sealed = self.seal(plan);
         self.run(
             sql,
             args![

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::domain::checks::Checks;
+use crate::domain::commit_checks::Checks;
 use crate::domain::policy::SavedPolicy;
 use crate::domain::sets::VariableSet;
 use crate::store::records::{Cluster, Group, Issuer, Probe, Repository};

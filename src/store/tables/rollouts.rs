@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::domain::rollout::{Plans, Rollout};
+use crate::domain::promotion::rollout::{Plans, Rollout};
 use crate::domain::{Plan, RolloutId};
 use crate::store::sql::args;
 use crate::store::{Db, Result, Tx};

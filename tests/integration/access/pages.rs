@@ -75,7 +75,7 @@ const WITHOUT_A_ROLE: [&str; 7] =
 #[tokio::test]
 async fn each_page_and_form_needs_the_role_that_the_table_gives_it() {
     let route = regex::Regex::new(r#"\.route\(\s*"([^"]+)""#).unwrap();
-    let routed = route.captures_iter(include_str!("../../../src/dashboard/mod.rs")).map(|found| found[1].to_owned());
+    let routed = route.captures_iter(include_str!("../../../src/features/pages.rs")).map(|found| found[1].to_owned());
     let tabled = PAGES.iter().map(|(page, ..)| *page).chain(WITHOUT_A_ROLE).map(str::to_owned);
     assert_eq!(tabled.collect::<BTreeSet<_>>(), routed.collect(), "the table must have every page");
 

@@ -2,7 +2,7 @@
 
 mod administration;
 mod files;
-mod on_call;
+mod overrides;
 mod plans;
 mod policies;
 mod rollouts;

@@ -20,7 +20,8 @@ impl Evaluator<'_> {
         read: Read,
         consul: &mut dyn Reader,
     ) -> Result<Value> {
-        let (kind, arguments) = (prepared.resource.kind, &pending.arguments);
+        let kind = prepared.resource.kind;
+        let arguments = &pending.arguments;
         if kind == Kind::Data {
             return self.data_attributes(pending);
         } else if let Some(file) = &arguments.sops_file {
@@ -63,7 +64,8 @@ impl Evaluator<'_> {
 
     /// The id is not random, so that it needs no state. As in Terraform, it changes when the triggers do.
     fn data_attributes(&self, Pending { address, arguments, .. }: &Pending) -> Result<Value> {
-        let (input, triggers) = (&arguments.input, &arguments.triggers_replace);
+        let input = &arguments.input;
+        let triggers = &arguments.triggers_replace;
         let workspace = self.workspace.as_ref().and_then(Value::as_string).map_or("", |name| name);
         let name = format!("{workspace} {address} {}", to_json(&self.context, triggers)?);
         let id = Value::from(Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).to_string());
@@ -173,7 +175,8 @@ fn subkeys_of_resource(pending: &Pending, mut actual: HashMap<Name, Option<Value
         return arguments.subkeys.clone();
     }
     let prefix = arguments.path_prefix.as_deref().unwrap_or_default();
-    let (mut paths, mut entries) = (PathBuilder::new(Some(prefix)), Vec::new());
+    let mut paths = PathBuilder::new(Some(prefix));
+    let mut entries = Vec::new();
     for (name, value) in declared.iter().filter(|(_, value)| !value.is_null()) {
         let is_declared =
             || pending.written.as_ref().is_none_or(|written| !written.keeps_strays || written.version == Some(1));

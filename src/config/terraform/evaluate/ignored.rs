@@ -18,7 +18,8 @@ impl Evaluator<'_> {
             return;
         }
         let owned = self.owned_by(resource.address_in_state());
-        let (prefix, scope) = (resource.owned_prefix(), resource.scope.clone());
+        let prefix = resource.owned_prefix();
+        let scope = resource.scope.clone();
         let stays_put = |key: &Key| prefix.as_ref().map_or(key.scope == scope, |prefix| prefix.holds(key));
         // With the same keys as before there is nothing to hold back, and a failed apply can be finished.
         let is_edited = exists.is_some_and(|previous| {

@@ -129,7 +129,8 @@ impl<'a> Evaluator<'a> {
     /// Evaluates nodes that do not depend on each other, with one request to Consul for all of them.
     fn wave(&mut self, nodes: &[usize], consul: &mut dyn Reader) -> Result<(), Stopped> {
         let Configuration { dependencies, modules, .. } = self.configuration;
-        let (mut waiting, mut targets) = (Vec::new(), Vec::new());
+        let mut waiting = Vec::new();
+        let mut targets = Vec::new();
         for node in nodes.iter().copied() {
             // What depends on a failure is skipped, so that one mistake makes one error.
             if dependencies.nodes[node].needs.iter().any(|need| self.values[*need].is_none()) {
@@ -249,7 +250,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn import(&mut self, item: &Item, import: &Import) -> Result<()> {
-        let (scope, mut found) = (self.scope(0, 0), Vec::new());
+        let scope = self.scope(0, 0);
+        let mut found = Vec::new();
         for instance in expander::expand(&self.context, &import.repetition, &scope)? {
             let scope = scope.with(&instance);
             let steps = import.to.iter().map(|(name, key)| {
@@ -281,7 +283,8 @@ impl<'a> Evaluator<'a> {
 
     /// Fails with the messages of all the conditions that do not hold.
     fn check(&self, conditions: &[Condition], scope: &dyn Scope, subject: &str) -> Result<()> {
-        let (mut messages, mut first) = (Vec::new(), None);
+        let mut messages = Vec::new();
+        let mut first = None;
         for Condition { condition, message } in conditions {
             let value = self.context.evaluate(condition, scope);
             match value.and_then(|value| self.context.truth(&value).map_err(|error| error.at(condition.span))) {

@@ -77,9 +77,11 @@ fn rehearse_with(
     Rehearsal { workspace, fallbacks, .. }: &Rehearsal<'_>,
     inputs: &Inputs<'_>,
 ) -> Rehearsed {
-    let (mut consul, mut declared) = (NoConsul(Live::default()), BTreeMap::new());
+    let mut consul = NoConsul(Live::default());
+    let mut declared = BTreeMap::new();
     let mut evaluator = Evaluator::new(configuration, files, inputs);
-    (evaluator.is_rehearsal, evaluator.fallbacks) = (true, Some(*fallbacks));
+    evaluator.is_rehearsal = true;
+    evaluator.fallbacks = Some(*fallbacks);
     evaluator.workspace.take_if(|_| workspace.is_none());
     evaluator.context.withhold_time_and_chance();
     let mut is_done = vec![false; configuration.dependencies.nodes.len()];

@@ -62,8 +62,10 @@ impl<'a> Evaluator<'a> {
         consul: &mut dyn Reader,
     ) -> Result<Prepared<'a>> {
         let graph_node = &self.configuration.dependencies.nodes[node];
-        let (frame, name) = (graph_node.frame, item.address());
-        let (demand, is_read_later) = (graph_node.demand, graph_node.is_read_later);
+        let frame = graph_node.frame;
+        let name = item.address();
+        let demand = graph_node.demand;
+        let is_read_later = graph_node.is_read_later;
         let mut prepared = Prepared { node, item, resource, demand, is_read_later, instances: Vec::new() };
         let place = self.configuration.sources.place(item.span, &self.hidden);
         for (index, instances) in self.expand(frame, &resource.repetition)?.into_iter().enumerate() {
@@ -82,7 +84,8 @@ impl<'a> Evaluator<'a> {
                 if !resource.kind.is_read() {
                     let mut written = model::Resource::new(pending.address.clone(), pending.scope.clone());
                     written.moved_from = self.moves.origin(&unkeyed, &pending.instance.key).cloned();
-                    (written.stage, written.place) = (graph_node.stage, place.clone());
+                    written.stage = graph_node.stage;
+                    written.place = place.clone();
                     self.declare_keys(resource, &mut pending.arguments, &mut written)?;
                     pending.written = Some(written);
                 }
@@ -97,7 +100,8 @@ impl<'a> Evaluator<'a> {
     pub(super) fn complete(&mut self, mut prepared: Prepared<'a>, consul: &mut dyn Reader) -> Result<Vec<Value>> {
         let Prepared { node, item, resource, demand, .. } = prepared;
         let frame = self.configuration.dependencies.nodes[node].frame;
-        let (first, mut values) = (self.declaration.resources.len(), Vec::new());
+        let first = self.declaration.resources.len();
+        let mut values = Vec::new();
         for (index, mut all) in std::mem::take(&mut prepared.instances).into_iter().enumerate() {
             let mut instances = Vec::new();
             for pending in &mut all {
@@ -183,7 +187,8 @@ impl<'a> Evaluator<'a> {
         arguments: &mut Arguments,
         written: &mut model::Resource,
     ) -> Result<()> {
-        let (lifecycle, previous) = (&resource.lifecycle, self.state.resources.get(written.address_in_state()));
+        let lifecycle = &resource.lifecycle;
+        let previous = self.state.resources.get(written.address_in_state());
         if let Some(previous) = previous {
             if let (true, [prefix]) = (lifecycle.ignored.contains("path_prefix"), &previous.prefixes[..]) {
                 arguments.path_prefix = Some(prefix.path.clone());

@@ -34,7 +34,8 @@ impl<'a> InstanceScope<'a> {
 
     /// The call that made this instance, and the scope of its arguments. `None` in the root module.
     pub fn caller(&self) -> Option<(&'a Call, InstanceScope<'a>)> {
-        let (graph, modules) = (&self.evaluator.configuration.dependencies, &self.evaluator.configuration.modules);
+        let graph = &self.evaluator.configuration.dependencies;
+        let modules = &self.evaluator.configuration.modules;
         let node = graph.frames[self.frame].caller?;
         let module = &self.evaluator.expander.instances(self.frame)[self.index];
         let scope = self.evaluator.scope(graph.nodes[node].frame, module.parent).with(&module.instance);
@@ -44,7 +45,9 @@ impl<'a> InstanceScope<'a> {
     /// The settings of the provider that `reference` leads to, here or in a calling module.
     pub fn provider(&self, reference: &ProviderReference) -> Result<Option<Value>> {
         let context = &self.evaluator.context;
-        let (mut scope, mut reference, mut key) = (*self, Some(reference), None);
+        let mut scope = *self;
+        let mut reference = Some(reference);
+        let mut key = None;
         loop {
             if let Some(expr) = reference.and_then(|reference| reference.key.as_ref()) {
                 key = Some((context.text(&context.evaluate(expr, &scope)?)?, expr.span));
@@ -61,7 +64,8 @@ impl<'a> InstanceScope<'a> {
                     .ok_or_else(|| key.into_iter().fold(error(), |e, (_, span)| e.at(span)));
             }
             let Some((call, outer)) = scope.caller() else { return Ok(None) };
-            (scope, reference) = (outer, call.providers.get(alias));
+            scope = outer;
+            reference = call.providers.get(alias);
         }
     }
 
@@ -107,7 +111,8 @@ impl<'a> InstanceScope<'a> {
 
 impl Scope for InstanceScope<'_> {
     fn lookup(&self, root: &str, steps: &[Step]) -> Result<(Value, usize)> {
-        let (evaluator, module) = (self.evaluator, self.module());
+        let evaluator = self.evaluator;
+        let module = self.module();
         let (reference, taken) = resolve(module, root, steps)?;
         let value = match (reference, self.instance) {
             (Reference::Item(item), _) => match module.items[item].as_call() {

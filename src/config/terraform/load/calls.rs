@@ -23,7 +23,8 @@ impl Loader<'_> {
             let round: Vec<_> = round.map(|folder| format!("./{folder}")).collect();
             return Err(Error::new(Code::Cycle, "The module calls itself").detail(round.join(" → ")));
         }
-        let (known, deepest) = (self.loaded.get(folder).copied(), self.constants.limits().module_depth);
+        let known = self.loaded.get(folder).copied();
+        let deepest = self.constants.limits().module_depth;
         if self.calling.len() + known.map_or(0, |(_, height)| height) > deepest {
             return Err(Error::limit("Modules are nested too deeply", "module_depth", deepest));
         }
@@ -108,7 +109,8 @@ impl Loader<'_> {
     }
 
     fn defer(&mut self, item: &Item, source: &Expr, reason: &str) -> Option<String> {
-        let (address, span) = (item.address(), source.span);
+        let address = item.address();
+        let span = source.span;
         self.report
             .add(warning(Code::ModuleNotChecked, format!("{address} could not be checked")).detail(reason).at(span));
         self.deferred.push(

@@ -8,7 +8,8 @@ use crate::hcl::syntax::{Node, walk};
 
 /// The uses of `module` must be known, and `modules` holds those that it calls.
 pub fn mark_idle_variables(module: &mut Module, modules: &[Module]) {
-    let (mut needed, mut ignored) = (Vec::new(), Vec::new());
+    let mut needed = Vec::new();
+    let mut ignored = Vec::new();
     for expr in &module.ignored {
         walk(expr, &mut |node, _| {
             if let Node::Reference(root, steps, _) = node

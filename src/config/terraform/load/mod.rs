@@ -42,7 +42,8 @@ pub struct Supply<'a> {
 
 /// The result has no files of its own yet.
 pub fn load(options: &Options, supply: Supply<'_>, known: &Rehearsal<'_>) -> Result<Configuration, Vec<Diagnostic>> {
-    let (root, limits) = (&options.root, known.limits);
+    let root = &options.root;
+    let limits = known.limits;
     let mut loader = Loader::new(supply, limits);
     let var_files = options.var_files.iter().map(|name| loader.var_file(root, name)).collect::<Result<Vec<_>, _>>()?;
     let file_values = loader.variable_files(root, &var_files)?;
@@ -72,7 +73,9 @@ pub fn load(options: &Options, supply: Supply<'_>, known: &Rehearsal<'_>) -> Res
     if failed {
         return Err(warnings);
     }
-    let (root, sent, fetched) = (root.clone(), Sent::default(), Vec::new());
+    let root = root.clone();
+    let sent = Sent::default();
+    let fetched = Vec::new();
     Ok(Configuration {
         root,
         sent,
@@ -139,11 +142,15 @@ impl<'a> Loader<'a> {
 
     fn decode_folder(&mut self, folder: &str) -> Result<Module> {
         let files = &self.supply.files.take(folder, 1, &|path| is_source_file(path) && !is_withheld(path))?;
-        let (mut blocks, mut overriding, mut incomplete, mut found) = (Vec::new(), Vec::new(), false, false);
+        let mut blocks = Vec::new();
+        let mut overriding = Vec::new();
+        let mut incomplete = false;
+        let mut found = false;
         for (full, bytes) in files {
             let Some(stem) = module_file(paths::name(full)).filter(|_| !is_shadowed(files, full)) else { continue };
             let (mut body, complete) = self.parse(full, bytes, json_role);
-            (incomplete, found) = (incomplete || !complete, true);
+            incomplete = incomplete || !complete;
+            found = true;
             decode::check_file(&mut body, &mut self.report);
             let is_override = stem == "override" || stem.ends_with("_override");
             if is_override { &mut overriding } else { &mut blocks }.append(&mut body.blocks);
@@ -155,7 +162,9 @@ impl<'a> Loader<'a> {
             overrides::apply(&mut blocks, overriding, &mut self.report);
         }
         let module = Module { folder: folder.to_owned(), incomplete, ..Module::default() };
-        let (constants, report, is_root) = (&self.constants, &mut self.report, self.calling.is_empty());
+        let constants = &self.constants;
+        let report = &mut self.report;
+        let is_root = self.calling.is_empty();
         let mut decoder = decode::Decoder { module, constants, report, is_root, credentials: Vec::new() };
         blocks.into_iter().for_each(|block| decoder.block(block));
         self.sources.note_credentials(decoder.credentials);

@@ -14,7 +14,8 @@ use crate::model::Code;
 
 impl Decoder<'_> {
     pub(super) fn resource(&mut self, Block { kind: mode, labels, span, mut body }: Block, in_check: bool) {
-        let (type_name, name) = (&labels[0], &labels[1]);
+        let type_name = &labels[0];
+        let name = &labels[1];
         let Some(kind) = Kind::named(type_name, &*mode == "data").filter(|_| &*mode != "ephemeral") else {
             let hint = suggestion(type_name, TYPES);
             let advice = "kvplan manages Consul KV only. Keep this in Terraform, and pass its values as variables.";

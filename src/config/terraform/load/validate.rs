@@ -232,7 +232,8 @@ fn check_moves(module: &Module, modules: &[Module], report: &mut Report) {
             item.is_some()
         })
     };
-    let (mut origins, mut destinations) = (HashSet::new(), HashSet::new());
+    let mut origins = HashSet::new();
+    let mut destinations = HashSet::new();
     let mut seen = HashSet::new();
     for statement in module.moves.iter().filter(|statement| seen.insert((&statement.from, &statement.to))) {
         let (from, to) = (&statement.from, &statement.to);

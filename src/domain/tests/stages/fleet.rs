@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::stage::{Records, Stage, blob_of};
-use crate::domain::blockers::Surroundings;
-use crate::domain::evidence::Evidence;
-use crate::domain::gates::Applier;
-use crate::domain::order::{Order, PendingPlans};
-use crate::domain::removal::Removal;
+use crate::domain::apply::blockers::Surroundings;
+use crate::domain::apply::gates::{self, Applier};
+use crate::domain::plan::review;
+use crate::domain::promotion::evidence::Evidence;
+use crate::domain::promotion::failed_upstream;
+use crate::domain::promotion::order::{Order, PendingPlans};
+use crate::domain::promotion::removal::Removal;
 use crate::domain::tests::{admin, from_git};
+use crate::domain::workspace::{desired, source};
 use crate::domain::*;
 use crate::model::{Format, Status};
 

@@ -11,7 +11,10 @@ use jiff::Timestamp;
 
 use self::fleet::{Fleet, NAMES};
 use self::stage::{KEYS, Records, is_bad, value_of};
-use crate::domain::verify::Verify;
+use crate::domain::apply::blockers;
+use crate::domain::verification::verdict;
+use crate::domain::verification::verify::Verify;
+use crate::domain::workspace::{drift, lock};
 use crate::domain::*;
 use crate::model::VerificationStatus::{Passed, Running};
 use crate::model::{AutoApply, OnDrift, OnFailure, Status, SyncStatus};
@@ -66,7 +69,7 @@ impl Story {
                 .map(|name| format!("{name}{}", ["", "*"][seed as usize % 2]))
                 .into_iter()
                 .collect(),
-            required_approvals: u32::from(seed % 5 == 0),
+            required_approvals: u32::from(seed.is_multiple_of(5)),
             auto_apply: AutoApply::Always,
             on_drift: OnDrift::Plan,
             verify: Some(Verify {
@@ -75,7 +78,7 @@ impl Story {
                 seconds: 3,
                 grace_seconds: 2,
                 tolerance: 0,
-                on_failure: if seed % 3 == 0 { OnFailure::Report } else { OnFailure::Revert },
+                on_failure: if seed.is_multiple_of(3) { OnFailure::Report } else { OnFailure::Revert },
             }),
             ..Settings::default()
         });
@@ -152,10 +155,10 @@ impl Story {
                 let Some(plan) = verified.take(self.rng.usize(1..3)).last().cloned() else { return Ok(()) };
                 stage.run("ben", |edit| {
                     edit.include(plan.clone());
-                    verification::end(edit, plan.id, self.rng.bool(), String::new())
+                    verdict::end(edit, plan.id, self.rng.bool(), String::new())
                 })?;
             }
-            21 if stage.records.workspace.freeze.is_some() => self.unlock(),
+            21 if stage.records.workspace.lock.is_some() => self.unlock(),
             21 => self.fleet.delete(number)?,
             22 => self.unlock(),
             _ => self.back_up_or_restore(),
@@ -174,7 +177,7 @@ impl Story {
         fleet.variable = variable;
         for (stage, records) in fleet.stages.iter_mut().zip(records) {
             stage.records = records;
-            stage.run(SYSTEM, lock::freeze_after_restore).unwrap();
+            stage.run(SYSTEM, lock::take_after_restore).unwrap();
         }
         self.witness.has_lost_its_baseline = [true; 3];
     }
@@ -182,7 +185,7 @@ impl Story {
     fn unlock(&mut self) {
         for stage in &mut self.fleet.stages {
             let unlock = |edit: &mut Edit| {
-                lock::unfreeze(edit);
+                lock::release(edit);
                 Ok(())
             };
             stage.run("ben", unlock).unwrap();
@@ -199,7 +202,7 @@ impl Story {
             }
             self.fleet.sync(number);
         }
-        for number in 0..3 {
+        for (number, name) in NAMES.iter().enumerate() {
             self.run_jobs(number, at);
             let wanted = [self.fleet.head[0], self.fleet.head[1], self.fleet.variable];
             for release in [None].into_iter().chain(KEYS.map(Some)).chain([None]) {
@@ -213,9 +216,9 @@ impl Story {
                 self.run_jobs(number, at);
             }
             let stage = &self.fleet.stages[number];
-            assert_eq!(Vec::from_iter(stage.consul.values().map(value_of)), wanted, "{at}: {} is stuck", NAMES[number]);
+            assert_eq!(Vec::from_iter(stage.consul.values().map(value_of)), wanted, "{at}: {} is stuck", name);
             let Records { workspace, .. } = &stage.records;
-            assert!(!workspace.holds_back_a_change(), "{at}: {} has not passed", NAMES[number]);
+            assert!(!workspace.holds_back_a_change(), "{at}: {} has not passed", name);
         }
     }
 

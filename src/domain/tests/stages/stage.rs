@@ -7,14 +7,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::domain::apply::{Ending, Left};
-use crate::domain::blockers::Surroundings;
-use crate::domain::evidence::{Evidence, Touched};
-use crate::domain::failed_upstream::Comparison;
-use crate::domain::gates::Applier;
-use crate::domain::health::{Health, Reading};
-use crate::domain::planning::Found;
-use crate::domain::verify::Subject;
+use crate::domain::apply::blockers::Surroundings;
+use crate::domain::apply::ending::Ending;
+use crate::domain::apply::gates::{self, Applier};
+use crate::domain::apply::{self, NewState};
+use crate::domain::plan::planning::{self, Found};
+use crate::domain::promotion::evidence::{Evidence, Touched};
+use crate::domain::promotion::failed_upstream::{self, Comparison};
+use crate::domain::verification::health::{Health, Reading};
+use crate::domain::verification::verify::Subject;
+use crate::domain::verification::{automatic_revert, verdict};
 use crate::domain::*;
 use crate::model::{
     Address, Content, Declaration, DeclaredKey, Diagnostic, Entry, Globs, Key, Limits, Live, Resource, Rules, Scope,
@@ -208,7 +210,7 @@ impl Stage {
         if self.records.plan(id).verify.is_some() {
             let subject = Subject::Service { name: "web".to_owned(), datacenter: "dc1".to_owned() };
             let readings = vec![(subject, self.health())];
-            self.run(SYSTEM, |edit| verification::note_baseline(edit, id, readings)).unwrap();
+            self.run(SYSTEM, |edit| verdict::note_baseline(edit, id, readings)).unwrap();
         }
         let written = Written::first(most_writes.min(script.writes().len()));
         let writes = written.among(&script);
@@ -230,7 +232,7 @@ impl Stage {
         }
         let touched =
             Touched::between(&before, &state, &Vec::from_iter(writes.into_iter().cloned()), &Globs::default());
-        let left = ending.changes_state.then(|| Left {
+        let left = ending.changes_state.then(|| NewState {
             state: blob_of([0, 0]),
             key_count: state.keys.len(),
             override_count: state.overrides.len(),
@@ -254,9 +256,9 @@ impl Stage {
         let mut seen = plan.verification.clone().unwrap();
         seen.observe(plan.verify.as_ref().unwrap(), vec![self.health()], Duration::from_secs(1));
         if seen.status == VerificationStatus::Passed {
-            verification::doubt_if_replaced(&mut seen, &self.records.evidence, &self.with_situation(planner::drift));
+            verdict::doubt_if_replaced(&mut seen, &self.records.evidence, &self.with_situation(planner::drift));
         }
-        self.run(SYSTEM, |edit| verification::record(edit, unverified.plan, seen)).unwrap();
+        self.run(SYSTEM, |edit| verdict::record(edit, unverified.plan, seen)).unwrap();
     }
 
     /// Of three instances, a bad value takes one down.

@@ -1,0 +1,97 @@
+//! Workspaces and plans whose type says what the caller has been found to be allowed to do with them.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use super::{Access, Caller};
+use crate::app::error::Result;
+use crate::domain::{Permission, PlanId, Refusal, Workspace, WorkspaceId};
+
+/// A type for each [`Permission`].
+pub mod may {
+    use crate::domain::Permission;
+
+    pub trait Needed: Send + Sync + 'static {
+        const PERMISSION: Permission;
+    }
+
+    macro_rules! permissions {
+        ($($name:ident),+) => {$(
+            pub enum $name {}
+
+            impl Needed for $name {
+                const PERMISSION: Permission = Permission::$name;
+            }
+        )+};
+    }
+    permissions!(View, Configure, Plan, Request, Override, Approve, Apply, ApplyOverride, Lock, Administer);
+}
+
+/// A workspace as it was when the permission was checked.
+pub struct Checked<P> {
+    workspace: Workspace,
+    caller: Caller,
+    permission: PhantomData<P>,
+}
+
+pub struct CheckedPlan<P> {
+    id: PlanId,
+    workspace: WorkspaceId,
+    caller: Caller,
+    permission: PhantomData<P>,
+}
+
+impl Access {
+    pub async fn workspace<P: may::Needed>(&self, caller: &Caller, name: &str) -> Result<Checked<P>> {
+        caller.may(P::PERMISSION, name)?;
+        let workspace = self.store.read().workspace_named(name).await?;
+        let workspace = workspace.ok_or_else(|| Refusal::NoWorkspace(name.to_owned()))?;
+        Ok(Checked { workspace, caller: caller.clone(), permission: PhantomData })
+    }
+
+    pub async fn plan<P: may::Needed>(&self, caller: &Caller, id: PlanId) -> Result<CheckedPlan<P>> {
+        let plan = self.store.read().plan(id).await?;
+        // Whoever knows only a plan's id must not learn its workspace's name.
+        let plan = plan.filter(|plan| caller.can(Permission::View, &plan.workspace)).ok_or(Refusal::NoPlan(id))?;
+        caller.may(P::PERMISSION, &plan.workspace)?;
+        Ok(CheckedPlan { id, workspace: plan.workspace_id, caller: caller.clone(), permission: PhantomData })
+    }
+}
+
+impl<P> Checked<P> {
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    /// For a plan that has just been made in this workspace. Every permission includes viewing.
+    pub fn own_plan(&self, id: PlanId) -> CheckedPlan<may::View> {
+        CheckedPlan { id, workspace: self.workspace.id, caller: self.caller.clone(), permission: PhantomData }
+    }
+}
+
+impl<P> Deref for Checked<P> {
+    type Target = Workspace;
+
+    fn deref(&self) -> &Workspace {
+        &self.workspace
+    }
+}
+
+impl<P> CheckedPlan<P> {
+    pub fn id(&self) -> PlanId {
+        self.id
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    /// Every permission includes viewing.
+    pub fn viewable(self) -> CheckedPlan<may::View> {
+        CheckedPlan { id: self.id, workspace: self.workspace, caller: self.caller, permission: PhantomData }
+    }
+
+    pub fn workspace(&self) -> WorkspaceId {
+        self.workspace
+    }
+}

@@ -1,0 +1,163 @@
+//! Turns uploads and stored documents into compiled configurations, and keeps the recent ones.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+
+use crate::app::compute::compute;
+use crate::app::error::{Error, Result};
+use crate::config::terraform::FetchedModule;
+use crate::config::{self, Compiled, Foreseen, Rehearsal};
+use crate::domain::sets::Sets;
+use crate::domain::{Blob, ModuleCommit, Variables, Workspace, WorkspaceId};
+use crate::model::{Document, Limits};
+use crate::store::{Cache, Db, Packed, Store};
+
+const CACHE_BYTES: usize = 24 << 20;
+/// How many uploads are parsed at once, which bounds the memory that they take.
+const PARSERS: usize = 4;
+
+#[derive(Clone)]
+pub struct Compiler {
+    store: Store,
+    limits: Limits,
+    cache: Arc<Cache<Compiled>>,
+    parsers: Arc<Semaphore>,
+}
+
+/// A configuration as it arrives. `fields` are the format's options, from the query.
+#[derive(Clone)]
+pub enum Upload {
+    /// JSON, or a tar archive.
+    Body {
+        body: Bytes,
+        fields: Vec<(String, String)>,
+    },
+    Files {
+        files: Vec<(String, Arc<[u8]>)>,
+        fields: Vec<(String, String)>,
+    },
+}
+
+/// A valid configuration that is not stored yet.
+pub struct PreparedConfig {
+    pub document: Packed<Document>,
+    pub compiled: Arc<Compiled>,
+}
+
+impl Upload {
+    pub fn json(body: impl Into<Bytes>) -> Self {
+        Self::Body { body: body.into(), fields: Vec::new() }
+    }
+
+    fn into_document(self, limits: &Limits) -> Result<Document> {
+        Ok(match self {
+            Self::Body { body, fields } if config::is_archive(&body) => {
+                config::from_files(&fields, config::unpack(&body, limits)?, limits)?
+            }
+            Self::Body { fields, .. } if !fields.is_empty() => {
+                let name = &fields[0].0;
+                let rest = "with JSON, a format's fields go in the body";
+                return Err(Error::Unreadable(format!("the query gives {name:?}, but the body is no archive; {rest}")));
+            }
+            Self::Body { body, .. } => config::from_json(if body.is_empty() { b"{}" } else { &body }, limits)?,
+            Self::Files { files, fields } => config::from_files(&fields, files, limits)?,
+        })
+    }
+}
+
+impl PreparedConfig {
+    pub fn modules(&self) -> Vec<ModuleCommit> {
+        modules_of(&self.compiled)
+    }
+}
+
+pub fn modules_of(compiled: &Compiled) -> Vec<ModuleCommit> {
+    let fetched =
+        compiled.as_terraform().into_iter().flat_map(|configuration| configuration.fetched_modules()).cloned();
+    let record =
+        |FetchedModule { revision, commit }| ModuleCommit { url: revision.url, reference: revision.reference, commit };
+    fetched.map(record).collect()
+}
+
+impl Compiler {
+    pub fn new(store: Store, limits: Limits) -> Self {
+        Self { store, limits, cache: Arc::new(Cache::new(CACHE_BYTES)), parsers: Arc::new(Semaphore::new(PARSERS)) }
+    }
+
+    pub async fn prepare_upload(&self, upload: Upload) -> Result<PreparedConfig> {
+        self.prepare(move |limits| upload.into_document(limits)).await
+    }
+
+    pub async fn prepare(
+        &self,
+        read: impl FnOnce(&Limits) -> Result<Document> + Send + 'static,
+    ) -> Result<PreparedConfig> {
+        let _turn = self.parsers.acquire().await;
+        let compiler = self.clone();
+        compute(move || {
+            let document = compiler.store.pack(read(&compiler.limits)?);
+            let compiled = compiler.compile(document.blob, &document.value, document.size())?;
+            Ok(PreparedConfig { document, compiled })
+        })
+        .await?
+    }
+
+    /// A configuration is parsed when it is uploaded, and not again while it stays in the cache.
+    pub async fn compiled(&self, workspace: WorkspaceId, blob: Blob<Document>) -> Result<Arc<Compiled>> {
+        self.compiled_in(&mut self.store.read(), workspace, blob).await
+    }
+
+    /// For a transaction, which must not wait for a second connection.
+    pub async fn compiled_in(
+        &self,
+        db: &mut Db,
+        workspace: WorkspaceId,
+        blob: Blob<Document>,
+    ) -> Result<Arc<Compiled>> {
+        if let Some(compiled) = self.cache.get(blob.digest) {
+            return Ok(compiled);
+        }
+        let ((document, size), compiler) = (db.blob_load(workspace, blob).await?, self.clone());
+        compute(move || compiler.compile(blob, &document, size)).await?
+    }
+
+    /// The paths that a configuration names, as far as `own` and the workspace's sets tell them, without any secret.
+    pub async fn outline(&self, workspace: &Workspace, document: Blob<Document>, own: &Variables) -> Result<Foreseen> {
+        let compiled = match self.compiled(workspace.id, document).await {
+            // An earlier release took it, and this one cannot tell what it names.
+            Err(Error::InvalidConfig(_)) => return Ok(Foreseen::default()),
+            compiled => compiled?,
+        };
+        let mut variables = all_sets(&mut self.store.read()).await?.offers(&workspace.name).under(own);
+        variables.withhold(&Default::default());
+        let name = workspace.name.clone();
+        let limits = self.limits;
+        compute(move || {
+            let start = Instant::now();
+            compiled.outline(&Rehearsal {
+                workspace: Some(&name),
+                variables: &variables.to_model(),
+                fallbacks: &Default::default(),
+                limits: &limits,
+                out_of_time: &|| start.elapsed().as_secs() >= limits.evaluation_seconds,
+            })
+        })
+        .await
+    }
+
+    fn compile(&self, blob: Blob<Document>, document: &Document, size: usize) -> Result<Arc<Compiled>> {
+        if let Some(compiled) = self.cache.get(blob.digest) {
+            return Ok(compiled);
+        }
+        let compiled = Arc::new(config::compile(document, &self.limits).map_err(Error::InvalidConfig)?);
+        self.cache.insert(blob.digest, compiled.clone(), size);
+        Ok(compiled)
+    }
+}
+
+pub async fn all_sets(db: &mut Db) -> Result<Sets> {
+    Ok(Sets::new(db.registry_all().await?))
+}

@@ -1,0 +1,46 @@
+//! Checks of the short texts that people give things.
+
+use super::error::{Error, Result};
+
+/// Names go into URLs, file names and commit statuses as they are.
+pub fn check_name(kind: &str, name: &str) -> Result<()> {
+    let is_valid = name.len() <= 100
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if !is_valid {
+        return Err(Error::Invalid(format!(
+            "a {kind}'s name has 1 to 100 letters, digits, dots, dashes and underscores, and starts with a letter or digit"
+        )));
+    }
+    Ok(())
+}
+
+pub fn check_comment(field: &str, text: &str) -> Result<()> {
+    const MOST_BYTES: usize = 10_000;
+    if text.len() > MOST_BYTES {
+        return Err(Error::field(field, format!("is longer than {MOST_BYTES} bytes")));
+    }
+    Ok(())
+}
+
+pub fn check_variable_name(name: &str) -> Result<()> {
+    let is_valid = name.len() <= 200
+        && name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    if !is_valid {
+        let rule =
+            "has up to 200 letters, digits, underscores, dashes and dots, and starts with a letter or underscore";
+        return Err(Error::Invalid(format!(
+            "{:?} is not a variable's name, which {rule}",
+            name.chars().take(200).collect::<String>()
+        )));
+    }
+    Ok(())
+}
+
+/// A glob that a query's `field` gives.
+pub fn given_glob(field: &str, glob: Option<&str>) -> Result<Option<crate::model::Globs>> {
+    let compile =
+        |glob| crate::model::Globs::new([glob]).map_err(|error| Error::Unreadable(format!("{field}: {error}")));
+    glob.filter(|glob| !glob.is_empty()).map(compile).transpose()
+}

@@ -1,0 +1,241 @@
+//! Sends one request, and sorts its failure into an [`Error`].
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use bytes::Bytes;
+use hashlink::LruCache;
+use reqwest::header::{CONNECTION, HeaderMap};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::Deserialize;
+
+use super::agent::{Agent, Pool};
+use super::{ClientSettings, Error};
+use crate::clients::outbound::root_cause;
+use crate::model::{PrefixSet, Scope};
+
+/// One cluster. Clones share what it has learnt.
+#[derive(Clone)]
+pub struct Client(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    address: String,
+    base: String,
+    pub agent: Arc<Agent>,
+    transport: Arc<reqwest::Client>,
+    /// They go with each request, since clusters with other tokens share the transport.
+    headers: HeaderMap,
+    datacenter: OnceLock<String>,
+    /// Empty if unset, as is the namespace.
+    partition: String,
+    namespace: String,
+    /// Whether each datacenter has ACLs, and when it said so.
+    pub acls: Mutex<HashMap<String, (bool, Instant)>>,
+    /// Scopes with a namespace or a partition that Consul is known to honour.
+    pub honoured_scopes: Mutex<HashSet<Scope>>,
+    /// The prefixes through which to read a set of keys, by its first scope and a hash of its paths.
+    pub runs: Mutex<LruCache<(Scope, u64), Arc<PrefixSet>>>,
+}
+
+/// An answer that is not a failure in itself: 200, 404 or 409, or 401 and 403 for the caller to put in context.
+pub(super) struct Reply {
+    pub status: StatusCode,
+    pub index: Option<u64>,
+    /// Consul 1.11 and later say when ACLs hid some results, if a token was sent. A transaction says it in its body.
+    pub filtered: bool,
+    pub body: Bytes,
+}
+
+impl Client {
+    pub fn new(settings: &ClientSettings) -> Result<Self, Error> {
+        let endpoint = settings.endpoint()?;
+        let agent = Agent::at(endpoint.agent.clone());
+        let transport = agent.transport(settings.hash_of_tls(&endpoint), settings.http_client(&endpoint)?);
+        let datacenter = settings.datacenter.clone().filter(|name| !name.is_empty());
+        // Unset, so that keys which were written without the name stay the same keys.
+        let unless_default = |name: &Option<String>| name.clone().filter(|name| name != "default").unwrap_or_default();
+        Ok(Self(Arc::new(Shared {
+            address: settings.address.trim().to_owned(),
+            agent,
+            transport,
+            headers: settings.headers(&endpoint)?,
+            base: endpoint.base,
+            datacenter: datacenter.map_or_else(OnceLock::new, OnceLock::from),
+            partition: unless_default(&settings.partition),
+            namespace: unless_default(&settings.namespace),
+            acls: Mutex::default(),
+            honoured_scopes: Mutex::default(),
+            runs: Mutex::new(LruCache::new(1024)),
+        })))
+    }
+
+    /// An empty partition or namespace means that of the settings.
+    pub fn scope(&self, datacenter: &str, partition: &str, namespace: &str) -> Scope {
+        let partition = if partition.is_empty() { &self.0.partition } else { partition };
+        let namespace = if namespace.is_empty() { &self.0.namespace } else { namespace };
+        Scope::new(datacenter, partition, namespace)
+    }
+
+    /// The datacenter of the settings, or else the agent's own.
+    pub async fn default_datacenter(&self) -> Result<String, Error> {
+        if let Some(name) = self.0.datacenter.get() {
+            return Ok(name.clone());
+        }
+        let name = self.agent_datacenter().await?;
+        Ok(self.0.datacenter.get_or_init(|| name).clone())
+    }
+
+    async fn agent_datacenter(&self) -> Result<String, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct AgentAnswer {
+            config: AgentConfig,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct AgentConfig {
+            datacenter: String,
+        }
+
+        let reply = self.send("datacenters", Pool::Quick, "", self.request(Method::GET, "catalog/datacenters")).await?;
+        let names: Vec<String> = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let nearest = names.first().ok_or_else(|| self.unexpected(&reply, "a list of datacenters"))?;
+        if names.len() > 1 {
+            // The agent knows for certain, but tells only a token with an agent permission.
+            let reply = self.send("agent", Pool::Quick, "", self.request(Method::GET, "agent/self")).await?;
+            if let Ok(agent) = serde_json::from_slice::<AgentAnswer>(&reply.body) {
+                return Ok(agent.config.datacenter);
+            }
+        }
+        Ok(nearest.clone())
+    }
+
+    pub(super) fn address(&self) -> String {
+        self.0.address.clone()
+    }
+
+    pub(super) fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        let Shared { base, agent, transport, headers, .. } = &*self.0;
+        let request = transport.request(method, format!("{base}/v1/{route}")).headers(headers.clone());
+        if agent.may_keep_connections(transport) { request } else { request.header(CONNECTION, "close") }
+    }
+
+    pub(super) async fn send(
+        &self,
+        call: &'static str,
+        pool: Pool,
+        datacenter: &str,
+        request: RequestBuilder,
+    ) -> Result<Reply, Error> {
+        self.exchange(call, pool, datacenter, request, |response| self.receive(response, datacenter)).await
+    }
+
+    /// The connection counts as taken until `read` is done with the answer.
+    pub(super) async fn exchange<T, Read: Future<Output = Result<T, Error>>>(
+        &self,
+        call: &'static str,
+        pool: Pool,
+        datacenter: &str,
+        request: RequestBuilder,
+        read: impl FnOnce(Response) -> Read,
+    ) -> Result<T, Error> {
+        let _turn = self.0.agent.turn(pool, datacenter).await;
+        measured(call, async {
+            let response = request.timeout(pool.timeout()).send().await.map_err(|error| self.broken(&error))?;
+            read(response).await
+        })
+        .await
+    }
+
+    pub(super) async fn receive(&self, response: Response, datacenter: &str) -> Result<Reply, Error> {
+        let head = Reply::head(&response);
+        let status = response.status();
+        let reply = Reply { body: response.bytes().await.map_err(|error| self.broken(&error))?, ..head };
+        if matches!(status.as_u16(), 200 | 404 | 409) {
+            return Ok(reply);
+        }
+
+        // A refusal that was forwarded from a server can arrive as a 500, so the text counts before the status.
+        let address = self.address();
+        let cause = reply.summary();
+        Err(match status.as_u16() {
+            _ if cause.contains("ACL not found") => Error::UnknownToken { address },
+            _ if cause.contains("No path to datacenter") => {
+                Error::UnknownDatacenter { address, datacenter: datacenter.to_owned() }
+            }
+            401 | 403 => return Ok(reply),
+            413 => Error::TooLarge { address, cause },
+            408 | 429 | 500.. => Error::Unavailable { address, cause },
+            400 => Error::Refused { address, cause },
+            _ => Error::NotConsul { address, cause },
+        })
+    }
+
+    pub fn timed_out(&self) -> Error {
+        Error::Unavailable { address: self.address(), cause: "it did not answer in time".to_owned() }
+    }
+
+    pub(super) fn broken(&self, error: &reqwest::Error) -> Error {
+        let address = self.address();
+        if error.is_timeout() {
+            return self.timed_out();
+        }
+        let cause = root_cause(error);
+        let lower = cause.to_lowercase();
+        let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+        // Under TLS 1.3 the refusal of a client certificate comes after the connection seems made.
+        if says(&["certificate", "unknownca"]) || (error.is_connect() && says(&["fatal alert", "corrupt message"])) {
+            Error::Tls { address, cause }
+        } else if says(&["invalid http version"]) {
+            Error::NotConsul { address, cause: "it does not speak HTTP".to_owned() }
+        } else {
+            Error::Unavailable { address, cause }
+        }
+    }
+
+    /// The error for a reply that is not the `wanted` one.
+    pub(super) fn unexpected(&self, reply: &Reply, wanted: &str) -> Error {
+        let address = self.address();
+        match reply.status.as_u16() {
+            401 | 403 => Error::Refused { address, cause: reply.summary() },
+            _ => Error::NotConsul { address, cause: format!("it answered {}, and not with {wanted}", reply.status) },
+        }
+    }
+}
+
+impl Reply {
+    /// Without the body.
+    pub fn head(response: &Response) -> Self {
+        let filtered = response.headers().get("x-consul-results-filtered-by-acls").is_some_and(|flag| flag == "true");
+        Self { status: response.status(), index: index_of(response), filtered, body: Bytes::new() }
+    }
+
+    pub fn is_denial(&self) -> bool {
+        self.status == StatusCode::FORBIDDEN && self.summary().contains("Permission denied")
+    }
+
+    /// The status, with the reason if it is one line of plain text, as Consul's are. Another server's page could
+    /// repeat the request.
+    pub fn summary(&self) -> String {
+        let text = String::from_utf8_lossy(&self.body[..self.body.len().min(400)]);
+        let text = text.trim();
+        if text.is_empty() || text.starts_with(['<', '{', '[']) || text.contains(char::is_control) {
+            return self.status.to_string();
+        }
+        format!("{} ({text})", self.status)
+    }
+}
+
+pub(super) fn index_of(response: &Response) -> Option<u64> {
+    response.headers().get("x-consul-index")?.to_str().ok()?.parse().ok()
+}
+
+pub(super) async fn measured<T>(call: &'static str, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let started = Instant::now();
+    let result = work.await;
+    let outcome = result.as_ref().map_or_else(Error::label, |_| "answered");
+    metrics::counter!("kvplan_consul_requests_total", "call" => call, "outcome" => outcome).increment(1);
+    metrics::histogram!("kvplan_consul_request_seconds", "call" => call).record(started.elapsed());
+    result
+}

@@ -1,0 +1,8 @@
+//! Thin clients of other services. None of them knows of a workspace or the database.
+
+pub mod consul;
+pub mod git;
+pub mod oidc;
+pub mod outbound;
+pub mod prometheus;
+pub mod secrets;

@@ -1,0 +1,131 @@
+//! Why a plan is not applied. Auto-apply, rollouts, the API, the command line and the dashboard all ask here.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::blocker::Blocker;
+use crate::domain::policy::{self, judgment};
+use crate::domain::promotion::order::Order;
+use crate::domain::promotion::rollout::Rollout;
+use crate::domain::{Actor, Caution, Permission, Plan, RolloutId, RunningApply, Workspace};
+use crate::model::{Status, VerificationStatus};
+
+/// What the blockers need to know beyond a plan's own workspace.
+#[derive(Default)]
+pub struct Surroundings {
+    pub order: Order,
+    /// Those of the plans that are asked about.
+    pub rollouts: BTreeMap<RolloutId, Rollout>,
+}
+
+/// All that keeps the plan from being applied now, in the order in which refusals name them.
+pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: Timestamp) -> Vec<Blocker> {
+    if !plan.status.is_open() || plan.kind.is_speculative() {
+        return Vec::new();
+    }
+    let rollout = around.rollout_of(plan);
+    let start = rollout.and_then(|rollout| rollout.start.as_ref());
+    let applies_itself = start.is_none() && plan.wants_to_apply_itself(&workspace.settings);
+    let mut blockers = Vec::new();
+
+    // No policy could stop an automatic revert, so that one need not wait to be judged.
+    if judgment::is_due(workspace, plan) && !plan.kind.is_recovery() {
+        blockers.push(Blocker::PolicyPending);
+    }
+    blockers.extend(lacking_approval(workspace, plan, applies_itself));
+    if !plan.passes_freezes_and_groups() {
+        blockers.extend(policy::in_force(&workspace.policies, now).map(Blocker::Freeze));
+    }
+    blockers.extend(locks(workspace));
+    if applies_itself {
+        blockers.extend(plan.cautions.iter().copied().map(Blocker::Warning));
+    } else if start.is_some_and(|start| plan.failed_upstream.since > start.at) {
+        // Whoever started the rollout has accepted only the warnings that it had then.
+        blockers.push(Blocker::Warning(Caution::FailedUpstream));
+    }
+    if (applies_itself || start.is_some()) && !plan.kind.is_recovery() {
+        let is_waited_for =
+            |blocker: &Blocker| plan.kind.applies_configuration() || matches!(blocker, Blocker::RevertFirst(_));
+        blockers.extend(verification(workspace).filter(is_waited_for));
+    }
+    if plan.kind.applies_configuration() {
+        blockers.extend(around.order.unready_for(workspace).map(Blocker::Order));
+    }
+    blockers.extend(rollout.and_then(|rollout| of_rollout(rollout, plan)));
+    blockers
+}
+
+/// The blockers of the workspace's open plan. Without one, those that its next plan would meet.
+pub fn of_workspace(workspace: &Workspace, open: Option<&Plan>, around: &Surroundings, now: Timestamp) -> Vec<Blocker> {
+    if let Some(plan) = open {
+        return of_plan(workspace, plan, around, now);
+    }
+    let mut blockers = Vec::from_iter(policy::in_force(&workspace.policies, now).map(Blocker::Freeze));
+    blockers.extend(locks(workspace));
+    blockers.extend(verification(workspace));
+    if !workspace.is_desired_applied() {
+        blockers.extend(around.order.unready_for(workspace).map(Blocker::Order));
+    }
+    blockers
+}
+
+impl Surroundings {
+    pub fn rollout_of(&self, plan: &Plan) -> Option<&Rollout> {
+        self.rollouts.get(&plan.rollout?)
+    }
+}
+
+impl Blocker {
+    /// Without what it says of workspaces that the actor may not view.
+    pub fn seen_by(self, actor: &Actor) -> Self {
+        match self {
+            Self::Order(mut unready) => {
+                unready.cause.take_if(|cause| !actor.can(Permission::View, &cause.workspace));
+                Self::Order(unready)
+            }
+            Self::RolloutHalted(halt) => Self::RolloutHalted(halt.seen_by(actor)),
+            other => other,
+        }
+    }
+}
+
+fn lacking_approval(workspace: &Workspace, plan: &Plan, applies_itself: bool) -> Option<Blocker> {
+    let settings = &workspace.settings;
+    if let Some(lacking) = plan.lacking_groups_in_words(settings) {
+        return Some(Blocker::GroupApprovals(lacking));
+    }
+    let lacking = plan.lacking_approvals(settings);
+    if lacking > 0 || plan.status != Status::Approved {
+        return Some(Blocker::Approvals(lacking.max(1)));
+    }
+    (applies_itself && plan.overwrites_unseen(settings)).then_some(Blocker::Overwrites)
+}
+
+fn locks(workspace: &Workspace) -> impl Iterator<Item = Blocker> {
+    let apply = workspace.apply.as_ref().map(|RunningApply { plan, by, abandoned, .. }| match abandoned {
+        true => Blocker::Unsettled(*plan),
+        false => Blocker::Applying { plan: *plan, by: by.clone() },
+    });
+    workspace.lock.as_ref().map(|lock| lock.blocker()).into_iter().chain(apply)
+}
+
+fn verification(workspace: &Workspace) -> Option<Blocker> {
+    let unverified = workspace.unverified.as_ref()?;
+    if unverified.revert_tries.is_some() {
+        return Some(Blocker::RevertFirst(unverified.plan));
+    }
+    (unverified.status == VerificationStatus::Running).then_some(Blocker::Verifying(unverified.plan))
+}
+
+fn of_rollout(rollout: &Rollout, plan: &Plan) -> Option<Blocker> {
+    if let Some(halt) = &rollout.halt {
+        Some(Blocker::RolloutHalted(halt.clone()))
+    } else if rollout.start.is_some() {
+        Some(Blocker::RolloutTurn)
+    } else if rollout.goes_by_itself() && !plan.awaits_start() {
+        None
+    } else {
+        Some(Blocker::RolloutNotStarted)
+    }
+}

@@ -1,0 +1,44 @@
+//! What a job waits on. Each destination has its own share of workers, so one that hangs holds up no other.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Destination {
+    #[default]
+    None,
+    Consul {
+        cluster: String,
+        datacenters: BTreeSet<String>,
+        /// The addresses of the Vaults that a plan reads first.
+        vaults: BTreeSet<String>,
+    },
+    Repository(String),
+    /// A receiver's host and port.
+    Receiver(String),
+}
+
+impl Destination {
+    pub fn of_cluster(cluster: &str) -> Self {
+        Self::Consul { cluster: cluster.to_owned(), datacenters: BTreeSet::new(), vaults: BTreeSet::new() }
+    }
+}
+
+/// Messages and the label of `kvplan_waiting_jobs` show this.
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => Ok(()),
+            Self::Consul { cluster, datacenters, vaults } => {
+                write!(f, "cluster {cluster}")?;
+                datacenters.iter().try_for_each(|name| write!(f, ", datacenter {name}"))?;
+                vaults.iter().try_for_each(|address| write!(f, ", Vault {address}"))
+            }
+            Self::Repository(name) => write!(f, "repository {name}"),
+            Self::Receiver(host) => write!(f, "receiver {host}"),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A policy as an admin writes it. It is stored and served as written, so these types are also the API's.
+
+pub mod freeze;
+pub mod judgment;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use self::freeze::{InForce, MOST_IN_A_ROW, Schedule, Window};
+use crate::model::{Globs, PolicySeverity, PolicyStatus, Syntax};
+
+const FREEZE_PREFIX: &str = "freeze-";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = NewPolicy, examples(json!({
+    "workspaces": ["prod-*"],
+    "values": [{"paths": "**/port", "parse": "json", "schema": {"type": "integer", "maximum": 65535}}],
+    "rules": [{"condition": "plan.summary.delete < 20", "message": "Delete in smaller steps"}],
+    "approvals": [{"paths": "**/db/**", "group": "dba", "count": 1}],
+    "freezes": [{"from": "Fri 16:00", "to": "Mon 08:00", "zone": "Europe/Berlin", "reason": "Weekend"}]
+})))]
+pub struct Policy {
+    /// Globs of the names of the workspaces that it covers, now or later.
+    pub workspaces: Vec<String>,
+    #[serde(default)]
+    pub values: Vec<ValueCheck>,
+    #[serde(default)]
+    pub rules: Vec<Rule>,
+    #[serde(default)]
+    pub approvals: Vec<GroupApproval>,
+    #[serde(default)]
+    pub freezes: Vec<Window>,
+}
+
+/// What each value that a plan writes to a matching path must be.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ValueCheck {
+    /// A glob of whole paths.
+    pub paths: String,
+    #[serde(default)]
+    pub parse: Syntax,
+    /// A JSON Schema. Without one, the value only has to parse.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<serde_json::Value>,
+    #[serde(default)]
+    pub severity: PolicySeverity,
+}
+
+/// What must be true of a plan as a whole.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// An expression in Terraform's language, over `plan` and `workspace`.
+    pub condition: String,
+    /// What to say if it is false.
+    #[serde(default)]
+    pub message: String,
+    #[serde(default)]
+    pub severity: PolicySeverity,
+}
+
+/// Whose approval it takes to write or delete a matching path.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GroupApproval {
+    /// A glob of whole paths.
+    pub paths: String,
+    /// As the provider or a token names it.
+    pub group: String,
+    #[serde(default = "one")]
+    pub count: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavedPolicy {
+    pub name: String,
+    /// Names its `values`, `rules` and `approvals`, and is `None` if it has none of them.
+    pub revision: Option<Uuid>,
+    pub policy: Policy,
+}
+
+/// What a workspace keeps of a policy that covers it, so that its own lock is all that the gates need.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cover {
+    pub policy: String,
+    pub revision: Option<Uuid>,
+    pub freezes: Vec<Window>,
+}
+
+impl Policy {
+    /// The policy that holds a single freeze of these workspaces, and its name. A second freeze replaces the first.
+    pub fn of_freeze(workspaces: &str, freeze: Window) -> (String, Self) {
+        let policy = Self { workspaces: vec![workspaces.to_owned()], freezes: vec![freeze], ..Self::default() };
+        (freeze_name(workspaces), policy)
+    }
+
+    /// A short freeze for maintenance must not cut an incident's long one short unnoticed.
+    pub fn check_replaces(&self, old: &Self, now: Timestamp) -> Result<(), String> {
+        let end = self.freezes.iter().filter_map(|new| new.end_at(now)).max();
+        match old.freezes.iter().find(|old| old.end_at(now) > end) {
+            Some(longer) => {
+                Err(format!("it is frozen for longer already, {longer}: {:?}; end that freeze first", longer.reason))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it is as [`Policy::of_freeze`] makes them, so that deleting it ends a freeze and nothing else.
+    pub fn is_single_freeze(&self, name: &str) -> bool {
+        matches!(&self.workspaces[..], [only] if name == freeze_name(only)) && !self.judges()
+    }
+
+    pub fn names(&self) -> Globs {
+        Globs::new(&self.workspaces).unwrap_or_default()
+    }
+
+    fn judges(&self) -> bool {
+        !(self.values.is_empty() && self.rules.is_empty() && self.approvals.is_empty())
+    }
+}
+
+impl SavedPolicy {
+    /// It keeps the old revision if no plan would be judged differently.
+    pub fn new(name: &str, policy: Policy, old: Option<&Self>, fresh: Uuid) -> Self {
+        let is_alike = |old: &&Self| {
+            (&old.policy.values, &old.policy.rules, &old.policy.approvals)
+                == (&policy.values, &policy.rules, &policy.approvals)
+        };
+        let revision = old.filter(is_alike).map_or(policy.judges().then_some(fresh), |old| old.revision);
+        Self { name: name.to_owned(), revision, policy }
+    }
+
+    pub fn cover(&self) -> Cover {
+        Cover { policy: self.name.clone(), revision: self.revision, freezes: self.policy.freezes.clone() }
+    }
+}
+
+/// The hash keeps `prod` and `prod-*` apart.
+fn freeze_name(workspaces: &str) -> String {
+    let words = workspaces.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words: String = words.flat_map(|word| [word, "-"]).collect();
+    format!("{FREEZE_PREFIX}{words:.60}{:.8}", blake3::hash(workspaces.as_bytes()).to_hex().as_str())
+}
+
+fn one() -> u32 {
+    1
+}
+
+/// What one revision of one policy has made of a plan.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Judgment {
+    pub policy: String,
+    pub revision: Uuid,
+    pub errors: usize,
+    pub warnings: usize,
+    pub demands: Vec<Demand>,
+}
+
+/// The approvals that a plan needs from a group.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    pub group: String,
+    pub count: usize,
+    /// The first of the paths that call for it.
+    pub path: String,
+}
+
+impl Judgment {
+    pub fn status(&self) -> PolicyStatus {
+        match (self.errors, self.warnings) {
+            (0, 0) => PolicyStatus::Passed,
+            (0, _) => PolicyStatus::Warned,
+            _ => PolicyStatus::Failed,
+        }
+    }
+}
+
+/// Of several that hold, it names the one that lasts longest.
+pub fn in_force(covers: &[Cover], now: Timestamp) -> Option<InForce> {
+    let all = covers.iter().flat_map(|cover| cover.freezes.iter().map(move |window| (cover, window)));
+    let all: Vec<_> = all.map(|(cover, window)| (cover, window, window.schedule())).collect();
+    let longest = |time: Timestamp| {
+        // A zone that this server does not know must not open the gate.
+        let end = |schedule: &Result<Schedule, _>| schedule.as_ref().map_or(Some(Timestamp::MAX), |it| it.end_at(time));
+        let holding = all.iter().filter_map(|(cover, window, schedule)| Some((cover, window, end(schedule)?)));
+        holding.max_by_key(|(.., end)| *end)
+    };
+    let (cover, window, end) = longest(now)?;
+    let ends = std::iter::successors(Some(end), |end| longest(*end).map(|(.., later)| later));
+    let until = ends.take(MOST_IN_A_ROW).enumerate().last().filter(|(count, _)| count + 1 < MOST_IN_A_ROW);
+    let policy = cover.policy.clone();
+    let reason = window.reason.clone();
+    let zone = window.zone.clone();
+    Some(InForce { policy, reason, until: until.map(|(_, end)| end), zone })
+}

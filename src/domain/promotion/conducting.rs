@@ -1,0 +1,67 @@
+//! What a rollout does next, given its plans and their blockers.
+
+use jiff::Timestamp;
+
+use super::halt::Halt;
+use super::rollout::{self, Plans, Rollout};
+use crate::domain::Plan;
+use crate::domain::apply::blocker::Blocker;
+use crate::domain::apply::blockers::{self, Surroundings};
+use crate::model::{BlockerKind, RolloutStatus};
+
+pub enum Step<'a> {
+    Wait,
+    Apply(Vec<&'a Plan>),
+    Halt(Halt),
+    Finish,
+}
+
+/// For a rollout that has been started, or that goes by itself.
+pub fn next_step<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundings, now: Timestamp) -> Step<'a> {
+    let status = rollout.status(plans);
+    match rollout.why_halted(plans) {
+        _ if status.is_over() => return Step::Finish,
+        Some(halt) if !halt.ends_by_itself => return Step::Halt(halt),
+        _ if matches!(status, RolloutStatus::Planning | RolloutStatus::Halted) => return Step::Wait,
+        _ => {}
+    }
+    let blockers_of = |plan: &Plan| {
+        let workspace = around.order.get(&plan.workspace);
+        let mut blockers = workspace.map_or_else(Vec::new, |workspace| blockers::of_plan(workspace, plan, around, now));
+        blockers.retain(|blocker| blocker.kind() != BlockerKind::Rollout);
+        blockers
+    };
+    let halt_at = |plan: &Plan| blockers_of(plan).iter().find_map(|blocker| halt_for(plan, blocker));
+    let next = rollout.next_stage(plans);
+    if rollout.start.is_some() {
+        let is_known = |plan: &Plan| around.order.get(&plan.workspace).is_some();
+        let is_clear = |plan: &&Plan| plan.status.is_open() && is_known(plan) && blockers_of(plan).is_empty();
+        return match next.iter().find_map(|plan| halt_at(plan)) {
+            Some(halt) => Step::Halt(halt),
+            None => Step::Apply(next.into_iter().filter(is_clear).collect()),
+        };
+    }
+
+    // A push's plans go their own ways, and may wait for their review. So it halts only when none of them can go on.
+    let is_stuck = |plan: &&Plan| {
+        let awaits_review = blockers_of(plan).iter().any(|blocker| blocker.kind() == BlockerKind::Approvals);
+        plan.waiting_for.is_some() && !awaits_review && halt_at(plan).is_some()
+    };
+    let goes_on = |plan: &Plan| rollout::is_under_way(plan) || (plan.waits_its_turn && halt_at(plan).is_none());
+    if plans.values().any(goes_on) || !next.iter().all(is_stuck) {
+        return Step::Wait;
+    }
+    next.first().and_then(|plan| halt_at(plan)).map_or(Step::Wait, Step::Halt)
+}
+
+/// A rollout waits out a freeze, even one with no end.
+fn halt_for(plan: &Plan, blocker: &Blocker) -> Option<Halt> {
+    let remedy = match blocker {
+        Blocker::Locked { .. } => "; unlock it, and start the rollout again",
+        Blocker::Order(_) | Blocker::Warning(_) => ", and start the rollout again",
+        _ => "",
+    };
+    let halts = blocker.needs_person() && blocker.kind() != BlockerKind::Freeze;
+    let upstream = blocker.workspace().map(str::to_owned);
+    halts.then(|| Halt { upstream, ..Halt::new(plan, format!("{blocker}{remedy}")) })
+}

@@ -1,0 +1,190 @@
+//! A rollout: one plan for each of several workspaces, in stages. Its status follows from those plans.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::halt::Halt;
+use crate::domain::{Actor, Commit, Permission, Plan, PlanId, RolloutId, Workspace};
+use crate::model::{RolloutStatus, Status, VerificationStatus};
+
+const MOST_HALTS: usize = 100;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Rollout {
+    pub id: RolloutId,
+    pub created_at: Timestamp,
+    pub requested_by: String,
+    pub comment: String,
+    /// The push that made it.
+    pub commit: Option<Commit>,
+    /// Workspaces' names.
+    pub stages: Vec<Vec<String>>,
+    /// Set from a start until the rollout ends or halts.
+    pub start: Option<Start>,
+    /// Set from a halt until someone starts the rollout again.
+    pub halt: Option<Halt>,
+    /// Every halt so far, oldest first.
+    #[serde(default)]
+    pub halts: Vec<Halt>,
+    pub canceled_by: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Start {
+    pub by: String,
+    #[serde(default)]
+    pub at: Option<Timestamp>,
+    /// The plans that it was started with. No other is applied in their name.
+    pub revisions: BTreeMap<PlanId, String>,
+}
+
+/// Each workspace's newest plan in the rollout. One that has been deleted has none.
+pub type Plans = BTreeMap<String, Plan>;
+
+impl Rollout {
+    pub fn status(&self, plans: &Plans) -> RolloutStatus {
+        let next = self.next_stage(plans);
+        // Deleting the workspace that it halted at does not make its change a good one.
+        let is_halt_over = self.halt.as_ref().is_none_or(|halt| plans.contains_key(&halt.workspace));
+        let is_waiting = self.goes_by_itself() && next.iter().all(|plan| plan.waits_its_turn);
+        if self.canceled_by.is_some() {
+            RolloutStatus::Canceled
+        } else if next.is_empty() && is_halt_over {
+            let is_overtaken = plans.values().any(|plan| self.is_overtaken(plan));
+            if is_overtaken { RolloutStatus::Canceled } else { RolloutStatus::Done }
+        } else if plans.values().any(|plan| plan.status.is_being_made()) {
+            RolloutStatus::Planning
+        } else if self.why_halted(plans).is_some() {
+            RolloutStatus::Halted
+        } else if self.start.is_some() || plans.values().any(is_under_way) || is_waiting {
+            RolloutStatus::Running
+        } else {
+            RolloutStatus::Planned
+        }
+    }
+
+    /// Whether its plans apply themselves as their settings say. That is so for a push's, until its first halt.
+    pub fn goes_by_itself(&self) -> bool {
+        let is_taken_in_hand = self.start.is_some() || self.canceled_by.is_some();
+        self.commit.is_some() && !is_taken_in_hand && self.halt.is_none() && self.halts.is_empty()
+    }
+
+    /// Whether anything can be applied in its name.
+    pub fn is_active(&self) -> bool {
+        self.start.is_some() || self.goes_by_itself()
+    }
+
+    /// What is wrong with a plan now comes before the halt on record, whose cause may be over.
+    pub fn why_halted(&self, plans: &Plans) -> Option<Halt> {
+        let mut in_order = self.stages.iter().flatten().filter_map(|name| plans.get(name));
+        in_order.find_map(|plan| self.halt_at(plan)).or_else(|| self.halt.clone())
+    }
+
+    /// The plans that are not through, of the first stage that has any.
+    pub fn next_stage<'a>(&self, plans: &'a Plans) -> Vec<&'a Plan> {
+        let is_left = |plan: &&Plan| !is_through(plan) && !self.is_overtaken(plan);
+        let left =
+            |stage: &Vec<String>| Vec::from_iter(stage.iter().filter_map(|name| plans.get(name)).filter(is_left));
+        self.stages.iter().map(left).find(|left| !left.is_empty()).unwrap_or_default()
+    }
+
+    /// Nothing more is applied in its name until someone starts it.
+    pub fn halt(&mut self, halt: Halt, now: Timestamp) {
+        let halt = Halt { at: halt.at.or(Some(now)), ends_by_itself: false, ..halt };
+        if self.halts.last().is_none_or(|last| (last.plan, &last.why) != (halt.plan, &halt.why)) {
+            self.halts.push(halt.clone());
+            self.halts.drain(..self.halts.len().saturating_sub(MOST_HALTS));
+        }
+        self.start = None;
+        self.halt = Some(halt);
+    }
+
+    /// Someone takes the rollout in hand. Why it was halted stays on record.
+    pub fn end_halt(&mut self, plans: &Plans, now: Timestamp) {
+        if let Some(halt) = self.why_halted(plans) {
+            self.halt(halt, now);
+        }
+        self.halt = None;
+    }
+
+    /// A newer push has taken the workspace over, which needs nobody's attention.
+    fn is_overtaken(&self, plan: &Plan) -> bool {
+        self.goes_by_itself() && plan.status == Status::Stale && plan.applied_by.is_none()
+    }
+
+    fn halt_at(&self, plan: &Plan) -> Option<Halt> {
+        let is_replaced = !is_through(plan) && self.start.as_ref().is_some_and(|start| !start.covers(plan));
+        let why = match (plan.status, &plan.verification) {
+            (_, Some(found)) if found.status == VerificationStatus::Failed => {
+                let remedy = if found.revert.is_some() { "" } else { " or pass the verification," };
+                format!("{}; mend the configuration,{remedy} and start the rollout again", found.in_words())
+            }
+            (_, Some(found)) if found.status == VerificationStatus::Inconclusive => {
+                format!("{}; give it a verdict, and start the rollout again", found.in_words())
+            }
+            _ if plan.status.has_ended_badly() && !self.is_overtaken(plan) => {
+                let cause = plan.diagnostics.iter().find(|diagnostic| diagnostic.is_error());
+                let code = cause.map(|cause| format!(" ({})", cause.code)).unwrap_or_default();
+                format!("its plan is {}{code}; start the rollout again to make a new one", plan.status)
+            }
+            _ if is_replaced => "its plan was made again; review it, and start the rollout again".to_owned(),
+            _ => return None,
+        };
+        let ends_by_itself = self.goes_by_itself() && plan.is_push_that_met_an_outage();
+        Some(Halt { ends_by_itself, ..Halt::new(plan, why) })
+    }
+}
+
+impl Start {
+    pub fn new(by: &str, plans: &Plans, now: Timestamp) -> Self {
+        let left = plans.values().filter(|plan| !is_through(plan));
+        let revisions = left.filter_map(|plan| Some((plan.id, plan.revision()?))).collect();
+        Self { by: by.to_owned(), at: Some(now), revisions }
+    }
+
+    pub fn covers(&self, plan: &Plan) -> bool {
+        plan.revision().is_some_and(|revision| self.revisions.get(&plan.id) == Some(&revision))
+    }
+}
+
+impl Halt {
+    pub fn new(plan: &Plan, why: String) -> Self {
+        Self { workspace: plan.workspace.clone(), why, plan: Some(plan.id), ..Self::default() }
+    }
+
+    /// Without what it says of workspaces that the actor may not view.
+    pub fn seen_by(self, actor: &Actor) -> Self {
+        if !actor.can(Permission::View, &self.workspace) {
+            Self { at: self.at, ends_by_itself: self.ends_by_itself, ..Self::default() }
+        } else if self.upstream.as_ref().is_some_and(|name| !actor.can(Permission::View, name)) {
+            Self {
+                why: "a workspace before it, which you may not view, is not ready".to_owned(),
+                upstream: None,
+                ..self
+            }
+        } else {
+            self
+        }
+    }
+}
+
+/// Whether later stages may follow it.
+pub fn is_through(plan: &Plan) -> bool {
+    matches!(plan.status, Status::Applied | Status::NoChanges)
+        && plan.verification_status().is_none_or(|status| status == VerificationStatus::Passed)
+}
+
+pub fn is_under_way(plan: &Plan) -> bool {
+    plan.status == Status::Applying || plan.verification_status() == Some(VerificationStatus::Running)
+}
+
+/// Whether the rollout can go on only with a new plan in this one's place.
+pub fn must_be_made_again(plan: &Plan, workspace: &Workspace) -> bool {
+    if !matches!(plan.status, Status::Applied | Status::NoChanges) {
+        return plan.status.has_ended_badly();
+    }
+    let awaits_verdict = workspace.unverified.as_ref().is_some_and(|it| it.judged().contains(&plan.id));
+    !workspace.is_desired_applied() || !(is_through(plan) || awaits_verdict) || workspace.needs_verification_by(plan)
+}

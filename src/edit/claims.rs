@@ -1,0 +1,54 @@
+//! Keeps what a workspace claims on its cluster in step with its state and its running apply.
+
+use std::collections::BTreeSet;
+
+use crate::app::consul::connection::globs;
+use crate::app::error::Result;
+use crate::domain::{Plan, Refusal, Workspace};
+use crate::model::{Claims, Diagnostic, Key};
+use crate::planner::{self, Neighbour};
+use crate::store::{Db, Tx};
+
+/// Refuses if other workspaces on the same Consul own any of `wanted`. Returns the warnings.
+pub async fn check_unclaimed(db: &mut Db, workspace: &Workspace, wanted: &Claims) -> Result<Vec<Diagnostic>> {
+    let neighbour = |(name, cluster, claims)| Neighbour {
+        name,
+        alias: Some(cluster).filter(|name| *name != workspace.settings.cluster),
+        claims,
+    };
+    let neighbours: Vec<Neighbour> = db.claims_near(workspace, wanted).await?.into_iter().map(neighbour).collect();
+    let held = match neighbours.iter().any(|neighbour| neighbour.alias.is_some()) {
+        true => db.claims(workspace.id).await?,
+        false => Claims::default(),
+    };
+    Ok(planner::check_neighbours(wanted, &held, &neighbours).map_err(Refusal::OwnershipConflict)?)
+}
+
+/// Adds what the plan needs while it applies.
+pub(super) async fn take(tx: &mut Tx, workspace: &Workspace, plan: &Plan) -> Result<()> {
+    let wanted = tx.blob_or_empty(workspace.id, plan.outcome.as_ref().and_then(|outcome| outcome.claims)).await?;
+    tx.claims_lock().await?;
+    check_unclaimed(tx, workspace, &wanted).await?;
+    let held = tx.claims(workspace.id).await?;
+    Ok(tx.claims_put(workspace, &held.union(&wanted)).await?)
+}
+
+/// A new `ignore` glob cedes its paths at once, but for the keys that the state still holds there. What was ceded
+/// stays ceded until a plan has checked that no neighbour has moved in. A running apply keeps all that it has.
+pub(super) async fn shrink(tx: &mut Tx, workspace: &Workspace) -> Result<()> {
+    let held = tx.claims(workspace.id).await?;
+    match workspace.apply {
+        // Saved again, since the row also says whether the settings hide anything.
+        Some(_) => Ok(tx.claims_put(workspace, &held).await?),
+        None => claim_state(tx, workspace, held.ignore.patterns(), held.sensitive).await,
+    }
+}
+
+/// Claims what the state holds, less what the state, the settings or `ceded` ignore. `hidden` was sensitive so far.
+pub async fn claim_state(tx: &mut Tx, workspace: &Workspace, ceded: &[String], hidden: BTreeSet<Key>) -> Result<()> {
+    let state = tx.state(workspace).await?;
+    let mut claims =
+        Claims::ignoring(&state, state.ignore.union(&globs(&[ceded, &workspace.settings.ignore].concat())?));
+    claims.keep_hiding(hidden, &state);
+    Ok(tx.claims_put(workspace, &claims).await?)
+}

@@ -1,0 +1,62 @@
+//! One transaction on many workspaces, or on what they refer to by name.
+//!
+//! Locks are taken in this order: the registry, workspaces, a rollout, the running job's own row, the claims, and at
+//! the commit the rows of other jobs. Only the holder of the registry's lock takes more than one workspace's, so the
+//! order among workspaces does not matter.
+
+use super::{Locked, Transaction};
+use crate::app::App;
+use crate::app::access::checked::Checked;
+use crate::app::error::Result;
+use crate::domain::{Plan, Refusal, Workspace, WorkspaceId};
+use crate::store::Tx;
+
+/// It holds the registry's lock, so no workspace or named resource comes or goes until it ends.
+pub struct Many {
+    pub tx: Tx,
+    pub app: App,
+    pub subject: String,
+}
+
+impl Many {
+    pub async fn begin(app: &App, subject: &str) -> Result<Self> {
+        let mut tx = app.store.begin().await?;
+        tx.registry_lock().await?;
+        Ok(Self { tx, app: app.clone(), subject: subject.to_owned() })
+    }
+
+    /// `None` if the workspace is gone.
+    pub async fn lock(&mut self, id: WorkspaceId) -> Result<Option<Locked<'_>>> {
+        match self.tx.workspace_lock(id).await? {
+            Some(workspace) => self.edit(workspace).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn lock_named(&mut self, name: &str) -> Result<Locked<'_>> {
+        let missing = || Refusal::NoWorkspace(name.to_owned());
+        let id = self.tx.workspace_named(name).await?.ok_or_else(missing)?.id;
+        Ok(self.lock(id).await?.ok_or_else(missing)?)
+    }
+
+    pub async fn lock_checked<P>(&mut self, checked: &Checked<P>) -> Result<Locked<'_>> {
+        Ok(self.lock(checked.id).await?.ok_or_else(|| Refusal::NoWorkspace(checked.name.clone()))?)
+    }
+
+    /// `seen` is an earlier reading of the plan.
+    pub async fn lock_plan(&mut self, seen: &Plan) -> Result<Option<Locked<'_>>> {
+        match self.lock(seen.workspace_id).await? {
+            Some(locked) => locked.including(seen.id).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// For a workspace that this transaction has inserted or locked.
+    pub async fn edit(&mut self, workspace: Workspace) -> Result<Locked<'_>> {
+        Locked::new(&self.app, Transaction::Shared(&mut self.tx), workspace, &self.subject).await
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        Ok(self.tx.commit().await?)
+    }
+}

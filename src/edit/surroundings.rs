@@ -1,0 +1,118 @@
+//! Loads what lies around some workspaces: the stages before them, and the rollouts of their plans.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::app::compute::compute;
+use crate::app::error::Result;
+use crate::domain::apply::blockers::Surroundings;
+use crate::domain::promotion::after::{self, is_glob};
+use crate::domain::promotion::evidence::Evidence;
+use crate::domain::promotion::failed_upstream::{self, Comparison};
+use crate::domain::promotion::order::{Order, PendingPlans};
+use crate::domain::promotion::rollout::Rollout;
+use crate::domain::{Plan, RolloutId, Workspace};
+use crate::model::{Change, State};
+use crate::store::Db;
+
+/// The failures in the stages before a workspace.
+#[derive(Default)]
+pub struct FailuresBefore {
+    /// Each with the entry of `after` that leads to it.
+    evidence: Vec<(String, Arc<Evidence>)>,
+    mark: u64,
+}
+
+/// For `plans`, which are in `workspaces`. Call it once for all of them, since it may read the whole fleet.
+pub async fn surroundings(db: &mut Db, workspaces: Vec<Workspace>, plans: &[&Plan]) -> Result<Surroundings> {
+    let ids = plans.iter().filter(|plan| plan.status.is_open()).filter_map(|plan| plan.rollout).collect();
+    Ok(Surroundings { rollouts: rollouts_among(db, ids).await?, order: load(db, workspaces).await? })
+}
+
+/// The same, with the plans' workspaces as they are stored.
+pub async fn surroundings_of_all(db: &mut Db, plans: &[&Plan]) -> Result<Surroundings> {
+    let names: BTreeSet<&str> = plans.iter().map(|plan| &*plan.workspace).collect();
+    let workspaces = db.workspaces_named(&Vec::from_iter(names)).await?;
+    surroundings(db, workspaces, plans).await
+}
+
+/// The same for one plan. A repair, an automatic revert and a plan that is not open have none.
+pub async fn surroundings_of(db: &mut Db, workspace: &Workspace, plan: &Plan) -> Result<Surroundings> {
+    if plan.status.is_open() && !plan.kind.is_speculative() && failed_upstream::applies_to(plan) {
+        surroundings(db, vec![workspace.clone()], &[plan]).await
+    } else {
+        Ok(Surroundings::default())
+    }
+}
+
+/// The workspaces as they are given, and all that are upstream of them as they are stored.
+pub async fn load(db: &mut Db, workspaces: Vec<Workspace>) -> Result<Order> {
+    if workspaces.iter().all(|workspace| workspace.settings.after.is_empty()) {
+        return Ok(Order::new(workspaces, &PendingPlans::default()));
+    }
+    let workspaces = with_upstream(db, workspaces).await?;
+    let behind = workspaces.iter().filter(|workspace| !workspace.is_desired_applied());
+    let behind = Vec::from_iter(behind.map(|workspace| workspace.id));
+    let plans = db.plans_unfinished_in(&behind).await?;
+    let ids = plans.iter().filter_map(|plan| plan.rollout).collect();
+    let pending = PendingPlans::among(&plans, &rollouts_among(db, ids).await?);
+    compute(move || Order::new(workspaces, &pending)).await
+}
+
+impl FailuresBefore {
+    pub async fn load(db: &mut Db, order: &Order, name: &str) -> Result<Self> {
+        let mut evidence = Vec::new();
+        for (entry, stage) in order.upstream_of(name) {
+            if stage.promotion.failure_mark != 0 {
+                evidence.push((entry.to_owned(), db.blob_or_empty(stage.id, stage.promotion.evidence).await?));
+            }
+        }
+        Ok(Self { evidence, mark: order.failure_mark(name) })
+    }
+
+    /// `state` and `changes` are those of a plan in `workspace`.
+    pub fn compare(&self, workspace: &Workspace, state: &State, changes: &[Change]) -> Comparison {
+        if self.evidence.is_empty() {
+            return Comparison::default();
+        }
+        let upstream = Vec::from_iter(self.evidence.iter().map(|(entry, evidence)| (&**entry, &**evidence)));
+        failed_upstream::compare(workspace, state, changes, &upstream, self.mark)
+    }
+}
+
+/// Reads a whole stage in one query, and looks each entry up once, however many workspaces list it.
+async fn with_upstream(db: &mut Db, mut workspaces: Vec<Workspace>) -> Result<Vec<Workspace>> {
+    let mut known_names: BTreeSet<String> = workspaces.iter().map(|workspace| workspace.name.clone()).collect();
+    let mut known_entries = BTreeSet::new();
+    let mut all_names: Option<Arc<Vec<String>>> = None;
+    let mut followed = 0;
+    while followed < workspaces.len() {
+        let entries = workspaces[followed..].iter().flat_map(|workspace| workspace.settings.after.iter().cloned());
+        let entries = entries.filter(|entry| known_entries.insert(entry.clone()));
+        let (globs, mut names): (Vec<String>, Vec<String>) = entries.partition(|entry| is_glob(entry));
+        followed = workspaces.len();
+        if !globs.is_empty() {
+            if all_names.is_none() {
+                all_names = Some(Arc::new(db.workspace_names().await?));
+            }
+            let all_names = all_names.clone().unwrap_or_default();
+            names.extend(compute(move || matching(&globs, &all_names)).await?);
+        }
+        names.retain(|name| known_names.insert(name.clone()));
+        workspaces.extend(db.workspaces_named(&Vec::from_iter(names.iter().map(String::as_str))).await?);
+    }
+    Ok(workspaces)
+}
+
+fn matching(globs: &[String], names: &[String]) -> Vec<String> {
+    let mut names = Vec::from_iter(names.iter().map(String::as_str));
+    names.sort_unstable();
+    let matched = after::resolve(globs.iter().map(String::as_str).collect(), &names);
+    let places: BTreeSet<usize> = matched.into_values().flatten().collect();
+    places.into_iter().map(|place| names[place].to_owned()).collect()
+}
+
+async fn rollouts_among(db: &mut Db, ids: BTreeSet<RolloutId>) -> Result<BTreeMap<RolloutId, Rollout>> {
+    let rollouts = db.rollouts_among(&Vec::from_iter(ids)).await?;
+    Ok(rollouts.into_iter().map(|rollout| (rollout.id, rollout)).collect())
+}

@@ -1,0 +1,412 @@
+//! From a plan's request to its blueprint: the pure core on a blocking thread, with Consul read beside it.
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::instructions;
+use super::reader::BlockingReader;
+use crate::app::compute::compute;
+use crate::app::configs::compiler::Compiler;
+use crate::app::configs::judges::Judge;
+use crate::app::consul::connection::Connection;
+use crate::app::consul::withheld::SecretKeys;
+use crate::app::error::{Error, Result};
+use crate::config::{Compiled, Inputs};
+use crate::domain::policy::judgment::Judged;
+use crate::domain::{Goal, OverrideRequest, Plan, PlanId, Refusal, Workspace};
+use crate::features::variable_sets::supply::Supplied;
+use crate::features::workspaces::confinement::Confinement;
+use crate::model::{
+    Code, Declaration, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, Script, State, Target, Withheld, Written,
+};
+use crate::planner::overrides::{self, Instruction};
+use crate::planner::preview::{self, Uncompared};
+use crate::planner::{self, Blueprint, Combined, Findings, Situation, Strays, Undone};
+use crate::policy::{Places, no_longer_parsing};
+use crate::store::Store;
+
+/// Each refusal's command allows them all.
+const MOST_REFUSALS: usize = 10;
+
+pub struct Evaluated {
+    pub blueprint: Blueprint,
+    pub changes_nothing: bool,
+    pub judged: Judged,
+    /// Where the workspace has keys, before or after, and whether the plan writes there.
+    pub datacenters: BTreeMap<String, bool>,
+}
+
+/// A plan's goal, with all that is needed to reach it.
+enum Aim {
+    Configuration(Arc<Compiled>),
+    Nothing(Option<Arc<Compiled>>),
+    Before { script: Arc<Script>, written: Written, state: Arc<State> },
+    WayBack(Box<Combined>),
+    State(Strays),
+    Overrides(Arc<OverrideRequest>),
+    Pinned { script: Arc<Script>, written: Written },
+}
+
+/// It owns what it uses, since it moves to a blocking thread.
+pub struct Evaluation {
+    pub store: Store,
+    pub limits: Limits,
+    pub cluster: String,
+    pub connection: Connection,
+    pub plan: Plan,
+    pub supplied: Arc<Supplied>,
+    pub state: Arc<State>,
+    pub rules: Rules,
+    /// `None` if no policy judges the workspace's plans.
+    pub judge: Option<Judge>,
+    pub unwanted: CancellationToken,
+}
+
+impl Evaluation {
+    pub async fn evaluate(mut self, compiler: &Compiler, workspace: &Workspace) -> Result<Evaluated> {
+        // If this job is dropped, the evaluation notices and stops.
+        let _stop_evaluation = self.unwanted.clone().drop_guard();
+        let connection = self.connection.clone();
+        let state = self.state.clone();
+        let (live, first_reading) = oneshot::channel();
+        // A plan of a few keys reads only those.
+        let state = if self.plan.kind.goal().is_narrow() { Arc::default() } else { state };
+        let reading = async { connection.read_state(&state).await.map(|read| drop(live.send(read))) };
+        let evaluating = async {
+            let mut aim = self.aim(compiler, workspace).await?;
+            let confinement = self.confinement(compiler, workspace).await?;
+            let mut secret_keys = match &self.supplied.withheld {
+                Some(own) => Some(SecretKeys::of(&self.store, &self.cluster, &self.rules, own).await?),
+                None => None,
+            };
+            let evaluated = compute(move || {
+                if let Some(secret_keys) = &mut secret_keys {
+                    self.blank_records(&mut aim, secret_keys);
+                }
+                let mut declared = Vec::new();
+                let mut blueprint = self.run(&aim, first_reading, confinement, secret_keys.as_ref(), &mut declared)?;
+                let is_all_compared = blueprint.warnings.iter().all(|warning| warning.code != Code::NotCompared);
+                let changes_nothing = is_all_compared && blueprint.changes_nothing(&self.state);
+                let datacenters = datacenters(&blueprint, &self.state);
+                let judged = self.judge(&mut blueprint, &declared);
+                free_later(declared);
+                Ok(Evaluated { blueprint, changes_nothing, judged, datacenters })
+            });
+            evaluated.await?
+        };
+        Ok(tokio::try_join!(reading, evaluating)?.1)
+    }
+
+    async fn aim(&self, compiler: &Compiler, workspace: &Workspace) -> Result<Aim> {
+        let mut db = self.store.read();
+        let inputs = &self.plan.inputs;
+        let compiled = match inputs.document {
+            Some(document) => Some(compiler.compiled(workspace.id, document).await?),
+            None => None,
+        };
+        Ok(match self.plan.kind.goal() {
+            Goal::Configuration => {
+                let compiled = compiled.ok_or_else(|| Error::Internal("the plan has no configuration".to_owned()))?;
+                Aim::Configuration(compiled)
+            }
+            Goal::Nothing => Aim::Nothing(compiled),
+            Goal::Before(id) if self.plan.kind.is_recovery() => {
+                Aim::WayBack(self.way_back(workspace, id).await?.into())
+            }
+            Goal::Before(id) => {
+                let Some(undone) = db.plan(id).await?.filter(|_| workspace.revertible(Some(id)).is_ok()) else {
+                    let summary = format!("another apply has followed plan {id}, so it can no longer be reverted");
+                    return Err(Error::Refused(Diagnostic::error(Code::Superseded, summary).into()));
+                };
+                let state = undone.outcome.as_ref().and_then(|outcome| outcome.base_state);
+                let state = db.blob_or_empty(workspace.id, state).await?;
+                Aim::Before { script: db.script(&undone).await?, written: undone.written(), state }
+            }
+            Goal::State => Aim::State(if workspace.half_applied.is_some() { Strays::Leave } else { Strays::Delete }),
+            Goal::Overrides => Aim::Overrides(db.blob_or_empty(workspace.id, self.plan.override_request).await?),
+            Goal::Pinned(id) => {
+                let undone = db.plan(id).await?.ok_or(Refusal::NoPlan(id))?;
+                Aim::Pinned { script: db.script(&undone).await?, written: undone.written() }
+            }
+        })
+    }
+
+    /// What the automatic revert of this plan undoes.
+    async fn way_back(&self, workspace: &Workspace, id: PlanId) -> Result<Combined> {
+        let Some(way_back) = workspace.way_back_from(id) else {
+            let summary = format!("the automatic revert of plan {id} has been called off");
+            return Err(Error::Refused(Diagnostic::error(Code::Superseded, summary).into()));
+        };
+        let mut db = self.store.read();
+        let mut applies = Vec::new();
+        let mut state_before = Arc::default();
+        for id in &way_back.plans {
+            let undone = db.plan(*id).await?.ok_or(Refusal::NoPlan(*id))?;
+            if applies.is_empty() {
+                let base_state = undone.outcome.as_ref().and_then(|outcome| outcome.base_state);
+                state_before = db.blob_or_empty(workspace.id, base_state).await?;
+            }
+            applies.push((db.script(&undone).await?, undone.written()));
+        }
+        let state = self.state.clone();
+        compute(move || {
+            let applies = Vec::from_iter(applies.iter().map(|(script, written)| (&**script, written.clone())));
+            Combined::new(&applies, &state_before, &state)
+        })
+        .await
+    }
+
+    async fn confinement(&self, compiler: &Compiler, workspace: &Workspace) -> Result<Option<Confinement>> {
+        if self.plan.inputs.is_vouched {
+            return Ok(None);
+        }
+        let asked = self.plan.inputs.document.map(|document| (document, self.supplied.variables.clone()));
+        Confinement::of(&self.store, compiler, &self.connection, workspace, asked).await
+    }
+
+    /// Takes the secrets out of what earlier applies have recorded.
+    fn blank_records(&mut self, aim: &mut Aim, secret_keys: &mut SecretKeys) {
+        secret_keys.add_those_of_state(&self.state);
+        if let Aim::Before { state, .. } = aim {
+            secret_keys.add_those_of_state(state);
+        }
+        if let Aim::Before { script, .. } | Aim::Pinned { script, .. } = aim {
+            secret_keys.add_those_of_script(script);
+            *script = Arc::new(preview::blank_script(script, &|key| secret_keys.has(key)));
+        }
+        if let Aim::Before { state, .. } = aim {
+            *state = Arc::new(preview::blank_state(state, &|key| secret_keys.has(key)));
+        }
+        self.state = Arc::new(preview::blank_state(&self.state, &|key| secret_keys.has(key)));
+    }
+
+    fn judge(&self, blueprint: &mut Blueprint, declared: &[Resource]) -> Judged {
+        let changes = &blueprint.script.changes;
+        let places = Places::new(declared);
+        let place_of = |key: &Key| places.of(key);
+        blueprint.warnings.extend(no_longer_parsing(changes, &place_of, &self.limits));
+        self.judge.as_ref().map(|judge| judge.judge(&self.plan, changes, &place_of)).unwrap_or_default()
+    }
+
+    /// It leaves in `declared` the resources that the configuration has declared.
+    fn run(
+        &self,
+        aim: &Aim,
+        first_reading: oneshot::Receiver<Live>,
+        confinement: Option<Confinement>,
+        secret_keys: Option<&SecretKeys>,
+        declared: &mut Vec<Resource>,
+    ) -> Result<Blueprint> {
+        let mut reader = BlockingReader {
+            store: &self.store,
+            cluster: &self.cluster,
+            connection: &self.connection,
+            // If the reading fails, `evaluate` has returned that failure, and what is made here goes unused.
+            live: LazyCell::new(Box::new(|| first_reading.blocking_recv().unwrap_or_default())),
+            secrecy: None,
+            confinement,
+            secret_keys,
+            failure: None,
+        };
+        reader.blank_secrets();
+        let warnings = match aim {
+            Aim::Configuration(compiled) => compiled.warnings(),
+            _ => &[],
+        };
+        let blueprint = self.blueprint(aim, &mut reader, declared);
+        free_later(reader.live);
+        // A database that is away is no fault of the plan's, which is made again.
+        reader.failure.map_or(Ok(()), Err)?;
+        match blueprint {
+            Ok(blueprint) => Ok(Blueprint { warnings: [warnings, &blueprint.warnings].concat(), ..blueprint }),
+            Err(errors) => Err(Error::Refused([&errors, warnings].concat())),
+        }
+    }
+
+    fn blueprint(
+        &self,
+        aim: &Aim,
+        reader: &mut BlockingReader<'_>,
+        declared: &mut Vec<Resource>,
+    ) -> std::result::Result<Blueprint, Vec<Diagnostic>> {
+        let state = &*self.state;
+        let rules = &self.rules;
+        let limits = &self.limits;
+        let mut declaration = match aim {
+            Aim::State(strays) => {
+                return planner::repair(*strays, Situation { state, live: &reader.live, rules, limits, adopt: false });
+            }
+            Aim::Before { script, written, state: state_before } => {
+                return self.revert(Undone { script, written, state_before, spares_changes: false }, reader);
+            }
+            Aim::WayBack(combined) => return self.revert(combined.undone(), reader),
+            Aim::Overrides(override_request) => {
+                return self.narrow(&instructions::of_override(override_request, state, reader)?, reader);
+            }
+            Aim::Pinned { script, written } => {
+                return self.narrow(&instructions::of_undone(&written.among(script), reader)?, reader);
+            }
+            Aim::Nothing(compiled) => {
+                let protected = compiled.as_ref().map(|compiled| compiled.protected(state)).unwrap_or_default();
+                Declaration { protected, ..Declaration::default() }
+            }
+            Aim::Configuration(compiled) => self.declare(compiled, reader)?,
+        };
+        let uncompared =
+            reader.secret_keys.map(|keys| preview::blank_declaration(&mut declaration, &|key| keys.has(key)));
+        let warnings = planner::check_declared(
+            &declaration,
+            Situation { state, live: &Live::default(), rules, limits, adopt: self.plan.adopt },
+        )?;
+        declaration.warnings.extend(warnings);
+        let targets: Vec<Target> =
+            declaration.resources.iter().flat_map(Resource::targets).chain(declaration.reads.iter().cloned()).collect();
+        reader.fetch(&targets)?;
+        // The strays under a prefix that is given up are shown too.
+        let held = state.prefixes().cloned().map(Target::Prefix);
+        self.check_reach(declaration.resources.iter().flat_map(Resource::targets).chain(held), reader)?;
+        // A destroy ends every override.
+        let freed = matches!(aim, Aim::Nothing(..)).then(|| State { overrides: BTreeMap::new(), ..state.clone() });
+        let state = freed.as_ref().unwrap_or(state);
+        let mut blueprint =
+            planner::plan(&declaration, Situation { state, live: &reader.live, rules, limits, adopt: self.plan.adopt });
+        if let (Ok(blueprint), Some(uncompared), Some(keys)) = (&mut blueprint, uncompared, reader.secret_keys) {
+            preview::list_uncompared(blueprint, uncompared, &declaration.withheld, &|key| keys.has_live(key));
+        }
+        *declared = declaration.resources;
+        if let (Aim::Nothing(Some(compiled)), Ok(blueprint)) = (aim, &mut blueprint) {
+            hide_declared_secrets(blueprint, self.declare(compiled, reader).ok());
+        }
+        blueprint
+    }
+
+    fn revert(
+        &self,
+        undone: Undone<'_>,
+        reader: &mut BlockingReader<'_>,
+    ) -> std::result::Result<Blueprint, Vec<Diagnostic>> {
+        reader.fetch(&undone.targets())?;
+        let Self { state, rules, limits, .. } = self;
+        let at = Situation { state, live: &reader.live, rules, limits, adopt: self.plan.adopt };
+        let keys = undone.written.among(undone.script).into_iter().map(|write| &write.key);
+        Ok(without_secret_keys(planner::revert(undone, at)?, keys, reader.secret_keys))
+    }
+
+    fn narrow(
+        &self,
+        instructions: &[Instruction],
+        reader: &mut BlockingReader<'_>,
+    ) -> std::result::Result<Blueprint, Vec<Diagnostic>> {
+        let unread = Live::default();
+        let at =
+            Situation { state: &self.state, live: &unread, rules: &self.rules, limits: &self.limits, adopt: false };
+        overrides::check_instructions(instructions, at)?;
+        let targets = Vec::from_iter(instructions.iter().map(|instruction| Target::Key(instruction.key.clone())));
+        reader.fetch(&targets)?;
+        // A pinned revert shows only values that its apply has shown.
+        if self.plan.kind.goal() == Goal::Overrides {
+            self.check_reach(targets.into_iter(), reader)?;
+        }
+        let blueprint = overrides::carry_out(instructions, self.plan.id.0, Situation { live: &reader.live, ..at })?;
+        Ok(without_secret_keys(blueprint, instructions.iter().map(|instruction| &instruction.key), reader.secret_keys))
+    }
+
+    /// A plan shows what Consul holds at each of `owned`, but for the keys that the workspace ignores.
+    fn check_reach(
+        &self,
+        owned: impl Iterator<Item = Target>,
+        reader: &mut BlockingReader<'_>,
+    ) -> std::result::Result<(), Vec<Diagnostic>> {
+        if reader.confinement.is_none() {
+            return Ok(());
+        }
+        let owned: BTreeSet<Target> = owned.collect();
+        let refusals = owned.iter().filter_map(|target| reader.check_reach(target, &self.rules.ignore).err());
+        refusals.take(MOST_REFUSALS).collect::<Findings>().finish().map(drop)
+    }
+
+    fn declare(
+        &self,
+        compiled: &Compiled,
+        reader: &mut BlockingReader<'_>,
+    ) -> std::result::Result<Declaration, Vec<Diagnostic>> {
+        let deadline = Instant::now() + Duration::from_secs(self.limits.evaluation_seconds);
+        // Nothing that the configuration derives may depend on an override, so it is shown none.
+        let as_declared = (!self.state.overrides.is_empty()).then(|| self.state.as_declared());
+        let real = as_declared.is_some().then(|| reader.live.swap(self.state.declared_entries()));
+        let declaration = compiled.declare(&mut Inputs {
+            workspace: &self.plan.workspace,
+            variables: &self.supplied.variables.to_model(),
+            secrets: self.supplied.secrets(),
+            state: as_declared.as_ref().unwrap_or(&self.state),
+            rules: &self.rules,
+            limits: &self.limits,
+            adopt: self.plan.adopt,
+            now: self.plan.created_at,
+            seed: self.plan.id.0.as_u64_pair().1,
+            out_of_time: &|| self.unwanted.is_cancelled() || Instant::now() > deadline,
+            consul: reader,
+        });
+        if let Some(real) = real {
+            reader.live.swap(real);
+        }
+        declaration
+    }
+}
+
+/// For a plan of these `keys` that has no configuration. If it is a preview, the secret ones are not compared.
+fn without_secret_keys<'a>(
+    mut blueprint: Blueprint,
+    keys: impl Iterator<Item = &'a Key>,
+    secret_keys: Option<&SecretKeys>,
+) -> Blueprint {
+    if let Some(secret_keys) = secret_keys {
+        let uncompared: Uncompared =
+            keys.filter(|key| secret_keys.has_live(key)).map(|key| (key.clone(), None)).collect();
+        preview::list_uncompared(&mut blueprint, uncompared, &Withheld::default(), &|key| secret_keys.has_live(key));
+    }
+    blueprint
+}
+
+/// A destroy hides what the configuration marks as sensitive, applied or not. If that cannot be evaluated, it may be any.
+fn hide_declared_secrets(blueprint: &mut Blueprint, declared: Option<Declaration>) {
+    let declared = declared.filter(|declared| declared.withheld == Withheld::default());
+    let secrets: Option<HashSet<&str>> = declared.as_ref().map(|declared| {
+        let keys = declared.resources.iter().flat_map(|resource| &resource.keys);
+        keys.filter(|key| key.sensitive).map(|key| &*key.path).collect()
+    });
+    for change in &mut blueprint.script.changes {
+        change.sensitive |= secrets.as_ref().is_none_or(|secrets| secrets.contains(&*change.key.path));
+    }
+}
+
+/// Freeing something for each key takes a tenth of a plan's time, which nobody need wait for.
+pub(super) fn free_later(garbage: impl Send + 'static) {
+    tokio::task::spawn_blocking(move || drop(garbage));
+}
+
+fn datacenters(blueprint: &Blueprint, old: &State) -> BTreeMap<String, bool> {
+    let held = [old, &blueprint.state].into_iter().flat_map(|state| {
+        state
+            .keys
+            .keys()
+            .chain(state.overrides.keys())
+            .map(|key| &key.scope)
+            .chain(state.prefixes().map(|prefix| &prefix.scope))
+            .map(|scope| (scope, false))
+    });
+    let written =
+        blueprint.script.changes.iter().filter(|change| change.action.writes()).map(|change| (&change.key.scope, true));
+    let mut found: BTreeMap<&str, bool> = BTreeMap::new();
+    let mut last = None;
+    // Neighbours are nearly always alike, and scopes that are shared compare at once.
+    for (scope, is_written) in held.chain(written).filter(|next| last.replace(*next) != Some(*next)) {
+        *found.entry(scope.datacenter()).or_default() |= is_written;
+    }
+    found.into_iter().map(|(name, is_written)| (name.to_owned(), is_written)).collect()
+}

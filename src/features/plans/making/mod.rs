@@ -1,0 +1,337 @@
+//! The job that makes a plan: read Consul, evaluate, diff, check, store. It takes no lock until it stores.
+
+pub mod evaluation;
+pub mod instructions;
+pub mod reader;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use self::evaluation::{Evaluated, Evaluation, free_later};
+use crate::app::App;
+use crate::app::compute::compute;
+use crate::app::configs::compiler::modules_of;
+use crate::app::configs::gathering::Regathered;
+use crate::app::consul::connection::{Connection, slow_to_answer};
+use crate::app::consul::secrecy::withhold_source_lines;
+use crate::app::error::{Error, Result};
+use crate::app::events::first_paths;
+use crate::domain::jobs::follow_ups::{MakePlan, SettleApply};
+use crate::domain::plan::planning::{self, Found};
+use crate::domain::policy::judgment::{self, Judged};
+use crate::domain::promotion::evidence::Touched;
+use crate::domain::promotion::failed_upstream::{self, Comparison};
+use crate::domain::{Goal, Inputs, Job as _, Outcome, Plan, PlanId, Summary, Workspace, WorkspaceId};
+use crate::edit;
+use crate::edit::claims::check_unclaimed;
+use crate::edit::surroundings::{self, FailuresBefore};
+use crate::features::apply::fence::{marker_missing, read_markers, state_behind};
+use crate::features::configs;
+use crate::features::variable_sets::supply::{self, Supplied};
+use crate::jobs::Run;
+use crate::jobs::next::Next;
+use crate::model::{Claims, Code, Diagnostic, Key, OutputChange, Script, Severity, State};
+use crate::planner::Blueprint;
+use crate::store::{Lease, Packed, Tx};
+
+/// How often a plan starts over because an apply ended under it, or waits for an abandoned one to be settled.
+const MOST_RESTARTS: u32 = 4;
+
+impl Run for MakePlan {
+    const FAILS_AT_ONCE: bool = true;
+
+    async fn run(&self, app: &App, lease: &Lease) -> Result<Next> {
+        make_plan(app, lease, self.plan).await
+    }
+
+    async fn give_up(&self, app: &App, lease: &Lease, why: Diagnostic) -> Result<Next> {
+        give_up(app, lease, self.plan, why).await
+    }
+
+    fn plan(&self) -> Option<PlanId> {
+        Some(self.plan)
+    }
+}
+
+/// A blueprint that has passed every check, ready to be stored.
+struct Finished {
+    changes_nothing: bool,
+    script: Packed<Script>,
+    outputs: Option<Packed<Vec<OutputChange>>>,
+    to_apply: Option<(Packed<State>, Packed<Claims>)>,
+    atomic: bool,
+    datacenters: BTreeMap<String, bool>,
+    marker_serial: u64,
+    supplied: Arc<Supplied>,
+    warnings: Vec<Diagnostic>,
+    judged: Judged,
+    overwrites: bool,
+    touched: Vec<Touched>,
+    failed_upstream: Comparison,
+}
+
+async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
+    let Some(plan) = app.store.read().plan(id).await? else {
+        return Ok(Next::Done);
+    };
+    let mut locked = edit::lock_plan_for_job(app, lease, &plan).await?;
+    let base = locked.edit.workspace.clone();
+    let may_restart = lease.retries < MOST_RESTARTS;
+    if let Some(unsettled) = base.apply.as_ref().filter(|apply| apply.abandoned && may_restart) {
+        locked.tx.job_insert(SettleApply { plan: unsettled.plan }.request(Some(&base)));
+        locked.commit().await?;
+        return Ok(Next::Retry(Duration::from_millis(300)));
+    }
+    planning::begin(&mut locked.edit, id)?;
+    // The work need not wait for the disk to take the new status.
+    let (begun, mut made) = tokio::join!(locked.commit(), make_or_say_why(app, lease, &base, &plan));
+    begun?;
+    if let (Err(error), Goal::Configuration, true) = (&made, plan.kind.goal(), may_restart) {
+        match app.gatherer.gather_again(&base, &plan, error.diagnostics()).await {
+            Ok(Some(regathered)) => return go_on_with(app, lease, &base, &plan, regathered).await,
+            Ok(None) => {}
+            Err(error) => made = Err(error),
+        }
+    }
+    if let Err(error @ Error::Store(_)) = made {
+        return Err(error);
+    }
+
+    let mut locked = edit::lock_plan_for_job(app, lease, &plan).await?;
+    if locked.edit.workspace.serial != base.serial && may_restart {
+        return Ok(Next::Retry(Duration::ZERO));
+    }
+    match made {
+        Ok(Finished { changes_nothing: false, judged, .. })
+            if !judgment::are_current(&judged.judgments, &locked.edit.workspace) =>
+        {
+            return Ok(Next::Retry(Duration::ZERO));
+        }
+        Ok(finished) => {
+            let outcome = store_outcome(app, &mut locked.tx, &base, &finished).await?;
+            let Finished { changes_nothing, mut warnings, supplied, judged, touched, failed_upstream, .. } = finished;
+            planning::note_sets(&mut locked.edit, id, supplied.taken.clone(), supplied.editors.clone())?;
+            withhold_source_lines(&base.settings, &mut warnings);
+            let found = Found { outcome, changes_nothing, warnings, judged, touched, failed_upstream };
+            planning::finish(&mut locked.edit, id, found)?;
+        }
+        Err(error) => {
+            let mut diagnostics = match error.diagnostics() {
+                [] => Diagnostic::error(Code::Internal, error.to_string()).into(),
+                diagnostics => diagnostics.to_vec(),
+            };
+            withhold_source_lines(&base.settings, &mut diagnostics);
+            planning::fail(&mut locked.edit, id, diagnostics)?;
+        }
+    }
+    locked.tx.job_finish(lease).await?;
+    locked.commit().await?;
+    Ok(Next::Removed)
+}
+
+/// Starts the plan over, with the files and modules that its variables choose.
+async fn go_on_with(app: &App, lease: &Lease, base: &Workspace, plan: &Plan, regathered: Regathered) -> Result<Next> {
+    let (mut locked, Regathered { config, commit }) = (edit::lock_plan_for_job(app, lease, plan).await?, regathered);
+    // If the branch has moved meanwhile, those files may have changed unseen.
+    if locked.edit.workspace.source_status.commit == base.source_status.commit {
+        let is_saved = planning::should_save_as_new_version(&locked.edit.workspace, plan)
+            && configs::save(&mut locked, &config, commit.clone(), plan.inputs.is_vouched).await?;
+        let document = locked.tx.blob_insert(base.id, &config.document).await?;
+        planning::use_regathered(&mut locked.edit, plan.id, document, commit, is_saved)?;
+        locked.commit().await?;
+    }
+    Ok(Next::Retry(Duration::ZERO))
+}
+
+async fn modules_changed(
+    app: &App,
+    workspace: WorkspaceId,
+    applied: &Inputs,
+    plan: &Inputs,
+) -> Result<Vec<Diagnostic>> {
+    let (Some(then), Some(now)) = (applied.document, plan.document) else { return Ok(Vec::new()) };
+    let planned = modules_of(&*app.compiler.compiled(workspace, now).await?);
+    if planned.is_empty() {
+        return Ok(Vec::new());
+    }
+    Ok(planning::modules_changed(&modules_of(&*app.compiler.compiled(workspace, then).await?), &planned))
+}
+
+async fn give_up(app: &App, lease: &Lease, id: PlanId, why: Diagnostic) -> Result<Next> {
+    let Some(seen) = app.store.read().plan(id).await? else {
+        return Ok(Next::Done);
+    };
+    let mut locked = edit::lock_plan_for_job(app, lease, &seen).await?;
+    planning::fail(&mut locked.edit, id, vec![why])?;
+    locked.tx.job_finish(lease).await?;
+    locked.commit().await?;
+    Ok(Next::Removed)
+}
+
+async fn make_or_say_why(app: &App, lease: &Lease, workspace: &Workspace, plan: &Plan) -> Result<Finished> {
+    let connection = Connection { slow: Arc::default(), ..app.connections.get(&workspace.settings.cluster).await? };
+    let say_why = async {
+        connection.slow.notified().await;
+        // It is only a courtesy, so the plan does not fail with it.
+        let _ = edit::note_wait(app, lease, plan.id, slow_to_answer(&workspace.destination())).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        made = evaluate_and_check(app, workspace, plan, &connection) => made,
+        never = say_why => never,
+    }
+}
+
+async fn evaluate_and_check(
+    app: &App,
+    workspace: &Workspace,
+    plan: &Plan,
+    connection: &Connection,
+) -> Result<Finished> {
+    let supplied = Arc::new(supply::for_plan(app, workspace, plan).await?);
+    let base_state = app.store.read().state(workspace).await?;
+    let rules = connection.rules(&workspace.settings)?;
+    let evaluation = Evaluation {
+        supplied: supplied.clone(),
+        store: app.store.clone(),
+        limits: app.limits,
+        cluster: workspace.settings.cluster.clone(),
+        connection: connection.clone(),
+        plan: plan.clone(),
+        state: base_state.clone(),
+        rules: rules.clone(),
+        judge: app.judges.of(workspace).await?,
+        unwanted: CancellationToken::new(),
+    };
+    let Evaluated { mut blueprint, mut changes_nothing, mut judged, datacenters } =
+        evaluation.evaluate(&app.compiler, workspace).await?;
+
+    let written = datacenters
+        .iter()
+        .filter(|(_, is_written)| **is_written)
+        .map(|(name, _)| connection.marker_key(workspace.id, name));
+    let writes =
+        blueprint.script.changes.iter().filter(|change| change.action.writes()).map(|change| change.key.clone());
+    let writes: Vec<Key> = written.chain(writes).collect();
+    let mut db = app.store.read();
+    let (unowned, writable, markers) = tokio::join!(
+        check_unclaimed(&mut db, workspace, &blueprint.claims),
+        connection.check_writable(&writes),
+        read_markers(connection, workspace.id, datacenters.keys()),
+    );
+    blueprint.warnings.extend(unowned?.into_iter().chain(supplied.warnings.clone()));
+    writable?;
+    connection.check_sizes(&blueprint.script.changes).await?;
+    // A marker that cannot be read is the apply's trouble. One that is ahead may be that of a running apply.
+    let markers = markers.unwrap_or_default();
+    let marker_serial = markers.values().map(|found| found.serial()).max().unwrap_or(0);
+    let is_gone = |name: &&String| markers.get(*name).is_none_or(|found| found.marker.plan.is_none());
+    let gone = workspace.written_to.iter().filter(|name| datacenters.contains_key(*name)).find(is_gone);
+    blueprint.warnings.extend(gone.map(|datacenter| marker_missing(datacenter)));
+    if marker_serial > workspace.serial
+        && db.workspace(workspace.id).await?.is_some_and(|now| now.apply.is_none() && now.serial == workspace.serial)
+    {
+        tracing::warn!(workspace = workspace.name, marker_serial, serial = workspace.serial, "state_behind");
+        changes_nothing &= !plan.adopt;
+        let warning = Diagnostic { severity: Severity::Warning, ..state_behind(marker_serial, workspace.serial) };
+        blueprint.warnings.extend((!plan.adopt).then_some(warning));
+    }
+
+    if let Some(applied) = workspace.applied.as_ref().filter(|_| plan.kind.goal() == Goal::Configuration) {
+        let then = db.blob_or_empty(workspace.id, applied.inputs.variables).await?;
+        let now = db.blob_or_empty(workspace.id, plan.inputs.variables).await?;
+        // The warning tells whether two values are equal, and they may be secrets.
+        if !plan.is_preview() {
+            blueprint.warnings.extend(planning::variables_not_repeated(applied, &then, plan, &now));
+        }
+        blueprint.warnings.extend(modules_changed(app, workspace.id, &applied.inputs, &plan.inputs).await?);
+    }
+    // Whoever asks for a destroy or a revert means to go against what was applied.
+    let heeds_reverts = matches!(plan.kind.goal(), Goal::Configuration | Goal::State);
+    let reverted = db.blob_or_empty(workspace.id, workspace.reverted.filter(|_| heeds_reverts)).await?;
+
+    changes_nothing &= !workspace.needs_verification_by(plan);
+    let mut failures = FailuresBefore::default();
+    if changes_nothing {
+        judged = Judged::default();
+    } else if !workspace.settings.after.is_empty()
+        && failed_upstream::applies_to(plan)
+        && db.workspaces_have_failures().await?
+    {
+        let order = surroundings::load(&mut db, vec![workspace.clone()]).await?;
+        failures = FailuresBefore::load(&mut db, &order, &workspace.name).await?;
+    }
+    let can_apply = !changes_nothing && !plan.kind.is_speculative() && !judged.has_failed();
+    let keeps_evidence = can_apply && workspace.keeps_evidence(plan);
+    let store = app.store.clone();
+    let workspace = workspace.clone();
+    compute(move || {
+        let Blueprint { script, state, claims, outputs, atomic, mut warnings } = blueprint;
+        warnings.extend(reverted.warnings(&script.changes));
+        let overwrites = script.changes.iter().any(|change| base_state.is_overwritten_by(change));
+        let failed_upstream = failures.compare(&workspace, &state, &script.changes);
+        let touched = if keeps_evidence {
+            Touched::between(&base_state, &state, &script.changes, &rules.sensitive)
+        } else {
+            Vec::new()
+        };
+        let to_apply = if can_apply {
+            Some((store.pack(state), store.pack(claims)))
+        } else {
+            free_later(state);
+            None
+        };
+        Finished {
+            changes_nothing,
+            // What a plan with nothing to do has read will never be checked.
+            script: store.pack(if changes_nothing { Script::default() } else { script }),
+            outputs: (!outputs.is_empty()).then(|| store.pack(outputs)),
+            to_apply,
+            atomic,
+            datacenters,
+            marker_serial,
+            supplied,
+            warnings,
+            judged,
+            overwrites,
+            touched,
+            failed_upstream,
+        }
+    })
+    .await
+}
+
+async fn store_outcome(app: &App, tx: &mut Tx, base: &Workspace, finished: &Finished) -> Result<Outcome> {
+    let store = &app.store;
+    let changes = &finished.script.value.changes;
+    store.keep_warm(&finished.script);
+    let mut outcome = Outcome {
+        revision: Uuid::new_v4(),
+        base_serial: base.serial,
+        marker_serial: finished.marker_serial,
+        base_state: base.state,
+        script: tx.blob_insert(base.id, &finished.script).await?,
+        outputs: None,
+        state: None,
+        claims: None,
+        summary: Summary::of(changes),
+        atomic: finished.atomic,
+        overwrites: finished.overwrites,
+        datacenters: finished.datacenters.clone(),
+        paths: first_paths(changes),
+    };
+    if let Some(outputs) = &finished.outputs {
+        outcome.outputs = Some(tx.blob_insert(base.id, outputs).await?);
+    }
+    if let Some((state, claims)) = &finished.to_apply {
+        store.keep_warm(state);
+        store.keep_warm(claims);
+        outcome.state = Some(tx.blob_insert(base.id, state).await?);
+        outcome.claims = Some(tx.blob_insert(base.id, claims).await?);
+    }
+    Ok(outcome)
+}

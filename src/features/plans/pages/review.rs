@@ -1,0 +1,203 @@
+//! Deciding on a plan: its buttons, and who has done what.
+
+use std::time::Duration;
+
+use maud::{Markup, html};
+
+use super::request;
+use crate::app::access::Caller;
+use crate::domain::plan::review;
+use crate::domain::{Approval, Goal, Permission, Plan, Refusal, Settings};
+use crate::features::plans::decisions;
+use crate::features::plans::requests::{self, PlanRequest};
+use crate::features::plans::views::{self, PlanView};
+use crate::model::{Code, Status};
+use crate::ui::Result;
+use crate::ui::forms::Form;
+use crate::ui::forms::submit::Done;
+use crate::ui::parts::{self, Icon, Tone, ago, count, prose};
+use crate::ui::visit::Visit;
+
+const UNSENT: &str = "Done. Your comment was not sent, since only Approve and Reject take one. It is still in its box.";
+
+struct Button {
+    action: &'static str,
+    label: String,
+    style: &'static str,
+    allowed: std::result::Result<(), Refusal>,
+}
+
+pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
+    let app = &visit.app;
+    let comment = form.text("comment").trim().to_owned();
+    let revision = form.given("revision");
+    let is_comment_left = !comment.is_empty() && !matches!(form.action(), "approve" | "reject");
+    match form.action() {
+        "approve" => decisions::approve(app, &visit.plan().await?, revision, comment).await?,
+        "reject" => decisions::reject(app, &visit.plan().await?, comment).await?,
+        "apply" => decisions::apply(app, &visit.plan().await?, revision).await?,
+        "cancel" => decisions::cancel(app, &visit.plan().await?).await?,
+        verdict @ ("pass" | "fail") => {
+            decisions::end_verification(app, &visit.plan().await?, verdict == "pass", form.text("why")).await?
+        }
+        "abandon" => decisions::abandon(app, &visit.plan().await?).await?,
+        action @ ("revert" | "pin" | "break-glass" | "again" | "adopt") => {
+            let view = views::get(app, &visit.plan().await?, Duration::ZERO).await?;
+            if !matches!(action, "again" | "adopt") {
+                let pin = action != "revert";
+                let break_glass = action == "break-glass";
+                let request =
+                    PlanRequest { revert: Some(view.plan.id), pin, break_glass, comment, ..PlanRequest::default() };
+                return request::start(visit, &view.plan.workspace, request).await;
+            }
+            let workspace = visit.workspace_named(&view.plan.workspace).await?;
+            return request::open(visit, requests::ask_again(app, &workspace, &view, action == "adopt").await?).await;
+        }
+        _ => return Err(form.unknown_action()),
+    };
+    Ok(if is_comment_left { Done::Stay(UNSENT) } else { Done::GoTo(visit.here()) })
+}
+
+/// The three verdicts come first and are always there, so that no change of status puts one in another's place.
+pub(super) fn panel(visit: &Visit, view: &PlanView, form: &Form) -> Markup {
+    let PlanView { plan, workspace, .. } = view;
+    let given = plan.valid_approvals(&workspace.settings);
+    let needed = workspace.settings.required_approvals as usize;
+    let is_open = plan.status.is_open() && !plan.kind.is_speculative();
+    let applies_itself = is_open && plan.cautions.is_empty() && plan.wants_to_apply_itself(&workspace.settings);
+    let verdicts = verdicts(view, &visit.caller);
+    let others = other_buttons(view, &visit.caller);
+    let lacking_groups = plan.lacking_groups_in_words(&workspace.settings).filter(|_| given >= needed);
+    let deleted = count(plan.summary().delete, "key");
+    html! {
+        form #verdict .card.padded.stack method="post" action=(visit.here()) data-saved-by="approve reject" {
+            .heading {
+                h2 { "Review" }
+                @if is_open {
+                    span.muted { @if let Some(groups) = lacking_groups { "Needs " (prose(&groups)) } @else if needed == 0 || plan.needs_no_approval() { "No approval needed" } @else { (given) " of " (count(needed, "approval")) } }
+                }
+            }
+            @if plan.kind.is_speculative() { p.muted { "A speculative plan is only to look at." } } @else {
+                .verdicts { @for Button { action, label, style, allowed } in &verdicts { (parts::button(action, label, style, allowed)) } }
+                .reasons.unsaid[!is_open] {
+                    @for Button { action, allowed, .. } in &verdicts {
+                        @if allowed.is_err() { .reason { b { (action) } (parts::reason(action, allowed)) } }
+                    }
+                }
+            }
+            .comment.closed[review::may_reject(plan, &visit.caller).is_err() && others.iter().all(|button| button.action != "break-glass")] {
+                (form.area("comment", "Comment", 2).placeholder("Optional").hint(if is_open { "It is sent with Approve or Reject." } else { "It is sent with a revert." }))
+            }
+            @if applies_itself && plan.status == Status::Planned {
+                p.hint { "Auto-apply is on, so the last approval may start the apply." }
+            }
+            @for button in others { (parts::action(button.action, &button.label, button.style, button.allowed)) }
+            (parts::once())
+            @if let Some(revision) = plan.revision() { input type="hidden" name="revision" value=(revision); }
+            (parts::ask("abandon", "Abandon the apply? It stops where it is, and its last batch may still be written."))
+            @if plan.summary().delete > 0 {
+                (parts::ask("apply", &format!("Apply the plan, and delete {deleted} from Consul?")))
+                @if applies_itself {
+                    (parts::ask("approve", &format!("Approve? With the last approval, auto-apply deletes {deleted} from Consul.")))
+                }
+            }
+        }
+        .card.padded.stack { h2 { "Activity" } (activity(plan, &workspace.settings)) }
+    }
+}
+
+fn verdicts(view: &PlanView, caller: &Caller) -> [Button; 3] {
+    let (apply, style) = match view.plan.summary().delete {
+        0 => ("Apply".to_owned(), "primary"),
+        deletes => (format!("Apply, and delete {}", count(deletes, "key")), "primary danger"),
+    };
+    [
+        button("approve", "Approve", "primary", view.may_approve(caller)),
+        button("apply", &apply, style, view.may_apply(caller)),
+        button("reject", "Reject", "danger", review::may_reject(&view.plan, caller)),
+    ]
+}
+
+/// Those that make sense for a plan of this status.
+fn other_buttons(PlanView { plan, workspace, .. }: &PlanView, caller: &Caller) -> Vec<Button> {
+    use Status::*;
+    let status = plan.status;
+    let mut buttons = Vec::new();
+    if matches!(status, Errored | Failed | Stale | Canceled | Rejected | NoChanges) && !plan.kind.is_speculative() {
+        let label = match plan.kind.goal() {
+            Goal::Configuration | Goal::Overrides => "Plan again",
+            Goal::Nothing => "Plan the destroy again",
+            Goal::Before(_) | Goal::Pinned(_) => "Plan the revert again",
+            Goal::State => "Plan the newest configuration",
+        };
+        let may_plan = || caller.may(plan.kind.goal().permission_to_ask(), &plan.workspace);
+        buttons.push(button("again", label, "primary", may_plan()));
+        if plan.diagnostics.iter().any(|diagnostic| matches!(diagnostic.code, Code::PrefixNotEmpty | Code::StateBehind))
+        {
+            buttons.push(button("adopt", "Plan again, adopting what is there", "", may_plan()));
+        }
+    }
+    if matches!(status, Applied | Failed) {
+        buttons.push(button("revert", "Plan a revert", "", review::may_revert(workspace, plan, caller)));
+        if plan.summary().writes() > 0 {
+            buttons.push(button("pin", "Plan a revert that lasts", "", caller.may(Permission::Pin, &plan.workspace)));
+            if caller.can(Permission::BreakGlass, &plan.workspace) {
+                buttons.push(button("break-glass", "The same, breaking the glass", "danger", Ok(())));
+            }
+        }
+    }
+    if status.is_running() || status.is_open() {
+        let label = if status == Applying { "Stop the apply" } else { "Cancel the plan" };
+        buttons.push(button("cancel", label, "", review::may_cancel(plan, caller)));
+    }
+    if status == Applying {
+        buttons.push(button(
+            "abandon",
+            "Abandon the apply",
+            "danger",
+            caller.may(Permission::Administer, &plan.workspace),
+        ));
+    }
+    buttons
+}
+
+fn button(action: &'static str, label: &str, style: &'static str, allowed: std::result::Result<(), Refusal>) -> Button {
+    Button { action, label: label.to_owned(), style, allowed }
+}
+
+fn activity(plan: &Plan, settings: &Settings) -> Markup {
+    let entry = |tone: Tone, icon: Icon, words: Markup| html! { li { span.dot.(tone) { (icon) } div { (words) } } };
+    let verdict = |verb: &str, Approval { subject, comment, time, .. }: &Approval| {
+        html! {
+            b { (subject) } " " (verb) " " span.muted { (ago(*time)) }
+            @if !comment.is_empty() { blockquote.prose { (prose(comment)) } }
+        }
+    };
+    let (tone, icon, status) = parts::status_look(plan);
+    html! {
+        ol.activity {
+            (entry(Tone::Neutral, Icon::Commit, html! { b { (plan.requested_by) } " asked " span.muted { (ago(plan.created_at)) } }))
+            @for approval in &plan.approvals {
+                @if plan.is_outdated(approval) {
+                    (entry(Tone::Warning, Icon::Warning, html! {
+                        (verdict("approved", approval)) p.hint { "It no longer counts: the change has failed in an earlier stage since." }
+                    }))
+                } @else if plan.status.is_open() && !plan.counts_approval_of(&approval.subject, settings) {
+                    (entry(Tone::Warning, Icon::Warning, html! {
+                        (verdict("approved", approval)) p.hint { "It no longer counts: authors may not approve their own plans." }
+                    }))
+                } @else {
+                    (entry(Tone::Good, Icon::Check, verdict("approved", approval)))
+                }
+            }
+            @if let Some(rejection) = &plan.rejection { (entry(Tone::Bad, Icon::Cross, verdict("rejected", rejection))) }
+            @if let Some(subject) = &plan.applied_by {
+                (entry(Tone::Neutral, Icon::Commit, html! { b { (subject) } " started the apply" }))
+            }
+            @if let Some(subject) = &plan.canceled_by { (entry(Tone::Neutral, Icon::Cross, html! { b { (subject) } " canceled" })) }
+            @if !plan.status.is_open() && !matches!(plan.status, Status::Rejected | Status::Canceled) {
+                (entry(tone, icon, html! { (status) " " span.muted { (ago(plan.ended_at())) } }))
+            }
+        }
+    }
+}

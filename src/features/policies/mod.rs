@@ -1,0 +1,141 @@
+//! Saving, reading and trying policies.
+//!
+//! A policy is saved in one transaction with the [`Cover`](crate::domain::policy::Cover) of each workspace that it
+//! names. So whoever holds a workspace's lock knows its policies, on any server, with no further query.
+
+pub mod json;
+pub mod judging;
+pub mod page;
+pub mod routes;
+pub mod section;
+pub mod trial;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use crate::app::App;
+use crate::app::access::Caller;
+use crate::app::error::{Error, Result};
+use crate::app::names::check_name;
+use crate::domain::policy::{Cover, Policy, SavedPolicy, judgment};
+use crate::domain::{Permission, PlanId};
+use crate::edit::many::Many;
+use crate::model::{Limits, SetupSection};
+use crate::policy::{self, Compiled};
+use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::shape::Shape;
+use crate::store::{Db, Signal};
+
+const MOST_POLICIES: usize = 1000;
+/// How long a save waits for the open plans to be judged again. None can be applied before it has been.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+impl Resource for SavedPolicy {
+    const NOUN: &str = "policy";
+    const SECTION: SetupSection = SetupSection::Policies;
+    type Input = Policy;
+
+    fn from_input(name: &str, policy: Self::Input, old: Option<&Self>, author: &Author) -> Result<Self> {
+        compile(name, &policy, old.map(|old| &old.policy), &author.limits)?;
+        if let Some(old) = old.filter(|old| old.policy.is_single_freeze(name)) {
+            policy.check_replaces(&old.policy, jiff::Timestamp::now()).map_err(Error::Invalid)?;
+        }
+        Ok(Self::new(name, policy, old, Uuid::new_v4()))
+    }
+
+    fn shape(&self) -> Shape {
+        Shape::of(json!(self.policy), &[])
+    }
+
+    fn audit_detail(&self, old: Option<&Self>) -> Option<Value> {
+        Some(audited(old, self))
+    }
+
+    async fn follow(many: &mut Many, Replacement { name, old, new }: Replacement<'_, Self>) -> Result<Affected> {
+        if old.is_none() && many.tx.registry_all::<Self>().await?.len() > MOST_POLICIES {
+            return Err(Error::Invalid(format!("there are {MOST_POLICIES} policies, which is the most; delete one")));
+        }
+        let sides = [old, new].map(|saved| saved.map(|saved| (saved.policy.names(), saved.cover())));
+        let mut affected = Affected::default();
+        for workspace in BTreeSet::from_iter(many.tx.workspace_names().await?) {
+            let [cover_before, cover] = sides.each_ref().map(|side| {
+                let (names, cover) = side.as_ref()?;
+                names.matches(&workspace).then_some(cover)
+            });
+            if cover_before != cover {
+                let mut locked = many.lock_named(&workspace).await?;
+                affected.plans.extend(judgment::set_cover(&mut locked.edit, name, cover.cloned()));
+                locked.commit().await?;
+            }
+        }
+        Ok(affected)
+    }
+
+    async fn after_put(&self, app: &App, affected: &Affected) -> Result<()> {
+        await_judgments(app, &affected.plans).await
+    }
+
+    async fn after_delete(&self, app: &App, affected: &Affected) -> Result<()> {
+        await_judgments(app, &affected.plans).await
+    }
+
+    /// Those that cover a workspace which the caller may view.
+    async fn visible(app: &App, caller: &Caller, mut policies: Vec<Self>) -> Result<Vec<Self>> {
+        if caller.may_run_server().is_err() {
+            let mut own = app.store.read().workspace_names().await?;
+            own.retain(|name| caller.can(Permission::View, name));
+            policies.retain(|saved| {
+                let names = saved.policy.names();
+                own.iter().any(|name| names.matches(name))
+            });
+        }
+        Ok(policies)
+    }
+
+    /// Someone has declared such a freeze during an incident, and a pipeline must not lift it.
+    fn reason_to_keep(&self) -> Option<&'static str> {
+        self.policy.is_single_freeze(&self.name).then_some("it is a freeze")
+    }
+}
+
+async fn await_judgments(app: &App, plans: &[PlanId]) -> Result<()> {
+    let end = Instant::now() + PATIENCE;
+    for &id in plans {
+        let due = || async { judging::find_due(&mut app.store.read(), id).await };
+        let wait = end.saturating_duration_since(Instant::now());
+        app.waiter.until(wait, |signal: &Signal| signal.is_about(id), due, Option::is_none).await?;
+    }
+    Ok(())
+}
+
+/// For a policy that is to replace `saved`.
+fn compile(name: &str, policy: &Policy, saved: Option<&Policy>, limits: &Limits) -> Result<Compiled> {
+    check_name("policy", name)?;
+    let invalid = |mistake: policy::Mistake| Error::in_field(mistake.field, mistake.problem);
+    policy::check_additions(policy, saved, jiff::Timestamp::now()).map_err(invalid)?;
+    policy::compile(name, policy, limits).map_err(invalid)
+}
+
+/// The audit log is stored in the clear, and a schema or a condition may spell a value out.
+fn audited(old: Option<&SavedPolicy>, new: &SavedPolicy) -> Value {
+    let Policy { workspaces, values, rules, approvals, freezes } = &new.policy;
+    json!({
+        "workspaces": workspaces, "approvals": approvals, "freezes": freezes,
+        "values": Vec::from_iter(values.iter().map(|check| &check.paths)),
+        "rules": Vec::from_iter(rules.iter().map(|rule| &rule.message)),
+        "checks_changed": old.and_then(|old| old.revision) != new.revision,
+    })
+}
+
+/// For a new workspace. The transaction must hold the registry's lock.
+pub async fn covers_of(db: &mut Db, workspace: &str) -> Result<Vec<Cover>> {
+    let all: Vec<SavedPolicy> = db.registry_all().await?;
+    let mut covers: Vec<_> =
+        all.iter().filter(|it| it.policy.names().matches(workspace)).map(SavedPolicy::cover).collect();
+    covers.sort_by(|a, b| a.policy.cmp(&b.policy));
+    Ok(covers)
+}

@@ -1,0 +1,194 @@
+//! The job that starts what has waited: a rollout's next stage, and each plan that would have applied itself. It also
+//! warns open plans of the failures before them.
+//!
+//! Every step checks again under a lock, so it does no harm if two servers ever take the same one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::save;
+use crate::app::App;
+use crate::app::error::{Error, Result};
+use crate::app::waiting::next_signal;
+use crate::domain::apply::blockers::Surroundings;
+use crate::domain::apply::gates::{self, Applier};
+use crate::domain::jobs::follow_ups::Conduct;
+use crate::domain::promotion::conducting::{self, Step};
+use crate::domain::promotion::failed_upstream;
+use crate::domain::promotion::halt::Halt;
+use crate::domain::promotion::rollout::{Plans, Rollout};
+use crate::domain::{Plan, Refusal, RolloutId, SYSTEM, Topic};
+use crate::edit::many::Many;
+use crate::edit::{self, Locked, surroundings};
+use crate::jobs::Run;
+use crate::jobs::next::Next;
+use crate::model::Diagnostic;
+use crate::store::{Db, Lease, Signal};
+
+/// Signals come in bursts, and one look does for a whole burst.
+const LEAST_PAUSE: Duration = Duration::from_millis(200);
+/// For what ends with the time of day, and for a signal that was lost.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+impl Run for Conduct {
+    const IS_STANDING: bool = true;
+
+    async fn run(&self, app: &App, _: &Lease) -> Result<Next> {
+        conduct(app).await
+    }
+
+    /// This job is always running when a server dies, so the crashes are not its fault.
+    async fn give_up(&self, _: &App, _: &Lease, _: Diagnostic) -> Result<Next> {
+        Ok(Next::Retry(Duration::from_secs(1)))
+    }
+}
+
+async fn conduct(app: &App) -> Result<Next> {
+    loop {
+        let mut signals = app.store.subscribe();
+        if !pass(app).await? {
+            return Ok(Next::Done);
+        }
+        tokio::time::sleep(LEAST_PAUSE).await;
+        let is_relevant = |signal: &Signal| !matches!(signal, Signal::Event { kind: Topic::Progress, .. });
+        let _ = tokio::time::timeout(LONGEST_PAUSE, next_signal(&mut signals, is_relevant)).await;
+    }
+}
+
+/// Resolves the order once, and takes each step that is due. Returns whether anything may need another pass.
+async fn pass(app: &App) -> Result<bool> {
+    let mut db = app.store.read();
+    let mut open = db.plans_open_anywhere().await?;
+    let rollouts = active_rollouts(&mut db, &open).await?;
+    let has_failures = db.workspaces_have_failures().await?;
+    open.retain(|plan| {
+        let is_in_rollout = plan.rollout.is_some_and(|id| rollouts.contains_key(&id));
+        plan.waits_its_turn || is_in_rollout || has_failures || plan.failed_upstream.mark != 0
+    });
+    let mut around = surroundings::surroundings_of_all(&mut db, &Vec::from_iter(&open)).await?;
+
+    let mut is_outdated = false;
+    for plan in &open {
+        is_outdated |= compare_with_failures(app, plan, &around).await?;
+    }
+    if is_outdated {
+        return Ok(true);
+    }
+    for (rollout, plans) in rollouts.values() {
+        if let Some(halted) = advance(app, rollout, plans, &around).await? {
+            around.rollouts.insert(halted.id, halted);
+        }
+    }
+    for plan in open.iter().filter(|plan| plan.waits_its_turn) {
+        resume(app, plan, &around).await?;
+    }
+    Ok(open.iter().any(|plan| plan.waits_its_turn) || rollouts.values().any(|(rollout, _)| rollout.start.is_some()))
+}
+
+/// Returns whether the plan has changed.
+async fn compare_with_failures(app: &App, plan: &Plan, around: &Surroundings) -> Result<bool> {
+    let workspace = around.order.get(&plan.workspace);
+    if !workspace.is_some_and(|workspace| failed_upstream::is_due(workspace, plan, &around.order)) {
+        return Ok(false);
+    }
+    let Some(mut locked) = lock_if_open(app, plan).await? else { return Ok(false) };
+    locked.compare_with_failures(plan.id, &around.order).await?;
+    locked.commit().await?;
+    Ok(true)
+}
+
+async fn resume(app: &App, plan: &Plan, around: &Surroundings) -> Result<()> {
+    let Some(workspace) = around.order.get(&plan.workspace) else { return Ok(()) };
+    if gates::keeps_waiting(workspace, plan, around, Timestamp::now()) {
+        return Ok(());
+    }
+    let Some(mut locked) = lock_if_open(app, plan).await? else { return Ok(()) };
+    let current = locked.edit.plan(plan.id)?;
+    if !current.waits_its_turn || current.rollout != plan.rollout {
+        return Ok(());
+    } else if current.wants_to_apply_itself(&locked.edit.workspace.settings) {
+        locked.apply_unasked(plan.id, around).await?;
+    } else {
+        gates::stop_waiting(&mut locked.edit, plan.id)?;
+    }
+    locked.commit().await.map(drop)
+}
+
+/// Returns the rollout if it has halted or finished.
+async fn advance(app: &App, rollout: &Rollout, plans: &Plans, around: &Surroundings) -> Result<Option<Rollout>> {
+    match conducting::next_step(rollout, plans, around, Timestamp::now()) {
+        Step::Wait => {}
+        Step::Finish if rollout.start.is_none() => {}
+        Step::Halt(_) | Step::Finish => return stop(app, rollout.id, None).await,
+        Step::Apply(due) => {
+            for plan in due {
+                if let Some(refusal) = start_apply(app, rollout.id, plan, around).await? {
+                    let why = format!("{refusal}; mend that, and start the rollout again");
+                    return stop(app, rollout.id, Some(Halt::new(plan, why))).await;
+                }
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Returns a refusal that no blocker explains, such as a conflict of ownership.
+async fn start_apply(app: &App, id: RolloutId, seen: &Plan, around: &Surroundings) -> Result<Option<Refusal>> {
+    let Some(mut locked) = lock_if_open(app, seen).await? else { return Ok(None) };
+    let Some(start) = locked.tx.rollout_lock(id).await?.and_then(|rollout| rollout.start) else { return Ok(None) };
+    if !start.covers(locked.edit.plan(seen.id)?) {
+        return Ok(None);
+    }
+    match locked.start_apply(seen.id, around, Applier::Rollout(&start.by)).await {
+        // A blocker that has come meanwhile is for the next pass to judge.
+        Ok(()) | Err(Error::Rule(Refusal::Blocked(_))) => locked.commit().await.map(|_| None),
+        Err(Error::Rule(refusal)) => Ok(Some(refusal)),
+        Err(error) => Err(error),
+    }
+}
+
+/// Records a halt or the end. A halt lasts, so it rests on a fresh reading and not on that of the pass.
+async fn stop(app: &App, id: RolloutId, refused: Option<Halt>) -> Result<Option<Rollout>> {
+    let mut many = Many::begin(app, SYSTEM).await?;
+    let Some(mut rollout) = many.tx.rollout(id).await?.filter(Rollout::is_active) else { return Ok(None) };
+    let plans = many.tx.rollout_plans(id).await?;
+    let open = Vec::from_iter(plans.values().filter(|plan| plan.status.is_open()));
+    let around = surroundings::surroundings_of_all(&mut many.tx, &open).await?;
+    let now = Timestamp::now();
+    match (conducting::next_step(&rollout, &plans, &around, now), refused) {
+        (Step::Halt(halt), _) | (_, Some(halt)) => {
+            let detail = json!({"workspace": halt.workspace, "why": halt.why});
+            rollout.halt(halt, now);
+            save(many, &rollout, "rollout.halt", detail).await?;
+        }
+        (Step::Finish, None) if rollout.start.is_some() => {
+            rollout.start = None;
+            save(many, &rollout, "rollout.finish", json!({})).await?;
+        }
+        _ => return Ok(None),
+    }
+    Ok(Some(rollout))
+}
+
+async fn lock_if_open(app: &App, seen: &Plan) -> Result<Option<Locked<'static>>> {
+    let locked = edit::lock_by_id(app, seen.workspace_id, SYSTEM).await?;
+    Ok(locked.filter(|locked| locked.edit.plan(seen.id).is_ok_and(|plan| plan.status.is_open())))
+}
+
+/// Those that have been started, and those of a push that still have `open` plans.
+async fn active_rollouts(db: &mut Db, open: &[Plan]) -> Result<BTreeMap<RolloutId, (Rollout, Plans)>> {
+    let ids: BTreeSet<RolloutId> =
+        open.iter().filter(|plan| !plan.awaits_start()).filter_map(|plan| plan.rollout).collect();
+    let mut rollouts = db.rollouts_among(&Vec::from_iter(ids)).await?;
+    rollouts.retain(Rollout::goes_by_itself);
+    rollouts.extend(db.rollouts_started().await?);
+    let mut active = BTreeMap::new();
+    for rollout in rollouts {
+        let plans = db.rollout_plans(rollout.id).await?;
+        active.insert(rollout.id, (rollout, plans));
+    }
+    Ok(active)
+}

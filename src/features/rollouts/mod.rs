@@ -1,0 +1,172 @@
+//! Rollouts: one review for many workspaces. A rollout grants nothing that its plans would not.
+
+pub mod changes;
+pub mod conductor;
+pub mod decisions;
+pub mod json;
+pub mod making;
+pub mod page;
+pub mod routes;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::app::access::Caller;
+use crate::app::error::{Error, Result};
+use crate::app::paging::{Page, PageRequest};
+use crate::app::{App, audit};
+use crate::domain::apply::blocker::Blocker;
+use crate::domain::apply::blockers::{self, Surroundings};
+use crate::domain::promotion::halt::Halt;
+use crate::domain::promotion::rollout::{self, Plans, Rollout};
+use crate::domain::{Permission, Plan, PlanId, RolloutId};
+use crate::edit::many::Many;
+use crate::edit::surroundings;
+use crate::model::{BlockerKind, RolloutStatus};
+use crate::store::Signal;
+
+/// A rollout as one caller sees it: without the workspaces that they may not view.
+pub struct RolloutView {
+    pub rollout: Rollout,
+    pub status: RolloutStatus,
+    pub reason: Option<String>,
+    pub stages: Vec<Vec<Plan>>,
+    pub url: String,
+    /// Those of each open plan, but for the ones that only tell of this rollout.
+    pub blockers: BTreeMap<PlanId, Vec<Blocker>>,
+    /// A start would only make some plans again.
+    pub must_plan_again: bool,
+}
+
+/// Holds the answer for up to `wait` while the rollout is planning or running.
+pub async fn get(app: &App, caller: &Caller, id: RolloutId, wait: Duration) -> Result<RolloutView> {
+    let look = || async {
+        let (rollout, plans) = find(app, caller, id).await?;
+        Ok(as_seen_by(app, caller, rollout, plans))
+    };
+    let is_relevant = |signal: &Signal| matches!(signal, Signal::Event { .. } | Signal::Workspace(_));
+    let mut view = app.waiter.until(wait, is_relevant, look, |view| !view.status.is_running()).await?;
+    add_blockers(app, caller, std::slice::from_mut(&mut view)).await?;
+    Ok(view)
+}
+
+/// Newest first.
+async fn list(app: &App, caller: &Caller, page: &PageRequest) -> Result<Page<RolloutView>> {
+    let mut views = Vec::new();
+    let mut before = page.before_number()?;
+    while views.len() < page.to_fetch() {
+        let rollouts = app.store.read().rollouts_before(before, page.to_fetch()).await?;
+        let Some((last, _)) = rollouts.last() else { break };
+        before = *last;
+        for (seq, rollout) in rollouts {
+            let plans = app.store.read().rollout_plans(rollout.id).await?;
+            views.extend(is_visible(caller, &plans).then(|| (seq, as_seen_by(app, caller, rollout, plans))));
+        }
+    }
+    let mut page = page.fill_numbered(views);
+    add_blockers(app, caller, &mut page.items).await?;
+    Ok(page)
+}
+
+async fn add_blockers(app: &App, caller: &Caller, views: &mut [RolloutView]) -> Result<()> {
+    let mut views = Vec::from_iter(views.iter_mut().filter(|view| !view.status.is_over()));
+    let plans = Vec::from_iter(views.iter().flat_map(|view| view.plans()));
+    let around = surroundings::surroundings_of_all(&mut app.store.read(), &plans).await?;
+    let now = Timestamp::now();
+    for view in &mut views {
+        view.must_plan_again = !to_make_again(&Vec::from_iter(view.plans()), &around).is_empty();
+        for plan in view.stages.iter().flatten() {
+            let Some(workspace) = around.order.get(&plan.workspace) else { continue };
+            let mut found = blockers::of_plan(workspace, plan, &around, now);
+            found.retain(|blocker| blocker.kind() != BlockerKind::Rollout);
+            view.blockers.insert(plan.id, found.into_iter().map(|blocker| blocker.seen_by(caller)).collect());
+        }
+    }
+    Ok(())
+}
+
+async fn find(app: &App, caller: &Caller, id: RolloutId) -> Result<(Rollout, Plans)> {
+    let rollout = app.store.read().rollout(id).await?;
+    let plans = app.store.read().rollout_plans(id).await?;
+    let rollout = rollout.filter(|_| is_visible(caller, &plans)).ok_or_else(|| Error::not_found("rollout", id))?;
+    Ok((rollout, plans))
+}
+
+fn as_seen_by(app: &App, caller: &Caller, mut rollout: Rollout, mut plans: Plans) -> RolloutView {
+    let status = rollout.status(&plans);
+    let may_view = |name: &str| caller.can(Permission::View, name);
+    let halt = if status == RolloutStatus::Halted { rollout.why_halted(&plans) } else { None };
+    let reason = halt.map(|halt| halt.seen_by(caller).to_string());
+    rollout.halts = rollout.halts.into_iter().map(|halt| halt.seen_by(caller)).collect();
+    let stages = std::mem::take(&mut rollout.stages)
+        .into_iter()
+        .map(|stage| Vec::from_iter(stage.iter().filter(|name| may_view(name)).filter_map(|name| plans.remove(name))));
+    let stages = stages.filter(|stage| !stage.is_empty()).collect();
+    RolloutView {
+        url: app.links.rollout(rollout.id),
+        rollout,
+        status,
+        reason,
+        stages,
+        blockers: BTreeMap::new(),
+        must_plan_again: false,
+    }
+}
+
+impl RolloutView {
+    pub fn plans(&self) -> impl Iterator<Item = &Plan> {
+        self.stages.iter().flatten()
+    }
+
+    /// What keeps the next plan of a running rollout from starting, such as a freeze.
+    pub fn waiting_for(&self) -> Option<String> {
+        if self.status != RolloutStatus::Running {
+            return None;
+        }
+        let stage = self.stages.iter().find(|stage| !stage.iter().all(rollout::is_through))?;
+        stage.iter().find_map(|plan| Some(format!("{}: {}", plan.workspace, self.blockers_of(plan).first()?)))
+    }
+
+    /// Without the one that `reason` tells of.
+    pub fn earlier_halts(&self) -> &[Halt] {
+        match self.rollout.halts.split_last() {
+            Some((last, earlier)) if self.reason == Some(last.to_string()) => earlier,
+            _ => &self.rollout.halts,
+        }
+    }
+
+    pub fn blockers_of(&self, plan: &Plan) -> &[Blocker] {
+        self.blockers.get(&plan.id).map_or(&[], Vec::as_slice)
+    }
+
+    /// Names the changes of all its plans.
+    pub fn revision(&self) -> String {
+        let revisions: String = self.plans().map(|plan| format!("{} {:?}", plan.id, plan.revision())).collect();
+        blake3::hash(revisions.as_bytes()).to_hex()[..32].to_owned()
+    }
+}
+
+fn is_visible(caller: &Caller, plans: &Plans) -> bool {
+    plans.keys().any(|name| caller.can(Permission::View, name))
+}
+
+fn to_make_again<'a>(plans: &[&'a Plan], around: &Surroundings) -> Vec<&'a Plan> {
+    let is_spoiled = |plan: &&Plan| {
+        around.order.get(&plan.workspace).is_some_and(|workspace| rollout::must_be_made_again(plan, workspace))
+    };
+    plans.iter().copied().filter(is_spoiled).collect()
+}
+
+/// Stores the rollout with its entry in the audit log, and wakes whoever follows it.
+async fn save(mut many: Many, rollout: &Rollout, action: &str, detail: Value) -> Result<()> {
+    let Many { tx, subject, .. } = &mut many;
+    tx.rollout_put(rollout).await?;
+    audit::record(tx, subject, action, None, rollout.id.to_string(), detail).await?;
+    for plan in tx.rollout_plans(rollout.id).await?.into_values() {
+        tx.signal(Signal::Workspace(plan.workspace_id));
+    }
+    many.commit().await
+}

@@ -1,0 +1,171 @@
+//! All that a server has set up, and what a file would make of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::item::{Declared, Item, Key};
+use crate::app::error::{Error, Result};
+use crate::domain::policy::SavedPolicy;
+use crate::domain::promotion::after::{AfterGraph, is_glob};
+use crate::domain::sets::{Sets, VariableSet};
+use crate::domain::{Settings, Workspace};
+use crate::model::SetupSection::{Clusters, Repositories, VariableSets, Workspaces};
+use crate::model::{Code, Diagnostic, SetupSection};
+use crate::registry::any_resource::downcast;
+use crate::registry::resource::{Author, Resource};
+use crate::registry::shape::Shape;
+use crate::store::Db;
+use crate::store::records::{Cluster, Group, Issuer, Repository};
+
+#[derive(Clone)]
+pub struct Fleet {
+    pub items: BTreeMap<Key, Item>,
+    pub workspaces: BTreeMap<String, Workspace>,
+}
+
+/// What each item that changes is to become. `None` deletes it.
+pub type Steps = BTreeMap<Key, Option<Item>>;
+
+/// Something that the file does not name, and that stays.
+pub struct Unlisted {
+    pub section: SetupSection,
+    pub name: String,
+    /// Why pruning does not remove it.
+    pub kept_because: Option<&'static str>,
+}
+
+impl Fleet {
+    pub async fn load(db: &mut Db) -> Result<Self> {
+        let mut items = BTreeMap::new();
+        items.extend(load_section::<Cluster>(db).await?);
+        items.extend(load_section::<Repository>(db).await?);
+        items.extend(load_section::<Group>(db).await?);
+        items.extend(load_section::<Issuer>(db).await?);
+        items.extend(load_section::<SavedPolicy>(db).await?);
+        items.extend(load_section::<VariableSet>(db).await?);
+        let all = db.workspaces_after("", usize::MAX).await?;
+        items.extend(
+            all.iter().map(|it| ((Workspaces, it.name.clone()), Item::Workspace(Box::new(it.settings.clone())))),
+        );
+        Ok(Self { items, workspaces: all.into_iter().map(|workspace| (workspace.name.clone(), workspace)).collect() })
+    }
+
+    pub fn shape(&self, key: &Key) -> Option<Shape> {
+        self.items.get(key).map(Item::shape)
+    }
+
+    /// Reports every mistake, and not only the first.
+    pub fn steps_to(&self, declared: Declared, prune: bool, author: &Author) -> Result<(Steps, Vec<Unlisted>)> {
+        let mut steps = Steps::new();
+        let mut named = BTreeSet::new();
+        let mut mistakes = Vec::new();
+        for (key, input) in declared.inputs {
+            match input.into_item(&key.1, self.items.get(&key), author) {
+                _ if !named.insert(key.clone()) => mistakes.push(mistake(&key, "it is named twice")),
+                Ok(item) if self.shape(&key) == Some(item.shape()) => {}
+                Ok(item) => drop(steps.insert(key, Some(item))),
+                Err(Error::InvalidConfig(found)) => {
+                    let of_source =
+                        |found: Diagnostic| mistake(&key, format!("source: {}", found.summary)).detail(found.detail);
+                    mistakes.extend(found.into_iter().map(of_source));
+                }
+                Err(error) => mistakes.push(mistake(&key, error)),
+            }
+        }
+        refuse(mistakes)?;
+        let mut unlisted = Vec::new();
+        // Workspaces come first, since those that stay keep their clusters and repositories.
+        for (key, item) in self.items.iter().rev().filter(|(key, _)| !named.contains(key)) {
+            let kept_because = if prune && !declared.sections.contains(&key.0) {
+                Some("the file lacks its section")
+            } else {
+                self.reason_to_keep(key, item, &steps)
+            };
+            if prune && kept_because.is_none() {
+                steps.insert(key.clone(), None);
+            } else {
+                unlisted.push(Unlisted { section: key.0, name: key.1.clone(), kept_because });
+            }
+        }
+        unlisted.reverse();
+        self.check_links(&steps)?;
+        Ok((steps, unlisted))
+    }
+
+    /// What the workspaces will name must be there, and their order must have no cycle.
+    pub fn check_links(&self, steps: &Steps) -> Result<()> {
+        let workspaces = self.settings_after(steps);
+        let mut mistakes = Vec::new();
+        let will_exist = |key: &Key| steps.get(key).map_or(self.items.contains_key(key), Option::is_some);
+        for (name, settings) in &workspaces {
+            for (field, key) in links(settings).filter(|(_, key)| !will_exist(key)) {
+                let problem = format!("{field}: there is no {:?} among the {}", key.1, key.0);
+                mistakes.push(mistake(&(Workspaces, (*name).clone()), problem));
+            }
+            let key = (Workspaces, (*name).clone());
+            let is_missing =
+                |entry: &&String| steps.contains_key(&key) && !is_glob(entry) && !workspaces.contains_key(*entry);
+            for entry in settings.after.iter().filter(is_missing) {
+                mistakes.push(mistake(&key, format!("after: there is no {entry:?} among the workspaces")));
+            }
+        }
+        let graph = AfterGraph::new(&workspaces.iter().map(|(name, it)| (name.as_str(), &*it.after)).collect());
+        for members in graph.cycles() {
+            let changed =
+                members.iter().map(|name| (Workspaces, (*name).to_owned())).find(|key| steps.contains_key(key));
+            let members = Vec::from_iter(members.iter().take(10).copied()).join(", ");
+            mistakes.extend(changed.map(|key| mistake(&key, format!("after: this makes a cycle of {members}"))));
+        }
+        refuse(mistakes)
+    }
+
+    /// The variable sets as they will be, if any of them changes.
+    pub fn changed_sets(&self, steps: &Steps) -> Option<Sets> {
+        let sets = self.items_after(steps).filter_map(|(_, item)| downcast::<VariableSet>(item?.resource()?).cloned());
+        steps.keys().any(|(section, _)| *section == VariableSets).then(|| Sets::new(sets.collect()))
+    }
+
+    fn reason_to_keep(&self, key: &Key, item: &Item, steps: &Steps) -> Option<&'static str> {
+        match item {
+            Item::Workspace(_) => {
+                let Workspace { key_count, override_count, apply, .. } = &self.workspaces[&key.1];
+                (key_count + override_count > 0 || apply.is_some()).then_some("it manages keys")
+            }
+            Item::Resource(_) if matches!(key.0, Clusters | Repositories) => {
+                let mut used = self.settings_after(steps).into_values().flat_map(links);
+                used.any(|(_, used)| used == *key).then_some("a workspace uses it")
+            }
+            Item::Resource(resource) => resource.reason_to_keep(),
+        }
+    }
+
+    fn settings_after<'a>(&'a self, steps: &'a Steps) -> BTreeMap<&'a String, &'a Settings> {
+        self.items_after(steps).filter_map(|(key, item)| Some((&key.1, item?.settings()?))).collect()
+    }
+
+    fn items_after<'a>(&'a self, steps: &'a Steps) -> impl Iterator<Item = (&'a Key, Option<&'a Item>)> {
+        let kept = self.items.iter().filter(|(key, _)| !steps.contains_key(key)).map(|(key, item)| (key, Some(item)));
+        kept.chain(steps.iter().map(|(key, item)| (key, item.as_ref())))
+    }
+}
+
+/// Its `path` names the item, and its summary starts with the field, so that a client can find the line.
+pub(super) fn mistake((section, name): &Key, problem: impl ToString) -> Diagnostic {
+    let path = Some(format!("{section}/{name}").into());
+    Diagnostic { path, ..Diagnostic::error(Code::InvalidConfig, problem.to_string()) }
+}
+
+pub(super) fn refuse(mistakes: Vec<Diagnostic>) -> Result<()> {
+    if mistakes.is_empty() { Ok(()) } else { Err(Error::InvalidConfig(mistakes)) }
+}
+
+fn links(settings: &Settings) -> impl Iterator<Item = (&'static str, Key)> {
+    let cluster = Some(&settings.cluster).filter(|name| *name != Settings::DEFAULT_CLUSTER);
+    let repository =
+        settings.source.iter().map(|source| ("source.repository", (Repositories, source.repository.clone())));
+    cluster.map(|name| ("cluster", (Clusters, name.clone()))).into_iter().chain(repository)
+}
+
+async fn load_section<R: Resource>(db: &mut Db) -> Result<Vec<(Key, Item)>> {
+    let entry = |record: R| ((R::SECTION, record.name().to_owned()), Item::Resource(std::sync::Arc::new(record)));
+    Ok(db.registry_all::<R>().await?.into_iter().map(entry).collect())
+}

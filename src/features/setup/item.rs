@@ -1,0 +1,98 @@
+//! The things that a setup file declares: named resources, and workspaces.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::app::error::Result;
+use crate::app::names::check_name;
+use crate::domain::{Settings, SettingsPatch};
+use crate::features::workspaces::settings;
+use crate::model::SetupSection;
+use crate::registry::any_resource::{AnyInput, AnyResource, any_input};
+use crate::registry::resource::{Author, Resource};
+use crate::registry::shape::Shape;
+
+pub type Key = (SetupSection, String);
+
+/// As its own route takes it.
+pub enum SetupInput {
+    Resource(AnyInput),
+    /// It fails if the patch cannot even be read.
+    Workspace(Result<Box<SettingsPatch>>),
+}
+
+#[derive(Clone)]
+pub enum Item {
+    Resource(Arc<dyn AnyResource>),
+    Workspace(Box<Settings>),
+}
+
+/// What a setup file says.
+#[derive(Default)]
+pub struct Declared {
+    /// Those that it has, empty or not.
+    pub sections: Vec<SetupSection>,
+    pub inputs: Vec<(Key, SetupInput)>,
+}
+
+impl Declared {
+    pub fn add_section<R: Resource>(&mut self, section: Option<BTreeMap<String, impl Into<R::Input>>>) {
+        let Some(entries) = section else { return };
+        self.sections.push(R::SECTION);
+        for (name, input) in entries {
+            self.inputs.push(((R::SECTION, name.clone()), SetupInput::Resource(any_input::<R>(name, input.into()))));
+        }
+    }
+}
+
+impl SetupInput {
+    pub fn into_item(self, name: &str, old: Option<&Item>, author: &Author) -> Result<Item> {
+        match self {
+            Self::Resource(input) => input(old.and_then(Item::resource), author).map(Item::Resource),
+            Self::Workspace(patch) => {
+                check_name("workspace", name)?;
+                let old = old.and_then(Item::settings).cloned().unwrap_or_default();
+                let new = patch?.over(old.clone());
+                settings::check(&old, &new, &author.limits)?;
+                Ok(Item::Workspace(Box::new(new)))
+            }
+        }
+    }
+}
+
+impl Item {
+    pub fn resource(&self) -> Option<&dyn AnyResource> {
+        match self {
+            Self::Resource(resource) => Some(&**resource),
+            Self::Workspace(_) => None,
+        }
+    }
+
+    pub fn settings(&self) -> Option<&Settings> {
+        match self {
+            Self::Resource(_) => None,
+            Self::Workspace(settings) => Some(settings),
+        }
+    }
+
+    pub fn shape(&self) -> Shape {
+        match self {
+            Self::Resource(resource) => resource.shape(),
+            Self::Workspace(settings) => of_settings(settings),
+        }
+    }
+}
+
+fn of_settings(settings: &Settings) -> Shape {
+    let source = settings.source.as_ref().map(|source| {
+        let mut fields: Value = serde_json::from_str(&source.fields).unwrap_or_default();
+        (fields["repository"], fields["branch"]) = (json!(source.repository), json!(source.branch));
+        Shape::of(fields, &[])
+    });
+    let receivers = Shape::of(json!(settings.notifications), &["url", "secret"]);
+    Shape::of(json!(settings), &["token", "username", "password", "headers"])
+        .with("source", source)
+        .with("notifications", Some(receivers))
+}

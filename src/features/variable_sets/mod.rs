@@ -1,0 +1,126 @@
+//! Variable sets: saving them, and keeping each workspace's share of them up to date.
+
+pub mod input;
+pub mod json;
+pub mod page;
+pub mod routes;
+pub mod supply;
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use self::input::SetInput;
+use crate::app::configs::compiler::{Compiler, all_sets};
+use crate::app::error::Result;
+use crate::domain::Variable;
+use crate::domain::sets::{SetValue, Sets, Share, VariableSet, Vault, VaultLogin};
+use crate::domain::workspace::desired;
+use crate::edit::many::Many;
+use crate::edit::{self, Locked};
+use crate::model::SetupSection;
+use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::shape::Shape;
+use crate::store::Db;
+use serde_json::Value;
+
+impl Resource for VariableSet {
+    const NOUN: &str = "variable set";
+    const SECTION: SetupSection = SetupSection::VariableSets;
+    type Input = SetInput;
+
+    fn from_input(name: &str, input: Self::Input, old: Option<&Self>, author: &Author) -> Result<Self> {
+        input.into_record(name, old, &author.subject)
+    }
+
+    fn shape(&self) -> Shape {
+        shape_of(self)
+    }
+
+    fn audit_detail(&self, old: Option<&Self>) -> Option<Value> {
+        (old != Some(self)).then(|| audited(old, self))
+    }
+
+    async fn follow(many: &mut Many, Replacement { name, old, new }: Replacement<'_, Self>) -> Result<Affected> {
+        let versions = Sets::new(old.into_iter().chain(new).cloned().collect());
+        let sets = all_sets(&mut many.tx).await?;
+        let compiler = many.app.compiler.clone();
+        let mut affected = Affected::default();
+        for seen in many.tx.workspaces_after("", usize::MAX).await? {
+            if old == new || versions.offers(&seen.name).is_empty() {
+                continue;
+            }
+            // The workspace follows in this transaction, so no plan outlives the values that it was made with.
+            let Some(mut locked) = many.lock(seen.id).await? else { continue };
+            let wanted = wanted(&mut locked, &compiler).await?;
+            let share = share(&mut locked, &sets, wanted).await?;
+            if desired::follow_set(&mut locked.edit, name, share) {
+                affected.workspaces.push(seen.name);
+            }
+            locked.commit().await?;
+        }
+        Ok(affected)
+    }
+
+    fn version(&self, _: &Db) -> u64 {
+        self.version
+    }
+}
+
+/// For a workspace whose configuration or own variables have just changed.
+pub async fn refresh(locked: &mut Locked<'_>, wanted: BTreeSet<String>) -> Result<()> {
+    let sets = if wanted.is_empty() { Sets::new(Vec::new()) } else { all_sets(&mut locked.tx).await? };
+    locked.edit.workspace.share = share(locked, &sets, wanted).await?;
+    Ok(())
+}
+
+/// What the workspace's configuration would take from a set.
+pub async fn wanted(locked: &mut Locked<'_>, compiler: &Compiler) -> Result<BTreeSet<String>> {
+    let workspace = &locked.edit.workspace;
+    Ok(match (&workspace.share.wanted, &workspace.config) {
+        (Some(wanted), _) => wanted.clone(),
+        (None, Some(config)) => compiler.compiled_in(&mut locked.tx, workspace.id, config.document).await?.wanted(),
+        (None, None) => BTreeSet::new(),
+    })
+}
+
+async fn share(locked: &mut Locked<'_>, sets: &Sets, wanted: BTreeSet<String>) -> Result<Share> {
+    let own = edit::own_variables(locked).await?;
+    Ok(sets.offers(&locked.edit.workspace.name).share(wanted, &own, |bytes| locked.tx.fingerprint(bytes)))
+}
+
+fn audited(old: Option<&VariableSet>, new: &VariableSet) -> serde_json::Value {
+    let before = |name: &String| old.and_then(|old| old.variables.get(name));
+    let names = new.variables.keys().chain(old.iter().flat_map(|old| old.variables.keys()));
+    json!({
+        "created": old.is_none(), "workspaces": new.workspaces,
+        "changed": names.filter(|name| before(name) != new.variables.get(*name)).collect::<BTreeSet<_>>(),
+        "vault": new.vault.as_ref().map(|vault| &vault.address), "has_sops_age_key": new.sops_age_key.is_some(),
+    })
+}
+
+fn shape_of(set: &VariableSet) -> Shape {
+    let variable = |value: &SetValue| match value {
+        SetValue::Vault(reference) => Shape::of(json!({"vault": reference}), &[]),
+        SetValue::Stored(Variable { json, sensitive }) => {
+            let value = if *sensitive { Shape::Secret(json.clone()) } else { Shape::Plain(json.clone()) };
+            Shape::of(json!({"sensitive": sensitive.then_some(true)}), &[]).with("value", Some(value))
+        }
+    };
+    let vault = set.vault.as_ref().map(|Vault { address, namespace, ca_cert, login }| {
+        let mut fields = match login {
+            VaultLogin::Token(token) => json!({"token": token}),
+            VaultLogin::TokenFile(path) => json!({"token_file": path}),
+            VaultLogin::AppRole { mount, role_id, secret_id } => {
+                json!({"approle_mount": mount, "role_id": role_id, "secret_id": secret_id})
+            }
+        };
+        (fields["address"], fields["namespace"], fields["ca_cert"]) =
+            (json!(address), json!(namespace), json!(ca_cert));
+        fields
+    });
+    let variables = set.variables.iter().map(|(name, given)| (name.clone(), variable(&given.value)));
+    let fields = json!({"workspaces": set.workspaces, "vault": vault, "sops_age_key": set.sops_age_key});
+    let variables = (!set.variables.is_empty()).then(|| Shape::Map(variables.collect()));
+    Shape::of(fields, &["token", "secret_id", "sops_age_key"]).with("variables", variables)
+}

@@ -1,0 +1,125 @@
+//! The settings that guard an apply: what goes before it, and what is watched after it.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+
+use crate::app::error::Error;
+use crate::domain::verification::verify::{Query, Verify};
+use crate::domain::{Permission, Secret, Settings, SettingsPatch};
+use crate::http::problem::Problem;
+use crate::model::OnFailure;
+use crate::ui::forms::field::Field;
+use crate::ui::forms::{Form, invalid};
+use crate::ui::visit::Visit;
+use crate::ui::{Result, parts};
+
+const KEPT: &str = "Kept, if there is one";
+/// Sets a line's `alive` query apart from its `query`. PromQL has no semicolons.
+const ALIVE: &str = "; alive ";
+
+pub(super) fn show(visit: &Visit, form: &Form, settings: &Settings) -> Markup {
+    let allowed = visit.caller.may(Permission::Administer, &visit.name);
+    let [after, services, queries, seconds, grace, tolerance, on_failure] = fields(form, settings);
+    html! {
+        form #guard .card.padded.stack method="post" {
+            (parts::once())
+            fieldset.stack disabled[allowed.is_err()] {
+                .pair { (after) (services) }
+                (queries)
+                details {
+                    summary { "Prometheus credentials" }
+                    .pair {
+                        (form.input("password", "prometheus_token", "Prometheus token").placeholder(KEPT))
+                        (form.area("prometheus_headers", "Prometheus headers", 1).placeholder(KEPT).secret().hint("NAME: VALUE, one a line."))
+                        (form.line("prometheus_username", "Prometheus user").placeholder(KEPT).secret())
+                        (form.input("password", "prometheus_password", "Prometheus password").placeholder(KEPT))
+                    }
+                }
+                .pair { (seconds) (grace) (tolerance) (on_failure) }
+            }
+            (parts::action("guard", "Save", "", allowed))
+        }
+    }
+}
+
+pub(super) fn patch(form: &Form, now: &Settings) -> Result<SettingsPatch> {
+    let form = form.merged(&fields(form, now))?;
+    let credentials = credentials(&form)?;
+    let query = |line: String| {
+        let (url, queries) = line.split_once(' ').ok_or_else(|| {
+            Problem::from(Error::in_field("prometheus", "each line is an address, a space and a query"))
+        })?;
+        let (query, alive) = match queries.rsplit_once(ALIVE) {
+            Some((query, alive)) => (query, Some(alive.trim().to_owned())),
+            None => (queries, None),
+        };
+        Ok(Query { url: url.to_owned(), query: query.trim().to_owned(), alive, ..credentials.clone() })
+    };
+    let seconds = form.parsed("seconds")?.unwrap_or(Verify::DEFAULT_SECONDS);
+    let verify = Verify {
+        services: form.lines("services"),
+        prometheus: form.lines("prometheus").into_iter().map(query).collect::<Result<_>>()?,
+        seconds,
+        grace_seconds: form.parsed("grace_seconds")?.unwrap_or(Verify::default_grace_seconds(seconds)),
+        tolerance: form.parsed("tolerance")?.unwrap_or_default(),
+        on_failure: form.parsed("on_failure")?.unwrap_or_default(),
+    };
+    if credentials.has_credentials() && verify.prometheus.windows(2).any(|pair| pair[0].url != pair[1].url) {
+        return Err(invalid(
+            "the Prometheus credentials would go to several addresses; set each one's through the API",
+        ));
+    }
+    let verify = Some(verify).filter(|verify| !verify.services.is_empty() || !verify.prometheus.is_empty());
+    Ok(SettingsPatch { verify: Some(verify), after: Some(form.lines("after")), ..SettingsPatch::default() })
+}
+
+/// A query that holds nothing but the credentials that were typed.
+fn credentials(form: &Form) -> Result<Query> {
+    let header = |line: &String| {
+        let (name, value) = line
+            .split_once(':')
+            .ok_or_else(|| Problem::from(Error::in_field("prometheus_headers", "each line is NAME: VALUE")))?;
+        Ok((name.trim().to_owned(), Secret::new(value.trim())))
+    };
+    let headers: BTreeMap<String, Secret> =
+        form.lines("prometheus_headers").iter().map(header).collect::<Result<_>>()?;
+    Ok(Query {
+        token: form.given("prometheus_token").map(Secret::new),
+        username: form.given("prometheus_username").map(Secret::new),
+        password: form.given("prometheus_password").map(Secret::new),
+        headers: (!headers.is_empty()).then_some(headers),
+        ..Query::default()
+    })
+}
+
+fn fields<'a>(form: &'a Form, settings: &Settings) -> [Field<'a>; 7] {
+    let verify = settings.verify.as_ref();
+    let number = |name, label, field: fn(&Verify) -> u32, default| {
+        form.input("number", name, label).stored(verify.map_or(default, field))
+    };
+    let queries = verify.iter().flat_map(|verify| &verify.prometheus).map(|query| {
+        let alive = query.alive.as_ref().map(|alive| format!("{ALIVE}{alive}")).unwrap_or_default();
+        format!("{} {}{alive}", query.url, query.query).replace('\n', " ")
+    });
+    let own_grace = verify.filter(|verify| verify.grace_seconds != Verify::default_grace_seconds(verify.seconds));
+    let outcomes = [(OnFailure::Report, "Report it"), (OnFailure::Revert, "Revert the apply")];
+    [
+        form.area("after", "Goes after", 2)
+            .stored(settings.after.join("\n"))
+            .hint("Workspaces or globs of them, one a line."),
+        (form
+            .area("services", "Services to watch", 2)
+            .stored(verify.map(|verify| verify.services.join("\n")).unwrap_or_default()))
+        .hint("Consul services, one a line."),
+        (form.area("prometheus", "Prometheus queries", 2).stored(Vec::from_iter(queries).join("\n")))
+            .hint("On each line an address, a space, and a query that is empty while all is well. After “; alive”, a query that must return a series."),
+        number("seconds", "Seconds to watch", |verify| verify.seconds, Verify::DEFAULT_SECONDS),
+        form.input("number", "grace_seconds", "Seconds that an instance may be down")
+            .stored(own_grace.map(|verify| verify.grace_seconds.to_string()).unwrap_or_default())
+            .placeholder("A quarter of the time"),
+        number("tolerance", "Instances that may be lost", |verify| verify.tolerance, 0),
+        form.choice("on_failure", "When it fails", outcomes)
+            .stored(verify.map(|verify| verify.on_failure).unwrap_or_default()),
+    ]
+}

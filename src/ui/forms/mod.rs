@@ -1,0 +1,200 @@
+//! What a posted form, or the query of an address, holds.
+
+pub mod field;
+pub mod submissions;
+pub mod submit;
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use axum::extract::Request;
+use axum::http::header;
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use crate::app::error::Error;
+use crate::http::body::Body;
+use crate::http::problem::Problem;
+
+/// The field `do` says which of a page's forms it is.
+#[derive(Default)]
+pub struct Form {
+    fields: Vec<(String, String)>,
+    uploads: Vec<UploadedFile>,
+    /// Of the fields that have been drawn with it, by name.
+    labels: Mutex<Vec<(String, String)>>,
+}
+
+pub struct UploadedFile {
+    pub field: String,
+    pub path: String,
+    pub bytes: Bytes,
+}
+
+impl Form {
+    pub async fn read(request: Request, most_bytes: usize) -> Result<Self, Problem> {
+        let content_type = request.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let boundary = content_type.and_then(|value| multer::parse_boundary(value).ok());
+        let body = Body::new(request, most_bytes).bytes().await?;
+        let Some(boundary) = boundary else { return Ok(Self::parse(&body)) };
+        let broken = |error: multer::Error| Error::Unreadable(format!("the form cannot be read: {error}"));
+        let body = futures_util::stream::iter([Ok::<_, std::convert::Infallible>(body)]);
+        let mut parts = multer::Multipart::new(body, boundary);
+        let mut form = Self::default();
+        while let Some(part) = parts.next_field().await.map_err(broken)? {
+            let field = part.name().unwrap_or_default().to_owned();
+            let path = part.file_name().map(str::to_owned);
+            let bytes = part.bytes().await.map_err(broken)?;
+            match path {
+                None => form.fields.push((field, String::from_utf8_lossy(&bytes).into_owned())),
+                // A file input with nothing chosen.
+                Some(path) if path.is_empty() => {}
+                Some(path) => form.uploads.push(UploadedFile { field, path, bytes }),
+            }
+        }
+        Ok(form)
+    }
+
+    pub fn parse(encoded: &[u8]) -> Self {
+        serde_urlencoded::from_bytes::<Vec<_>>(encoded).unwrap_or_default().into_iter().collect()
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.fields.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub fn uploads(&self) -> &[UploadedFile] {
+        &self.uploads
+    }
+
+    pub fn action(&self) -> &str {
+        self.get("do")
+    }
+
+    /// This form if it is the one for `action`, and else an untouched one.
+    pub fn of(&self, action: &str) -> &Self {
+        if self.action() == action { self } else { Self::untouched() }
+    }
+
+    pub fn untouched() -> &'static Self {
+        static UNTOUCHED: LazyLock<Form> = LazyLock::new(Form::default);
+        &UNTOUCHED
+    }
+
+    pub fn is_posted(&self) -> bool {
+        !self.action().is_empty()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.typed(name).is_some()
+    }
+
+    pub fn typed(&self, name: &str) -> Option<&str> {
+        self.fields().find(|(known, _)| *known == name).map(|(_, value)| value)
+    }
+
+    pub fn get(&self, name: &str) -> &str {
+        self.typed(name).unwrap_or_default()
+    }
+
+    /// Trimmed, and `None` if that leaves nothing.
+    pub fn given(&self, name: &str) -> Option<&str> {
+        Some(self.get(name).trim()).filter(|text| !text.is_empty())
+    }
+
+    pub fn owned(&self, name: &str) -> Option<String> {
+        self.given(name).map(str::to_owned)
+    }
+
+    /// A text area's content. Browsers send every line's end as CRLF.
+    pub fn text(&self, name: &str) -> String {
+        self.get(name).replace("\r\n", "\n")
+    }
+
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        self.get(name).lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
+    }
+
+    /// A number, or one of a closed set of names.
+    pub fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Problem> {
+        let parse = |text: &str| {
+            text.parse().map_err(|error| Problem::from(Error::field(name, format!("cannot be {text:?}: {error}"))))
+        };
+        self.given(name).map(parse).transpose()
+    }
+
+    /// RFC 3339, or what a `datetime-local` field sends, which is taken as UTC.
+    pub fn time(&self, name: &str) -> Result<Option<Timestamp>, Problem> {
+        let in_utc = |text: &str| text.parse().or_else(|_| format!("{text}Z").parse());
+        let parse = |text| {
+            in_utc(text).map_err(|_| Problem::from(Error::field(name, "must be a time, such as 2026-03-04T17:00")))
+        };
+        self.given(name).map(parse).transpose()
+    }
+
+    /// The JSON of a variable, from the fields `value` and `kind`.
+    pub fn json_value(&self) -> Result<String, Problem> {
+        let typed = self.text("value");
+        if self.get("kind") != "json" {
+            return Ok(serde_json::Value::from(typed).to_string());
+        }
+        let value: &serde_json::value::RawValue =
+            serde_json::from_str(&typed).map_err(|error| invalid(format!("the value is not JSON: {error}")))?;
+        Ok(value.get().to_owned())
+    }
+
+    pub fn unknown_action(&self) -> Problem {
+        Error::Unreadable(format!("this page has no form {:?}", self.action())).into()
+    }
+
+    pub fn note_label(&self, name: &str, label: &str) {
+        if self.is_posted() {
+            self.labels.lock().unwrap_or_else(PoisonError::into_inner).push((name.to_owned(), label.to_owned()));
+        }
+    }
+
+    /// The problem's words, with the label of the drawn field in place of the API's name for it.
+    pub fn labelled(&self, problem: &Problem) -> Option<String> {
+        let field = problem.field.as_deref()?;
+        let labels = self.labels.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut names = field.rsplit('.').filter_map(|step| step.split('[').next());
+        let (_, label) = names.find_map(|name| labels.iter().find(|(known, _)| known == name))?;
+        Some(format!("“{label}”{}", problem.detail.strip_prefix(field)?))
+    }
+}
+
+impl FromIterator<(String, String)> for Form {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(fields: I) -> Self {
+        Self { fields: fields.into_iter().collect(), ..Self::default() }
+    }
+}
+
+pub fn invalid(message: impl Into<String>) -> Problem {
+    Error::Invalid(message.into()).into()
+}
+
+pub fn conflict(message: impl Into<String>) -> Problem {
+    Problem::new(axum::http::StatusCode::CONFLICT, "changed_meanwhile", message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_names_a_field_by_its_label() {
+        let form = Form::parse(b"do=save");
+        for (name, label) in [("url", "URL"), ("poll_seconds", "Seconds"), ("grants", "Grants"), ("name", "Name")] {
+            form.note_label(name, label);
+        }
+        for (error, expected) in [
+            (Error::field("notifications[0].url", "must be whole"), Some("“URL” must be whole")),
+            (Error::in_field("grants[1].workspaces", "it can match no name"), Some("“Grants”: it can match no name")),
+            (Error::field("token", "is not drawn"), None),
+            (Error::Invalid("poll_seconds is only mentioned".to_owned()), None),
+        ] {
+            assert_eq!(form.labelled(&error.into()).as_deref(), expected);
+        }
+    }
+}
