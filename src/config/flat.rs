@@ -163,8 +163,13 @@ pub fn path_error(path: &str, limits: &Limits) -> Option<Diagnostic> {
 
 /// Whether `prefix` may be owned. The empty one, which holds every key, may.
 pub fn check_prefix(prefix: &str, at: usize, limits: &Limits, report: &mut Report<'_>) -> bool {
-    let error = path_error(prefix, limits).filter(|_| !prefix.is_empty());
-    error.map(|error| report.add_at(at, error)).is_none()
+    if !prefix.is_empty()
+        && let Some(error) = path_error(prefix, limits)
+    {
+        report.add_at(at, error);
+        return false;
+    }
+    true
 }
 
 pub fn too_many_keys(limits: &Limits) -> Diagnostic {

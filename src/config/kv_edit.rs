@@ -10,7 +10,10 @@ type Object = BTreeMap<String, Box<RawValue>>;
 
 /// The JSON to upload, with `path` declared as `value`, or not declared at all. `None` for another format.
 pub fn with_key(document: &Document, path: &str, value: Option<&str>) -> Option<String> {
-    let mut root: Object = serde_json::from_str(&document.fields).ok().filter(|_| document.format == Format::Kv)?;
+    if document.format != Format::Kv {
+        return None;
+    }
+    let mut root: Object = serde_json::from_str(&document.fields).ok()?;
     let object = |raw: Option<&RawValue>| raw.and_then(|raw| serde_json::from_str::<Object>(raw.get()).ok());
     let mut loose = object(root.get("keys").map(Box::as_ref)).unwrap_or_default();
     let prefixes = object(root.get("prefixes").map(Box::as_ref)).unwrap_or_default();

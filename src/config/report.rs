@@ -94,7 +94,7 @@ impl<'a> Report<'a> {
         let mut all = Vec::new();
         for (Tally { kept, left_out }, what) in [(self.errors, "errors"), (self.warnings, "warnings")] {
             let summary = format!("{left_out} more {what} are not shown");
-            let last = kept.last().filter(|_| left_out > 0).cloned();
+            let last = if left_out > 0 { kept.last().cloned() } else { None };
             all.extend(kept);
             all.extend(last.map(|last| Diagnostic { summary, detail: String::new(), place: None, ..last }));
         }

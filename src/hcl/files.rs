@@ -167,10 +167,13 @@ fn class(rest: &mut std::str::Chars<'_>) -> Result<String, &'static str> {
             '\\' => rest.next().ok_or(UNCLOSED)?,
             other => other,
         };
-        match last.take().filter(|_| is_range) {
-            Some(low) if low <= character => members.extend(["-", &literal(character)]),
-            Some(_) => {}
-            None => {
+        match last.take() {
+            Some(low) if is_range => {
+                if low <= character {
+                    members.extend(["-", &literal(character)]);
+                }
+            }
+            _ => {
                 members.push_str(&literal(character));
                 last = Some(character);
             }

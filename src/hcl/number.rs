@@ -38,8 +38,11 @@ impl Number {
         if !all_digits || power.is_empty() || (whole.is_empty() && fraction.is_empty()) {
             return Ok(None);
         }
-        let exponent = exponent.parse::<i32>().ok().filter(|_| mantissa.len() <= 2 * MOST_DIGITS);
-        let scale = fraction.len() as i64 - i64::from(exponent.ok_or_else(Self::too_long)?);
+        if mantissa.len() > 2 * MOST_DIGITS {
+            return Err(Self::too_long());
+        }
+        let exponent = exponent.parse::<i32>().map_err(|_| Self::too_long())?;
+        let scale = fraction.len() as i64 - i64::from(exponent);
         let sign = if text.starts_with('-') { "-" } else { "" };
         let digits = format!("{sign}{whole}{fraction}").parse().ok();
         digits.map(|digits| Self::from_decimal(&BigDecimal::new(digits, scale))).transpose()
@@ -96,7 +99,8 @@ impl Number {
     pub fn to_u64(&self) -> Option<u64> {
         match self {
             Self::Small(small) => u64::try_from(*small).ok(),
-            Self::Large(large) => large.to_u64().filter(|_| self.is_whole()),
+            Self::Large(large) if self.is_whole() => large.to_u64(),
+            Self::Large(_) => None,
         }
     }
 

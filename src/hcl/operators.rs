@@ -44,7 +44,10 @@ impl Context<'_> {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        failure.filter(|_| !settled).map_or(Ok(Value::from(settled == settling).marked(mark)), Err)
+        if !settled && let Some(failure) = failure {
+            return Err(failure);
+        }
+        Ok(Value::from(settled == settling).marked(mark))
     }
 
     fn apply(&self, operator: Operator, left: &Value, span: Span, expr: &Expr, scope: &dyn Scope) -> Result<Value> {

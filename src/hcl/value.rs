@@ -360,8 +360,16 @@ impl Summary {
     }
 }
 
+/// An empty collection is measured by its type. Any other is measured by its items, which the caller adds.
+fn starting_summary(ty: Option<&Type>, is_empty: bool) -> Summary {
+    match ty {
+        Some(ty) if is_empty => Summary::of_type(ty),
+        _ => Summary::of_type(&Type::Any),
+    }
+}
+
 fn sequence(items: Vec<Value>, ty: Option<Type>) -> Arc<Collection<Value>> {
-    let empty = Summary::of_type(ty.as_ref().filter(|_| items.is_empty()).unwrap_or(&Type::Any));
+    let empty = starting_summary(ty.as_ref(), items.is_empty());
     let summary = items.iter().fold(empty, |summary, item| summary.holding(item, ""));
     Arc::new(Collection { items, ty: ty.map(OnceLock::from).unwrap_or_default(), summary })
 }
@@ -377,7 +385,7 @@ fn mapping(mut items: Vec<(Name, Value)>, ty: Option<Type>) -> Arc<Collection<(N
             same
         });
     }
-    let empty = Summary::of_type(ty.as_ref().filter(|_| items.is_empty()).unwrap_or(&Type::Any));
+    let empty = starting_summary(ty.as_ref(), items.is_empty());
     let summary = items.iter().fold(empty, |summary, (name, item)| summary.holding(item, name));
     Arc::new(Collection { items, ty: ty.map(OnceLock::from).unwrap_or_default(), summary })
 }

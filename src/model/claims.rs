@@ -111,7 +111,10 @@ impl Claims {
             (!is_ceded).then(|| (Target::Prefix(inner.clone()), Target::Prefix(around.clone())))
         });
         let keys = self.keys.iter().filter_map(|key| {
-            let around = outer.prefixes.around(&key.scope, &key.path).filter(|_| !outer.ignore.matches(&key.path))?;
+            let around = outer.prefixes.around(&key.scope, &key.path)?;
+            if outer.ignore.matches(&key.path) {
+                return None;
+            }
             Some((Target::Key(key.clone()), Target::Prefix(around.clone())))
         });
         prefixes.chain(keys)

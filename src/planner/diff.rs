@@ -96,7 +96,9 @@ impl<'a> Diff<'a> {
         let Wanted { key, owner, declared, stage } = wanted;
         let rules = self.at.rules;
         let live = entry.map(|entry| &entry.content);
-        if let Some(held) = held.filter(|_| next.ignore_changes) {
+        if next.ignore_changes
+            && let Some(held) = held
+        {
             // The old value stays, and so must its secrecy.
             return StateKey { content: held.content.clone(), sensitive: held.sensitive || next.sensitive, ..next };
         }
@@ -143,7 +145,7 @@ impl<'a> Diff<'a> {
             action: if deletes { Action::Delete } else { Action::Forget },
             resource: resource.cloned(),
             moved_from: None,
-            after: live.clone().filter(|_| !deletes),
+            after: if deletes { None } else { live.clone() },
             before: live,
             drift: has_drifted(&key, held, entry, &self.held_prefixes, self.at),
             sensitive: is_hidden || held.is_some_and(|held| held.sensitive),
@@ -160,7 +162,7 @@ impl<'a> Diff<'a> {
         if rules.is_fence(&key.path) || rules.ignore.matches(&key.path) {
             return false;
         }
-        let owner = self.owners.innermost(key).filter(|_| !self.tolerant_prefixes.holds(key));
+        let owner = if self.tolerant_prefixes.holds(key) { None } else { self.owners.innermost(key) };
         let declared_around = owner.and_then(|_| self.owners.declared_around(key));
         let goes = match held {
             Some(held) if self.declaration.released.contains(&held.owner) => {
@@ -174,7 +176,11 @@ impl<'a> Diff<'a> {
             return false;
         }
         let was_owned = held.is_some() || (self.held_prefixes.holds(key) && !self.at.state.ignore.matches(&key.path));
-        if let Some(owner) = owner.filter(|_| !was_owned && !self.at.adopt && !self.owners.imports(key)) {
+        if let Some(owner) = owner
+            && !was_owned
+            && !self.at.adopt
+            && !self.owners.imports(key)
+        {
             self.foreign.entry(key.scope.prefix(owner.prefix)).or_default().push(key.clone());
         }
         let reason = Rules::reason_to_leave(key, entry);

@@ -58,9 +58,10 @@ pub(super) fn check_protected(declaration: &Declaration, state: &State, findings
     let declared: HashMap<&Address, &Resource> =
         declaration.resources.iter().map(|resource| (resource.address_in_state(), resource)).collect();
     for (address, place) in &declaration.protected {
-        let Some(held) = state.resources.get(address).filter(|_| !declaration.released.contains(address)) else {
+        if declaration.released.contains(address) {
             continue;
-        };
+        }
+        let Some(held) = state.resources.get(address) else { continue };
         let keeps_prefix =
             |resource: &&Resource| resource.owned_prefix().is_none_or(|now| held.prefixes.contains(&now));
         if !declared.get(address).is_some_and(keeps_prefix) {

@@ -107,8 +107,10 @@ pub fn revert(reverted: Undone<'_>, at: Situation<'_>) -> Result<Blueprint, Vec<
             _ => Action::Adopt,
         };
         if action.writes() {
-            let reason_to_leave =
-                entry.filter(|_| action == Action::Delete).and_then(|entry| Rules::reason_to_leave(key, entry));
+            let reason_to_leave = match entry {
+                Some(entry) if action == Action::Delete => Rules::reason_to_leave(key, entry),
+                _ => None,
+            };
             findings.extend(obstacle(key, reason_to_leave, at.rules));
         }
         let owner = restored.or(held).map(|recorded| &recorded.owner);

@@ -95,7 +95,7 @@ impl<'a> Facts<'a> {
         let text = |text: Option<&str>| text.map_or(Value::null(Type::String), Value::string);
         let side = |content: &Option<Content>| {
             content.as_ref().map_or(Value::NULL, |content| {
-                let value = text(content.text().filter(|_| !sensitive));
+                let value = text(if sensitive { None } else { content.text() });
                 object([("value", value), ("flags", Number::from(content.flags).into())])
             })
         };

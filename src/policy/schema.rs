@@ -55,7 +55,7 @@ impl Schema {
     /// A keyword that would let every text pass unnoticed, since no `type` refuses it.
     pub fn keyword_lost_on_text(&self) -> Option<&'static str> {
         let has = |keyword: &&str| self.source.get(*keyword).is_some();
-        NOT_FOR_TEXT.split_whitespace().find(has).filter(|_| !has(&"type"))
+        if has(&"type") { None } else { NOT_FOR_TEXT.split_whitespace().find(has) }
     }
 
     pub fn accepts(&self, value: &Value) -> bool {

@@ -23,7 +23,8 @@ pub struct Checked<'a> {
 impl Check {
     pub fn compile(ValueCheck { paths: pattern, parse, schema, severity }: &ValueCheck) -> Result<Self, Mistake> {
         let schema = schema.as_ref().map(Schema::compile).transpose()?;
-        if let Some(keyword) = schema.as_ref().filter(|_| *parse == Syntax::Text).and_then(Schema::keyword_lost_on_text)
+        if *parse == Syntax::Text
+            && let Some(keyword) = schema.as_ref().and_then(Schema::keyword_lost_on_text)
         {
             return Err(Mistake::new("parse", format!("{keyword} checks nothing in a text; give json, yaml or toml")));
         }

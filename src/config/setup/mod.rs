@@ -130,8 +130,10 @@ fn spell_booleans_as_json(node: &mut Node<'_>) {
 
 fn fill(node: &mut Node<'_>, environment: Environment<'_>, secrets: &mut Vec<String>, report: &mut Report<'_>) {
     if let Some(name) = node.get("from_env") {
-        let Some(name) = text(name).filter(|_| node.members().is_some_and(|members| members.len() == 1)) else {
-            return report.invalid(node.at, "expected {from_env: NAME}, and nothing beside it");
+        let stands_alone = node.members().is_some_and(|members| members.len() == 1);
+        let name = match text(name) {
+            Some(name) if stands_alone => name,
+            _ => return report.invalid(node.at, "expected {from_env: NAME}, and nothing beside it"),
         };
         // An empty secret would remove the stored one, and CI gives one for a secret that it lacks.
         let Some(value) = environment(name).filter(|value| !value.trim().is_empty()) else {

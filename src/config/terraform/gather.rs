@@ -57,7 +57,7 @@ pub fn gather(
             // Without the field, what is not among the files is absent. That is true of every path that can be asked for.
             let tells_nothing =
                 partial.folders.contains("") || (!is_computed && partial.present.is_empty() && chosen_by.is_empty());
-            let partial = Some(partial).filter(|_| !tells_nothing || !modules.is_empty());
+            let partial = if tells_nothing && modules.is_empty() { None } else { Some(partial) };
             let source_variables = chosen_by.into_iter().filter_map(|(name, json)| Some((name, json?))).collect();
             Picked { sent: Sent { files, partial }, modules, source_variables }
         });

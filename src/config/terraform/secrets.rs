@@ -54,7 +54,8 @@ pub fn secret_places(configuration: &Configuration, sensitive: &Globs) -> BTreeM
         if is_read || name.contains(".tfstate") {
             places.insert(name.clone(), None);
         } else if is_tfvars && secrets.variables.iter().any(sets) {
-            places.insert(name.clone(), values_of(&secrets.variables, bytes).filter(|_| !is_json(name)));
+            let ranges = if is_json(name) { None } else { values_of(&secrets.variables, bytes) };
+            places.insert(name.clone(), ranges);
         }
     }
     places
@@ -163,11 +164,12 @@ impl<'a> Secrets<'a> {
             }
             _ => {}
         });
+        if roots.iter().all(|root| matches!(&***root, "var" | "local")) {
+            return;
+        }
         let items = &self.modules[module].items;
         let owner = items.partition_point(|item| item.span.start <= expr.span.start).checked_sub(1);
-        let Some(owner) = owner.filter(|_| roots.iter().any(|root| !matches!(&***root, "var" | "local"))) else {
-            return;
-        };
+        let Some(owner) = owner else { return };
         if self.followed.insert((module, usize::MAX - owner)) {
             let collections: Vec<&Expr> = match &items[owner].definition {
                 Definition::Call(call) => call.repetition.expression().into_iter().collect(),

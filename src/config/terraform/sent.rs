@@ -43,7 +43,10 @@ impl Sent {
     /// Adds what `other` has and knows of the modules from git.
     pub fn add_fetched(&mut self, mut other: Self) {
         other.files.retain(|path, _| is_mounted(path));
-        let Some(mut more) = other.partial.filter(|_| !other.files.is_empty()) else { return };
+        if other.files.is_empty() {
+            return;
+        }
+        let Some(mut more) = other.partial else { return };
         more.retain(is_mounted);
         self.files.extend(other.files);
         let partial =

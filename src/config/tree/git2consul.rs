@@ -59,9 +59,10 @@ impl Git2consul {
     }
 
     pub fn common(&self, root: &str, files: &Files, limits: &Limits) -> Result<Option<Common>, Vec<Diagnostic>> {
-        let Some(name) = self.common_properties.as_ref().filter(|_| self.expand_keys) else {
+        if !self.expand_keys {
             return Ok(None);
-        };
+        }
+        let Some(name) = &self.common_properties else { return Ok(None) };
         let found = files.get_key_value(name).or_else(|| files.get_key_value(&format!("{root}/{name}")));
         let missing = || Diagnostic::error(Code::InvalidConfig, format!("common_properties names no file: {name:?}"));
         let (path, bytes) = found.ok_or_else(missing)?;

@@ -53,8 +53,10 @@ impl Tree {
         let tree = whole.as_ref().unwrap_or(self);
         let mut declaration = Declaration { warnings, ..tree.flat.declare(inputs)? };
         declaration.withheld.stems = tree.withheld_stems.clone();
-        for resource in declaration.resources.iter_mut().filter(|_| self.has_secrets) {
-            secrets::fill(&mut resource.keys, &tree.origins, inputs)?;
+        if self.has_secrets {
+            for resource in &mut declaration.resources {
+                secrets::fill(&mut resource.keys, &tree.origins, inputs)?;
+            }
         }
         Ok(declaration)
     }
@@ -63,8 +65,8 @@ impl Tree {
     pub fn foresee(&self, inputs: &mut Inputs<'_>) -> Result<Foreseen, Vec<Diagnostic>> {
         let mut resources = self.flat.declare(inputs)?.resources;
         let mut unknown: BTreeSet<String> = self.encrypted.iter().flat_map(|files| files.paths.clone()).collect();
-        for resource in resources.iter_mut().filter(|_| self.has_secrets) {
-            if secrets::fill(&mut resource.keys, &self.origins, inputs).is_err() {
+        for resource in &mut resources {
+            if self.has_secrets && secrets::fill(&mut resource.keys, &self.origins, inputs).is_err() {
                 let unfilled = resource.keys.extract_if(.., |key| secrets::names(key).next().is_some());
                 unknown.extend(unfilled.map(|key| key.path.to_string()));
             }
@@ -73,8 +75,14 @@ impl Tree {
     }
 
     pub fn wanted(&self) -> BTreeSet<String> {
-        let keys = self.flat.groups[0].keys.iter().filter(|_| self.has_secrets);
-        keys.flat_map(secrets::names).chain(self.encrypted.as_ref().map(|_| SOPS_KEY.to_owned())).collect()
+        let mut wanted = BTreeSet::new();
+        if self.has_secrets {
+            wanted.extend(self.flat.groups[0].keys.iter().flat_map(secrets::names));
+        }
+        if self.encrypted.is_some() {
+            wanted.insert(SOPS_KEY.to_owned());
+        }
+        wanted
     }
 
     fn build(

@@ -155,7 +155,9 @@ impl Options {
         let error =
             |problem: String| Diagnostic::error(Code::InvalidConfig, format!("the layer {} {problem}", quoted(name)));
         let path = path::resolve(&self.root, name).ok_or_else(|| error("leads out of the configuration".to_owned()))?;
-        let layer = match source.kind(&path)?.filter(|_| !paths::is_clutter(&path)) {
+        let found = source.kind(&path)?;
+        let kind = if paths::is_clutter(&path) { None } else { found };
+        let layer = match kind {
             Some(FileKind::Folder) => self.folder_layer(&path, source)?,
             Some(FileKind::File) => {
                 let name = paths::name(&path).to_owned();
@@ -180,7 +182,7 @@ impl Options {
             (is_included && !self.exclude.matches(&from_root)).then(|| (path.clone(), name.to_owned()))
         };
         let files: Vec<_> = listed.iter().filter_map(taken).collect();
-        let witness = listed.into_iter().next().filter(|_| files.is_empty());
+        let witness = if files.is_empty() { listed.into_iter().next() } else { None };
         Ok(Layer { name: None, is_file: false, files, witness })
     }
 

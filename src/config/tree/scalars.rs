@@ -103,7 +103,7 @@ pub fn js_yaml(plain: &str) -> Option<String> {
 pub fn js_property(text: &str) -> String {
     let radixes = [("0x", 16), ("0X", 16), ("0o", 8), ("0O", 8), ("0b", 2), ("0B", 2)];
     let trimmed = text.trim();
-    let whole = || integer(trimmed, &radixes).filter(|_| trimmed.starts_with('0')).map(|whole| whole as f64);
+    let whole = || if trimmed.starts_with('0') { integer(trimmed, &radixes).map(|whole| whole as f64) } else { None };
     match decimal(trimmed).or_else(whole) {
         Some(number) => js_number(number),
         None if text == "null" => String::new(),

@@ -84,7 +84,11 @@ impl<'a> Verb<'a> {
             rest = after;
         }
         if let Some((index, after)) = rest.strip_prefix('[').map(number) {
-            (argument, rest) = (Some(index), after.strip_prefix(']').filter(|_| index > 0)?);
+            if index == 0 {
+                return None;
+            }
+            argument = Some(index);
+            rest = after.strip_prefix(']')?;
         }
         let letter = rest.chars().next().filter(char::is_ascii_alphabetic)?;
         Some((Self { flags, width, precision, argument, letter }, &rest[1..]))
@@ -219,8 +223,9 @@ fn significant(size: &BigDecimal, count: usize) -> (String, i64) {
 /// Terraform holds 2.675 in 512 binary digits, a hair above or below it, and that decides which way a tie goes.
 fn round(size: &BigDecimal, scale: i64) -> BigDecimal {
     let (digits, own_scale) = size.as_bigint_and_scale();
-    let Some(power) = u32::try_from(own_scale).ok().filter(|_| own_scale > scale) else {
-        return size.with_scale_round(scale, RoundingMode::HalfEven);
+    let power = match u32::try_from(own_scale) {
+        Ok(power) if own_scale > scale => power,
+        _ => return size.with_scale_round(scale, RoundingMode::HalfEven),
     };
     let divisor = BigUint::from(10u8).pow(power);
     let scaled = digits.magnitude() << (1024 + divisor.bits());

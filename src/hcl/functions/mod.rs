@@ -285,7 +285,10 @@ impl<'a> Arguments<'a> {
 
     /// The items of a tuple or a list.
     fn ordered(&self, index: usize) -> Result<&[Value]> {
-        self[index].items().filter(|_| !self[index].is_set()).ok_or_else(|| self.wrong_kind(index, "a list or a tuple"))
+        match self[index].items() {
+            Some(items) if !self[index].is_set() => Ok(items),
+            _ => Err(self.wrong_kind(index, "a list or a tuple")),
+        }
     }
 
     fn wrong_kind(&self, index: usize, wanted: &str) -> Error {

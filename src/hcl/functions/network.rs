@@ -50,7 +50,7 @@ fn longer_prefix(a: &Arguments<'_>, network: IpNet, index: usize) -> Result<u8> 
 }
 
 fn magnitude(number: &Number) -> Option<u128> {
-    number.decimal().abs().to_u128().filter(|_| number.is_whole())
+    if number.is_whole() { number.decimal().abs().to_u128() } else { None }
 }
 
 fn cidrcontains(a: &Arguments<'_>) -> Result<Value> {
@@ -83,8 +83,8 @@ fn cidrsubnet(a: &Arguments<'_>) -> Result<Value> {
     let network = network(a, 0)?;
     let number = a.number(2)?;
     let length = longer_prefix(a, network, 1)?;
-    let offset = magnitude(&number)
-        .filter(|_| number >= Number::ZERO)
+    let subnet = if number >= Number::ZERO { magnitude(&number) } else { None };
+    let offset = subnet
         .and_then(|number| number.checked_mul(last_offset(network, length).saturating_add(1)))
         .filter(|offset| *offset <= last_offset(network, network.prefix_len()))
         .ok_or_else(|| a.invalid(2, "The network has no such subnet."))?;

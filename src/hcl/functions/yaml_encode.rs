@@ -42,7 +42,8 @@ impl Writer<'_> {
             if index > 0 {
                 self.indent(indent)?;
             }
-            match key.as_string().filter(|_| value.entries().is_some()) {
+            let name = if value.entries().is_some() { key.as_string() } else { None };
+            match name {
                 None => self.put("- ")?,
                 Some(name) if name.len() > LONGEST_SIMPLE_KEY || name.contains(is_break) => {
                     self.put("? ")?;

@@ -16,7 +16,7 @@ pub fn parse_body(input: Input<'_>, limits: &Limits) -> (Body, Vec<Error>) {
     let mut errors = Vec::new();
     while let Err(error) = lexer.items(&mut body, Token::End) {
         let failed_at = error.span().map_or(0, |span| (span.start - input.base) as usize);
-        let resume = next_block(input.text, failed_at.max(lexer.position)).filter(|_| !error.is_fatal());
+        let resume = if error.is_fatal() { None } else { next_block(input.text, failed_at.max(lexer.position)) };
         errors.push(error);
         match resume {
             Some(position) if errors.len() < MOST_ERRORS => lexer.seek(position),

@@ -51,8 +51,9 @@ impl<'a> Lexer<'a> {
         let indented = self.rest().starts_with('-');
         let opening = &self.rest()[usize::from(indented)..];
         let (marker, rest) = opening.split_at(identifier_length(opening));
-        let Some(text) = rest.strip_prefix('\n').or(rest.strip_prefix("\r\n")).filter(|_| !marker.is_empty()) else {
-            return Err(Error::syntax("A heredoc starts with a marker, such as <<EOT, that ends its line", start));
+        let text = match rest.strip_prefix('\n').or(rest.strip_prefix("\r\n")) {
+            Some(text) if !marker.is_empty() => text,
+            _ => return Err(Error::syntax("A heredoc starts with a marker, such as <<EOT, that ends its line", start)),
         };
         self.seek(self.input.text.len() - text.len());
         let mut pieces = self.pieces(Ending::Marker(marker), start)?;

@@ -44,7 +44,7 @@ impl<'a> Difference<'a> {
         };
         let has_lines = |side: &[u8], is_binary: bool| !is_binary && side.trim_ascii_end().contains(&b'\n');
         Self {
-            fields: Fields::compare(old, new).filter(|_| old != new),
+            fields: if old == new { None } else { Fields::compare(old, new) },
             rows,
             has_lines: has_lines(old, old_is_binary) || has_lines(new, new_is_binary),
             spelling: Spelling::to_tell_apart(old, new),

@@ -105,7 +105,11 @@ impl Planner<'_> {
                 self.next.overrides.remove(key);
                 self.next.put(key, declared.cloned());
                 let is_ours_to_delete = self.prefixes.holds(key) || held.is_some_and(|held| held.delete);
-                declared.map(|declared| &declared.content).or(live.filter(|_| !is_ours_to_delete)).cloned()
+                match declared {
+                    Some(declared) => Some(declared.content.clone()),
+                    None if is_ours_to_delete => None,
+                    None => live.cloned(),
+                }
             }
         };
 
@@ -117,7 +121,9 @@ impl Planner<'_> {
             None if now.is_none() && overridden.is_none() => Action::Forget,
             None => Action::Adopt,
         };
-        if let Some(reason) = entry.filter(|_| wanted.is_none()).and_then(|entry| Rules::reason_to_leave(key, entry)) {
+        if wanted.is_none()
+            && let Some(reason) = entry.and_then(|entry| Rules::reason_to_leave(key, entry))
+        {
             self.findings.push(Diagnostic::error(Code::ConsulChanged, format!("{key} cannot be deleted: {reason}")));
         }
         self.reads.extend((!action.writes()).then(|| Target::Key(key.clone())));

@@ -52,12 +52,14 @@ pub fn change(out: &mut String, change: &Change, tense: Tense, note: Option<&str
         let what = if change.before.is_some() { "written" } else { "deleted" };
         let _ = writeln!(out, "    ! drift: this key was {what} outside kvplan");
     }
-    match change.action.writes() || change.keeps_drift() {
-        true if change.sensitive => out.push_str("    (sensitive value)\n"),
-        true => {
-            values::difference(out, change.before.as_ref().filter(|_| change.action.writes()), change.after.as_ref())
-        }
-        false => {}
+    if !change.action.writes() && !change.keeps_drift() {
+        return;
+    }
+    if change.sensitive {
+        out.push_str("    (sensitive value)\n");
+    } else {
+        let before = if change.action.writes() { change.before.as_ref() } else { None };
+        values::difference(out, before, change.after.as_ref());
     }
 }
 

@@ -68,7 +68,10 @@ fn fields(out: &mut String, difference: &Difference<'_>) {
 /// A value of one line is quoted whole, with whatever whitespace follows the line.
 fn one_line(out: &mut String, difference: &Difference<'_>, sign: Sign, side: Option<&[u8]>, other: Option<&[u8]>) {
     let is_binary = difference.rows.iter().any(|row| matches!(row, Row::Binary { sign: of, .. } if *of == sign));
-    if let Some(side) = side.filter(|_| !difference.has_lines && !is_binary) {
+    if !difference.has_lines
+        && !is_binary
+        && let Some(side) = side
+    {
         let escape = |character| matches!(character, '"' | '\\').then(|| format!("\\{character}"));
         let text = spell(&around_change(difference, side, other.unwrap_or_default()), escape);
         let _ = writeln!(out, "    {} \"{text}\"", symbol(sign));

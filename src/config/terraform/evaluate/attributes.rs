@@ -94,11 +94,17 @@ impl Evaluator<'_> {
         let mut blocks = Vec::with_capacity(arguments.blocks.len());
         for block in &arguments.blocks {
             let declared = if block.value.is_null() { Value::string("") } else { block.value.clone() };
-            let value = match actual.get(&*paths.join(&block.path)).filter(|_| !block.reads()) {
-                Some(actual) => actual.clone().unwrap_or_else(|| Value::string("")).marked(declared.mark),
-                None => declared,
+            let value = match actual.get(&*paths.join(&block.path)) {
+                Some(actual) if !block.reads() => {
+                    actual.clone().unwrap_or_else(|| Value::string("")).marked(declared.mark)
+                }
+                _ => declared,
             };
-            named.extend(block.name.clone().filter(|_| !block.reads()).map(|name| (name, value.clone())));
+            if !block.reads()
+                && let Some(name) = &block.name
+            {
+                named.push((name.clone(), value.clone()));
+            }
             blocks.push(self.context.object(block_attributes(kind, block, value))?);
         }
         attributes.push((kind.block(), self.context.set(blocks.first().map_or(Type::Any, Value::ty), blocks)?));
@@ -132,7 +138,10 @@ impl Evaluator<'_> {
             }
         }
         let exists = self.state.resources.contains_key(written.address_in_state());
-        if let Some(prefix) = written.owned_prefix().filter(|_| exists && written.keeps_strays) {
+        if exists
+            && written.keeps_strays
+            && let Some(prefix) = written.owned_prefix()
+        {
             let strays =
                 consul.live().under(&prefix).map(|(key, _)| key).filter(|key| !self.state.keys.contains_key(key));
             ignored.extend(

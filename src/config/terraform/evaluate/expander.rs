@@ -132,7 +132,9 @@ fn keyed(context: &Context<'_>, value: &Value) -> Result<Vec<Instance>> {
         return Err(Error::value("It is sensitive, and its keys would be shown in addresses")
             .detail("If the keys are no secret, go over nonsensitive(toset(keys(…))) and look the values up."));
     }
-    let Some(elements) = value.elements().filter(|_| !matches!(value.data, Data::Tuple(_) | Data::List(_))) else {
+    let is_ordered = matches!(value.data, Data::Tuple(_) | Data::List(_));
+    let elements = if is_ordered { None } else { value.elements() };
+    let Some(elements) = elements else {
         let hint = if value.items().is_some() { "Use toset to make a set of it." } else { "" };
         let summary = format!("It must be a map or a set of strings, but is {}", value.described());
         return Err(Error::value(summary).detail(hint));

@@ -53,7 +53,7 @@ impl Evaluator<'_> {
             return argument.map(|expr| Ok((self.context.evaluate(expr, &outer)?, expr.span))).transpose();
         }
         let in_file = self.configuration.file_values.get(&item.name);
-        let fallback = self.fallbacks.filter(|_| in_file.is_none()).and_then(|all| all.get(&*item.name));
+        let fallback = if in_file.is_none() { self.fallbacks.and_then(|all| all.get(&*item.name)) } else { None };
         let Some(given) = self.variables.get(&*item.name).or(fallback) else { return Ok(in_file.cloned()) };
         let blame = |error: Error| if error.is_unknown() { error } else { unsuitable(error, item).at(item.span) };
         let value = read_variable(&self.context, given, variable).map_err(blame)?;

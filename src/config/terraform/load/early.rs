@@ -78,7 +78,8 @@ impl<'a> EarlyScope<'a> {
             }
             None => {
                 let in_file = file_values.get(name).map(|(value, _)| value.clone());
-                let given = known.variables.get(&**name).or(known.fallbacks.get(&**name).filter(|_| in_file.is_none()));
+                let fallback = if in_file.is_none() { known.fallbacks.get(&**name) } else { None };
+                let given = known.variables.get(&**name).or(fallback);
                 let is_shown = |given: &&crate::model::Variable| !given.sensitive && !variable.sensitive;
                 consulted.borrow_mut().insert(name.to_string(), given.filter(is_shown).map(|given| given.json.clone()));
                 given.map(|given| read_variable(context, given, variable)).transpose()?.or(in_file)

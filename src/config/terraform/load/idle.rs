@@ -44,9 +44,9 @@ fn reached(module: &Module, mut pending: Vec<usize>) -> HashSet<usize> {
         let item = &module.items[index];
         if found.insert(index) {
             pending.extend(item.uses.iter().map(|used| used.item));
-            pending.extend(
-                module.find(Namespace::Validation, &item.name).filter(|_| item.namespace == Namespace::Variable),
-            );
+            if item.namespace == Namespace::Variable {
+                pending.extend(module.find(Namespace::Validation, &item.name));
+            }
         }
     }
     found

@@ -147,7 +147,10 @@ impl<'a> Loader<'a> {
         let mut incomplete = false;
         let mut found = false;
         for (full, bytes) in files {
-            let Some(stem) = module_file(paths::name(full)).filter(|_| !is_shadowed(files, full)) else { continue };
+            let Some(stem) = module_file(paths::name(full)) else { continue };
+            if is_shadowed(files, full) {
+                continue;
+            }
             let (mut body, complete) = self.parse(full, bytes, json_role);
             incomplete = incomplete || !complete;
             found = true;
@@ -285,10 +288,11 @@ impl Module {
 
 /// The name without its ending, if it is that of a module's source file.
 fn module_file(name: &str) -> Option<&str> {
+    if name.starts_with('.') || name.contains('/') {
+        return None;
+    }
     let native = without_ending(name, ".json").unwrap_or(name);
-    without_ending(native, ".tf")
-        .or(without_ending(native, ".tofu"))
-        .filter(|_| !name.starts_with('.') && !name.contains('/'))
+    without_ending(native, ".tf").or(without_ending(native, ".tofu"))
 }
 
 /// As in OpenTofu, `main.tofu` stands in for `main.tf`.

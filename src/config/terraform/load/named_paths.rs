@@ -31,7 +31,7 @@ pub fn file_calls(expr: &Expr) -> Vec<&Call> {
 }
 
 pub fn named_path(root: &str, module: &Module, call: &Call, files: &dyn FileSystem) -> NamedPath {
-    let argument = call.arguments.first().filter(|_| &*call.name != "templatestring");
+    let argument = if &*call.name == "templatestring" { None } else { call.arguments.first() };
     let Some((text, is_whole)) = argument.map(|argument| leading_text(root, module, argument)) else {
         return NamedPath::Computed { folder: None };
     };

@@ -41,7 +41,8 @@ pub fn apply(blocks: &mut Vec<Block>, overriding: Vec<Block>, report: &mut Repor
 }
 
 fn identity(block: &Block) -> Vec<Name> {
-    let alias = block.body.get("alias").filter(|_| &*block.kind == "provider").and_then(|alias| alias.as_string());
+    let alias =
+        if &*block.kind == "provider" { block.body.get("alias").and_then(|alias| alias.as_string()) } else { None };
     [&block.kind].into_iter().chain(&block.labels).chain(alias).cloned().collect()
 }
 
@@ -59,5 +60,8 @@ fn merge(base: &mut Body, mut overriding: Body) {
 }
 
 fn produced_kind(block: &Block) -> &Name {
-    block.labels.first().filter(|_| &*block.kind == "dynamic").unwrap_or(&block.kind)
+    match block.labels.first() {
+        Some(label) if &*block.kind == "dynamic" => label,
+        _ => &block.kind,
+    }
 }

@@ -16,7 +16,8 @@ impl Decoder<'_> {
     pub(super) fn resource(&mut self, Block { kind: mode, labels, span, mut body }: Block, in_check: bool) {
         let type_name = &labels[0];
         let name = &labels[1];
-        let Some(kind) = Kind::named(type_name, &*mode == "data").filter(|_| &*mode != "ephemeral") else {
+        let kind = if &*mode == "ephemeral" { None } else { Kind::named(type_name, &*mode == "data") };
+        let Some(kind) = kind else {
             let hint = suggestion(type_name, TYPES);
             let advice = "kvplan manages Consul KV only. Keep this in Terraform, and pass its values as variables.";
             let error = unsupported(format!("The {mode} block {type_name}.{name} is not supported"), span);
@@ -96,8 +97,10 @@ impl Decoder<'_> {
             (Some(StepKind::Attribute(alias)), Some(StepKind::Index(key)), None) => Some((alias, Some(key))),
             _ => None,
         };
-        let reference = reference.filter(|_| is_consul).map(|(alias, key)| ProviderReference { alias, key, span });
-        self.report.ok(reference.ok_or_else(|| unsupported("The provider must be consul, or consul.ALIAS", span)))
+        self.report.ok(match reference {
+            Some((alias, key)) if is_consul => Ok(ProviderReference { alias, key, span }),
+            _ => Err(unsupported("The provider must be consul, or consul.ALIAS", span)),
+        })
     }
 
     fn key_block(
