@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::data::{Node, json};
-use super::flat::Flat;
+use super::fields::stored_fields;
+use super::flat::{Flat, consul_export, kv};
 use super::report::Report;
-use super::tree::Tree;
-use super::{Foreseen, Graph, Inputs, Rehearsal, consul_export, kv, terraform, terraform_document, tree};
+use super::tree::{self, Tree};
+use super::{Foreseen, Graph, Inputs, Rehearsal, terraform, terraform_document};
 use crate::model::{Address, Code, Declaration, Diagnostic, Document, Format, Limits, Place, State};
 
 pub struct Compiled(pub(super) Form);
@@ -154,12 +154,4 @@ fn unused_variables(inputs: &Inputs<'_>) -> Option<Diagnostic> {
     };
     let detail = "Only Terraform files take variables, and a tree under the gonsul preset with secrets.";
     Some(Diagnostic::warning(Code::UnusedVariable, summary).detail(detail))
-}
-
-pub(super) fn stored_fields<'a>(document: &'a Document, limits: &Limits) -> Result<Node<'a>, Vec<Diagnostic>> {
-    json::parse(&document.fields, limits).map(|parsed| parsed.root).map_err(|broken| {
-        let mut report = Report::default();
-        report.broken("JSON", broken, limits);
-        report.into_diagnostics()
-    })
 }

@@ -10,7 +10,7 @@ use super::data::json::{self, Order};
 use super::data::{Member, Node, Value};
 use super::paths;
 use super::report::{Report, quoted};
-use crate::model::{Code, Diagnostic, Globs, nearest_name};
+use crate::model::{Code, Diagnostic, Document, Globs, Limits, nearest_name};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -166,4 +166,12 @@ pub fn decode_base64(node: &Node<'_>, owner: &dyn Fn() -> String, report: &mut R
 pub fn hidden(owner: &dyn Fn() -> String) -> Diagnostic {
     Diagnostic::error(Code::InvalidValue, format!("{} is marked sensitive, and has no value", owner()))
         .detail("kvplan hides sensitive values when a configuration is read back or exported. Put the real one in.")
+}
+
+pub(super) fn stored_fields<'a>(document: &'a Document, limits: &Limits) -> Result<Node<'a>, Vec<Diagnostic>> {
+    json::parse(&document.fields, limits).map(|parsed| parsed.root).map_err(|broken| {
+        let mut report = Report::default();
+        report.broken("JSON", broken, limits);
+        report.into_diagnostics()
+    })
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::data::Node;
-use super::fields::Fields;
+use super::fields::{Fields, stored_fields};
 use super::paths;
 use super::report::Report;
 use super::terraform::{self, Configuration, Margin, ModuleFetcher, Options, Picked, Rehearsal, Sent};
@@ -39,7 +39,7 @@ pub fn resolve_modules(
     let mut picked = terraform::gather(&options, &sent.files, Some(fetcher), rehearsal, Margin::Folders).result?;
     sent.add_fetched(picked.sent);
     picked.sent = sent;
-    super::upload::check_size(&picked.sent.files, rehearsal.limits)?;
+    rehearsal.limits.check_files(&picked.sent.files)?;
     Ok(with_picked(&document.fields, picked))
 }
 
@@ -69,7 +69,7 @@ pub fn with_picked(fields: &str, Picked { sent, modules, source_variables }: Pic
 }
 
 fn read(document: &Document, limits: &Limits) -> Result<(Options, Sent), Vec<Diagnostic>> {
-    let fields = super::compiled::stored_fields(document, limits)?;
+    let fields = stored_fields(document, limits)?;
     let mut report = Report::default();
     let options = options(&fields, &mut report);
     let partial = Fields::of_any(&fields).parsed("partial", &mut report);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::syntax::{Expr, ExprKind};
-use super::types::Field;
+use super::value::Field;
 use super::{Context, Error, Result, Type, Value, convert, suggestion};
 use crate::model::Code;
 

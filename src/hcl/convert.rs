@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::print::excerpt;
-use super::types::Field;
+use super::value::Field;
 use super::{Context, Data, Error, Name, Number, Result, Type, Value, suggestion};
 
 /// Marks stay where they are. The error has no span.

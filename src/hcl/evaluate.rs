@@ -4,39 +4,15 @@ use std::collections::BTreeMap;
 
 use super::context::Text;
 use super::print::excerpt;
-use super::syntax::{Conditional, Expr, ExprKind, For, Loop, Node, Part, Step, StepKind, walk};
+use super::scope::{Binding, NoVariables, Scope};
+use super::syntax::{
+    Call, Conditional, Expr, ExprKind, For, Loop, Node, Operation, Operator, Part, Step, StepKind, walk,
+};
 use super::{Context, Data, Error, Mark, Name, Result, Span, Type, Value, convert, functions, suggestion};
 use crate::model::Code;
 
-/// Gives names their values.
-pub trait Scope {
-    /// The value of a reference that starts with `root`, and how many of `steps` were part of its name.
-    fn lookup(&self, root: &str, steps: &[Step]) -> Result<(Value, usize)>;
-}
-
-/// One more name, in front of another scope.
-pub struct Binding<'a> {
-    pub name: &'a str,
-    pub value: &'a Value,
-    pub outer: &'a dyn Scope,
-}
-
-pub struct NoVariables;
-
 /// Bounds the stack where templates call templates. One file alone cannot reach it.
 const DEEPEST_EVALUATION: usize = 5000;
-
-impl Scope for Binding<'_> {
-    fn lookup(&self, root: &str, steps: &[Step]) -> Result<(Value, usize)> {
-        if root == self.name { Ok((self.value.clone(), 0)) } else { self.outer.lookup(root, steps) }
-    }
-}
-
-impl Scope for NoVariables {
-    fn lookup(&self, _: &str, _: &[Step]) -> Result<(Value, usize)> {
-        Err(Error::new(Code::InvalidReference, "Only a constant is allowed here").detail("Text needs double quotes."))
-    }
-}
 
 impl Context<'_> {
     pub fn evaluate(&self, expr: &Expr, scope: &dyn Scope) -> Result<Value> {
@@ -75,8 +51,24 @@ impl Context<'_> {
         }
     }
 
+    /// Asks the file system what a call will, even if a template's variables are unknown. Returns whether that is all.
+    pub fn ask_for_files(&self, call: &Call, scope: &dyn Scope) -> bool {
+        let first = call.arguments.first().and_then(|first| self.evaluate(first, scope).ok());
+        let Some(first) = first.as_ref().and_then(Value::as_string) else { return false };
+        match (self.call(call, scope), &*call.name) {
+            (Ok(_), _) => true,
+            (Err(_), "templatestring") => !functions::may_read_files(first.as_bytes()),
+            (Err(_), "templatefile") => {
+                let template =
+                    functions::locate(self, first).and_then(|path| self.surroundings.files.read(&path).ok()?);
+                template.is_none_or(|template| !functions::may_read_files(&template))
+            }
+            (Err(_), _) => call.arguments.iter().all(|argument| self.evaluate(argument, scope).is_ok()),
+        }
+    }
+
     /// Evaluates an expression whose failure is an answer too. Only a fatal error ends up in the outer result.
-    pub(super) fn attempt(&self, expr: &Expr, scope: &dyn Scope) -> Result<Result<Value>> {
+    fn attempt(&self, expr: &Expr, scope: &dyn Scope) -> Result<Result<Value>> {
         let was_catching = self.catching.replace(true);
         let result = self.evaluate(expr, scope);
         self.catching.set(was_catching);
@@ -118,7 +110,7 @@ impl Context<'_> {
                 };
                 self.follow(start, &traversal.steps[taken..], scope)
             }
-            ExprKind::Call(call) => functions::call(self, call, scope),
+            ExprKind::Call(call) => self.call(call, scope),
             ExprKind::Not(operand) => {
                 let mut mark = Mark::Plain;
                 Ok(Value::from(!self.condition(operand, scope, &mut mark)?).marked(mark))
@@ -133,6 +125,62 @@ impl Context<'_> {
                 Some(key) => self.for_object(each, key, scope),
                 None => self.for_tuple(each, scope),
             },
+        }
+    }
+
+    fn operation(&self, operation: &Operation, scope: &dyn Scope) -> Result<Value> {
+        let mut left = match self.evaluate(&operation.first, scope) {
+            Err(error) if error.is_fatal() => return Err(error),
+            first => first,
+        };
+        let mut span = operation.first.span;
+        for (operator, expr) in &operation.rest {
+            left = match (operator, left) {
+                (Operator::And | Operator::Or, left) => {
+                    self.logic(*operator == Operator::Or, [(left, span), (self.attempt(expr, scope)?, expr.span)])
+                }
+                (_, Ok(left)) => {
+                    self.evaluate(expr, scope).and_then(|right| self.apply(*operator, (left, span), (right, expr.span)))
+                }
+                (_, failure) => failure,
+            };
+            if left.as_ref().is_err_and(|error| error.is_fatal()) {
+                break;
+            }
+            span = span.to(expr.span);
+        }
+        left
+    }
+
+    fn call(&self, call: &Call, scope: &dyn Scope) -> Result<Value> {
+        match (&*call.name, &call.arguments[..]) {
+            ("timestamp" | "plantimestamp" | "uuid", _) if self.withholds_time_and_chance => Err(Error::unknown()),
+            ("try", [earlier @ .., last]) => {
+                for expr in earlier {
+                    if let Some(value) = self.catch(expr, scope)? {
+                        return Ok(value);
+                    }
+                }
+                self.evaluate(last, scope)
+            }
+            ("can", [expr]) => self.catch(expr, scope).map(|value| value.is_some().into()),
+            ("try" | "can", _) => Err(Error::value(format!("{} has the wrong number of arguments", call.name))),
+            _ => {
+                let function = functions::find(call)?;
+                let values = call.arguments.iter().map(|expr| self.evaluate(expr, scope)).collect::<Result<_>>()?;
+                function.apply(self, call, values, &|expr, scope| self.evaluate(expr, scope))
+            }
+        }
+    }
+
+    /// Evaluates an argument of `try` or `can`. `None` if it fails in a way that they catch.
+    fn catch(&self, expr: &Expr, scope: &dyn Scope) -> Result<Option<Value>> {
+        let was_trying = self.is_trying.replace(true);
+        let attempted = self.attempt(expr, scope);
+        self.is_trying.set(was_trying);
+        match attempted? {
+            Err(error) if error.is_catchable() => Ok(None),
+            result => result.map(Some),
         }
     }
 
@@ -181,7 +229,8 @@ impl Context<'_> {
         }
         self.work(value.weight())?;
         let unified = Type::unify([&value.ty(), &other_type]).ok_or_else(|| {
-            let (one, other) = (value.ty().described(), other_type.described());
+            let one = value.ty().described();
+            let other = other_type.described();
             Error::value("The two results of the condition have no type in common")
                 .detail(format!("One is {one} and the other is {other}."))
         })?;

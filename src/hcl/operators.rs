@@ -1,33 +1,11 @@
-//! The binary operators.
+//! The binary operators, on operands that are evaluated already.
 
-use super::syntax::{Expr, Operation, Operator};
-use super::{Context, Number, Result, Scope, Span, Type, Value, convert};
+use super::syntax::Operator;
+use super::{Context, Number, Result, Span, Type, Value, convert};
 
 impl Context<'_> {
-    pub(super) fn operation(&self, operation: &Operation, scope: &dyn Scope) -> Result<Value> {
-        let mut left = match self.evaluate(&operation.first, scope) {
-            Err(error) if error.is_fatal() => return Err(error),
-            first => first,
-        };
-        let mut span = operation.first.span;
-        for (operator, expr) in &operation.rest {
-            left = match (operator, left) {
-                (Operator::And | Operator::Or, left) => {
-                    self.logic(*operator == Operator::Or, [(left, span), (self.attempt(expr, scope)?, expr.span)])
-                }
-                (_, Ok(left)) => self.apply(*operator, &left, span, expr, scope),
-                (_, failure) => failure,
-            };
-            if left.as_ref().is_err_and(|error| error.is_fatal()) {
-                break;
-            }
-            span = span.to(expr.span);
-        }
-        left
-    }
-
     /// As in OpenTofu, an operand that settles the result excuses a failure of the other, and null counts as false.
-    fn logic(&self, settling: bool, operands: [(Result<Value>, Span); 2]) -> Result<Value> {
+    pub(super) fn logic(&self, settling: bool, operands: [(Result<Value>, Span); 2]) -> Result<Value> {
         let mut settled = false;
         let mut failure = None;
         let mut mark = Default::default();
@@ -50,10 +28,14 @@ impl Context<'_> {
         Ok(Value::from(settled == settling).marked(mark))
     }
 
-    fn apply(&self, operator: Operator, left: &Value, span: Span, expr: &Expr, scope: &dyn Scope) -> Result<Value> {
-        let right = self.evaluate(expr, scope)?;
+    pub(super) fn apply(
+        &self,
+        operator: Operator,
+        (left, left_span): (Value, Span),
+        (right, right_span): (Value, Span),
+    ) -> Result<Value> {
         let numbers = || -> Result<(Number, Number)> {
-            Ok((self.number(left).map_err(|e| e.at(span))?, self.number(&right).map_err(|e| e.at(expr.span))?))
+            Ok((self.number(&left).map_err(|e| e.at(left_span))?, self.number(&right).map_err(|e| e.at(right_span))?))
         };
         let compute = |with: fn(&Number, &Number) -> Result<Number>| -> Result<Value> {
             let (a, b) = numbers()?;
@@ -64,11 +46,11 @@ impl Context<'_> {
         let compare = |with: fn(&Number, &Number) -> bool| numbers().map(|(a, b)| Value::from(with(&a, &b)));
         let result = match operator {
             Operator::And | Operator::Or => {
-                return self.logic(operator == Operator::Or, [(Ok(left.clone()), span), (Ok(right), expr.span)]);
+                return self.logic(operator == Operator::Or, [(Ok(left), left_span), (Ok(right), right_span)]);
             }
             Operator::Equal | Operator::NotEqual => {
                 self.work(left.weight().min(right.weight()))?;
-                ((*left == right) == (operator == Operator::Equal)).into()
+                ((left == right) == (operator == Operator::Equal)).into()
             }
             Operator::Less => compare(Number::lt)?,
             Operator::LessOrEqual => compare(Number::le)?,

@@ -1,12 +1,14 @@
-//! Values. They never change, and a clone shares everything.
+//! Values and their types. A value never changes, and its clone shares everything.
+//!
+//! The two are defined by each other: a null has a type, and an optional attribute's type has a default value.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::{Arc, OnceLock};
 
-use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
+use unicode_normalization::{IsNormalized, is_nfc_quick};
 
-use super::{Number, Type};
+use super::Number;
 
 pub type Name = Arc<str>;
 
@@ -452,5 +454,103 @@ impl From<Name> for Value {
 impl From<String> for Value {
     fn from(text: String) -> Self {
         Self::string(&text)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Type {
+    /// In a constraint, whatever is given. As a value's type, that of a bare `null`.
+    Any,
+    String,
+    Number,
+    Bool,
+    List(Arc<Type>),
+    Set(Arc<Type>),
+    Map(Arc<Type>),
+    Tuple(Arc<Vec<Type>>),
+    /// Sorted by name.
+    Object(Arc<Vec<Field>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub name: Name,
+    pub ty: Type,
+    /// In a constraint, what an `optional` attribute gets when it is missing or null.
+    pub default: Option<Value>,
+}
+
+impl Type {
+    pub fn list(element: Type) -> Self {
+        Self::List(Arc::new(element))
+    }
+
+    pub fn set(element: Type) -> Self {
+        Self::Set(Arc::new(element))
+    }
+
+    pub fn map(element: Type) -> Self {
+        Self::Map(Arc::new(element))
+    }
+
+    /// `fields` must be sorted by name.
+    pub fn object(fields: impl IntoIterator<Item = (Name, Type)>) -> Self {
+        Self::Object(Arc::new(fields.into_iter().map(|(name, ty)| Field { name, ty, default: None }).collect()))
+    }
+
+    pub fn is_primitive(&self) -> bool {
+        matches!(self, Self::String | Self::Number | Self::Bool)
+    }
+
+    pub fn has_any(&self) -> bool {
+        *self == Self::Any || self.parts().any(Self::has_any)
+    }
+
+    /// The type of the values that meet this constraint.
+    pub fn without_defaults(&self) -> Self {
+        match self {
+            _ if !self.has_defaults() => self.clone(),
+            Self::List(element) => Self::list(element.without_defaults()),
+            Self::Set(element) => Self::set(element.without_defaults()),
+            Self::Map(element) => Self::map(element.without_defaults()),
+            Self::Object(fields) => Self::object(fields.iter().map(|f| (f.name.clone(), f.ty.without_defaults()))),
+            _ => Self::Tuple(Arc::new(self.parts().map(Self::without_defaults).collect())),
+        }
+    }
+
+    /// How deep it is, and how many types it holds.
+    pub fn extent(&self) -> (usize, usize) {
+        let parts = self.parts().map(Self::extent);
+        parts.fold((0, 1), |(depth, size), part| (depth.max(part.0 + 1), size.saturating_add(part.1)))
+    }
+
+    /// Its kind, with an article.
+    pub fn described(&self) -> &'static str {
+        match self {
+            Self::Any => "any value",
+            Self::String => "a string",
+            Self::Number => "a number",
+            Self::Bool => "a bool",
+            Self::List(_) => "a list",
+            Self::Set(_) => "a set",
+            Self::Map(_) => "a map",
+            Self::Tuple(_) => "a tuple",
+            Self::Object(_) => "an object",
+        }
+    }
+
+    fn has_defaults(&self) -> bool {
+        matches!(self, Self::Object(fields) if fields.iter().any(|field| field.default.is_some()))
+            || self.parts().any(Self::has_defaults)
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = &Type> {
+        let (types, fields): (&[Type], &[Field]) = match self {
+            Self::List(element) | Self::Set(element) | Self::Map(element) => (std::slice::from_ref(element), &[]),
+            Self::Tuple(items) => (items, &[]),
+            Self::Object(fields) => (&[], fields),
+            _ => (&[], &[]),
+        };
+        types.iter().chain(fields.iter().map(|field| &field.ty))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::cursor::Cursor;
+use super::consul::cursor::Cursor;
 use super::{Content, DeclaredKey, Key, Live, Resource, Rules, State};
 
 /// The state and Consul as a plan finds them. `live` must have read [`Resource::targets`] and [`State::targets`].

@@ -1,6 +1,6 @@
 //! The bounds on what one request can make the server do.
 
-use super::{Code, Diagnostic};
+use super::{Code, Diagnostic, Files};
 
 /// Each limit is a setting: the field `keys` is `KVPLAN_MAX_KEYS`, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,15 @@ impl Limits {
         evaluation_seconds: 60,
         evaluation_bytes: 1 << 30,
     };
+
+    /// Refuses a configuration with too many files, or too many bytes in them.
+    pub fn check_files(&self, files: &Files) -> Result<(), Diagnostic> {
+        if files.len() > self.files {
+            return Err(self.too_many_files());
+        }
+        let bytes: usize = files.values().map(|bytes| bytes.len()).sum();
+        if bytes > self.body_bytes { Err(self.too_many_bytes()) } else { Ok(()) }
+    }
 
     pub fn too_many_files(&self) -> Diagnostic {
         Self::exceeded("the configuration has too many files", "files", self.files)

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::batches::{Capacity, check_size};
-use super::{Findings, Situation, folders, not_allowed};
+use super::batches::{Capacity, check_size, folders};
+use super::{Findings, Situation, not_allowed};
 use crate::model::{
     Action, Change, Claims, Code, Content, Diagnostic, Key, Live, OutputChange, Prefix, PrefixSet, Read, Rules, Script,
     State, Target,
@@ -159,7 +159,8 @@ fn recheck(writes: &[&Change], prefixes: PrefixSet, at: Situation<'_>) -> Vec<Ta
 fn output_changes(old: &State, new: &State) -> Vec<OutputChange> {
     let names: BTreeSet<&String> = old.outputs.keys().chain(new.outputs.keys()).collect();
     let change = |name: &String| {
-        let (before, after) = (old.outputs.get(name), new.outputs.get(name));
+        let before = old.outputs.get(name);
+        let after = new.outputs.get(name);
         OutputChange {
             name: name.clone(),
             before: before.map(|output| output.json.clone()),

@@ -7,7 +7,6 @@ mod diff;
 pub mod difference;
 mod drift;
 mod findings;
-mod folders;
 pub mod overrides;
 mod ownership;
 mod preflight;

@@ -1,10 +1,12 @@
 //! The file of `kvplan setup`, as the API takes it: with its matrices written out, and its secrets filled in.
 
+mod nodes;
 mod workspaces;
 mod write;
 
 pub use write::write_setup;
 
+use self::nodes::{children, is_null, member, text};
 use super::data::json::{self, Order};
 use super::data::{Member, Node, Value, yaml};
 use super::report::{Report, quoted};
@@ -163,33 +165,6 @@ fn hide_variables_from_env(sets: &mut Node<'_>, report: &mut Report<'_>) {
             _ => {}
         }
     }
-}
-
-fn children<'n, 'a>(node: &'n mut Node<'a>) -> impl Iterator<Item = &'n mut Node<'a>> {
-    let (items, members): (&mut [_], &mut [_]) = match &mut node.value {
-        Value::Array(items) => (items, &mut []),
-        Value::Object(members) => (&mut [], members),
-        _ => (&mut [], &mut []),
-    };
-    items.iter_mut().chain(members.iter_mut().map(|member: &mut Member<'a>| &mut member.node))
-}
-
-fn member<'n, 'a>(node: &'n mut Node<'a>, name: &str) -> Option<&'n mut Node<'a>> {
-    let Value::Object(members) = &mut node.value else { return None };
-    members.iter_mut().find(|member| member.name == name).map(|member| &mut member.node)
-}
-
-/// A scalar as it is spelled.
-fn text<'n>(node: &'n Node<'_>) -> Option<&'n str> {
-    match &node.value {
-        Value::String(text) | Value::Plain(text) if !is_null(node) => Some(text),
-        Value::Number(text) => Some(text),
-        _ => None,
-    }
-}
-
-fn is_null(node: &Node<'_>) -> bool {
-    matches!(&node.value, Value::Null) || matches!(&node.value, Value::Plain(text) if yaml::is_null(text))
 }
 
 /// A matrix repeats a mistake for each of its workspaces.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::{children, is_null, text};
+use super::nodes::{children, is_null, text};
 use crate::config::data::{Member, Node, Value};
 use crate::config::fields::Fields;
 use crate::config::report::{Report, quoted};

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{member, workspaces};
+use super::nodes::member;
+use super::workspaces;
 use crate::config::data::json::{self, Order};
 use crate::config::data::{Node, Value};
 use crate::model::Limits;

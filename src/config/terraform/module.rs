@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::address::Path;
+use super::report::warning;
 use super::schema::Kind;
 use crate::hcl::syntax::{Body, Expr};
-use crate::hcl::{Name, Span, Type, Value};
+use crate::hcl::{Error, Name, Span, Type, Value, suggestion};
+use crate::model::Code;
 
 #[derive(Default)]
 pub struct Module {
@@ -212,6 +214,12 @@ impl Module {
             ("module", name) => self.find(Namespace::Call, name),
             (type_name, name) => self.find(Namespace::Resource(Kind::named(type_name, false)?), name),
         }
+    }
+
+    pub fn unused_variable(&self, name: &str) -> Error {
+        let declared = self.all(Namespace::Variable).map(|(name, _)| &**name);
+        warning(Code::UnusedVariable, format!("The variable {name:?} is given a value, but is not declared"))
+            .detail(suggestion(name, declared))
     }
 }
 

@@ -231,3 +231,8 @@ fn first_byte_not_utf8(file: &str, bytes: &[u8]) -> Option<Place> {
     let before = bytes.utf8_chunks().next()?.valid().replace("\r\n", "\n").replace('\r', "\n");
     Report::of_file(file, &before).place(before.len())
 }
+
+pub fn given_again(name: &str) -> Diagnostic {
+    let summary = format!("the name {} is given again, so its earlier value is dropped", quoted(name));
+    Diagnostic::warning(Code::FieldDropped, summary)
+}

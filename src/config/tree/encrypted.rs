@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
+use super::build::EncryptedFiles;
 use super::expand::Language;
 use super::options::Mapping;
 use super::{Options, Tree};
@@ -16,13 +17,6 @@ use crate::model::{Code, Diagnostic, Files, Limits};
 /// A setting of Spring's that says which documents count.
 static NAMES_A_PROFILE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?i)\b(on[-_]?profile|profiles)["':.\[]"#).expect("the pattern is valid"));
-
-pub struct EncryptedFiles {
-    pub options: Options,
-    /// All of the tree's.
-    pub files: Files,
-    pub paths: BTreeSet<String>,
-}
 
 /// The SOPS files among those that the tree takes.
 pub fn find(options: &Options, files: &Files) -> Result<BTreeSet<String>, Diagnostic> {

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::collector::{Collector, Leaf, dropped};
+use super::collector::{Collector, Leaf, dropped, given_again};
 use super::spring::{Activation, Overlay, may_choose_profiles};
 use crate::config::data::json::{self, Order};
 use crate::config::data::{Broken, Node, Parsed, Value, properties, toml, yaml};
 use crate::config::paths;
-use crate::config::report::{Report, quoted};
+use crate::config::report::Report;
 use crate::model::{Code, Diagnostic, Limits, decode_text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -203,9 +203,4 @@ pub fn warn_of_repeats(parsed: &Parsed<'_>, report: &mut Report<'_>) {
     for (name, at) in &parsed.repeated {
         report.add_at(*at, given_again(name));
     }
-}
-
-pub fn given_again(name: &str) -> Diagnostic {
-    let summary = format!("the name {} is given again, so its earlier value is dropped", quoted(name));
-    Diagnostic::warning(Code::FieldDropped, summary)
 }

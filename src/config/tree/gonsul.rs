@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::collector::{Collector, dropped};
-use super::expand::{Language, given_again};
+use super::collector::{Collector, dropped, given_again};
+use super::expand::Language;
 use super::go_value::{GoKind, GoValue, Repeats};
 use super::scalars::GoScalar;
 use crate::config::data::{Broken, Node, json, yaml};

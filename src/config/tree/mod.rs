@@ -1,5 +1,6 @@
 //! The tree format: the files under a root become the keys under a prefix.
 
+mod build;
 mod collector;
 mod encrypted;
 mod expand;
@@ -13,31 +14,13 @@ mod spring;
 
 use std::collections::BTreeSet;
 
+pub use build::Tree;
 pub use options::{Options, SWITCHES};
 
-use collector::{Collector, Origins};
-use encrypted::EncryptedFiles;
-use expand::Spring;
-use options::{Layer, Mapping};
-use spring::{Activation, Overlay};
-
-use super::flat::Flat;
+use self::build::EncryptedFiles;
+use self::collector::Origins;
 use super::{Foreseen, Inputs};
 use crate::model::{Declaration, Diagnostic, Files, Limits, SOPS_KEY};
-
-pub struct Tree {
-    /// It has one group.
-    pub flat: Flat,
-    pub warnings: Vec<Diagnostic>,
-    origins: Origins,
-    /// A file whose values any properties file may repeat.
-    common_file: Option<String>,
-    pub has_secrets: bool,
-    /// SOPS files give their keys only in a plan, so `flat` is without them.
-    encrypted: Option<Box<EncryptedFiles>>,
-    /// Where the SOPS files that a preview leaves out may give keys.
-    withheld_stems: Vec<String>,
-}
 
 impl Tree {
     pub fn compile(options: Options, files: &Files, limits: &Limits) -> Result<Self, Vec<Diagnostic>> {
@@ -85,53 +68,6 @@ impl Tree {
         wanted
     }
 
-    fn build(
-        options: &Options,
-        files: &Files,
-        left_out: &BTreeSet<String>,
-        limits: &Limits,
-    ) -> Result<Self, Vec<Diagnostic>> {
-        let mut collector = Collector::new(&options.prefix, limits);
-        let common = match &options.mapping {
-            Mapping::Git2consul(preset) => preset.common(&options.root, files, limits)?,
-            _ => None,
-        };
-        let mut layers = options.layers(files)?;
-        layers.iter_mut().for_each(|layer| layer.files.retain(|(path, _)| !left_out.contains(path)));
-        let mut spring = match &options.mapping {
-            Mapping::Expand(Some(profiles)) => {
-                Some(Spring { activation: activation(profiles, &layers, files, limits), overlay: Overlay::default() })
-            }
-            _ => None,
-        };
-        for layer in layers {
-            collector.start_layer(layer.name);
-            for (path, name) in &layer.files {
-                let bytes = &files[path];
-                collector.start_file(path);
-                match &options.mapping {
-                    Mapping::Exact => collector.add_whole(name, bytes.clone()),
-                    Mapping::Expand(_) => {
-                        let file = expand::File { name, bytes, is_layer: layer.is_file };
-                        expand::add_file(&file, spring.as_mut(), &mut collector);
-                    }
-                    Mapping::Gonsul(preset) => preset.add_file(name, bytes, &mut collector),
-                    Mapping::Git2consul(preset) => preset.add_file(name, bytes, common.as_ref(), &mut collector),
-                }
-            }
-        }
-        let (group, origins, warnings) = collector.finish()?;
-        Ok(Self {
-            has_secrets: matches!(&options.mapping, Mapping::Gonsul(preset) if preset.secrets),
-            flat: Flat { location: options.location.clone(), groups: vec![group] },
-            common_file: common.map(|common| common.path),
-            warnings,
-            origins,
-            encrypted: None,
-            withheld_stems: Vec::new(),
-        })
-    }
-
     /// The files that hold the value of a path for which `is_secret` is true.
     pub fn secret_files(&self, is_secret: &dyn Fn(&str) -> bool) -> Vec<String> {
         let Origins { files, of_keys, unused } = &self.origins;
@@ -144,15 +80,4 @@ impl Tree {
         }
         files
     }
-}
-
-fn activation<'a>(profiles: &'a [String], layers: &[Layer<'_>], files: &Files, limits: &Limits) -> Activation<'a> {
-    let mut activation = Activation::new(profiles);
-    for layer in layers {
-        for (path, name) in &layer.files {
-            let file = expand::File { name, bytes: &files[path], is_layer: layer.is_file };
-            expand::note_profiles(&file, &mut activation, limits);
-        }
-    }
-    activation
 }

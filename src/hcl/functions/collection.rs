@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::definition::{ANY_NUMBER, Arguments, Function, Marks, function};
 use super::string::character_count;
-use super::{ANY_NUMBER, Arguments, Function, Marks, function};
 use crate::hcl::convert::unify_values;
 use crate::hcl::print::excerpt;
 use crate::hcl::{Data, Mark, Name, Result, Type, Value, convert};

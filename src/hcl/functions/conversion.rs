@@ -1,6 +1,6 @@
 //! Functions that change a value's type or its mark.
 
-use super::{Arguments, Function, Marks, function};
+use super::definition::{Arguments, Function, Marks, function};
 use crate::hcl::{Mark, Result, Type, Value};
 
 pub const FUNCTIONS: &[Function] = &[

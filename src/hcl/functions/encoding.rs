@@ -7,10 +7,11 @@ use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::{Arguments, Function, function, yaml_decode, yaml_encode};
+use super::definition::{Arguments, Function, function};
+use super::yaml;
 use crate::hcl::context::Text;
 use crate::hcl::syntax::{Input, json};
-use crate::hcl::{Name, Result, Type, Value, normalized, to_json};
+use crate::hcl::{Name, NoVariables, Result, Type, Value, normalized, to_json};
 use crate::model::decode_text;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -25,8 +26,8 @@ pub const FUNCTIONS: &[Function] = &[
     function("textencodebase64", 2..=2, textencodebase64),
     function("urldecode", 1..=1, urldecode),
     function("urlencode", 1..=1, urlencode),
-    function("yamldecode", 1..=1, |a| yaml_decode::decode(a.context, &a.text(0)?).map_err(|error| a.blame(0, error))),
-    function("yamlencode", 1..=1, |a| yaml_encode::encode(a.context, &a[0])).nullable_from(0),
+    function("yamldecode", 1..=1, |a| yaml::decode::decode(a.context, &a.text(0)?).map_err(|error| a.blame(0, error))),
+    function("yamlencode", 1..=1, |a| yaml::encode::encode(a.context, &a[0])).nullable_from(0),
 ];
 
 const BASE64: GeneralPurpose =
@@ -71,7 +72,8 @@ fn base64gunzip(a: &Arguments<'_>) -> Result<Value> {
 fn jsondecode(a: &Arguments<'_>) -> Result<Value> {
     let given = a.text(0)?;
     let text = decode_text(given.as_bytes()).unwrap_or_default();
-    json::parse_value(a.context, Input::detached(&text)).map_err(|error| {
+    let parsed = json::parse_expression(a.context, Input::detached(&text));
+    parsed.and_then(|expr| (a.evaluate)(&expr, &NoVariables)).map_err(|error| {
         if error.is_fatal() {
             return a.blame(0, error);
         }

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::definition::{Arguments, Function, function};
 use super::encoding::to_base64;
-use super::{Arguments, Function, function};
 use crate::hcl::syntax::{Expr, Input, Node, Step, parse_template, walk};
 use crate::hcl::{
     Context, Error, Pattern, Result, Scope, Source, Surroundings, Type, Value, not_sent, path, print, suggestion,
@@ -151,7 +151,7 @@ fn render(a: &Arguments<'_>, template: &Expr, source: &Source) -> Result<Value> 
         return Err(Error::limit("Templates include each other too deeply", "nesting", a.context.nesting()));
     }
     a.context.template_depth.set(depth + 1);
-    let result = missing.and_then(|()| a.context.evaluate(template, &variables));
+    let result = missing.and_then(|()| (a.evaluate)(template, &variables));
     a.context.template_depth.set(depth);
     result.map_err(|error| in_template(a, source, error))
 }

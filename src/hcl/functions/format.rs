@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use bigdecimal::num_bigint::BigUint;
 use bigdecimal::{BigDecimal, RoundingMode, Zero};
 
+use super::definition::{ANY_NUMBER, Arguments, Function, function};
 use super::string::{character_count, split_characters};
-use super::{ANY_NUMBER, Arguments, Function, function};
 use crate::hcl::context::Text;
 use crate::hcl::{Data, Number, Result, Type, Value, to_json};
 

@@ -5,8 +5,9 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha512};
 use uuid::Uuid;
 
+use super::definition::{Arguments, Function, function};
 use super::encoding::to_base64;
-use super::{Arguments, Function, file, function};
+use super::file;
 use crate::hcl::{Result, Value};
 
 pub const FUNCTIONS: &[Function] = &[

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use bigdecimal::ToPrimitive;
 use ipnet::IpNet;
 
-use super::{ANY_NUMBER, Arguments, Function, function};
+use super::definition::{ANY_NUMBER, Arguments, Function, function};
 use crate::hcl::{Number, Result, Value};
 
 pub const FUNCTIONS: &[Function] = &[

@@ -3,7 +3,7 @@
 use bigdecimal::num_bigint::{BigInt, Sign};
 use bigdecimal::{BigDecimal, RoundingMode};
 
-use super::{ANY_NUMBER, Arguments, Function, function};
+use super::definition::{ANY_NUMBER, Arguments, Function, function};
 use crate::hcl::number::MOST_DIGITS;
 use crate::hcl::{Number, Result, Value};
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::{Arguments, Function, function};
+use super::definition::{Arguments, Function, function};
 use crate::hcl::context::Text;
 use crate::hcl::{Result, Type, Value};
 

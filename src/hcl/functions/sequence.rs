@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{ANY_NUMBER, Arguments, Function, Marks, function};
+use super::definition::{ANY_NUMBER, Arguments, Function, Marks, function};
 use crate::hcl::convert::unify_values;
 use crate::hcl::{Data, Error, Mark, Number, Result, Type, Value};
 use crate::model::Code;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::{ANY_NUMBER, Arguments, Function, function};
+use super::definition::{ANY_NUMBER, Arguments, Function, function};
 use crate::hcl::context::Text;
 use crate::hcl::{Result, Value};
 

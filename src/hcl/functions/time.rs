@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
-use super::{Arguments, Function, function};
+use super::definition::{Arguments, Function, function};
 use crate::hcl::context::Text;
 use crate::hcl::{Number, Result, Value};
 

@@ -7,7 +7,7 @@ use super::body::check_distinct;
 use super::{Attribute, Block, Body, Expr, ExprKind, Input, nesting_limit, parse_template};
 use crate::hcl::data::Broken;
 use crate::hcl::data::json::{self, Builder, Scalar};
-use crate::hcl::{Context, Data, Error, Name, NoVariables, Number, Result, Span, Type, Value};
+use crate::hcl::{Context, Data, Error, Name, Number, Result, Span, Type, Value};
 use crate::model::Limits;
 
 /// What a property of a body is. JSON does not tell a block from an attribute; only a schema does.
@@ -24,11 +24,12 @@ pub enum Role {
 /// Gives the role of a property, from the kinds of the blocks around it and its name.
 pub type Schema = fn(&[Name], &str) -> Role;
 
-pub fn parse_value(context: &Context<'_>, input: Input<'_>) -> Result<Value> {
+/// Parses JSON into a constant expression, and charges the evaluation's budget for it.
+pub fn parse_expression(context: &Context<'_>, input: Input<'_>) -> Result<Expr> {
     // Each element takes at least two bytes of text, so this refuses what could not be paid for once it is parsed.
     context.check_weight(memchr::memchr_iter(b',', input.text.as_bytes()).count().saturating_mul(size_of::<Expr>()))?;
     context.charge(input.text.len())?;
-    context.evaluate(&parse(input, context.limits())?, &NoVariables)
+    parse(input, context.limits())
 }
 
 pub fn parse_body(input: Input<'_>, limits: &Limits, schema: Schema) -> Result<Body> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 pub use fields::{Field, Fields};
 pub use glyphs::{Glyph, Spelling};
+pub use rows::Extent;
 pub use rows::{Row, Sign};
 
 pub struct Difference<'a> {
@@ -17,14 +18,6 @@ pub struct Difference<'a> {
     /// A side is text of more than one line.
     pub has_lines: bool,
     pub spelling: Spelling,
-}
-
-/// How much of a long value is shown.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
-    /// Many lines that were only indented anew are counted, and the first few shown.
-    Brief,
-    Whole,
 }
 
 impl<'a> Difference<'a> {

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use similar::{DiffOp, TextDiff};
 
-use super::Extent;
-
 const CONTEXT_LINES: usize = 3;
 const BYTES_PER_ROW: usize = 16;
 /// If more lines than this differ only in the whitespace at their ends, they would bury the other changes.
@@ -96,7 +94,8 @@ fn align(sides: &[Vec<&[u8]>; 2], patience: Duration) -> Vec<Step> {
     };
     let mut steps = Vec::new();
     for operation in operations {
-        let (old, new) = (operation.old_range(), operation.new_range());
+        let old = operation.old_range();
+        let new = operation.new_range();
         if let DiffOp::Equal { .. } = operation {
             steps.extend(old.zip(new).map(|(a, b)| {
                 let is_respaced = sides[0][a] != sides[1][b];
@@ -107,4 +106,12 @@ fn align(sides: &[Vec<&[u8]>; 2], patience: Duration) -> Vec<Step> {
         }
     }
     steps
+}
+
+/// How much of a long value is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// Many lines that were only indented anew are counted, and the first few shown.
+    Brief,
+    Whole,
 }

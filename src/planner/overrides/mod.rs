@@ -1,11 +1,11 @@
 //! Overrides: the plans that make and end them, and how every other plan respects them.
 
-mod orders;
+mod instructions;
 mod respect;
 #[cfg(test)]
 mod tests;
 
-pub use orders::{Instruction, Order, carry_out, check_instructions};
+pub use instructions::{Instruction, Order, carry_out, check_instructions};
 pub(super) use respect::{as_declared, held_under, standing};
 
 use crate::model::{Action, Address, Content};

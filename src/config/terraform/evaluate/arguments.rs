@@ -1,10 +1,12 @@
 //! Evaluates the arguments and blocks of one resource instance.
 
-use super::Evaluator;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::evaluator::Evaluator;
 use super::scope::InstanceScope;
-use super::sops::SopsFile;
+use crate::config::sops::Layout;
 use crate::config::terraform::module::{KeyBlock, Resource};
-use crate::hcl::syntax::{Body, Expr};
+use crate::hcl::syntax::{Body, Expr, ExprKind};
 use crate::hcl::{Binding, Error, Mark, Name, Result, Scope, Span, Type, Value, convert};
 use crate::model::Code;
 
@@ -152,6 +154,19 @@ impl Evaluator<'_> {
             value.map_err(|error| unsuitable(error, "flags", expr))?.as_number().map_or(Some(0), |n| n.to_u64());
         flags.ok_or_else(|| Error::value("flags must be a whole number from 0 to 18446744073709551615").at(expr.span))
     }
+
+    fn sops_file(&self, body: &Body, scope: &dyn Scope) -> Result<Option<Box<SopsFile>>> {
+        let Some(reading) = body.get("source_file") else { return Ok(None) };
+        let ExprKind::Call(call) = &reading.kind else { return Ok(None) };
+        let path = self.shown_text(call.arguments.first(), "source_file", scope)?.unwrap_or_default();
+        let encoded = self.context.text(&self.context.evaluate(reading, scope)?)?;
+        let input_type = self.shown_text(body.get("input_type"), "input_type", scope)?;
+        if input_type.as_deref().is_some_and(|name| name.parse::<Layout>().is_err()) {
+            return Err(Error::value("input_type must be json, yaml, dotenv, ini or raw"));
+        }
+        let bytes = BASE64_STANDARD.decode(&*encoded).unwrap_or_default();
+        Ok(Some(Box::new(SopsFile { path, bytes, input_type })))
+    }
 }
 
 fn would_be_shown(name: &str, span: Span) -> Error {
@@ -165,4 +180,10 @@ fn required(name: &str, span: Span) -> Error {
 
 fn unsuitable(error: Error, name: &str, expr: &Expr) -> Error {
     error.explaining(Code::InvalidValue, format!("The value of {name:?} does not suit it")).at(expr.span)
+}
+
+pub struct SopsFile {
+    pub(super) path: Name,
+    pub(super) bytes: Vec<u8>,
+    pub(super) input_type: Option<Name>,
 }

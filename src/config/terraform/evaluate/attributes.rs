@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use uuid::Uuid;
 
-use super::Evaluator;
 use super::arguments::KeyArguments;
+use super::evaluator::Evaluator;
+use super::prepared::{PathBuilder, Pending, Prepared};
 use super::reads::Read;
-use super::resource::{PathBuilder, Pending, Prepared};
 use crate::config::terraform::schema::Kind;
 use crate::hcl::{Mark, Name, Number, Result, Type, Value, normalized, to_json};
 use crate::model::{Key, Reader, Target};

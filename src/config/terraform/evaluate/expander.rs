@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::Evaluator;
 use crate::config::terraform::address::InstanceKey;
 use crate::config::terraform::module::Repetition;
 use crate::hcl::syntax::Expr;
@@ -15,7 +14,7 @@ pub struct Expander {
     /// By frame, and by instance of the calling module: which of the frame's instances are its own.
     ranges: Vec<Vec<Range<usize>>>,
     /// Of resources and modules together.
-    total: usize,
+    pub total: usize,
 }
 
 /// One instance of a block.
@@ -68,22 +67,6 @@ impl Expander {
             }
         }
         Ok(())
-    }
-}
-
-impl Evaluator<'_> {
-    /// The instances of a block, under each instance of its module.
-    pub(super) fn expand(&mut self, frame: usize, repetition: &Repetition) -> Result<Vec<Vec<Instance>>> {
-        let mut total = self.expander.total;
-        let expansions = self.in_each(frame, |scope| {
-            let instances = expand(&self.context, repetition, scope)?;
-            total += instances.len();
-            check_count(&self.context, total)
-                .map_err(|e| repetition.expression().into_iter().fold(e, |e, x| e.at(x.span)))?;
-            Ok(instances)
-        })?;
-        self.expander.total = total;
-        Ok(expansions)
     }
 }
 
@@ -148,7 +131,7 @@ fn keyed(context: &Context<'_>, value: &Value) -> Result<Vec<Instance>> {
     instances.collect()
 }
 
-fn check_count(context: &Context<'_>, count: usize) -> Result<()> {
+pub fn check_count(context: &Context<'_>, count: usize) -> Result<()> {
     let most = context.limits().instances;
     if count > most {
         Err(Error::limit("There are too many resource and module instances", "instances", most))

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Evaluator;
+use super::evaluator::Evaluator;
 use crate::config::terraform::module::Lifecycle;
 use crate::model::{Content, DeclaredKey, Key, Live, Resource, Rules};
 

@@ -1,31 +1,15 @@
 //! Reads of Consul, which see the planned result of the resources that they depend on.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
-use super::Evaluator;
 use super::arguments::{Arguments, KeyArguments};
-use super::resource::{PathBuilder, Pending, Prepared};
+use super::evaluator::{Evaluator, Outcome};
+use super::prepared::{PathBuilder, Pending, Prepared};
 use crate::config::terraform::module::Resource;
 use crate::config::terraform::report::warning;
 use crate::config::terraform::schema::Kind;
 use crate::hcl::{Error, Mark, Name, Result, Span, Value, normalized};
 use crate::model::{Baseline, Code, Content, Globs, Key, Live, Prefix, Reader, Scope, Target, path_problem};
-
-/// What the resources that some read depends on will leave in Consul.
-#[derive(Default)]
-pub struct Planned {
-    keys: BTreeMap<Key, Vec<Outcome>>,
-    /// The node that is reading, and all that it depends on.
-    ancestors: Option<(usize, HashSet<usize>)>,
-}
-
-#[derive(Clone)]
-struct Outcome {
-    node: usize,
-    /// `None` if it is deleted.
-    content: Option<Content>,
-    sensitive: bool,
-}
 
 /// What an instance has read.
 #[derive(Default)]

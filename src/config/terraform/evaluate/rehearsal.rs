@@ -2,61 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use super::evaluator::Evaluator;
+use super::expander;
+use super::nodes::Stopped;
 use super::scope::InstanceScope;
-use super::{Evaluator, expander};
 use crate::config::Inputs;
 use crate::config::terraform::Configuration;
 use crate::config::terraform::load::{NamedPath, file_calls, named_path};
 use crate::config::terraform::module::{Definition, Item, Module, Namespace};
+use crate::config::terraform::rehearsal::{Foreseen, NoConsul, Rehearsal};
+use crate::hcl::FileSystem;
 use crate::hcl::syntax::Expr;
-use crate::hcl::{Error, FileSystem};
-use crate::model::{Code, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, State, Target, Variables};
-
-/// What is known before a plan.
-#[derive(Clone, Copy)]
-pub struct Rehearsal<'a> {
-    /// `None` if the configuration is not yet meant for one.
-    pub workspace: Option<&'a str>,
-    pub variables: &'a Variables,
-    /// They rank below the tfvars files, as `TF_VAR_name` does.
-    pub fallbacks: &'a Variables,
-    pub limits: &'a Limits,
-    pub out_of_time: &'a dyn Fn() -> bool,
-}
+use crate::model::{Diagnostic, Resource};
 
 pub struct Rehearsed {
     /// Whatever Consul holds, a plan with these variables either fails or asks nothing more about files.
     pub asked_for_all_files: bool,
     pub diagnostics: Vec<Diagnostic>,
     pub foreseen: Foreseen,
-}
-
-/// The keys that are known before a plan.
-#[derive(Default)]
-pub struct Foreseen {
-    pub resources: Vec<Resource>,
-    pub reads: Vec<Target>,
-    /// The resources, files or keys whose values only a plan can tell.
-    pub unknown: Vec<String>,
-}
-
-impl Rehearsal<'_> {
-    /// Runs `work` as in a workspace that has no state and no Consul.
-    pub fn with_inputs<T>(&self, work: impl FnOnce(&mut Inputs<'_>) -> T) -> T {
-        work(&mut Inputs {
-            workspace: self.workspace.unwrap_or_default(),
-            variables: self.variables,
-            secrets: Default::default(),
-            state: &State::default(),
-            rules: &Rules::default(),
-            limits: self.limits,
-            adopt: false,
-            now: jiff::Timestamp::UNIX_EPOCH,
-            seed: 0,
-            out_of_time: self.out_of_time,
-            consul: &mut NoConsul(Live::default()),
-        })
-    }
 }
 
 pub fn rehearse(configuration: &Configuration, files: &dyn FileSystem, rehearsal: &Rehearsal<'_>) -> Rehearsed {
@@ -77,7 +40,7 @@ fn rehearse_with(
     Rehearsal { workspace, fallbacks, .. }: &Rehearsal<'_>,
     inputs: &Inputs<'_>,
 ) -> Rehearsed {
-    let mut consul = NoConsul(Live::default());
+    let mut consul = NoConsul::default();
     let mut declared = BTreeMap::new();
     let mut evaluator = Evaluator::new(configuration, files, inputs);
     evaluator.is_rehearsal = true;
@@ -88,7 +51,7 @@ fn rehearse_with(
     for node in configuration.dependencies.waves.iter().flatten().copied() {
         match evaluator.rehearse_node(node, &mut consul, &mut declared) {
             Ok(done) => is_done[node] = done,
-            Err(super::Stopped) => break,
+            Err(Stopped) => break,
         }
     }
     let root = configuration.modules.last().into_iter().flat_map(|root| &root.items);
@@ -120,7 +83,7 @@ impl Evaluator<'_> {
         node: usize,
         consul: &mut NoConsul,
         declared: &mut BTreeMap<usize, Vec<Resource>>,
-    ) -> Result<bool, super::Stopped> {
+    ) -> Result<bool, Stopped> {
         let Configuration { dependencies, modules, .. } = self.configuration;
         if dependencies.nodes[node].needs.iter().any(|need| self.values[*need].is_none()) {
             return Ok(false);
@@ -189,26 +152,5 @@ impl Evaluator<'_> {
             Some(instances) => instances.iter().all(|instance| ask(expr, &scope.with(instance))),
             None => ask(expr, scope),
         })
-    }
-}
-
-/// A rehearsal asks it only for a name to make scopes with.
-struct NoConsul(Live);
-
-impl Reader for NoConsul {
-    fn default_datacenter(&mut self) -> Result<String, Diagnostic> {
-        Ok(String::new())
-    }
-
-    fn fetch(&mut self, _: &[Target]) -> Result<(), Vec<Diagnostic>> {
-        Err(Error::new(Code::Internal, "A rehearsal does not read Consul").into_diagnostic().into())
-    }
-
-    fn live(&self) -> &Live {
-        &self.0
-    }
-
-    fn is_sensitive(&mut self, _: &Key) -> Result<bool, Diagnostic> {
-        Ok(false)
     }
 }

@@ -3,55 +3,13 @@
 use std::sync::Arc;
 
 use super::arguments::Arguments;
-use super::expander::{Instance, gather};
-use super::{Evaluator, naming};
-use crate::config::terraform::module::{Demand, Item, Resource};
+use super::evaluator::{Evaluator, naming};
+use super::expander::gather;
+use super::prepared::{PathBuilder, Pending, Prepared};
+use crate::config::terraform::module::{Item, Resource};
 use crate::config::terraform::report::invalid;
 use crate::hcl::{Binding, Data, Error, Mark, Name, Result, Value};
-use crate::model::{self, Address, Baseline, Content, DeclaredKey, Key, Reader, Scope, Target};
-
-/// A node whose arguments are evaluated, and which waits for Consul.
-pub struct Prepared<'a> {
-    pub node: usize,
-    pub item: &'a Item,
-    pub resource: &'a Resource,
-    pub demand: Demand,
-    /// A later read has to see what it writes.
-    is_read_later: bool,
-    /// By instance of the module.
-    instances: Vec<Vec<Pending>>,
-}
-
-pub struct Pending {
-    instance: Instance,
-    pub address: Address,
-    pub arguments: Arguments,
-    pub scope: Scope,
-    /// `None` for a data source.
-    pub written: Option<model::Resource>,
-    pub reads: Vec<Target>,
-}
-
-impl Prepared<'_> {
-    pub fn into_written(self) -> impl Iterator<Item = model::Resource> + use<> {
-        self.instances.into_iter().flatten().filter_map(|pending| pending.written)
-    }
-
-    pub fn reads(&self) -> impl Iterator<Item = &Target> {
-        self.instances.iter().flatten().flat_map(|pending| &pending.reads)
-    }
-
-    pub fn add_targets(&self, targets: &mut Vec<Target>) {
-        for pending in self.instances.iter().flatten() {
-            targets.extend(pending.reads.iter().cloned());
-            if let Some(written) = &pending.written
-                && (self.is_read_later || written.imported || (self.demand.version && written.version.is_none()))
-            {
-                targets.extend(written.targets());
-            }
-        }
-    }
-}
+use crate::model::{self, Address, Baseline, Content, DeclaredKey, Reader, Scope};
 
 impl<'a> Evaluator<'a> {
     pub(super) fn prepare(
@@ -123,19 +81,6 @@ impl<'a> Evaluator<'a> {
             self.plan_results(node, first, consul.live());
         }
         Ok(values)
-    }
-
-    /// The keys that the state gives to a resource.
-    pub(super) fn owned_by(&self, address: &Address) -> &[Key] {
-        let by_owner = self.owned_keys.get_or_init(|| {
-            let mut by_owner = std::collections::HashMap::<_, Vec<Key>>::new();
-            self.state
-                .keys
-                .iter()
-                .for_each(|(key, held)| by_owner.entry(held.owner.clone()).or_default().push(key.clone()));
-            by_owner
-        });
-        by_owner.get(address).map_or(&[], Vec::as_slice)
     }
 
     fn complete_instance(
@@ -242,26 +187,5 @@ impl<'a> Evaluator<'a> {
         self.context.charge(path.len())?;
         let sensitive = value.is_sensitive() || outer != Mark::Plain;
         Ok(DeclaredKey { sensitive, ..DeclaredKey::new(path, Content::new(text, 0)) })
-    }
-}
-
-/// Puts a prefix before many names, with one allocation for each.
-pub struct PathBuilder {
-    buffer: String,
-    prefix_length: usize,
-}
-
-impl PathBuilder {
-    pub fn new(prefix: Option<&str>) -> Self {
-        let buffer = prefix.unwrap_or_default().to_owned();
-        Self { prefix_length: buffer.len(), buffer }
-    }
-
-    pub fn join(&mut self, name: &Name) -> Arc<str> {
-        if self.prefix_length == 0 {
-            return name.clone();
-        }
-        self.buffer.replace_range(self.prefix_length.., name);
-        self.buffer.as_str().into()
     }
 }

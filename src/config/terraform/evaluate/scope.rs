@@ -1,9 +1,9 @@
 //! The values of references, in one instance of a module.
 
-use super::Evaluator;
-use super::expander::{Instance, gather};
+use super::evaluator::{Evaluator, naming};
+use super::expander::{Instance, check_count, expand, gather};
 use crate::config::terraform::address::InstanceKey;
-use crate::config::terraform::module::{Call, Namespace, ProviderReference};
+use crate::config::terraform::module::{Call, Namespace, ProviderReference, Repetition};
 use crate::config::terraform::reference::{Reference, resolve, selected, wrong};
 use crate::hcl::syntax::Step;
 use crate::hcl::{Error, Result, Scope, Value};
@@ -21,6 +21,32 @@ pub struct InstanceScope<'a> {
 impl Evaluator<'_> {
     pub(super) fn scope(&self, frame: usize, index: usize) -> InstanceScope<'_> {
         InstanceScope { evaluator: self, frame, index, instance: None }
+    }
+
+    /// Evaluates something in each instance of a module.
+    pub(super) fn in_each<T>(
+        &self,
+        frame: usize,
+        mut evaluate: impl FnMut(&InstanceScope<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let instances = self.expander.instances(frame).iter().enumerate();
+        instances
+            .map(|(index, module)| evaluate(&self.scope(frame, index)).map_err(|e| naming(e, &module.prefix)))
+            .collect()
+    }
+
+    /// The instances of a block, under each instance of its module.
+    pub(super) fn expand(&mut self, frame: usize, repetition: &Repetition) -> Result<Vec<Vec<Instance>>> {
+        let mut total = self.expander.total;
+        let expansions = self.in_each(frame, |scope| {
+            let instances = expand(&self.context, repetition, scope)?;
+            total += instances.len();
+            check_count(&self.context, total)
+                .map_err(|e| repetition.expression().into_iter().fold(e, |e, x| e.at(x.span)))?;
+            Ok(instances)
+        })?;
+        self.expander.total = total;
+        Ok(expansions)
     }
 }
 

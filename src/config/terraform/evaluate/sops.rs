@@ -3,24 +3,16 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
-use super::Evaluator;
+use super::arguments::SopsFile;
+use super::evaluator::Evaluator;
 use crate::config::Inputs;
 use crate::config::data::json::{self, Order};
 use crate::config::data::{self, Node};
 use crate::config::sops::{self, Encrypted, Layout, Secrets};
 use crate::config::terraform::module::Namespace;
 use crate::config::terraform::{Configuration, read_variable_file};
-use crate::hcl::syntax::{Body, ExprKind};
-use crate::hcl::{Error, Mark, Name, Result, Scope, Type, Value, normalized};
+use crate::hcl::{Error, Mark, Result, Type, Value, normalized};
 use crate::model::{Diagnostic, Limits, Variable, Variables};
-
-pub struct SopsFile {
-    path: Name,
-    bytes: Vec<u8>,
-    input_type: Option<Name>,
-}
 
 /// The given variables, over what the encrypted tfvars files hold. All of that is sensitive.
 pub fn with_var_files<'a>(
@@ -75,19 +67,6 @@ fn read_var_file(
 }
 
 impl Evaluator<'_> {
-    pub(super) fn sops_file(&self, body: &Body, scope: &dyn Scope) -> Result<Option<Box<SopsFile>>> {
-        let Some(reading) = body.get("source_file") else { return Ok(None) };
-        let ExprKind::Call(call) = &reading.kind else { return Ok(None) };
-        let path = self.shown_text(call.arguments.first(), "source_file", scope)?.unwrap_or_default();
-        let encoded = self.context.text(&self.context.evaluate(reading, scope)?)?;
-        let input_type = self.shown_text(body.get("input_type"), "input_type", scope)?;
-        if input_type.as_deref().is_some_and(|name| name.parse::<Layout>().is_err()) {
-            return Err(Error::value("input_type must be json, yaml, dotenv, ini or raw"));
-        }
-        let bytes = BASE64_STANDARD.decode(&*encoded).unwrap_or_default();
-        Ok(Some(Box::new(SopsFile { path, bytes, input_type })))
-    }
-
     /// The names in `data` are in the clear in the file, so only its values are sensitive, and `for_each` takes it.
     pub(super) fn sops_attributes(&self, SopsFile { path, bytes, input_type }: &SopsFile) -> Result<Value> {
         let not_sops = || Error::value(format!("The file {path:?} is not encrypted with SOPS"));

@@ -1,11 +1,11 @@
 //! Gives variables their values: from the workspace, the tfvars files, a module call, or the default.
 
-use super::Evaluator;
+use super::evaluator::Evaluator;
 use super::scope::InstanceScope;
 use crate::config::terraform::module::{Item, Variable};
-use crate::hcl::syntax::{Input, json, parse_expression};
-use crate::hcl::{Binding, Context, Error, Mark, Result, Span, Type, Value, convert};
-use crate::model::{self, Code};
+use crate::config::terraform::variable_value::read_variable;
+use crate::hcl::{Binding, Error, Mark, Result, Span, Type, Value, convert};
+use crate::model::Code;
 
 impl Evaluator<'_> {
     pub(super) fn warn_of_unused_variables(&mut self) {
@@ -81,23 +81,6 @@ impl Evaluator<'_> {
         };
         Ok(value.marked_if(variable.sensitive, Mark::Sensitive))
     }
-}
-
-/// As with `-var`, text for a collection is read as an expression.
-pub fn read_variable(context: &Context<'_>, given: &model::Variable, variable: &Variable) -> Result<Value> {
-    if given.json.is_empty() {
-        return Err(Error::unknown());
-    }
-    let value = json::parse_value(context, Input::detached(&given.json)).and_then(|value| {
-        match (value.as_string(), &variable.ty) {
-            (Some(text), Some(ty)) if !ty.is_primitive() && *ty != Type::Any => {
-                context.constant(&parse_expression(Input::detached(text), context.limits())?)
-            }
-            _ => Ok(value),
-        }
-    });
-    let value = value.map_err(|error| error.redacted_if(given.sensitive || variable.sensitive))?;
-    Ok(value.marked_if(given.sensitive, Mark::Imposed))
 }
 
 fn unsuitable(error: Error, item: &Item) -> Error {

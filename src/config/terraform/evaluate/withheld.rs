@@ -1,6 +1,6 @@
 //! What a preview cannot evaluate, since it is given no secret.
 
-use super::Evaluator;
+use super::evaluator::Evaluator;
 use crate::config::terraform::Configuration;
 use crate::config::terraform::module::Definition;
 use crate::config::terraform::report::warning;

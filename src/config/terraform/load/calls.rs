@@ -1,8 +1,9 @@
 //! Follows module calls, from each `source` to the folder that it names.
 
 use super::early::{Caller, Early, EarlyScope};
-use super::{Loader, idle, validate};
-use crate::config::terraform::git_modules::{outside_repository, parse_source, split_mount, under};
+use super::loader::{Loaded, Loader};
+use super::{idle, validate};
+use crate::config::terraform::files::git_modules::{outside_repository, parse_source, split_mount, under};
 use crate::config::terraform::module::{Call, Definition, Item};
 use crate::config::terraform::report::{invalid, unsupported, warning};
 use crate::hcl::syntax::Expr;
@@ -11,9 +12,6 @@ use crate::model::Code;
 
 /// A folder whose sources depend on its arguments is read again for each call, and calls multiply down the tree.
 const MOST_READINGS: usize = 10_000;
-
-/// A module, and how deep the calls in it go.
-pub type Loaded = (usize, usize);
 
 impl Loader<'_> {
     /// Loads a folder and all that it calls. The error is one for the call to answer for.

@@ -1,7 +1,7 @@
 //! Turns the blocks of a module's files into its items.
 
 use crate::config::terraform::address::{self, Path};
-use crate::config::terraform::git_modules::has_credentials;
+use crate::config::terraform::files::git_modules::has_credentials;
 use crate::config::terraform::module::{
     Argument, Call, Condition, Definition, Import, Item, Module, Move, Namespace, Output, Provider, Removal, Variable,
 };

@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
 use crate::config::terraform::Rehearsal;
-use crate::config::terraform::evaluate::read_variable;
 use crate::config::terraform::module::{Call, Definition, Module, Variable};
 use crate::config::terraform::options::WORKSPACE_NAME;
 use crate::config::terraform::reference::{Reference, resolve, wrong};
+use crate::config::terraform::variable_value::read_variable;
 use crate::hcl::syntax::{Expr, Step};
 use crate::hcl::{Context, Error, Mark, Name, Result, Scope, Span, Type, Value, convert, path};
 use crate::model::Code;

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use super::name::{Element, elements};
 use crate::config::report::{Report, quoted};
-use crate::config::tree::collector::{Collector, Giver, Leaf};
-use crate::config::tree::expand::given_again;
+use crate::config::tree::collector::{Collector, Giver, Leaf, given_again};
 
 /// The segments of a file's folder as they are, and then the elements of a property's name.
 type Identity = Vec<String>;

@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::evaluate::{self, Rehearsal};
 use super::git_modules::{FetchedModule, ModuleFetcher, Mounts, encloses, is_withheld};
-use super::load::{self, NamedPath, Supply};
 use super::sent::{Partial, Sent, lacking};
-use super::{Configuration, Options};
+use crate::config::terraform::load::{self, NamedPath, Supply};
+use crate::config::terraform::rehearsal::Rehearsal;
+use crate::config::terraform::{Configuration, Options, evaluate};
 use crate::hcl::{Error, FileSystem, Pattern, Result};
 use crate::model::{Diagnostic, FileKind, FileSource, Files, Limits};
 

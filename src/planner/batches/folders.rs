@@ -4,26 +4,26 @@
 
 use std::cmp::Reverse;
 
-use super::batches::Capacity;
+use super::Capacity;
 use crate::model::{Action, Change};
 
 /// Where a write goes among those of its stage. A folder with writes in two stages can only be whole at their border,
 /// and the largest such folder lies nearest to it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Place<'a> {
+pub enum Place<'a> {
     Start(Reverse<AtBorder<'a>>),
     Middle { datacenter: &'a str, first_of_folder: usize },
     End(AtBorder<'a>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct AtBorder<'a> {
+pub struct AtBorder<'a> {
     datacenter: &'a str,
     precedence: Reverse<usize>,
 }
 
 /// The place of each of `writes`, whose `stages` sort in the order in which they are sent.
-pub(super) fn places<'a>(writes: &[&'a Change], stages: &[impl Ord], capacity: Capacity) -> Vec<Place<'a>> {
+pub fn places<'a>(writes: &[&'a Change], stages: &[impl Ord], capacity: Capacity) -> Vec<Place<'a>> {
     let datacenter_of = |index: usize| writes[index].key.scope.datacenter();
     let alone = |index| Place::Middle { datacenter: datacenter_of(index), first_of_folder: index };
     let mut places: Vec<Place<'a>> = (0..writes.len()).map(alone).collect();
@@ -46,7 +46,7 @@ pub(super) fn places<'a>(writes: &[&'a Change], stages: &[impl Ord], capacity: C
 }
 
 /// The numbers of `writes`, which are by turn, after which a batch may end. What lies between two fits `capacity`.
-pub(super) fn possible_ends(writes: &[&Change], capacity: Capacity) -> Vec<usize> {
+pub fn possible_ends(writes: &[&Change], capacity: Capacity) -> Vec<usize> {
     let folders = folders_that_fit(writes, capacity);
     let mut is_tied_to_previous = vec![false; writes.len() + 1];
     for [earlier, later] in folders.iter().flat_map(|folder| folder.array_windows()) {

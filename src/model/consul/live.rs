@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cursor::Cursor;
-use super::{Content, Diagnostic, Globs, Key, Prefix, PrefixSet, Scope, Target};
+use crate::model::{Content, Diagnostic, Globs, Key, Prefix, PrefixSet, Scope, Target};
 
 /// The parts of Consul that have been read so far. A key in those parts that has no entry is absent.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +59,7 @@ impl Live {
         self.entries.get(key)
     }
 
-    pub(super) fn cursor(&self) -> Cursor<'_, Entry> {
+    pub fn cursor(&self) -> Cursor<'_, Entry> {
         Cursor::new(&self.entries)
     }
 

@@ -203,7 +203,8 @@ mod tests {
 
     #[test]
     fn a_set_holds_what_any_member_holds() {
-        let (near, far) = (Scope::of_datacenter("dc1"), Scope::of_datacenter("dc2"));
+        let near = Scope::of_datacenter("dc1");
+        let far = Scope::of_datacenter("dc2");
         let set: PrefixSet =
             [near.prefix("a/b/"), near.prefix("a/"), near.prefix("n/1"), far.prefix("z/")].into_iter().collect();
         assert_eq!(set.iter().count(), 3);

@@ -1,5 +1,7 @@
 //! Writes configurations as JSON that can be uploaded again: a stored one, or one that declares what is live.
 
+pub mod masked;
+
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,20 +11,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::compiled::Form;
 use super::data::json::{self, Order};
 use super::data::{Member, Node, Value};
+use super::exported::Exported;
 use super::flat::Flat;
 use super::report::{Report, quoted};
 use super::upload::format_member;
 use super::{Compiled, terraform};
 use crate::model::{Code, Content, Diagnostic, Document, Files, Format, Globs, Limits, Prefix, path_problem};
-
-/// A live key that is to be written out as a declaration.
-pub struct Exported {
-    /// The full path.
-    pub path: Arc<str>,
-    pub content: Content,
-    /// The export must not hold its value.
-    pub sensitive: bool,
-}
 
 /// The JSON that [`from_json`](super::from_json) reads as `document`, secrets included.
 pub fn to_json(document: &Document) -> String {

@@ -1,6 +1,6 @@
 //! The only operations that kvplan writes with, and how many fit one Consul transaction.
 
-use super::{Content, Key};
+use crate::model::{Content, Key};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operation {

@@ -1,12 +1,12 @@
 //! Picks a configuration's files out of a repository or a folder, so that a large one is never loaded whole.
 
-use super::data::{Member, Node, Value, json};
-use super::fields::Fields;
-use super::flat::Location;
-use super::report::Report;
-use super::terraform::{Margin, ModuleFetcher, Rehearsal};
-use super::terraform_document::{self, PICKED_FIELDS};
-use super::{Rejection, paths, terraform, tree, upload};
+use crate::config::data::{Member, Node, Value, json};
+use crate::config::fields::Fields;
+use crate::config::flat::Location;
+use crate::config::report::Report;
+use crate::config::terraform::{self, Margin, ModuleFetcher, Rehearsal};
+use crate::config::terraform_document::{self, PICKED_FIELDS};
+use crate::config::{Rejection, paths, tree, upload};
 use crate::model::{Code, Diagnostic, Document, FileKind, FileSource, Files, Format, Limits};
 
 pub struct Selection {

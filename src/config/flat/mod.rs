@@ -1,5 +1,9 @@
 //! What the kv, consul_export and tree formats compile to: keys that need no evaluation.
 
+pub mod consul_export;
+pub mod kv;
+pub mod kv_edit;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 

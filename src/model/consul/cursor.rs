@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, btree_map};
 
-use super::Key;
+use crate::model::Key;
 
 pub struct Cursor<'a, T> {
     map: &'a BTreeMap<Key, T>,

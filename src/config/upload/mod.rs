@@ -1,5 +1,8 @@
 //! Turns what a user sends, JSON or a set of files, into a document.
 
+pub mod archive;
+pub mod selection;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -8,9 +11,10 @@ use strum::VariantNames;
 use super::data::json::{self, Order};
 use super::data::{Broken, Member, Node, Value};
 use super::fields::{self, Fields};
+use super::flat::{consul_export, kv};
 use super::report::{Report, quoted};
 use super::terraform::is_terraform_file;
-use super::{consul_export, kv, paths, terraform_document, tree};
+use super::{paths, terraform_document, tree};
 use crate::model::{Code, Diagnostic, Document, Files, Format, Limits, decode_text, nearest_name};
 
 /// What diagnostics call a JSON body, which has no name of its own.
@@ -64,7 +68,7 @@ pub fn from_files(
     for (path, bytes) in files {
         add_file(&mut collected, &path, bytes, 0, &mut report);
     }
-    check_size(&collected, limits).map_err(Rejection::TooLarge)?;
+    limits.check_files(&collected).map_err(Rejection::TooLarge)?;
     if report.has_errors() {
         return Err(report.into());
     }
@@ -134,14 +138,6 @@ pub(super) fn too_many_files(limits: &Limits) -> Rejection {
     Rejection::TooLarge(limits.too_many_files())
 }
 
-pub(super) fn check_size(files: &Files, limits: &Limits) -> Result<(), Diagnostic> {
-    if files.len() > limits.files {
-        return Err(limits.too_many_files());
-    }
-    let bytes: usize = files.values().map(|bytes| bytes.len()).sum();
-    if bytes > limits.body_bytes { Err(limits.too_many_bytes()) } else { Ok(()) }
-}
-
 /// Validates the fields while their positions are known, and writes them in canonical form.
 fn from_node(
     mut root: Node<'_>,
@@ -165,7 +161,7 @@ fn from_node(
         }
         (_, None) => read_files(take(members, "files").as_ref(), &mut report),
     };
-    check_size(&files, limits).map_err(Rejection::TooLarge)?;
+    limits.check_files(&files).map_err(Rejection::TooLarge)?;
 
     let mut folder = String::new();
     match format {

@@ -90,7 +90,8 @@ impl Writer<'_> {
     fn quoted(&mut self, text: &str, fold: Option<usize>) -> Result<()> {
         self.put("\"")?;
         for (index, character) in text.char_indices() {
-            let (before, after) = (&text[..index], &text[index + character.len_utf8()..]);
+            let before = &text[..index];
+            let after = &text[index + character.len_utf8()..];
             let inner_space = character == ' ' && !before.is_empty() && !before.ends_with(' ') && !after.is_empty();
             match fold {
                 Some(indent) if inner_space && self.column > WIDTH => {

@@ -7,10 +7,10 @@ use std::sync::{Arc, LazyLock};
 use regex::{Captures, Regex};
 use serde_json::value::RawValue;
 
-use super::Compiled;
-use super::compiled::Form;
-use super::download::{redacted_fields, secret_files};
-use super::terraform::is_mounted;
+use super::{redacted_fields, secret_files};
+use crate::config::Compiled;
+use crate::config::compiled::Form;
+use crate::config::terraform::is_mounted;
 use crate::model::{Document, Format, Globs};
 
 /// Stands for an expression in a Terraform file, by its line and column. One that is left over is an invalid reference.

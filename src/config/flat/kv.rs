@@ -1,9 +1,10 @@
 //! The kv format: paths and values in plain JSON.
 
-use super::data::{Member, Node};
-use super::fields::{self, Fields};
-use super::flat::{self, Flat, Group, Location};
-use super::report::{Report, quoted};
+use super::{Flat, Group, Location};
+use crate::config::data::{Member, Node};
+use crate::config::fields::{self, Fields};
+use crate::config::flat;
+use crate::config::report::{Report, quoted};
 use crate::model::{Code, Content, DeclaredKey, Diagnostic, Limits};
 
 const FIELDS: &[&str] = &["prefixes", "keys", "datacenter", "datacenters", "namespace", "partition"];

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
-use super::report::quoted;
-use super::upload::{too_many_bytes, too_many_files};
-use super::{Rejection, paths};
+use super::{too_many_bytes, too_many_files};
+use crate::config::report::quoted;
+use crate::config::{Rejection, paths};
 use crate::model::{Code, Diagnostic, Limits, LinkedTree};
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];

@@ -1,12 +1,13 @@
 //! Cuts a plan's writes into Consul transactions, and says which of those may overlap.
 
-use super::folders::possible_ends;
-use crate::model::{Change, Code, Diagnostic, Operation, Rules, Script};
+mod capacity;
+pub mod folders;
 
-/// Room for the marker's operation, apart from the fence prefix, and for the brackets around the list.
-pub const MARKER_BYTES: usize = 512;
-/// Likewise for a lane's operation, whose value lists at most one gap for each lane.
-const LANE_BYTES: usize = 1280;
+pub use capacity::{Capacity, MARKER_BYTES};
+
+use self::capacity::{room, size};
+use self::folders::possible_ends;
+use crate::model::{Change, Code, Diagnostic, Operation, Rules, Script};
 
 pub struct Batches {
     /// The number of writes up to the end of each batch.
@@ -15,13 +16,6 @@ pub struct Batches {
     pub needs: Vec<u32>,
     /// How many may be on their way at once, or 0 if none may overlap.
     pub lanes: usize,
-}
-
-/// How much one batch can hold.
-#[derive(Clone, Copy)]
-pub(super) struct Capacity {
-    writes: usize,
-    bytes: usize,
 }
 
 pub fn batches(script: &Script, rules: &Rules) -> Batches {
@@ -36,32 +30,6 @@ pub fn batches(script: &Script, rules: &Rules) -> Batches {
         return in_lanes;
     }
     Batches { ends, needs: Vec::new(), lanes: 0 }
-}
-
-impl Capacity {
-    /// The batch shares its transaction with the marker's operation.
-    pub fn in_a_row(rules: &Rules) -> Self {
-        Self { writes: rules.transaction.operations - 1, bytes: room(rules) }
-    }
-
-    /// The batch shares its transaction with a lane's operation too.
-    fn in_a_lane(rules: &Rules) -> Self {
-        let bytes = room(rules).saturating_sub(LANE_BYTES + rules.fence_prefix.len());
-        Self { writes: rules.transaction.operations - 2, bytes }
-    }
-
-    /// A batch holds one datacenter's writes.
-    pub fn holds<'a>(self, writes: impl Iterator<Item = &'a Change>) -> bool {
-        let mut bytes = 0;
-        let mut first_datacenter = None;
-        writes.enumerate().all(|(count_before, write)| {
-            let datacenter = write.key.scope.datacenter();
-            bytes += size(write);
-            count_before < self.writes
-                && bytes <= self.bytes
-                && *first_datacenter.get_or_insert(datacenter) == datacenter
-        })
-    }
 }
 
 /// None if lanes would gain nothing, or leave no room for a value or a whole folder.
@@ -124,14 +92,6 @@ pub(super) fn check_size(write: &Change, rules: &Rules) -> Option<Diagnostic> {
                  (KVPLAN_TXN_MAX_REQ_LEN for the default cluster)."
             ))
     })
-}
-
-fn size(write: &Change) -> usize {
-    Operation::size_bound(&write.key, write.after.as_ref())
-}
-
-fn room(rules: &Rules) -> usize {
-    rules.transaction.bytes.saturating_sub(MARKER_BYTES + rules.fence_prefix.len())
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! The consul_export format: what `consul kv export` prints.
 
-use super::data::{Node, Value};
-use super::fields::{self, Fields};
-use super::flat::{self, Flat, Group, Location};
-use super::report::{Report, quoted};
+use super::{Flat, Group, Location};
+use crate::config::data::{Node, Value};
+use crate::config::fields::{self, Fields};
+use crate::config::flat;
+use crate::config::report::{Report, quoted};
 use crate::model::{Content, DeclaredKey, Limits};
 
 const FIELDS: &[&str] = &["entries", "prefix", "datacenter", "datacenters", "namespace", "partition"];

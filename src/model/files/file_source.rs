@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use super::{Diagnostic, Files};
+use crate::model::{Diagnostic, Files};
 
 /// Paths are clean and relative, and the top folder is "". An implementation may block while it reads.
 pub trait FileSource {

@@ -1,0 +1,4 @@
+//! `yamldecode` and `yamlencode`.
+
+pub mod decode;
+pub mod encode;
