@@ -29,6 +29,8 @@ pub enum Error {
     Conflict { code: &'static str, message: String },
     #[error("{0}")]
     Unreadable(String),
+    #[error("{message}")]
+    BrokenJson { message: String, diagnostic: Diagnostic },
     /// Input that makes no sense, where no single field is at fault.
     #[error("{0}")]
     Invalid(String),
@@ -78,7 +80,9 @@ impl Error {
         match self {
             Self::Rule(refusal) => refusal.diagnostics(),
             Self::InvalidConfig(diagnostics) | Self::Refused(diagnostics) => diagnostics,
-            Self::TooLarge(diagnostic) | Self::ClusterUnusable(diagnostic) => std::slice::from_ref(diagnostic),
+            Self::TooLarge(diagnostic) | Self::ClusterUnusable(diagnostic) | Self::BrokenJson { diagnostic, .. } => {
+                std::slice::from_ref(diagnostic)
+            }
             _ => &[],
         }
     }
@@ -110,6 +114,7 @@ impl From<Rejection> for Error {
     fn from(rejection: Rejection) -> Self {
         match rejection {
             Rejection::Unreadable(message) => Self::Unreadable(message),
+            Rejection::BrokenJson { message, diagnostic } => Self::BrokenJson { message, diagnostic },
             Rejection::TooLarge(diagnostic) => Self::TooLarge(diagnostic),
             Rejection::Invalid(diagnostics) => Self::InvalidConfig(diagnostics),
         }

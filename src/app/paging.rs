@@ -103,7 +103,8 @@ impl PageRequest {
             self.number.map(|number| Place { number, limit: self.limit, total: passed + items.len() + rest.count() });
         let has_more = items.len() > self.limit;
         items.truncate(self.limit);
-        let next = items.last().filter(|_| has_more).map(|last| BASE64_URL_SAFE_NO_PAD.encode(position(last)));
+        let last = if has_more { items.last() } else { None };
+        let next = last.map(|last| BASE64_URL_SAFE_NO_PAD.encode(position(last)));
         Page { items, next, place }
     }
 
@@ -131,7 +132,9 @@ impl<T> Page<T> {
 
     /// For a list of which only the start was fetched. `total` is awaited only if it is needed.
     pub async fn counted(mut self, total: impl Future<Output = Result<usize>>) -> Result<Self> {
-        if let Some(place) = self.place.as_mut().filter(|_| self.next.is_some()) {
+        if self.next.is_some()
+            && let Some(place) = self.place.as_mut()
+        {
             place.total = place.total.max(total.await?);
         }
         Ok(self)

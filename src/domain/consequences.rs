@@ -142,8 +142,11 @@ impl Consequences<'_> {
                 let plan = self.edit.plan(id)?;
                 let approvers: Vec<&str> = plan.approvals.iter().map(|approval| &*approval.subject).collect();
                 let mut detail = json!({"approvers": approvers, "summary": plan.summary()});
-                if let Some(outcome) = plan.outcome.as_ref().filter(|_| plan.kind.goal().is_narrow()) {
-                    (detail["paths"], detail["comment"]) = (json!(outcome.paths), json!(plan.comment));
+                if plan.kind.goal().is_narrow()
+                    && let Some(outcome) = plan.outcome.as_ref()
+                {
+                    detail["paths"] = json!(outcome.paths);
+                    detail["comment"] = json!(plan.comment);
                 }
                 self.audit_as(plan.applied_by.clone().unwrap_or_default(), "plan.apply", id, detail);
                 self.enqueue(ApplyPlan { plan: id });
@@ -209,7 +212,9 @@ impl Consequences<'_> {
         if new.cluster != old.cluster {
             self.unmark(old.cluster.clone());
         }
-        if let Some(source) = new.source.as_ref().filter(|_| new.source != old.source) {
+        if new.source != old.source
+            && let Some(source) = new.source.as_ref()
+        {
             self.enqueue(SyncRepository { repository: source.repository.clone() });
         }
         if (&new.ignore, &new.sensitive) != (&old.ignore, &old.sensitive) {

@@ -15,7 +15,9 @@ use crate::model::{Code, Globs, Rules, State, Status, VerificationStatus};
 pub fn plan(plan: &mut Plan) {
     let is_note = |code: Code| matches!(code, Code::ConsulUnavailable | Code::Interrupted);
     let note = plan.diagnostics.iter().position(|found| !found.is_error() && is_note(found.code));
-    if let Some(note) = note.filter(|_| plan.status.is_running() || plan.status.is_open()) {
+    if (plan.status.is_running() || plan.status.is_open())
+        && let Some(note) = note
+    {
         plan.waiting_for = Some(plan.diagnostics.remove(note));
     }
     plan.trouble = Trouble::among(&plan.diagnostics);

@@ -8,6 +8,8 @@ use std::sync::{Arc, OnceLock};
 
 use unicode_normalization::{IsNormalized, is_nfc_quick};
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::Number;
 
 pub type Name = Arc<str>;

@@ -42,7 +42,7 @@ impl From<Error> for Problem {
             Error::Rule(refusal) => (status_of(refusal), refusal.code()),
             Error::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
             Error::Conflict { code, .. } => (StatusCode::CONFLICT, *code),
-            Error::Unreadable(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Error::Unreadable(_) | Error::BrokenJson { .. } => (StatusCode::BAD_REQUEST, "bad_request"),
             Error::Invalid(_) | Error::InvalidField { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_request"),
             Error::InvalidConfig(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_config"),
             Error::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "limit_exceeded"),

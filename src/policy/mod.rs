@@ -2,6 +2,8 @@
 //!
 //! A violation's summary quotes no part of a value, so it may go to a forge. Its detail may, unless that is sensitive.
 
+mod case;
+mod mistake;
 mod parsing;
 mod places;
 mod rules;
@@ -10,64 +12,26 @@ mod schema;
 mod tests;
 mod values;
 
+pub use case::{Bounds, Breaches, Case};
 use jiff::Timestamp;
+pub use mistake::Mistake;
 pub use parsing::{no_longer_parsing, read_policy};
 pub use places::Places;
 use uuid::Uuid;
 pub use values::Checked;
 
-use crate::domain::Kind;
+use self::mistake::{check_words, each, glob, paths};
 use crate::domain::policy::judgment::Judged;
-use crate::domain::policy::{Demand, Judgment};
-use crate::domain::policy::{GroupApproval, Policy};
-use crate::model::{Action, Change, Code, Diagnostic, Globs, Key, Limits, Place, PolicySeverity, Severity};
+use crate::domain::policy::{Demand, GroupApproval, Judgment, Policy};
+use crate::model::{Action, Change, Globs, Key, Limits, Place};
 
 const MOST_BYTES: usize = 256 << 10;
-const MOST_ENTRIES: usize = 100;
-const MOST_WORDS_BYTES: usize = 1000;
-/// For each policy and severity. One mistake can repeat for 100,000 keys.
-const MOST_SHOWN: usize = 100;
 
 pub struct Compiled {
     name: String,
     values: Vec<values::Check>,
     rules: Vec<rules::Rule>,
     approvals: Vec<(Globs, GroupApproval)>,
-}
-
-/// What is wrong with a policy, and in which field.
-#[derive(Debug, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Mistake {
-    pub field: String,
-    pub problem: String,
-}
-
-/// What any check needs.
-#[derive(Clone, Copy)]
-pub struct Bounds<'a> {
-    pub limits: &'a Limits,
-    pub out_of_time: &'a dyn Fn() -> bool,
-}
-
-/// A plan, as far as a policy may know it.
-pub struct Case<'a> {
-    pub workspace: &'a str,
-    pub kind: Kind,
-    pub created_at: Timestamp,
-    pub changes: &'a [Change],
-    /// For a key that is sensitive although its change does not say so.
-    pub hides: &'a dyn Fn(&Key) -> bool,
-    pub place_of: &'a dyn Fn(&Key) -> Option<Place>,
-}
-
-/// The breaches of one policy: all are counted, and the first are worded.
-#[derive(Default)]
-pub struct Breaches {
-    pub errors: usize,
-    pub warnings: usize,
-    shown: Vec<Diagnostic>,
-    only_warns: bool,
 }
 
 pub fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled, Mistake> {
@@ -128,12 +92,12 @@ pub fn judge<'a>(
     let facts = rules::Facts::of(case);
     for (revision, policy) in policies {
         // The way back is always open.
-        let mut breaches = Breaches { only_warns: case.kind.reverts().is_some(), ..Breaches::default() };
+        let mut breaches = Breaches::new(case.kind.reverts().is_some());
         let written = case.changes.iter().filter(|change| matches!(change.action, Action::Create | Action::Update));
         let written = written.filter_map(|change| {
             Some(Checked { key: &change.key, content: change.after.as_ref()?, sensitive: change.sensitive })
         });
-        values::check(policy, written, case.hides, case.place_of, bounds, &mut breaches);
+        values::check(&policy.name, &policy.values, written, case.hides, case.place_of, bounds, &mut breaches);
         policy.rules.iter().for_each(|rule| rule.check(&policy.name, &facts, bounds, &mut breaches));
         judged.judgments.push(Judgment {
             policy: policy.name.clone(),
@@ -156,7 +120,7 @@ impl Compiled {
         bounds: Bounds<'_>,
     ) -> (usize, Breaches) {
         let mut breaches = Breaches::default();
-        (values::check(self, values, &|_| false, place_of, bounds, &mut breaches), breaches)
+        (values::check(&self.name, &self.values, values, &|_| false, place_of, bounds, &mut breaches), breaches)
     }
 
     fn demands(&self, changes: &[Change]) -> Vec<Demand> {
@@ -166,79 +130,4 @@ impl Compiled {
         };
         self.approvals.iter().filter_map(demand).collect()
     }
-}
-
-impl Breaches {
-    pub fn into_diagnostics(mut self, policy: &str) -> Vec<Diagnostic> {
-        for (severity, count) in [(Severity::Error, self.errors), (Severity::Warning, self.warnings)] {
-            if count > MOST_SHOWN {
-                let summary = format!("and {} more breaches of the policy {policy:?}", count - MOST_SHOWN);
-                self.shown.push(Diagnostic { severity, ..violation(summary) });
-            }
-        }
-        self.shown
-    }
-
-    fn add(&mut self, severity: PolicySeverity, word: impl FnOnce() -> Diagnostic) {
-        let (severity, count) = match severity == PolicySeverity::Error && !self.only_warns {
-            true => (Severity::Error, &mut self.errors),
-            false => (Severity::Warning, &mut self.warnings),
-        };
-        *count += 1;
-        if *count <= MOST_SHOWN {
-            self.shown.push(Diagnostic { severity, ..word() });
-        }
-    }
-}
-
-impl Mistake {
-    fn new(field: impl Into<String>, problem: impl ToString) -> Self {
-        Self { field: field.into(), problem: problem.to_string() }
-    }
-}
-
-fn violation(summary: String) -> Diagnostic {
-    Diagnostic::error(Code::PolicyViolation, summary)
-}
-
-/// Compiles a list, and says of a mistake which entry has it.
-fn each<T, U>(list: &str, entries: &[T], compile: impl Fn(&T) -> Result<U, Mistake>) -> Result<Vec<U>, Mistake> {
-    if entries.len() > MOST_ENTRIES {
-        return Err(Mistake::new(list, format!("it has more than {MOST_ENTRIES} entries")));
-    }
-    let placed = |(index, entry)| {
-        compile(entry).map_err(|Mistake { field, problem }| {
-            Mistake::new(format!("{list}[{index}].{field}").trim_end_matches('.'), problem)
-        })
-    };
-    entries.iter().enumerate().map(placed).collect()
-}
-
-fn paths(pattern: &str) -> Result<Globs, Mistake> {
-    if pattern.starts_with('/') {
-        return Err(Mistake::new("paths", "no path starts with a slash, so it would match none"));
-    }
-    glob("paths", pattern)
-}
-
-fn glob(field: &str, pattern: &str) -> Result<Globs, Mistake> {
-    check_words(field, pattern)?;
-    Globs::new([pattern]).map_err(|error| Mistake::new(field, error))
-}
-
-fn check_words(field: &str, text: &str) -> Result<(), Mistake> {
-    match text.len() > MOST_WORDS_BYTES {
-        true => Err(Mistake::new(field, format!("it is longer than {MOST_WORDS_BYTES} bytes"))),
-        false => Ok(()),
-    }
-}
-
-/// Cuts a message that quotes a long value or a long list.
-fn brief(text: impl ToString) -> String {
-    const MOST: usize = 300;
-    let mut text = text.to_string();
-    if text.len() > MOST {
-        text.replace_range(text.floor_char_boundary(MOST / 2)..text.ceil_char_boundary(text.len() - MOST / 2), "…");
-    }
-    text
 }

@@ -4,7 +4,8 @@ use std::cell::{Cell, OnceCell};
 
 use jiff::Timestamp;
 
-use super::{Bounds, Breaches, Case, Mistake, brief, check_words, violation};
+use super::case::{Bounds, Breaches, Case, violation};
+use super::mistake::{Mistake, brief, check_words};
 use crate::domain::{Goal, Kind, Summary, policy};
 use crate::hcl::syntax::{Expr, Input, Node, Step, StepKind, parse_expression, walk};
 use crate::hcl::{

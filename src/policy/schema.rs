@@ -6,7 +6,7 @@ use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::Value;
 
-use super::{Mistake, brief};
+use super::mistake::{Mistake, brief};
 use crate::model::nearest_name;
 
 /// Of one value.

@@ -1,8 +1,9 @@
 //! A policy's `values`.
 
+use super::case::{Bounds, Breaches, violation};
+use super::mistake::{Mistake, paths};
 use super::parsing::{self, Unreadable};
 use super::schema::Schema;
-use super::{Bounds, Breaches, Compiled, Mistake, paths, violation};
 use crate::domain::policy::ValueCheck;
 use crate::model::{Content, Globs, Key, Limits, Place, PolicySeverity, Syntax};
 
@@ -34,7 +35,8 @@ impl Check {
 
 /// Returns how many of the values some check is meant for.
 pub(super) fn check<'a>(
-    policy: &Compiled,
+    policy: &str,
+    checks: &[Check],
     values: impl Iterator<Item = Checked<'a>>,
     hides: &dyn Fn(&Key) -> bool,
     place_of: &dyn Fn(&Key) -> Option<Place>,
@@ -49,14 +51,14 @@ pub(super) fn check<'a>(
             let detail = if sensitive || hides(key) { "Its value is sensitive.".to_owned() } else { particulars };
             // Without a server, the default datacenter has no name.
             let name = if key.scope.datacenter().is_empty() { format!("{:?}", key.path) } else { key.to_string() };
-            let summary = format!("{name} breaks the policy {:?}: {verdict}", policy.name);
+            let summary = format!("{name} breaks the policy {:?}: {verdict}", policy);
             violation(summary).detail(detail).about(&key.path).at(place_of(key))
         };
-        let mut checks = policy.values.iter().filter(|check| check.paths.matches(&key.path)).peekable();
+        let mut checks = checks.iter().filter(|check| check.paths.matches(&key.path)).peekable();
         matched += usize::from(checks.peek().is_some());
         for check in checks {
             if out_of_time() {
-                let summary = format!("the policy {:?} takes too long to check the values", policy.name);
+                let summary = format!("the policy {:?} takes too long to check the values", policy);
                 let limit = Limits::exceeded("", "evaluation_seconds", format!("{} s", limits.evaluation_seconds));
                 breaches.add(PolicySeverity::Error, || violation(summary).detail(limit.detail));
                 return matched;

@@ -10,11 +10,11 @@ use std::time::Duration;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgPoolOptions, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, PgPool, SqlSafeStr, SqlitePool};
+use sqlx::{ConnectOptions, Connection, SqlSafeStr};
 use tokio::sync::broadcast;
 
 use super::keyring::{Keyring, random};
-use super::{Cache, EncryptionKey, Error, Result, Shared, Store};
+use super::{Cache, EncryptionKey, Error, Pools, Result, Shared, Store};
 use crate::sharing::Keyed;
 
 /// A migration's name, and its text for SQLite and for Postgres.
@@ -54,16 +54,6 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 pub enum Location {
     Sqlite(PathBuf),
     Postgres(Box<PgConnectOptions>),
-}
-
-pub(super) enum Pools {
-    /// `_lock` keeps a second server away for as long as it is open.
-    Sqlite {
-        writer: SqlitePool,
-        readers: SqlitePool,
-        _lock: File,
-    },
-    Postgres(PgPool),
 }
 
 impl FromStr for Location {

@@ -205,7 +205,8 @@ impl Stored for Script {
         let stored =
             ScriptV1 { changes, reads, recheck: self.recheck.iter().map(|target| writer.target(target)).collect() };
         let has_layers = self.changes.iter().any(|change| change.layer.is_some());
-        let layers = Vec::from_iter(self.changes.iter().filter(|_| has_layers).map(|change| change.layer.as_deref()));
+        let layers =
+            if has_layers { self.changes.iter().map(|change| change.layer.as_deref()).collect() } else { Vec::new() };
         match (has_layers, self.stages.as_slice()) {
             (false, []) => write(&stored),
             (true, []) => write_as(SCRIPT_WITH_LAYERS, &(stored, layers)),

@@ -6,8 +6,9 @@ use std::time::Duration;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection};
 
-use super::connect::{Pools, create_private};
-use super::signals::SERVERS_LOCK;
+use super::Pools;
+use super::connect::create_private;
+use super::peers::SERVERS_LOCK;
 use super::sql::args;
 use super::tables::MARK_AS_BACKUP;
 use super::{EncryptionKey, Error, Location, Result, Store};

@@ -9,14 +9,17 @@ mod chunks;
 mod connect;
 mod error;
 mod formats;
+mod job_changes;
 mod keyring;
 mod maintenance;
+mod peers;
 mod reading;
 pub mod records;
-mod signals;
+mod signal;
 mod sql;
 mod tables;
 
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -27,8 +30,9 @@ pub use connect::Location;
 pub use error::{Error, Result};
 pub use keyring::EncryptionKey;
 pub use maintenance::{backup, rotate_key};
-pub use signals::Signal;
+pub use signal::Signal;
 pub use sql::{Db, Tx};
+use sqlx::{PgPool, SqlitePool};
 pub use tables::{AuditFilter, Lease, Moment, PlanFilter, Registered, path_hash};
 use tokio::sync::broadcast;
 
@@ -39,7 +43,7 @@ use crate::sharing::Keyed;
 pub struct Store(Arc<Shared>);
 
 struct Shared {
-    pools: connect::Pools,
+    pools: Pools,
     keyring: keyring::Keyring,
     blobs: Cache<dyn std::any::Any + Send + Sync>,
     /// Whoever loads a blob holds its lock, and leaves the value there for those who wait.
@@ -51,4 +55,14 @@ struct Shared {
     lease: Duration,
     /// Set when a write fails for lack of room, and cleared when a probe has found some.
     unwritable: AtomicBool,
+}
+
+enum Pools {
+    /// `_lock` keeps a second server away for as long as it is open.
+    Sqlite {
+        writer: SqlitePool,
+        readers: SqlitePool,
+        _lock: File,
+    },
+    Postgres(PgPool),
 }

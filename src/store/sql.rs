@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::{AssertSqlSafe, Postgres, Row as _, Sqlite, Transaction};
 
-use super::connect::{MIGRATIONS, Pools};
-use super::{Error, Result, Signal, Store};
+use super::connect::MIGRATIONS;
+use super::job_changes::JobChanges;
+use super::{Error, Pools, Result, Signal, Store};
 use crate::domain::{PlanId, RolloutId, TokenId, WorkspaceId};
 
 /// The few words that differ, as they are written in a query, for SQLite, and for Postgres.
@@ -34,7 +35,7 @@ pub struct Db {
 pub struct Tx {
     db: Db,
     pub(super) signals: Vec<Signal>,
-    pub(super) job_changes: super::tables::JobChanges,
+    pub(super) job_changes: JobChanges,
 }
 
 enum Link {

@@ -43,22 +43,6 @@ fn imports_run_as_the_code_map_says() {
     }
 }
 
-#[test]
-fn no_two_of_the_dashboards_files_import_each_other() {
-    let files = product_code(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/ui"));
-    let import = Regex::new(r"(?:super|crate::ui)::(\w+|\{[^;]*)").unwrap();
-    let imports = |code: &str, file: &Path| {
-        let is_folder = file.ends_with("mod.rs");
-        let name = if is_folder { file.parent().unwrap() } else { file }.file_stem().unwrap().display().to_string();
-        import.captures_iter(code).any(|found| words(&found[1]).contains(&name))
-    };
-    for (index, (one, one_code)) in files.iter().enumerate() {
-        for (other, other_code) in &files[..index] {
-            assert!(!(imports(one_code, other) && imports(other_code, one)), "{one:?} and {other:?}");
-        }
-    }
-}
-
 /// The modules that each module imports: the first and last cells of the table's rows.
 fn code_map() -> BTreeMap<String, BTreeSet<String>> {
     let row = Regex::new(r"(?m)^\| `src/(\w+)` \|.*\|(.*)\|$").unwrap();

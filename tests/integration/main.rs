@@ -4,6 +4,7 @@ mod access;
 mod apply;
 mod bad_input;
 mod chaos;
+mod circles;
 mod cli;
 mod consul;
 mod dashboard;

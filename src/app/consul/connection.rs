@@ -203,9 +203,10 @@ impl Connection {
         let size = |write: &Change| Operation::size_bound(&write.key, write.after.as_ref());
         let body_bytes = (writes.clone().map(size).sum::<usize>() + MARKER_BYTES).min(self.transaction.bytes);
         let largest = writes.max_by_key(|write| size(write));
-        let Some(largest) = largest.filter(|_| body_bytes > TransactionLimits::default().bytes) else {
+        let Some(largest) = largest else { return Ok(()) };
+        if body_bytes <= TransactionLimits::default().bytes {
             return Ok(());
-        };
+        }
         let value_bytes = largest.after.as_ref().map_or(0, |content| content.bytes.len());
         Ok(self.patiently(|| self.client.check_size(&largest.key, value_bytes, body_bytes)).await?)
     }

@@ -37,7 +37,9 @@ impl OwnSecrets {
         let mut paths: HashSet<Arc<str>> = state.keys.keys().map(|key| key.path.clone()).collect();
         let variables = db.blob_or_empty(workspace.id, workspace.variables).await?;
         let saved = workspace.desired().document;
-        if let Some(document) = saved.filter(|_| !workspace.is_desired_applied()) {
+        if !workspace.is_desired_applied()
+            && let Some(document) = saved
+        {
             let outline = compiler.outline(workspace, document, &variables).await?;
             for key in outline.resources.into_iter().flat_map(|resource| resource.keys) {
                 if paths.insert(key.path.clone()) && key.sensitive {

@@ -1,39 +1,32 @@
 //! The commands that talk to a server. They use only its API, so they can do nothing that `curl` could not.
 
-mod apply;
-mod audit;
+mod admin;
+mod arguments;
 mod credentials;
+mod failure;
 mod folder;
-mod freezes;
-mod identity;
-mod login;
-mod lookup;
-mod overrides;
 mod plans;
-mod policies;
+mod reading;
 mod remote;
-mod rollouts;
-mod sets;
-mod setup;
 mod source;
-mod state;
 mod terminal;
 mod times;
-mod tokens;
-mod variables;
-mod verification;
-mod workspaces;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
-pub use terminal::{print_exactly, report};
+pub use failure::report;
+pub use terminal::print_exactly;
+
+use self::admin::{freezes, identity, login, policies, sets, setup, tokens, variables, workspaces};
+use self::plans::{apply, commands, overrides, rollouts, verification};
+use self::reading::{audit, lookup, state};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Show what would change in Consul
-    Plan(plans::MakePlan),
+    Plan(commands::MakePlan),
     /// Upload, plan, ask, approve and apply
     Apply(apply::Apply),
     /// Check a configuration, without a server
@@ -64,23 +57,23 @@ pub enum Command {
     Export(state::Export),
     /// List a workspace's plans, newest first
     #[command(after_help = "Example:\n  kvplan plans -w web --status planned")]
-    Plans(plans::ListPlans),
+    Plans(commands::ListPlans),
     /// Show a plan
-    Show(plans::Chosen),
+    Show(commands::Chosen),
     /// Approve a plan
     #[command(after_help = "Example:\n  kvplan approve PLAN -m 'Checked against the runbook'")]
-    Approve(plans::Approve),
+    Approve(commands::Approve),
     /// Reject a plan
     #[command(after_help = "Example:\n  kvplan reject PLAN -m 'Not before Monday'")]
-    Reject(plans::Review),
+    Reject(commands::Review),
     /// Cancel a plan, or stop an apply between two batches
-    Cancel(plans::Chosen),
+    Cancel(commands::Chosen),
     /// Undo the workspace's last apply, or with --pin any earlier one
     #[command(after_help = "Example:\n  kvplan revert -w web -m 'The new host is down'")]
     Revert(apply::Revert),
     /// End a verification that is running or inconclusive
     #[command(after_help = "Example:\n  kvplan verify PLAN passed -m 'That instance was scaled down'")]
-    Verify(verification::Verdict),
+    Verify(verification::Verify),
     /// List, show, approve, start and cancel rollouts. `plan` and `apply` make one for a glob of workspaces
     Rollout(rollouts::Rollouts),
     /// Delete the keys that the workspace manages
@@ -133,7 +126,7 @@ impl Command {
             Self::Reject(review) => review.reject().await?,
             Self::Cancel(plan) => plan.cancel().await?,
             Self::Revert(revert) => revert.run().await?,
-            Self::Verify(verdict) => verdict.run().await?,
+            Self::Verify(verify) => verify.run().await?,
             Self::Rollout(rollouts) => rollouts.run().await?,
             Self::Destroy(destroy) => destroy.run().await?,
             Self::Policy(policies) => policies.run().await?,
@@ -151,23 +144,4 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-#[derive(clap::Args)]
-struct DetailedExit {
-    /// Exit with 2 if there are changes
-    #[arg(long)]
-    detailed_exitcode: bool,
-}
-
-impl DetailedExit {
-    fn code(&self, has_changes: bool) -> ExitCode {
-        if self.detailed_exitcode && has_changes { ExitCode::from(2) } else { ExitCode::SUCCESS }
-    }
-}
-
-/// Splits `NAME=VALUE`. The error does not quote it, since it may be a secret.
-fn assignment<'a>(what: &str, text: &'a str) -> Result<(&'a str, &'a str)> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.ok_or_else(|| anyhow::anyhow!("{what} must be written as NAME=VALUE"))
 }

@@ -3,13 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, IF_MATCH, LOCATION};
+use backon::{ConstantBuilder, Retryable};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, IF_MATCH, LOCATION};
 use reqwest::{Certificate, Method, RequestBuilder, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
 use super::credentials::Credential;
+use super::failure::Failure;
 use super::terminal;
 use crate::features::tokens::json::{Exchange, ShortLivedToken};
 use crate::http::json::{List, Problem, Raw};
@@ -58,13 +60,9 @@ pub struct Answer<T> {
     pub json: String,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    /// The server is away, or a proxy says that it is.
-    #[error("{0}")]
-    Away(String),
-    #[error("{message}")]
-    Refused { message: String, status: StatusCode, json: String, as_json: bool },
+pub struct Reply {
+    pub headers: HeaderMap,
+    pub text: String,
 }
 
 impl Options {
@@ -141,7 +139,7 @@ impl Remote {
         self.base.as_str().trim_end_matches('/')
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<String> {
+    async fn send(&self, request: RequestBuilder) -> Result<Reply> {
         let Some(credential) = &self.credential else { return self.transmit(request, None).await };
         let token = match credential {
             Credential::Given(token) | Credential::Login(token) => token,
@@ -149,7 +147,7 @@ impl Remote {
                 let exchange = async || {
                     let body = Exchange { jwt: job.jwt(self.address()).await? };
                     let request = self.http.post(self.url(&["tokens", "exchange"])?).json(&body);
-                    anyhow::Ok(self.parse::<ShortLivedToken>(self.transmit(request, None).await?)?.value.token)
+                    anyhow::Ok(self.parse::<ShortLivedToken>(self.transmit(request, None).await?.text)?.value.token)
                 };
                 self.exchanged.get_or_try_init(exchange).await?
             }
@@ -158,22 +156,22 @@ impl Remote {
     }
 
     /// `advice` is for a token that is not accepted.
-    async fn transmit(&self, request: RequestBuilder, advice: Option<&str>) -> Result<String> {
+    async fn transmit(&self, request: RequestBuilder, advice: Option<&str>) -> Result<Reply> {
         let address = self.address();
         let away = |error: reqwest::Error| {
             Failure::Away(format!("cannot reach kvplan at {address}: {}", anyhow::Error::from(error).root_cause()))
         };
         let response = request.send().await.map_err(away)?;
         let status = response.status();
-        let location = response.headers().get(LOCATION).cloned();
+        let headers = response.headers().clone();
         let text = response.text().await.map_err(away)?;
         if status.is_success() {
-            return Ok(text);
+            return Ok(Reply { headers, text });
         }
-        let message = match (serde_json::from_str::<Problem>(&text), location) {
-            (Ok(problem), _) => match advice.filter(|_| status == StatusCode::UNAUTHORIZED) {
-                Some(advice) => format!("{address} does not accept the token: {advice}"),
-                None => problem.detail,
+        let message = match (serde_json::from_str::<Problem>(&text), headers.get(LOCATION)) {
+            (Ok(problem), _) => match (status, advice) {
+                (StatusCode::UNAUTHORIZED, Some(advice)) => format!("{address} does not accept the token: {advice}"),
+                _ => problem.detail,
             },
             (_, Some(to)) => bail!("{address} redirects to {}; check KVPLAN_URL", to.to_str().unwrap_or("elsewhere")),
             _ if status.is_server_error() => bail!(Failure::Away(format!("{address} answered {status}"))),
@@ -210,23 +208,22 @@ impl Request<'_> {
     }
 
     pub async fn answer<T: DeserializeOwned>(self) -> Result<Answer<T>> {
-        self.remote.parse(self.remote.send(self.builder?).await?)
+        self.remote.parse(self.remote.send(self.builder?).await?.text)
     }
 
     /// Asks again while the server is away, since what is being followed outlives a restart.
     pub async fn answer_patiently<T: DeserializeOwned>(self) -> Result<Answer<T>> {
         let remote = self.remote;
         let builder = self.builder?;
-        let start = Instant::now();
-        loop {
+        let ask = || {
             let builder = builder.try_clone().ok_or_else(|| anyhow!("the request cannot be repeated"));
-            match (Self { remote, builder }).answer().await {
-                Err(error) if error.downcast_ref().is_some_and(Failure::is_passing) && start.elapsed() < PATIENCE => {
-                    tokio::time::sleep(Duration::from_millis(500)).await;
-                }
-                answer => return answer,
-            }
-        }
+            Self { remote, builder }.answer()
+        };
+        let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(500)).without_max_times();
+        let start = Instant::now();
+        ask.retry(pauses)
+            .when(|error| error.downcast_ref().is_some_and(Failure::is_passing) && start.elapsed() < PATIENCE)
+            .await
     }
 
     /// For a route that answers with nothing.
@@ -236,6 +233,10 @@ impl Request<'_> {
 
     /// The form that a person reads.
     pub async fn text(self) -> Result<String> {
+        Ok(self.text_with_headers().await?.text)
+    }
+
+    pub async fn text_with_headers(self) -> Result<Reply> {
         self.remote.send(self.builder?.header(ACCEPT, "text/plain")).await
     }
 
@@ -257,12 +258,5 @@ impl Request<'_> {
 
     fn with(self, change: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Self {
         Self { builder: self.builder.map(change), ..self }
-    }
-}
-
-impl Failure {
-    /// Whether asking again soon may work.
-    pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Away(_) | Self::Refused { status: StatusCode::SERVICE_UNAVAILABLE, .. })
     }
 }

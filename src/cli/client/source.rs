@@ -9,9 +9,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 use strum::VariantNames;
 
+use super::admin::policies;
+use super::admin::variables::{Given, as_variables, from_environment};
+use super::arguments::assignment;
+use super::failure::Mistakes;
 use super::folder::{Folder, unreadable};
-use super::variables::{Given, as_variables, from_environment};
-use super::{assignment, policies, terminal};
+use super::terminal;
 use crate::config::{self, Compiled, Margin, Rehearsal, Rejection, Selection, is_terraform_file};
 use crate::http;
 use crate::model::{Diagnostic, Document, FileSource, Format, Limits, Variables, has_errors};
@@ -71,10 +74,6 @@ pub struct Upload {
     /// Those that `TF_VAR_name` may set. It is empty if the environment has none.
     pub open_variables: Vec<String>,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the configuration is invalid")]
-pub struct Mistakes(pub Vec<Diagnostic>);
 
 impl Validate {
     pub async fn run(mut self) -> Result<()> {
@@ -238,7 +237,7 @@ fn deadline() -> impl Fn() -> bool {
 
 fn rejected(rejection: Rejection) -> anyhow::Error {
     match rejection {
-        Rejection::Unreadable(problem) => anyhow::anyhow!(problem),
+        Rejection::BrokenJson { message: problem, .. } | Rejection::Unreadable(problem) => anyhow::anyhow!(problem),
         Rejection::TooLarge(diagnostic) => Mistakes(diagnostic.into()).into(),
         Rejection::Invalid(diagnostics) => Mistakes(diagnostics).into(),
     }

@@ -8,10 +8,7 @@ use std::io::{self, IsTerminal, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 
-use super::remote::Failure;
-use super::source::Mistakes;
-use crate::http::json::{KeyValue, Problem};
-use crate::model::Diagnostic;
+use crate::http::json::KeyValue;
 use crate::planner::text::{self, printable};
 
 const ADDED: Style = AnsiColor::Green.on_default();
@@ -68,22 +65,6 @@ pub fn confirm(question: &str) -> Result<bool> {
     let mut answer = String::new();
     tokio::task::block_in_place(|| io::stdin().read_line(&mut answer))?;
     Ok(answer.trim().eq_ignore_ascii_case("yes"))
-}
-
-/// Prints why a command failed: the diagnostics if there are any, then one line.
-pub fn report(error: &anyhow::Error) {
-    if let Some(Mistakes(diagnostics)) = error.downcast_ref() {
-        note(&text::diagnostics(diagnostics));
-    }
-    match error.downcast_ref() {
-        Some(Failure::Refused { json, as_json: true, .. }) => drop(print_json(json)),
-        Some(Failure::Refused { json, .. }) => {
-            let diagnostics = serde_json::from_str(json).map_or(Vec::new(), |problem: Problem| problem.diagnostics);
-            note(&text::diagnostics(&diagnostics.into_iter().map(Diagnostic::from).collect::<Vec<_>>()));
-        }
-        _ => {}
-    }
-    note(&format!("error: {error}"));
 }
 
 /// Aligned columns. A cell stays on its line, whatever it holds.

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, StatusCode};
 
 use super::agent::Pool;
-use super::read::{CONCURRENT_REQUESTS, batches};
+use super::batches::{CONCURRENT_REQUESTS, batches};
 use super::wire::Body;
 use super::{Client, Error};
 use crate::model::{Content, Key, Scope};

@@ -3,6 +3,7 @@
 
 mod access;
 mod agent;
+mod batches;
 mod client;
 mod error;
 mod health;

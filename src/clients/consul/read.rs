@@ -8,20 +8,14 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
 use super::access::{Access, PROBE_NAME};
 use super::agent::Pool;
+use super::batches::{CONCURRENT_REQUESTS, batches};
 use super::client::{Reply, index_of, measured};
 use super::wire::{self, Body, Found, Rows};
 use super::{Client, Error};
-use crate::model::{Entry, Key, Operation, Prefix, PrefixSet, Scope, Target, path_problem};
-
-/// For one caller, so that a large read leaves connections to the others.
-pub(super) const CONCURRENT_REQUESTS: usize = 8;
+use crate::model::{Entry, Key, Prefix, PrefixSet, Scope, Target, path_problem};
 
 /// Up to this many prefixes get a GET each, which Consul serves faster than a transaction.
 const FEW_PREFIXES: usize = 8;
-
-/// One less than any Consul accepts, which leaves room for the operation that ends a probe.
-pub(super) const BATCH_OPERATIONS: usize = 63;
-const BATCH_BYTES: usize = 128 * 1024;
 
 /// A larger body takes long enough to decode that it would hold up other tasks.
 const INLINE_DECODE_BYTES: usize = 256 * 1024;
@@ -293,27 +287,6 @@ impl Client {
         };
         entries.ok_or_else(|| self.unexpected(&reply, "a list of keys"))
     }
-}
-
-/// Splits `keys` into groups that each share a scope and fit one transaction. None is empty.
-pub(super) fn batches(mut keys: Vec<Key>) -> Vec<Vec<Key>> {
-    keys.sort_by(|a, b| a.scope.cmp(&b.scope));
-    let mut batches: Vec<Vec<Key>> = Vec::new();
-    let mut bytes = 0;
-    for key in keys {
-        let size = Operation::size_bound(&key, None);
-        bytes += size;
-        match batches.last_mut() {
-            Some(last) if last.len() < BATCH_OPERATIONS && bytes <= BATCH_BYTES && last[0].scope == key.scope => {
-                last.push(key);
-            }
-            _ => {
-                bytes = size;
-                batches.push(vec![key]);
-            }
-        }
-    }
-    batches
 }
 
 fn as_keys(prefixes: &PrefixSet) -> Vec<Key> {

@@ -8,7 +8,8 @@ use std::sync::{Arc, PoisonError};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::read::{BATCH_OPERATIONS, CONCURRENT_REQUESTS, Depth, Entries, fits_url};
+use super::batches::{BATCH_OPERATIONS, CONCURRENT_REQUESTS};
+use super::read::{Depth, Entries, fits_url};
 use super::{Client, Error};
 use crate::model::{Key, Prefix, PrefixSet, common_start};
 
@@ -84,7 +85,10 @@ impl Client {
 fn examine<'a>((keys, depth): Survey<'a>, names: &[String]) -> (Vec<Prefix>, Vec<Survey<'a>>) {
     let listed_bytes = prefix_of(keys).path.len();
     let folder_of = |key: &Key| -> Option<String> {
-        let slash = key.path[listed_bytes..].find('/').filter(|_| depth == Depth::OneLevel)?;
+        if depth != Depth::OneLevel {
+            return None;
+        }
+        let slash = key.path[listed_bytes..].find('/')?;
         Some(key.path[..=listed_bytes + slash].to_owned())
     };
     let is_own = |name: &str| {

@@ -108,7 +108,9 @@ impl ClientSettings {
         );
         let mut renamed = None;
         let server_name = self.tls_server_name.as_deref().filter(|name| !name.is_empty() && *name != host);
-        if let Some(name) = server_name.filter(|_| url.scheme() == "https") {
+        if url.scheme() == "https"
+            && let Some(name) = server_name
+        {
             renamed = Some((host, url.authority().to_owned()));
             if url.set_host(Some(name)).is_err() || url.domain().is_none() {
                 return Err(Error::Settings(format!("the TLS server name {name:?} is not a DNS name")));

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::command::Git;
 use super::module_ref::ModuleRef;
 use super::remote::is_http;
-use super::{Error, Forge, Remote, Snapshot, validate_branch};
+use super::{Error, Forge, Remote, validate_branch};
 use crate::model::Limits;
 
 /// A repository holds more than one configuration, so it may be this many times as large as one.
@@ -92,14 +92,6 @@ impl Mirror {
         let merged = Git::new(&self.directory, &["merge-tree", "--write-tree", "--", &base, head]).run().await;
         let tree = merged.ok().map(|output| String::from_utf8_lossy(&output).trim().to_owned());
         Ok(tree.filter(|tree| is_object_id(tree)))
-    }
-
-    /// The files of a fetched commit, or of a merge.
-    pub async fn snapshot(&self, commit_id: &str) -> Result<Snapshot, Error> {
-        if !is_object_id(commit_id) {
-            return Err(Error::Invalid(format!("{commit_id:?} is not a commit id")));
-        }
-        self.healing(Snapshot::list(self, commit_id)).await
     }
 
     /// If `git` cannot read what it has fetched, the next fetch starts anew.
@@ -270,7 +262,7 @@ fn explain(error: Error, revision: &Revision, secrets: [Option<&str>; 2]) -> Err
     }
 }
 
-fn is_object_id(text: &str) -> bool {
+pub(super) fn is_object_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 
 use super::checkout::{Attributes, Entry};
 use super::command::Git;
+use super::mirror::{REPOSITORY_FACTOR, is_object_id};
 use super::{Error, Mirror};
 use crate::model::{Code, Diagnostic, FileKind, FileSource, Files, LinkedTree, files_in};
 
@@ -50,8 +51,18 @@ struct Cache {
     read_ahead: usize,
 }
 
+impl Mirror {
+    /// The files of a fetched commit, or of a merge.
+    pub async fn snapshot(&self, commit_id: &str) -> Result<Snapshot, Error> {
+        if !is_object_id(commit_id) {
+            return Err(Error::Invalid(format!("{commit_id:?} is not a commit id")));
+        }
+        self.healing(Snapshot::list(self, commit_id)).await
+    }
+}
+
 impl Snapshot {
-    pub(super) async fn list(mirror: &Mirror, commit_id: &str) -> Result<Self, Error> {
+    async fn list(mirror: &Mirror, commit_id: &str) -> Result<Self, Error> {
         let most_bytes = mirror.limits.body_bytes;
         let arguments = ["ls-tree", "-r", "-z", "--long", "--full-tree", commit_id];
         let listing = Git { most_output: most_bytes + 1, ..Git::new(&mirror.directory, &arguments) }.run().await?;
@@ -60,7 +71,7 @@ impl Snapshot {
         }
         let mut tree = linked_tree(mirror, &String::from_utf8_lossy(&listing)).await?;
         let attributes = mark_converted(mirror, &mut tree.files).await?;
-        let linked = tree.linked_paths(mirror.limits.files.saturating_mul(super::mirror::REPOSITORY_FACTOR));
+        let linked = tree.linked_paths(mirror.limits.files.saturating_mul(REPOSITORY_FACTOR));
         let linked = linked.ok_or_else(|| too_many("the commit's links lead to too many files", mirror))?;
         let linked: Vec<_> = linked.into_iter().map(|(path, target)| (path, target.and_then(Clone::clone))).collect();
         let mut entries = tree.files;

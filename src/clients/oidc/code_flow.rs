@@ -80,9 +80,10 @@ impl Client {
         if !is_ours || claims.get("nonce").and_then(Value::as_str) != Some(&attempt.nonce) {
             return Err(Error::Refused("the identity token was made for another sign-in".to_owned()));
         }
-        let Some(endpoint) = metadata.userinfo_endpoint.as_ref().filter(|_| !enough(&claims)) else {
+        if enough(&claims) {
             return Ok(claims);
-        };
+        }
+        let Some(endpoint) = &metadata.userinfo_endpoint else { return Ok(claims) };
         let request = verifier.http.get(http::secure_url(endpoint)?).bearer_auth(tokens.access_token);
         let mut all: Claims = http::json("userinfo", request).await?;
         if all.get("sub") != claims.get("sub") {

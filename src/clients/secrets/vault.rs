@@ -70,7 +70,10 @@ struct Wrapped<T> {
 
 impl<'a> Reference<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (path, field) = text.split_once('#').filter(|_| text.len() <= 1000 && !text.contains(char::is_control))?;
+        if text.len() > 1000 || text.contains(char::is_control) {
+            return None;
+        }
+        let (path, field) = text.split_once('#')?;
         let path = path.trim_start_matches('/');
         (is_path(path) && path.contains('/') && !field.is_empty()).then_some(Self { path, field })
     }

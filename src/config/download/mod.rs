@@ -4,7 +4,6 @@ pub mod masked;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -16,7 +15,7 @@ use super::flat::Flat;
 use super::report::{Report, quoted};
 use super::upload::format_member;
 use super::{Compiled, terraform};
-use crate::model::{Code, Content, Diagnostic, Document, Files, Format, Globs, Limits, Prefix, path_problem};
+use crate::model::{Code, Diagnostic, Document, Files, Format, Globs, Limits, Prefix, path_problem};
 
 /// The JSON that [`from_json`](super::from_json) reads as `document`, secrets included.
 pub fn to_json(document: &Document) -> String {

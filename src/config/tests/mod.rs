@@ -63,7 +63,7 @@ fn declare_with(document: &Document, variables: &Variables) -> Result<Declaratio
 fn outcome(upload: Result<Document, Rejection>) -> Result<Value, String> {
     let show = |all: Vec<Diagnostic>| all.iter().map(|one| format!("{} {one}\n", one.code)).collect::<String>();
     let document = upload.map_err(|rejection| match rejection {
-        Rejection::Unreadable(problem) => format!("400 {problem}"),
+        Rejection::Unreadable(problem) | Rejection::BrokenJson { message: problem, .. } => format!("400 {problem}"),
         Rejection::TooLarge(diagnostic) => format!("413 {diagnostic}"),
         Rejection::Invalid(diagnostics) => show(diagnostics),
     })?;

@@ -15,15 +15,20 @@ use super::flat::{consul_export, kv};
 use super::report::{Report, quoted};
 use super::terraform::is_terraform_file;
 use super::{paths, terraform_document, tree};
-use crate::model::{Code, Diagnostic, Document, Files, Format, Limits, decode_text, nearest_name};
+use crate::model::{Code, Diagnostic, Document, Files, Format, Limits, Place, decode_text, nearest_name};
 
 /// What diagnostics call a JSON body, which has no name of its own.
 const BODY_NAME: &str = "config.json";
 
 #[derive(Debug)]
 pub enum Rejection {
-    /// It is not JSON, or not an archive.
+    /// It is not text, or not an archive.
     Unreadable(String),
+    /// `message` says in one line what `diagnostic` says.
+    BrokenJson {
+        message: String,
+        diagnostic: Diagnostic,
+    },
     TooLarge(Diagnostic),
     Invalid(Vec<Diagnostic>),
 }
@@ -44,7 +49,12 @@ pub fn from_json(body: &[u8], limits: &Limits) -> Result<Document, Rejection> {
         }
         Err(Broken::Syntax { at, problem }) => {
             let (line, column) = report.place(at).map_or((1, 1), |place| (place.line, place.column));
-            Err(Rejection::Unreadable(format!("invalid JSON at line {line}, column {column}: {problem}")))
+            // The line is not quoted, since nothing tells yet whether it holds a secret.
+            let place = Place { file: BODY_NAME.into(), line, column, width: 1, source_line: None };
+            Err(Rejection::BrokenJson {
+                message: format!("invalid JSON at line {line}, column {column}: {problem}"),
+                diagnostic: Diagnostic::error(Code::Syntax, format!("invalid JSON: {problem}")).at(Some(place)),
+            })
         }
         Err(past_limit) => {
             report.broken("JSON", past_limit, limits);

@@ -82,7 +82,9 @@ impl Selection {
 
     fn assemble(&self, files: Files, limits: &Limits) -> Result<Document, Vec<Diagnostic>> {
         upload::assemble(parse(&self.fields_json, limits)?, files, limits).map_err(|rejection| match rejection {
-            Rejection::Unreadable(problem) => Diagnostic::error(Code::Syntax, problem).into(),
+            Rejection::BrokenJson { message: problem, .. } | Rejection::Unreadable(problem) => {
+                Diagnostic::error(Code::Syntax, problem).into()
+            }
             Rejection::TooLarge(diagnostic) => diagnostic.into(),
             Rejection::Invalid(diagnostics) => diagnostics,
         })

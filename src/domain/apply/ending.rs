@@ -32,7 +32,7 @@ impl Ending {
 
     pub fn canceled(plan: &Plan, written: Written) -> Self {
         let done = written.count();
-        let by = plan.canceled_by.as_ref().filter(|_| done > 0);
+        let by = if done > 0 { plan.canceled_by.as_ref() } else { None };
         let why =
             by.map(|by| Diagnostic::error(Code::Interrupted, format!("{by} canceled the apply after {done} writes")));
         Self::stopped(written, Status::Canceled, why.into_iter().collect())

@@ -204,7 +204,7 @@ impl Plan {
 
     /// The commit whose status follows this plan.
     pub fn reported_commit(&self) -> Option<&Commit> {
-        self.inputs.commit.as_ref().filter(|_| self.kind.reports_on_commit())
+        if self.kind.reports_on_commit() { self.inputs.commit.as_ref() } else { None }
     }
 
     pub fn is_approved_by(&self, subject: &str) -> bool {

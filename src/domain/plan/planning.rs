@@ -93,7 +93,7 @@ pub fn use_version(plan: &mut Plan, config: ConfigVersion, workspace: &Workspace
     }
     plan.inputs.document = Some(config.document);
     plan.inputs.config_version = Some(config.version);
-    plan.inputs.commit = config.commit.filter(|_| plan.kind.goal() == Goal::Configuration);
+    plan.inputs.commit = if plan.kind.goal() == Goal::Configuration { config.commit } else { None };
 }
 
 /// Whether a configuration that was gathered anew for this plan is the workspace's from now on, and not only the plan's.

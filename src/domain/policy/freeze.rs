@@ -218,7 +218,8 @@ fn moment(text: &str, edge: Edge) -> Option<Moment> {
     }
     match Date::strptime("%F", day).ok().zip(minute) {
         Some((date, minute)) => after_midnight(date, minute),
-        None => text.parse().ok().filter(|_| !text.contains('[')),
+        None if text.contains('[') => None,
+        None => text.parse().ok(),
     }
     .map(Moment::Local)
 }

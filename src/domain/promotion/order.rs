@@ -169,7 +169,10 @@ impl Upstream {
 impl Head {
     /// A workspace whose source has an error has none, since it will not catch up by itself.
     fn of(workspace: &Workspace) -> Option<Self> {
-        let source = workspace.settings.source.as_ref().filter(|_| workspace.source_status.errors.is_empty())?;
+        if !workspace.source_status.errors.is_empty() {
+            return None;
+        }
+        let source = workspace.settings.source.as_ref()?;
         let commit = workspace.source_status.commit.as_ref().map(|commit| commit.id.clone());
         Some(Self { branch: (source.repository.clone(), source.branch.clone()), commit })
     }

@@ -259,7 +259,10 @@ impl Workspace {
         let Some(config) = &self.config else {
             return self.settings.source.as_ref().map(|_| "its branch is not fetched yet".to_owned());
         };
-        let applied = self.applied.as_ref().filter(|_| self.half_applied.is_none()).map(|applied| &applied.inputs);
+        let applied = match &self.applied {
+            Some(applied) if self.half_applied.is_none() => Some(&applied.inputs),
+            _ => None,
+        };
         let Some(applied) = applied.filter(|applied| applied.document == Some(config.document)) else {
             return Some(format!("configuration version {} is not applied", config.version));
         };
@@ -370,9 +373,10 @@ impl Workspace {
         if plan.cautions.contains(&Caution::MarkerMissing) {
             self.written_to.clear();
         }
-        let datacenters =
-            plan.outcome.iter().filter(|_| plan.status == Status::Applied).flat_map(|found| &found.datacenters);
-        self.written_to.extend(datacenters.filter(|(_, is_written)| **is_written).map(|(name, _)| name.clone()));
+        if plan.status == Status::Applied {
+            let datacenters = plan.outcome.iter().flat_map(|found| &found.datacenters);
+            self.written_to.extend(datacenters.filter(|(_, is_written)| **is_written).map(|(name, _)| name.clone()));
+        }
         self.last_apply =
             Some(LastApply { plan: plan.id, at, applied_before, half_applied_before, had_all_passed_before });
     }

@@ -281,7 +281,10 @@ impl Apply<'_> {
     async fn preflight(&mut self, fences: &Fences) -> Attempt<Step<Arc<Journal>>> {
         let stale = |diagnostics| Ok(Step::End(Ending::unwritten(Status::Stale, diagnostics)));
         let serial = fences.values().map(Fence::serial).fold(self.workspace.serial, u64::max);
-        let adopted = self.plan.outcome.as_ref().filter(|_| self.plan.adopt).map_or(0, |outcome| outcome.marker_serial);
+        let adopted = match &self.plan.outcome {
+            Some(outcome) if self.plan.adopt => outcome.marker_serial,
+            _ => 0,
+        };
         if serial > self.workspace.serial.max(adopted) {
             return stale(vec![state_behind(serial, self.workspace.serial)]);
         }

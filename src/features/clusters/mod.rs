@@ -124,7 +124,7 @@ impl NewCluster {
             namespace: given(self.namespace),
             partition: given(self.partition),
             ca_cert: self.ca_cert.and_then(|pem| split_pem(&pem).0),
-            client_key: Secret::given_or(self.client_key.or(key_beside_it), old_key.filter(|_| client_cert.is_some())),
+            client_key: Secret::given_or(self.client_key.or(key_beside_it), client_cert.as_ref().and(old_key)),
             client_cert,
             tls_server_name: given(self.tls_server_name),
             tls_verify: self.tls_verify.unwrap_or(true),

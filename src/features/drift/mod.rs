@@ -42,7 +42,8 @@ pub async fn drifted_paths(app: &App, workspace: &Checked<may::View>) -> Result<
     Ok(read(app, workspace).await?.0.iter().map(|change| change.key.path.to_string()).collect())
 }
 
-async fn render(app: &App, workspace: &Checked<may::View>) -> Result<String> {
+/// Reads Consul now, and gives the number of keys that differ, and the differences as text.
+async fn render(app: &App, workspace: &Checked<may::View>) -> Result<(usize, String)> {
     let (changes, secrecy) = read(app, workspace).await?;
     let conclusion = match changes.len() {
         0 => "No drift. Consul holds what the last apply left.\n".to_owned(),
@@ -50,7 +51,8 @@ async fn render(app: &App, workspace: &Checked<may::View>) -> Result<String> {
         count => format!("Drift: {count} keys differ from what the last apply left.\n"),
     };
     compute(move || {
-        changes_text(changes.iter().map(|change| secrecy.show(change, false)), Tense::Observed, |_| None) + &conclusion
+        let shown = changes.iter().map(|change| secrecy.show(change, false));
+        (changes.len(), changes_text(shown, Tense::Observed, |_| None) + &conclusion)
     })
     .await
 }

@@ -16,6 +16,8 @@ use crate::http::problem::Result;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub const DRIFTED_KEYS: &str = "x-kvplan-drifted-keys";
+
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(get_drift))
 }
@@ -26,6 +28,7 @@ pub fn routes() -> OpenApiRouter<App> {
 /// stray is a `create`, and a missing key a `delete`.
 #[utoipa::path(get, path = "/v1/workspaces/{name}/drift", tag = "state", params(Named, PageQuery),
     responses((status = 200, description = "A page of changes, or all of them as text.",
+        headers(("X-Kvplan-Drifted-Keys" = usize, description = "With the text, how many keys differ.")),
         content((List<Change> = "application/json"), (String = "text/plain")))))]
 async fn get_drift(
     State(app): State<App>,
@@ -34,7 +37,8 @@ async fn get_drift(
     page: PageRequest,
 ) -> Result<Response> {
     if as_text {
-        return Ok(drift::render(&app, &workspace).await?.into_response());
+        let (count, text) = drift::render(&app, &workspace).await?;
+        return Ok(([(DRIFTED_KEYS, count)], text).into_response());
     }
     Ok(Json(List::<Change>::from(drift::list(&app, &workspace, "", &page).await?)).into_response())
 }

@@ -62,7 +62,7 @@ pub(super) async fn complete(app: &App, head: Head<'_>) -> Result<()> {
         has_previews |= head.pull_request.is_some_and(|number| workspace.previews.contains_key(&number));
         findings.extend(finding_of(app, &mut tx, &workspace, head).await?.map(|finding| (workspace.name, finding)));
     }
-    if let Some(number) = head.pull_request.filter(|_| has_previews) {
+    if has_previews && let Some(number) = head.pull_request {
         tx.job_enqueue(&WriteComment { repository: head.repository.to_owned(), number });
     }
     let mut new = old.clone();
@@ -94,7 +94,7 @@ async fn finding_of(app: &App, tx: &mut Tx, workspace: &Workspace, head: Head<'_
         },
         None if is_head(&status.commit) => {
             let is_changed = workspace.config.as_ref().is_some_and(|config| is_head(&config.commit));
-            (!status.errors.is_empty(), workspace.latest_plan.filter(|_| is_changed))
+            (!status.errors.is_empty(), if is_changed { workspace.latest_plan } else { None })
         }
         None => return Ok(None),
     };

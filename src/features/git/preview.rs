@@ -92,7 +92,9 @@ async fn preview_pull_request(app: &App, lease: &Lease, name: &str, number: u64)
     }
     let branch = request.base_branch.as_str();
     workspaces.retain(|workspace| workspace.settings.source.as_ref().is_some_and(|source| source.branch == branch));
-    if let Some(commit) = request.head_commit.as_deref().filter(|_| workspaces.is_empty()) {
+    if workspaces.is_empty()
+        && let Some(commit) = request.head_commit.as_deref()
+    {
         checks::complete(app, Head { repository: name, commit, branch, pull_request: Some(number) }).await?;
         return Ok(Next::Done);
     }
@@ -119,7 +121,10 @@ async fn preview_pull_request(app: &App, lease: &Lease, name: &str, number: u64)
     for workspace in workspaces {
         let earlier = workspace.previews.get(&number);
         let is_known = earlier.is_some_and(|preview| preview.commit == head.id);
-        let Some(source) = workspace.settings.source.as_ref().filter(|_| !is_known) else { continue };
+        if is_known {
+            continue;
+        }
+        let Some(source) = &workspace.settings.source else { continue };
         let loaded = match &checkout {
             Ok(checkout) => app.gatherer.load(&workspace, source, checkout, Purpose::Preview).await?,
             Err(error) => failed(error),

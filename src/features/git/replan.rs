@@ -42,9 +42,10 @@ pub(super) async fn replan_pushes(app: &App, lease: &Lease, repository: &str) ->
 
 async fn push_to_replan(app: &App, workspace: &Workspace) -> Result<Option<Plan>> {
     let mut db = app.store.read();
-    let Some(id) = workspace.latest_plan.filter(|_| workspace.source_status.errors.is_empty()) else {
+    if !workspace.source_status.errors.is_empty() {
         return Ok(None);
-    };
+    }
+    let Some(id) = workspace.latest_plan else { return Ok(None) };
     let Some(latest) = db.plan(id).await?.filter(Plan::is_push_that_met_an_outage) else {
         return Ok(None);
     };

@@ -63,9 +63,10 @@ async fn report_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     // An old plan that goes stale must not paint over what a newer plan says of the same commit.
     let is_overtaken =
         plan.applied_by.is_none() && newer.is_some_and(|newer| newer.reported_commit() == plan.reported_commit());
-    let Some(commit) = plan.reported_commit().filter(|_| !is_overtaken) else {
+    if is_overtaken {
         return Ok(Next::Done);
-    };
+    }
+    let Some(commit) = plan.reported_commit() else { return Ok(Next::Done) };
     let (verdict, description) = verdict_of(&plan);
     let finding = Finding { verdict, url: app.links.plan(id) };
     report_on(app, lease, &workspace, commit, plan.kind.pull_request(), finding, description).await

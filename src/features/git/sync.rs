@@ -222,7 +222,9 @@ async fn new_authors(
         return Ok(BTreeSet::new());
     }
     let since = workspace.config.as_ref().and_then(|config| config.commit.as_ref()).map(|commit| &*commit.id);
-    if let Some(since) = since.filter(|_| !workspace.settings.allow_self_approval) {
+    if !workspace.settings.allow_self_approval
+        && let Some(since) = since
+    {
         history.reach(since).await?;
     }
     history.authors(since, footprint).await

@@ -361,7 +361,7 @@ impl From<domain::Summary> for Summary {
 
 impl From<&model::OutputChange> for OutputChange {
     fn from(output: &model::OutputChange) -> Self {
-        let shown = |json: &Option<String>| json.as_deref().filter(|_| !output.sensitive).map(raw);
+        let shown = |json: &Option<String>| if output.sensitive { None } else { json.as_deref().map(raw) };
         Self {
             before: shown(&output.before),
             after: shown(&output.after),

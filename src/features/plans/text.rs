@@ -64,7 +64,9 @@ fn heading(plan: &Plan) -> String {
     };
     let mut out = format!("{kind} {} for workspace {}: {}\n", plan.id, plan.workspace, plan.status);
     let _ = write!(out, "Asked for by {}", printable(&plan.requested_by));
-    if let Some(version) = plan.inputs.config_version.filter(|_| plan.kind.goal() != Goal::Nothing) {
+    if plan.kind.goal() != Goal::Nothing
+        && let Some(version) = plan.inputs.config_version
+    {
         let _ = write!(out, ", from configuration version {version}");
     }
     if let Some(undone) = plan.kind.reverts() {

@@ -49,9 +49,9 @@ async fn judge_stored(app: &App, judge: Judge, plan: Plan) -> Result<Judged> {
     // In a preview, not even a place may depend on a secret.
     let variables = if plan.is_preview() { None } else { plan.inputs.variables };
     let variables = db.blob_or_empty(plan.workspace_id, variables).await?;
-    let compiled = match plan.inputs.document.filter(|_| plan.kind.goal() == Goal::Configuration) {
-        Some(document) => Some(app.compiler.compiled(plan.workspace_id, document).await?),
-        None => None,
+    let compiled = match (plan.kind.goal(), plan.inputs.document) {
+        (Goal::Configuration, Some(document)) => Some(app.compiler.compiled(plan.workspace_id, document).await?),
+        _ => None,
     };
     compute(move || {
         let foreseen = LazyCell::new(|| {

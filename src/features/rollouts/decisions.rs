@@ -38,7 +38,10 @@ pub async fn approve(app: &App, caller: &Caller, id: RolloutId, revision: Option
             Err(refusal) => refusals.push(refusal),
         }
     }
-    refusals.into_iter().next().filter(|_| !has_approved).map_or(Ok(()), |refusal| Err(refusal.into()))
+    match refusals.into_iter().next() {
+        Some(refusal) if !has_approved => Err(refusal.into()),
+        _ => Ok(()),
+    }
 }
 
 /// If some plans have to be made again, it only does that, and the next start follows their review.
@@ -109,10 +112,10 @@ pub(super) async fn cancel(app: &App, caller: &Caller, id: RolloutId) -> Result<
 async fn read(tx: &mut Tx, caller: &Caller, id: RolloutId) -> Result<(Rollout, Plans)> {
     let rollout = tx.rollout(id).await?;
     let plans = tx.rollout_plans(id).await?;
-    Ok((
-        rollout.filter(|_| rollouts::is_visible(caller, &plans)).ok_or_else(|| Error::not_found("rollout", id))?,
-        plans,
-    ))
+    match rollout {
+        Some(rollout) if rollouts::is_visible(caller, &plans) => Ok((rollout, plans)),
+        _ => Err(Error::not_found("rollout", id)),
+    }
 }
 
 fn check_decidable(view: &RolloutView, revision: Option<&str>, verb: &str) -> Result<()> {

@@ -52,7 +52,8 @@ pub async fn gather_push(app: &App, head: &Commit) -> Result<()> {
     let mut plans = Vec::new();
     for workspace in db.workspaces_of_repository(&head.repository).await? {
         let is_changed = workspace.config.as_ref().is_some_and(|config| config.commit.as_ref() == Some(head));
-        if let Some(id) = workspace.latest_plan.filter(|_| is_changed)
+        if is_changed
+            && let Some(id) = workspace.latest_plan
             && let Some(plan) = db.plan(id).await?.filter(|plan| plan.kind == Kind::Push && plan.rollout.is_none())
         {
             members.insert(workspace.name);

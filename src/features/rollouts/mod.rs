@@ -91,8 +91,10 @@ async fn add_blockers(app: &App, caller: &Caller, views: &mut [RolloutView]) -> 
 async fn find(app: &App, caller: &Caller, id: RolloutId) -> Result<(Rollout, Plans)> {
     let rollout = app.store.read().rollout(id).await?;
     let plans = app.store.read().rollout_plans(id).await?;
-    let rollout = rollout.filter(|_| is_visible(caller, &plans)).ok_or_else(|| Error::not_found("rollout", id))?;
-    Ok((rollout, plans))
+    match rollout {
+        Some(rollout) if is_visible(caller, &plans) => Ok((rollout, plans)),
+        _ => Err(Error::not_found("rollout", id)),
+    }
 }
 
 fn as_seen_by(app: &App, caller: &Caller, mut rollout: Rollout, mut plans: Plans) -> RolloutView {

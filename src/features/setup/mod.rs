@@ -143,7 +143,10 @@ async fn affected_workspaces(app: &App, base: &Fleet, steps: &Steps) -> Result<V
     let mut affected = Vec::new();
     for (name, workspace) in &base.workspaces {
         let is_pruned = matches!(steps.get(&(SetupSection::Workspaces, name.clone())), Some(None));
-        let Some(wanted) = workspace.share.wanted.clone().filter(|_| !is_pruned) else { continue };
+        if is_pruned {
+            continue;
+        }
+        let Some(wanted) = workspace.share.wanted.clone() else { continue };
         let own = db.blob_or_empty(workspace.id, workspace.variables).await?;
         let taken = sets.offers(name).share(wanted, &own, |bytes| db.fingerprint(bytes)).taken;
         affected.extend((taken != workspace.share.taken).then(|| name.clone()));

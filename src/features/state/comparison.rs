@@ -89,7 +89,10 @@ impl Side {
     fn keys<'a>(&self, state: &'a State) -> Result<Vec<&'a Key>> {
         let is_there = |key: &&Key| self.datacenter.as_ref().is_none_or(|name| key.scope.datacenter() == name);
         let mut keys: Vec<&Key> = state.keys.keys().filter(is_there).collect();
-        if let Some(name) = self.datacenter.as_ref().filter(|_| keys.is_empty() && !state.keys.is_empty()) {
+        if keys.is_empty()
+            && !state.keys.is_empty()
+            && let Some(name) = self.datacenter.as_ref()
+        {
             return Err(Error::Invalid(format!(
                 "workspace {:?} has no keys in the datacenter {name:?}",
                 self.workspace.name

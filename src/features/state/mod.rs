@@ -97,7 +97,10 @@ async fn list_tree(
     let shared = first.path.bytes().zip(last.path.bytes()).take_while(|(a, b)| a == b).count();
     let is_crowded = keys.len() > page.limit();
     let folder_end = |key: &Key| {
-        let slash = key.path.bytes().skip(shared).position(|byte| byte == b'/').filter(|_| is_crowded)?;
+        if !is_crowded {
+            return None;
+        }
+        let slash = key.path.bytes().skip(shared).position(|byte| byte == b'/')?;
         Some(shared + slash + 1)
     };
     let share_folder = |a: &Key, b: &Key| folder_end(a).is_some_and(|end| b.path.starts_with(&a.path[..end]));

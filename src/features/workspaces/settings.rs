@@ -48,7 +48,8 @@ pub(super) async fn save(locked: &mut Locked<'_>, patch: SettingsPatch, limits: 
         return Err(Error::in_field("cluster", format!("there is no cluster named {:?}", new.cluster)));
     }
     check_move(tx, workspace, &new).await?;
-    if let Some(source) = new.source.as_ref().filter(|_| new.source != old.source)
+    if new.source != old.source
+        && let Some(source) = new.source.as_ref()
         && tx.registry_get::<Repository>(&source.repository).await?.is_none()
     {
         return Err(Error::in_field(

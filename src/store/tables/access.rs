@@ -74,7 +74,7 @@ impl Db {
 impl Tx {
     pub async fn token_insert(&mut self, token: &Token, hash: &[u8]) -> Result<()> {
         let sealed = self.seal(token);
-        let prune_at = token.expires_at.filter(|_| token.origin != Origin::Issued);
+        let prune_at = if token.origin != Origin::Issued { token.expires_at } else { None };
         let sql = "INSERT INTO tokens (id, hash, record, prune_at) VALUES ($1, $2, $3, $4)";
         self.run(sql, args![token.id, hash, sealed, prune_at.unwrap_or(Timestamp::UNIX_EPOCH)]).await.map(drop)
     }

@@ -26,30 +26,12 @@ pub struct Lease {
     pub retries: u32,
 }
 
-/// What a transaction does to the job table, by the jobs' names. It is written at the commit, so that no transaction
-/// holds a job's row while it waits for a workspace's.
-#[derive(Default)]
-pub(in crate::store) struct JobChanges(BTreeMap<String, JobChange>);
-
-struct JobChange {
-    turn: usize,
-    is_revoked: bool,
-    request: Option<JobRequest>,
-}
-
 /// `"KIND"` for a job with no fields, and else `{"KIND": FIELDS}`.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum StoredJob {
     Bare(String),
     WithFields(BTreeMap<String, Value>),
-}
-
-impl JobChanges {
-    fn of(&mut self, name: String) -> &mut JobChange {
-        let turn = self.0.len();
-        self.0.entry(name).or_insert(JobChange { turn, is_revoked: false, request: None })
-    }
 }
 
 impl StoredJob {

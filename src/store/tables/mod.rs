@@ -16,7 +16,6 @@ mod workspaces;
 pub use audit::AuditFilter;
 pub use history::{Moment, path_hash};
 pub(super) use installation::MARK_AS_BACKUP;
-pub(super) use jobs::JobChanges;
 pub use jobs::Lease;
 pub use plans::PlanFilter;
 pub use registry::Registered;

@@ -115,7 +115,8 @@ struct Reply {
 impl ForgeApi {
     /// `None` without a token, for Bitbucket, and for a local path without an `api_url`.
     pub fn new(remote: &Remote) -> Option<Self> {
-        let token = remote.token().filter(|_| remote.validate().is_ok())?;
+        remote.validate().ok()?;
+        let token = remote.token()?;
         let (root, repository) = locate(remote)?;
         let scheme = if remote.forge == Forge::Gitea { "token" } else { "Bearer" };
         let mut authorization = HeaderValue::from_str(&format!("{scheme} {token}")).ok()?;
@@ -343,7 +344,7 @@ pub(super) fn locate(remote: &Remote) -> Option<(String, String)> {
     }
     let project = if url.scheme() == "file" { owner_and_name } else { &segments }.join("/");
     let mount = Url::parse(&root).ok()?.path().trim_start_matches('/').strip_suffix(version)?.to_owned();
-    let project = project.strip_prefix(&mount).filter(|_| is_http(&url)).unwrap_or(&project);
+    let project = if is_http(&url) { project.strip_prefix(&mount).unwrap_or(&project) } else { &project };
     Some((root, format!("projects/{}", utf8_percent_encode(project, SLASH))))
 }
 

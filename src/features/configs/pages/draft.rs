@@ -14,7 +14,7 @@ use crate::app::error::Error;
 use crate::config::{Masked, MaskedFile};
 use crate::features::configs::edited::{Edited, EditedFile};
 use crate::http::problem::Problem;
-use crate::model::{Code, Diagnostic, Format, Place};
+use crate::model::Format;
 use crate::ui::Result;
 use crate::ui::forms::{Form, invalid};
 use crate::ui::parts::indent;
@@ -176,15 +176,6 @@ impl Draft {
 
     /// Gives each error the line that was typed. The line that the service read may have a secret put back into it.
     pub fn placed(&self, mut problem: Problem) -> Problem {
-        static UNREADABLE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"^invalid JSON at line (\d+), column (\d+): (.*)").expect("the pattern is valid")
-        });
-        if let Some((_, [line, column, what])) = UNREADABLE.captures(&problem.detail).map(|found| found.extract()) {
-            let [line, column] = [line, column].map(|number| number.parse().unwrap_or(1));
-            let place = Place { file: JSON_NAME.into(), line, column, width: 1, source_line: None };
-            problem.diagnostics =
-                vec![Diagnostic::error(Code::InvalidConfig, format!("invalid JSON: {what}")).at(Some(place))];
-        }
         for diagnostic in &mut problem.diagnostics {
             let Some(place) = &mut diagnostic.place else { continue };
             let text = match self.content(&place.file).filter(|_| self.format.is_some()) {

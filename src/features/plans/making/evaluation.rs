@@ -119,7 +119,8 @@ impl Evaluation {
                 Aim::WayBack(self.way_back(workspace, id).await?.into())
             }
             Goal::Before(id) => {
-                let Some(undone) = db.plan(id).await?.filter(|_| workspace.revertible(Some(id)).is_ok()) else {
+                let undone = if workspace.revertible(Some(id)).is_ok() { db.plan(id).await? } else { None };
+                let Some(undone) = undone else {
                     let summary = format!("another apply has followed plan {id}, so it can no longer be reverted");
                     return Err(Error::Refused(Diagnostic::error(Code::Superseded, summary).into()));
                 };

@@ -241,7 +241,9 @@ async fn evaluate_and_check(
         blueprint.warnings.extend((!plan.adopt).then_some(warning));
     }
 
-    if let Some(applied) = workspace.applied.as_ref().filter(|_| plan.kind.goal() == Goal::Configuration) {
+    if plan.kind.goal() == Goal::Configuration
+        && let Some(applied) = workspace.applied.as_ref()
+    {
         let then = db.blob_or_empty(workspace.id, applied.inputs.variables).await?;
         let now = db.blob_or_empty(workspace.id, plan.inputs.variables).await?;
         // The warning tells whether two values are equal, and they may be secrets.
@@ -252,7 +254,8 @@ async fn evaluate_and_check(
     }
     // Whoever asks for a destroy or a revert means to go against what was applied.
     let heeds_reverts = matches!(plan.kind.goal(), Goal::Configuration | Goal::State);
-    let reverted = db.blob_or_empty(workspace.id, workspace.reverted.filter(|_| heeds_reverts)).await?;
+    let reverted = if heeds_reverts { workspace.reverted } else { None };
+    let reverted = db.blob_or_empty(workspace.id, reverted).await?;
 
     changes_nothing &= !workspace.needs_verification_by(plan);
     let mut failures = FailuresBefore::default();

@@ -4,9 +4,12 @@ use anyhow::{Result, bail, ensure};
 use reqwest::StatusCode;
 use uuid::Uuid;
 
-use super::plans::{self, PlanOptions, plan_id};
-use super::remote::{Answer, Failure, Options, Remote};
-use super::{rollouts, terminal, verification};
+use super::commands::PlanOptions;
+use super::{following, rollouts, verification};
+use crate::cli::client::arguments::plan_id;
+use crate::cli::client::failure::Failure;
+use crate::cli::client::remote::{Answer, Options, Remote};
+use crate::cli::client::terminal;
 use crate::domain::promotion::after::is_glob;
 use crate::features::plans::json::{NewConsent, NewPlan, NewReview, Plan};
 use crate::model::{Diagnostic, Mode, Status};
@@ -89,7 +92,7 @@ impl Apply {
             }
             return self.consent.plan_and_apply(&remote, self.planning.saved(&remote).await?).await;
         };
-        let plan = plans::follow(&remote, plans::get(&remote, id).answer().await?).await?;
+        let plan = following::follow(&remote, following::get(&remote, id).answer().await?).await?;
         ensure!(!plan.value.speculative, "plan {id} is speculative, and cannot be applied; make one with --save");
         if plan.value.status == Status::Planned {
             self.consent.check_possible()?;
@@ -130,12 +133,12 @@ impl Consent {
 
     pub async fn plan_and_apply(&self, remote: &Remote, request: NewPlan) -> Result<()> {
         self.check_possible()?;
-        let plan = plans::make(remote, request).await?;
+        let plan = following::make(remote, request).await?;
         let must_ask = plan.value.status.is_open() && !self.auto_approve;
         preview(remote, &plan, must_ask).await?;
         if must_ask && !is_confirmed(&plan.value)? {
             // Left open, it would wait for an approver whom nobody has asked.
-            plans::act(remote, plan.value.id, "cancel", &NewReview::default()).await?;
+            following::act(remote, plan.value.id, "cancel", &NewReview::default()).await?;
             bail!("the plan is canceled, and nothing was written");
         }
         carry_out(remote, plan).await
@@ -145,10 +148,10 @@ impl Consent {
 /// With `--json`, standard output is kept for the outcome, but nobody is asked without seeing the diff.
 async fn preview(remote: &Remote, plan: &Answer<Plan>, will_ask: bool) -> Result<()> {
     if !remote.as_json {
-        return plans::show(remote, plan).await;
+        return following::show(remote, plan).await;
     }
     if will_ask {
-        terminal::note(&plans::get(remote, plan.value.id).text().await?);
+        terminal::note(&following::get(remote, plan.value.id).text().await?);
     }
     Ok(())
 }
@@ -181,7 +184,8 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
     if plan.value.status == Status::Approved {
         plan = consent_to(remote, &plan.value, "apply").await?;
     }
-    let Answer { value: plan, json } = verification::await_verdict(remote, plans::follow(remote, plan).await?).await?;
+    let Answer { value: plan, json } =
+        verification::await_verdict(remote, following::follow(remote, plan).await?).await?;
     if remote.as_json {
         terminal::print_json(&json)?;
     } else {
@@ -189,13 +193,13 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
         let new: Vec<Diagnostic> = all.filter(|diagnostic| !shown.contains(diagnostic)).collect();
         terminal::note(&text::diagnostics(&new));
     }
-    plans::check(&plan)?;
+    following::check(&plan)?;
     verification::check(&plan)?;
     if plan.status == Status::Planned {
         bail!("the plan waits for approval at {}; then run `kvplan apply --plan {id}`", plan.url);
     }
     if was_open && !remote.as_json {
-        terminal::print(&format!("\n{}", plans::standing(&plan)))?;
+        terminal::print(&format!("\n{}", following::standing(&plan)))?;
     }
     Ok(())
 }
@@ -203,5 +207,5 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
 /// It holds for the revision that was shown, however long the question stood.
 async fn consent_to(remote: &Remote, plan: &Plan, action: &str) -> Result<Answer<Plan>> {
     let consent = NewConsent { comment: None, revision: plan.revision.clone() };
-    plans::act(remote, plan.id, action, &consent).await
+    following::act(remote, plan.id, action, &consent).await
 }

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Method;
 use serde_path_to_error::Segment;
 
-use super::apply::Consent;
-use super::folder::read_text;
-use super::remote::{Failure, Options, Remote};
-use super::source::Mistakes;
-use super::{DetailedExit, terminal};
+use crate::cli::client::arguments::DetailedExit;
+use crate::cli::client::failure::{Failure, Mistakes};
+use crate::cli::client::folder::read_text;
+use crate::cli::client::plans::apply::Consent;
+use crate::cli::client::remote::{Options, Remote};
+use crate::cli::client::terminal;
 use crate::config::{SetupFile, write_setup};
 use crate::features::setup;
 use crate::features::setup::json::{SetupChange, SetupExport, SetupField, SetupPlan};

@@ -4,9 +4,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
-use super::plans::counts;
-use super::remote::{Options, Remote};
-use super::{assignment, terminal};
+use crate::cli::client::arguments::assignment;
+use crate::cli::client::plans::following::counts;
+use crate::cli::client::remote::{Options, Remote};
+use crate::cli::client::terminal;
 use crate::domain::SYSTEM;
 use crate::domain::promotion::after::is_glob;
 use crate::domain::workspace::lock::AFTER_RESTORE;

@@ -5,15 +5,16 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use uuid::Uuid;
 
-use super::plans::{self, plan_id};
-use super::remote::{Answer, Options, Remote};
-use super::terminal;
+use super::following;
+use crate::cli::client::arguments::plan_id;
+use crate::cli::client::remote::{Answer, Options, Remote};
+use crate::cli::client::terminal;
 use crate::features::plans::json::Plan;
 use crate::features::verification::json::{NewVerdict, Verification};
 use crate::model::VerificationStatus;
 
 #[derive(clap::Args)]
-pub struct Verdict {
+pub struct Verify {
     /// The plan's id, or its link
     #[arg(value_parser = plan_id)]
     plan: Uuid,
@@ -26,11 +27,11 @@ pub struct Verdict {
     options: Options,
 }
 
-impl Verdict {
+impl Verify {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
         let verdict = NewVerdict { status: self.verdict.parse()?, comment: self.comment };
-        let plan = plans::act(&remote, self.plan, "verification", &verdict).await?;
+        let plan = following::act(&remote, self.plan, "verification", &verdict).await?;
         remote.print(&plan, |plan| plan.verification.as_ref().map(in_words).unwrap_or_default())
     }
 }
@@ -50,7 +51,7 @@ pub async fn await_verdict(remote: &Remote, mut plan: Answer<Plan>) -> Result<An
     }
     while running(&plan.value).is_some() {
         tokio::time::sleep(Duration::from_millis(500)).await;
-        plan = plans::get(remote, plan.value.id).answer_patiently().await?;
+        plan = following::get(remote, plan.value.id).answer_patiently().await?;
     }
     Ok(plan)
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use reqwest::Method;
 
-use super::folder::unreadable;
-use super::remote::Options;
-use super::terminal;
+use crate::cli::client::folder::unreadable;
+use crate::cli::client::remote::Options;
+use crate::cli::client::terminal;
 use crate::config::{Compiled, Foreseen, Rehearsal};
 use crate::domain::policy::Policy as NewPolicy;
 use crate::features::policies::json::{Policy, PolicyTest, TestedWorkspace};

@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use reqwest::Method;
 use strum::VariantArray;
 
-use super::remote::Options;
-use super::terminal;
+use crate::cli::client::remote::Options;
+use crate::cli::client::terminal;
 use crate::features::tokens::json::{Identity, NewToken, Revocation, Revoked, Token};
 use crate::http::json::{Grant, List};
 use crate::model::Role;

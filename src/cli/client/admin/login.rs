@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use reqwest::{Method, StatusCode};
 
-use super::credentials::{Credential, LoginFile};
-use super::remote::{Failure, Options, Remote};
-use super::terminal;
 use crate::app::access::new_credential;
+use crate::cli::client::credentials::{Credential, LoginFile};
+use crate::cli::client::failure::Failure;
+use crate::cli::client::remote::{Options, Remote};
+use crate::cli::client::terminal;
 use crate::features::sign_on::logins::login_code;
 use crate::features::tokens;
 use crate::features::tokens::json::{Identity, ShortLivedToken};

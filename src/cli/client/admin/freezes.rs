@@ -2,10 +2,11 @@
 
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use reqwest::Method;
 
-use super::remote::{Options, Remote};
-use super::terminal;
+use crate::cli::client::remote::{Options, Remote};
+use crate::cli::client::terminal;
 use crate::domain::policy::Policy as NewPolicy;
 use crate::domain::policy::freeze::Window;
 use crate::features::policies::json::Policy;
@@ -43,7 +44,7 @@ pub struct Unfreeze {
 impl Freeze {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
-        let zone = self.zone.unwrap_or_else(own_zone);
+        let zone = self.zone.unwrap_or_else(|| TimeZone::system().iana_name().unwrap_or("UTC").to_owned());
         let freeze = Window::until(&self.until, &zone, self.reason, Timestamp::now())
             .map_err(|(flag, problem)| anyhow!("--{flag}: {problem}"))?;
         let done = format!("Frozen {freeze}. `kvplan unfreeze '{}'` ends it sooner.", self.workspaces);
@@ -88,12 +89,4 @@ impl Unfreeze {
 async fn single_freezes(remote: &Remote) -> Result<Vec<Policy>> {
     let all = remote.request(Method::GET, &["policies"]).all::<Policy>().await?.value.items;
     Ok(all.into_iter().filter(|policy| policy.definition().is_single_freeze(&policy.name)).collect())
-}
-
-/// By name, since that is what the server is told.
-fn own_zone() -> String {
-    let link = || Some(std::fs::read_link("/etc/localtime").ok()?.to_str()?.to_owned());
-    let named = std::env::var("TZ").ok().filter(|name| !name.is_empty()).or_else(link);
-    let name = named.as_deref().and_then(|path| path.trim_start_matches(':').rsplit("zoneinfo/").next());
-    name.unwrap_or("UTC").to_owned()
 }

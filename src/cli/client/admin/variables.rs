@@ -8,10 +8,11 @@ use anyhow::{Result, anyhow, ensure};
 use reqwest::Method;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::folder::unreadable;
-use super::remote::{Options, Remote};
-use super::source::Mistakes;
-use super::{assignment, terminal};
+use crate::cli::client::arguments::assignment;
+use crate::cli::client::failure::Mistakes;
+use crate::cli::client::folder::unreadable;
+use crate::cli::client::remote::{Options, Remote};
+use crate::cli::client::terminal;
 use crate::config::terraform::read_variable_file;
 use crate::features::configs::json::Graph;
 use crate::features::variable_sets::json::SetVariable;

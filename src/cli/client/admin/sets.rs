@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use reqwest::Method;
 
-use super::folder::read_text;
-use super::remote::{Answer, Options, Remote};
-use super::terminal;
 use super::variables::Assignment;
+use crate::cli::client::folder::read_text;
+use crate::cli::client::remote::{Answer, Options, Remote};
+use crate::cli::client::terminal;
 use crate::features::variable_sets::json::{NewVariableSet, VariableSet};
 use crate::http::json::List;
 

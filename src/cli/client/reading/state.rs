@@ -11,8 +11,10 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::remote::Options;
-use super::{DetailedExit, terminal};
+use crate::cli::client::arguments::DetailedExit;
+use crate::cli::client::remote::Options;
+use crate::cli::client::terminal;
+use crate::features::drift::routes::DRIFTED_KEYS;
 use crate::features::state;
 use crate::http::json::Raw;
 use crate::model::nearest_name;
@@ -76,9 +78,9 @@ impl Drift {
             return Ok(self.exit.code(!changes.value.items.is_empty()));
         }
         // One reading gives the text and the exit code, so that they cannot disagree.
-        let text = request.text().await?;
-        terminal::print_diff(&text)?;
-        Ok(self.exit.code(!text.starts_with("No drift.")))
+        let reply = request.text_with_headers().await?;
+        terminal::print_diff(&reply.text)?;
+        Ok(self.exit.code(reply.headers.get(DRIFTED_KEYS).is_none_or(|count| count != "0")))
     }
 }
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use reqwest::Method;
 
-use super::folder::read_text;
-use super::remote::Options;
-use super::terminal;
 use super::tokens::{read_grant, written};
+use crate::cli::client::folder::read_text;
+use crate::cli::client::remote::Options;
+use crate::cli::client::terminal;
 use crate::features::groups::json::{Group, NewGroup};
 use crate::features::issuers::json::Issuer;
 use crate::http::json::List;

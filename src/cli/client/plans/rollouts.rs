@@ -4,9 +4,12 @@ use anyhow::{Result, bail, ensure};
 use reqwest::{Method, StatusCode};
 use uuid::Uuid;
 
-use super::plans::{counts, plan_id};
-use super::remote::{Answer, Failure, Options, Remote, Request};
-use super::{terminal, verification};
+use super::following::counts;
+use super::verification;
+use crate::cli::client::arguments::plan_id;
+use crate::cli::client::failure::Failure;
+use crate::cli::client::remote::{Answer, Options, Remote, Request};
+use crate::cli::client::terminal;
 use crate::features::plans::json::NewConsent;
 use crate::features::rollouts::json::{NewRollout, Rollout, StagePlan};
 use crate::http::json::List;

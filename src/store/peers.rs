@@ -1,22 +1,17 @@
-//! Wakes whoever waits for a change, on this server and, through Postgres, on its peers.
-//!
-//! A signal is a hint that is sent when its transaction commits. The truth is always in the tables.
+//! Sends signals to whoever waits for a change, on this server and, through Postgres, on its peers.
 
 use std::io;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
 use sqlx::postgres::PgListener;
 use tokio::sync::broadcast;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::connect::Pools;
 use super::sql::args;
-use super::{Db, Error, Result, Store, Tx};
-use crate::domain::{PlanId, Queue, Topic, WorkspaceId};
+use super::{Db, Error, Pools, Result, Signal, Store, Tx};
 
 const CHANNEL: &str = "kvplan";
 /// Postgres allows 8,000 bytes in a notification, and a signal takes fewer than 250.
@@ -28,29 +23,6 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(4);
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 /// The advisory lock that each running server shares, and that a key rotation needs for itself.
 pub(super) const SERVERS_LOCK: i64 = 0x6b76_706c_616e;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Signal {
-    Job(Queue),
-    /// The workspace was made, changed or deleted.
-    Workspace(WorkspaceId),
-    Event {
-        kind: Topic,
-        workspace: WorkspaceId,
-        plan: Option<PlanId>,
-    },
-    /// A token or a session has been ended.
-    Revoked,
-    /// Signals may have been lost, so look at everything again.
-    Missed,
-}
-
-impl Signal {
-    /// Whether the plan may have changed.
-    pub fn is_about(&self, id: PlanId) -> bool {
-        matches!(self, Self::Missed) || matches!(self, Self::Event { plan, .. } if *plan == Some(id))
-    }
-}
 
 impl Tx {
     pub fn signal(&mut self, signal: Signal) {

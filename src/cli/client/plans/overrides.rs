@@ -7,9 +7,9 @@ use reqwest::Method;
 use serde_json::value::to_raw_value;
 
 use super::apply::Consent;
-use super::remote::{Options, Remote};
-use super::terminal;
-use super::variables::read_value;
+use crate::cli::client::admin::variables::read_value;
+use crate::cli::client::remote::{Options, Remote};
+use crate::cli::client::terminal;
 use crate::features::plans::json::{Change, NewPlan};
 use crate::features::state::json::Override;
 use crate::http::json::{List, Object};

@@ -1,0 +1,11 @@
+//! The commands that manage workspaces, rules and access.
+
+pub mod freezes;
+pub mod identity;
+pub mod login;
+pub mod policies;
+pub mod sets;
+pub mod setup;
+pub mod tokens;
+pub mod variables;
+pub mod workspaces;

@@ -1,0 +1,5 @@
+//! The commands that read keys and the audit log, and change nothing.
+
+pub mod audit;
+pub mod lookup;
+pub mod state;
