@@ -1,8 +1,10 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::domain::Kind;
 use crate::domain::{Goal, PlanId};
 use crate::model::{Content, Scope};
+use crate::model::{Diagnostic, Severity};
 
 const NORMAL: Kind = Kind::Requested(Goal::Configuration);
 const SECRET: &str = "hunter2";
