@@ -9,22 +9,8 @@ mod hcl;
 #[path = "../../src/model/mod.rs"]
 mod model;
 
-#[path = "../../src/config"]
-mod config {
-    mod graph;
-    mod inputs;
-    mod paths;
-    pub mod terraform;
-
-    pub use graph::{Graph, GraphNode};
-    pub use inputs::Inputs;
-
-    pub struct Exported {
-        pub path: std::sync::Arc<str>,
-        pub content: crate::model::Content,
-        pub sensitive: bool,
-    }
-}
+#[path = "../../src/config/mod.rs"]
+mod config;
 
 use std::time::{Duration, Instant};
 

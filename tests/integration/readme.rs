@@ -1,4 +1,4 @@
-//! Follows the README: `kvplan dev`, what it says to export, and then the walk-through as it is written.
+//! Runs the commands of the README and of the walk-through as they are written.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use crate::support::{Consul, Port, Process, Server, StandIn, eventually};
 
 #[tokio::test]
-async fn the_walk_through_runs_as_written() {
+async fn the_readme_runs_as_written() {
     let (mut dev, port) = (Process::new("kvplan dev"), Port::claim());
     let mut command = dev.command(env!("CARGO_BIN_EXE_kvplan"));
     dev.spawn(command.args(["dev", "--listen", &port.address()]));
@@ -47,22 +47,42 @@ async fn the_first_plan_runs_against_a_current_consul_with_acls() {
     let server = Server::configure(&stand_in.address()).env("CONSUL_HTTP_TOKEN", &token).run().await;
     // The README's own calls to Consul need a token too.
     server.process.write(".curlrc", format!("header = \"X-Consul-Token: {token}\"\n"));
-    follow_the_first_plan(|script| {
-        let mut shell = server.process.command("bash");
-        shell.envs(server.command().get_envs().filter_map(|(name, value)| Some((name, value?))));
-        printed_by(shell, &script)
-    });
+    follow_the_first_plan(|script| printed_by(shell_of(&server), &script));
     assert_eq!(consul.keys().await["web/db/port"], "5432");
+}
+
+/// Its first step starts the servers on their usual ports, so the test starts its own.
+#[tokio::test]
+async fn the_walk_through_runs_as_written() {
+    let consul = Consul::start().await;
+    let server = Server::configure(&consul.address()).run().await;
+    server.process.write(".gitconfig", "[user]\nname = Ana\nemail = ana@example.com\n");
+    let (_, steps) = include_str!("../../docs/walk-through.md").split_once("\n## 2. ").unwrap();
+    follow(steps, |script| printed_by(shell_of(&server), &script));
+    assert_eq!(consul.keys().await["staging/shop/timeout"], "45");
 }
 
 fn follow_the_first_plan(run: impl FnOnce(String) -> String) {
     let readme = include_str!("../../README.md");
-    let section = readme.split("\n## ").find(|section| section.starts_with("A first plan")).unwrap();
-    let blocks = |fence| section.split(fence).skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    follow(readme.split("\n## ").find(|section| section.starts_with("A first plan")).unwrap(), run);
+}
+
+/// Runs a text's `sh` blocks as one script, which must print each of its `text` blocks.
+fn follow(text: &str, run: impl FnOnce(String) -> String) {
+    let blocks = |fence| text.split(fence).skip(1).map(|rest| rest.split_once("```").unwrap().0);
     let printed = run(blocks("```sh\n").collect());
     for shown in blocks("```text\n") {
-        assert!(printed.contains(shown), "the README shows\n{shown}\nand the commands print\n{printed}");
+        assert!(printed.contains(shown), "the manual shows\n{shown}\nand the commands print\n{printed}");
     }
+}
+
+/// A shell in which `kvplan` is the binary under test, and talks to this server.
+fn shell_of(server: &Server) -> std::process::Command {
+    let mut shell = server.process.command("bash");
+    shell.envs(server.command().get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_kvplan")).parent().unwrap();
+    shell.env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()));
+    shell
 }
 
 fn printed_by(mut shell: std::process::Command, script: &str) -> String {
