@@ -12,7 +12,8 @@ pub struct Summary {
     pub adopt: usize,
     pub r#move: usize,
     pub forget: usize,
-    #[serde(default)]
+    /// Only a preview has any, so a notification leaves it out.
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub not_compared: usize,
     pub drift: usize,
 }
@@ -57,4 +58,8 @@ impl Summary {
     pub fn writes(&self) -> usize {
         self.create + self.update + self.delete
     }
+}
+
+pub fn is_zero(count: &usize) -> bool {
+    *count == 0
 }

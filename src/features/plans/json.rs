@@ -13,6 +13,7 @@ use crate::app::configs::compiler::Upload;
 use crate::app::consul::secrecy::ShownChange;
 use crate::app::error::Error;
 use crate::domain::apply::blocker;
+use crate::domain::plan::summary::is_zero;
 use crate::domain::{self, OverrideRequest, PlanId};
 use crate::features::configs::json::{Commit, Config};
 use crate::features::policies::json::{ActiveFreeze, PolicyResult};
@@ -389,8 +390,4 @@ impl From<ShownChange> for Change {
             applied,
         }
     }
-}
-
-fn is_zero(count: &usize) -> bool {
-    *count == 0
 }

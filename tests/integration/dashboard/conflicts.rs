@@ -100,7 +100,7 @@ async fn adding_replaces_nothing_and_a_token_is_never_dropped_unasked() {
         let stored = async || server.get(&format!("/v1/{list}/infra")).await.ok();
         let before = stored().await;
         let fields = [("do", "save"), ("name", "infra"), (field, &moved), ("webhook_secret", "s")];
-        assert_holds(&admin.post(&format!("/{list}"), &fields).await.text, "named &quot;infra&quot; already");
+        assert_holds(&admin.post(&format!("/{list}"), &fields).await.text, "&quot;infra&quot; exists already");
 
         browser.open(&format!("/{list}?edit=infra")).await;
         browser.fill(&format!("#{field}"), &moved).await;

@@ -45,7 +45,7 @@ async fn an_overlap_from_before_the_names_were_compared_is_a_warning() {
     let config = json!({"format": "kv", "prefixes": {"app/": {"a": 2}}});
     let settings = json!({"cluster": "second", "required_approvals": 0, "auto_apply": "always", "on_drift": "off"});
     rig.post("/v1/workspaces", json!({"name": "twin", "config": config, "settings": settings})).await.ok();
-    assert_eq!(rig.plan("twin", json!({})).await["status"], "applied");
+    assert_eq!(rig.converge("twin").await["status"], "applied");
 
     rig.proxy.clear_rules();
     eventually("the names to be compared", async || {

@@ -80,9 +80,12 @@ async fn a_rollout_waits_at_a_frozen_stage_and_says_so() {
     let path = format!("/v1/rollouts/{}", rollout["id"].as_str().unwrap());
     assert_holds(rig.sign_in(ADMIN_TOKEN).await.page(&path["/v1".len()..]).await, &["Sale"]);
     rig.post(&format!("{path}/start"), json!({})).await.ok();
-    let wait =
-        eventually("the wait", async || rig.get(&path).await.ok()["waiting_for"].as_str().map(str::to_owned)).await;
-    assert_holds(wait, &["prod: ", "Sale"]);
+    let wait = eventually("the wait", async || {
+        let wait = rig.get(&path).await.ok()["waiting_for"].as_str()?.to_owned();
+        wait.starts_with("prod: ").then_some(wait)
+    })
+    .await;
+    assert_holds(wait, &["Sale"]);
     assert_eq!(rig.consul.keys().await, json!({"staging/a": "1"}));
     rig.delete("/v1/policies/sale").await.ok();
     assert_eq!(rig.get(&format!("{path}?wait=60")).await.ok()["status"], "done");
@@ -99,7 +102,7 @@ async fn no_save_shortens_a_freeze_that_was_made_on_the_spot() {
     let problem = rig.put(&format!("/v1/policies/{name}"), until("2198-01-01")).await.problem(422, "invalid_request");
     assert_holds(problem, &["frozen for longer already", "Sale"]);
     let setup = json!({"setup": {"policies": {&name: until("2198-01-01")}}});
-    rig.post("/v1/setup/apply", setup).await.problem(422, "invalid_request");
+    rig.post("/v1/setup/apply", setup).await.problem(422, "invalid_config");
     assert_holds(String::from_utf8(freeze("2h").unwrap().stderr).unwrap(), &["frozen for longer already"]);
     rig.put(&format!("/v1/policies/{name}"), until("2200-01-01")).await.ok();
 }
