@@ -35,7 +35,7 @@ pub struct Feed {
 
 /// Something that has happened.
 pub struct Item {
-    /// `None` if the workspace has been deleted.
+    /// `None` if the workspace has been deleted, or if the caller's grants have changed.
     pub workspace: Option<String>,
     /// The event's name and JSON. `None` for a change that is not announced.
     pub event: Option<(String, String)>,
@@ -89,14 +89,19 @@ impl Subscription {
             if self.caller.expires_at.is_some_and(|end| end <= Timestamp::now()) {
                 return None;
             }
+            let mut items = Vec::new();
             if batch.as_ref().is_some_and(|batch| batch.has_revocation) || Instant::now() > self.next_check {
-                self.caller = self.feed.access.reauthenticate(&self.caller).await.ok()?;
+                let caller = self.feed.access.reauthenticate(&self.caller).await.ok()?;
+                if caller.grants != self.caller.grants {
+                    items.push(Arc::new(Item { workspace: None, event: None }));
+                }
+                self.caller = caller;
                 self.next_check = Instant::now() + RECHECK_EVERY;
             }
-            let Some(batch) = batch else { return Some(Vec::new()) };
+            let Some(batch) = batch else { return Some(items) };
             let may_see =
                 |item: &&Arc<Item>| item.workspace.as_ref().is_none_or(|name| self.caller.can(Permission::View, name));
-            let items: Vec<_> = batch.items.iter().filter(may_see).cloned().collect();
+            items.extend(batch.items.iter().filter(may_see).cloned());
             if !items.is_empty() {
                 return Some(items);
             }

@@ -38,6 +38,13 @@ pub fn check_variable_name(name: &str) -> Result<()> {
     Ok(())
 }
 
+/// The names or globs of workspaces that a query gives.
+pub fn given_workspaces(list: Option<&str>) -> Result<Option<crate::model::Globs>> {
+    let globs = crate::model::Globs::new(crate::model::split_names(list.unwrap_or_default()));
+    let globs = globs.map_err(|error| Error::Unreadable(format!("workspaces: {error}")))?;
+    Ok((!globs.is_empty()).then_some(globs))
+}
+
 /// A glob that a query's `field` gives.
 pub fn given_glob(field: &str, glob: Option<&str>) -> Result<Option<crate::model::Globs>> {
     let compile =

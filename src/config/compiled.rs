@@ -8,7 +8,7 @@ use super::flat::{Flat, consul_export, kv};
 use super::report::Report;
 use super::tree::{self, Tree};
 use super::{Foreseen, Graph, Inputs, Rehearsal, terraform, terraform_document};
-use crate::model::{Address, Code, Declaration, Diagnostic, Document, Format, Limits, Place, State};
+use crate::model::{Address, Code, Declaration, Diagnostic, Document, Format, Limits, Place, SOPS_KEY, State};
 
 pub struct Compiled(pub(super) Form);
 
@@ -81,12 +81,20 @@ impl Compiled {
         report.finish().map(drop)
     }
 
-    /// The variables that it would take from a set, and [`SOPS_KEY`](crate::model::SOPS_KEY) if it decrypts a file.
+    /// The variables that it would take from a set, and [`SOPS_KEY`] if it decrypts a file.
     pub fn wanted(&self) -> BTreeSet<String> {
         match &self.0 {
             Form::Flat(_) => BTreeSet::new(),
             Form::Tree(tree) => tree.wanted(),
             Form::Terraform(configuration) => configuration.wanted(),
+        }
+    }
+
+    /// The variables that it declares, each with whether it needs to be given a value.
+    pub fn declared_variables(&self) -> BTreeMap<String, bool> {
+        match &self.0 {
+            Form::Terraform(configuration) => configuration.declared_variables(),
+            _ => self.wanted().into_iter().filter(|name| name != SOPS_KEY).map(|name| (name, true)).collect(),
         }
     }
 

@@ -22,6 +22,7 @@ mod upload;
 pub use compiled::{Compiled, compile};
 pub use data::json::canonical as canonical_json;
 pub use data::typed::read as read_data;
+pub use download::marks::LOST_MARK;
 pub use download::masked::{Masked, MaskedFile, Original};
 pub use download::{export, redacted_json, to_json};
 pub use exported::Exported;

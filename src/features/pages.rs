@@ -19,7 +19,7 @@ use super::{
 use crate::app::App;
 use crate::app::error::Error;
 use crate::http::problem::Problem;
-use crate::ui::forms::{Form, submit};
+use crate::ui::forms::{self, Form, submit};
 use crate::ui::layout::{self, Reader};
 use crate::ui::visit::Visit;
 use crate::ui::{assets, session};
@@ -34,19 +34,31 @@ const POLICIES: [(HeaderName, HeaderValue); 2] = [
 /// Routes a page. Its forms post to its own address, so that a refused one comes back in place, with what was typed.
 macro_rules! page {
     ($show:path) => {
-        get(|visit: Visit| async move { visit.show($show(&visit).await) })
+        page!(@get $show)
     };
     ($show:path, $act:path) => {
-        get(|visit: Visit| async move { visit.show($show(&visit, Form::untouched()).await) }).post(
-            |visit: Visit, request: Request| {
-                submit::whole(async move {
-                    match submit::read(&visit, request).await {
-                        Ok(form) => submit::answer(&visit, &form, $act(&visit, &form), $show(&visit, &form)).await,
-                        Err(problem) => visit.respond(Err(problem)),
-                    }
-                })
-            },
-        )
+        page!(@get $show, Form::untouched()).post(|visit: Visit, request: Request| {
+            submit::whole(async move {
+                match submit::read(&visit, request).await {
+                    Ok(form) => submit::answer(&visit, &form, $act(&visit, &form), $show(&visit, &form)).await,
+                    Err(problem) => visit.respond(Err(problem)),
+                }
+            })
+        })
+    };
+    // A page whose address has a mistake is drawn without its query, under the refusal.
+    (@get $show:path $(, $form:expr)?) => {
+        get(|mut visit: Visit| async move {
+            let problem = match $show(&visit $(, $form)?).await {
+                Err(problem) if forms::is_about_input(&problem) => {
+                    Problem { detail: format!("The filter is left out: {}", problem.detail), ..problem }
+                }
+                page => return visit.show(page),
+            };
+            visit.query = Form::default();
+            let page = $show(&visit $(, $form)?).await.map(|page| page.refusing(&problem));
+            (problem.status, visit.respond(page)).into_response()
+        })
     };
 }
 

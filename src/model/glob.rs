@@ -76,6 +76,26 @@ impl PartialEq for Globs {
 
 impl Eq for Globs {}
 
+/// The names and globs in a list of workspaces. No name has a comma or a space, so those part them, except in brackets.
+pub fn split_names(list: &str) -> Vec<String> {
+    let mut depth = 0_usize;
+    let is_separator = |character: char| {
+        depth = (depth + usize::from("[{".contains(character))).saturating_sub(usize::from("]}".contains(character)));
+        depth == 0 && (character == ',' || character.is_whitespace())
+    };
+    let names = list.split(is_separator).filter(|name| !name.is_empty());
+    names.map(|name| name.replace(char::is_whitespace, "")).collect()
+}
+
+/// Splits each entry that is a list itself. An entry with no name in it stays, and is then refused like any bad glob.
+pub fn split_each(entries: Vec<String>) -> Vec<String> {
+    let split = |entry: String| {
+        let names = split_names(&entry);
+        if names.is_empty() { vec![entry] } else { names }
+    };
+    entries.into_iter().flat_map(split).collect()
+}
+
 fn to_regex(pattern: &str) -> Result<String, &'static str> {
     if pattern.is_empty() {
         return Err("is empty");
@@ -183,6 +203,15 @@ mod tests {
         assert!(Globs::new(["web/*/**"]).unwrap().covers("web/db/"));
         assert!(!Globs::new(["web/db/*"]).unwrap().covers("web/db/"));
         assert!(!Globs::new(["web/db/**"]).unwrap().covers("web/db"));
+    }
+
+    #[test]
+    fn a_list_is_parted_by_commas_and_whitespace_outside_brackets() {
+        assert_eq!(
+            split_names(" web-prod, pay-prod\r\n{a, b}-*,v[1,2] x"),
+            ["web-prod", "pay-prod", "{a,b}-*", "v[1,2]", "x"]
+        );
+        assert_eq!(split_each(vec!["a,b".to_owned(), String::new()]), ["a", "b", ""]);
     }
 
     #[test]

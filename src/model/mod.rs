@@ -14,6 +14,7 @@ mod names;
 pub mod retry;
 mod rules;
 mod state;
+mod times;
 
 pub use address::Address;
 pub use baseline::Baseline;
@@ -29,7 +30,7 @@ pub use files::document::{Document, Files, Format};
 pub use files::file_source::{FileKind, FileSource, files_in};
 pub use files::links::LinkedTree;
 pub use files::text::decode_text;
-pub use glob::Globs;
+pub use glob::{Globs, split_each, split_names};
 pub use limits::Limits;
 pub use names::{
     Action, AutoApply, BlockerKind, Mode, NotificationFormat, OnDrift, OnFailure, PolicySeverity, PolicyStatus, Role,
@@ -38,3 +39,4 @@ pub use names::{
 };
 pub use rules::{DEFAULT_FENCE_PREFIX, Rules, newer_consul_refuses, path_problem};
 pub use state::{Override, State, StateKey, StateResource, common_folder};
+pub use times::past_time;

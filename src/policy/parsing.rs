@@ -32,10 +32,13 @@ pub(super) fn read(content: &Content, syntax: Syntax, limits: &Limits) -> Result
 pub fn read_policy(bytes: &[u8]) -> Result<Policy, String> {
     let text = decode_text(bytes).ok_or("it is not UTF-8 text")?;
     let syntax = if text.trim_start().starts_with('{') { Syntax::Json } else { Syntax::Yaml };
-    let data = read_data(&text, syntax, &Limits::DEFAULT)
+    let mut data = read_data(&text, syntax, &Limits::DEFAULT)
         .map_err(|broken| format!("it is not valid {}. {}", name_of(syntax), particulars(&text, &broken)))?;
     if !data.is_object() {
         return Err("it must be an object, with at least workspaces".to_owned());
+    }
+    if let Some(list) = data.get_mut("workspaces").filter(|list| list.is_string()) {
+        *list = Value::Array(vec![list.take()]);
     }
     serde_path_to_error::deserialize(data).map_err(|error| error.to_string())
 }

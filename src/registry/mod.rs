@@ -80,6 +80,11 @@ pub fn version<R: Resource>(app: &App, record: &R) -> u64 {
     record.version(&app.store.read())
 }
 
+/// For a form that has been checked against `old`, or that adds a resource.
+pub fn unchanged<R: Resource>(app: &App, old: Option<&R>) -> Expected {
+    old.map_or(Expected::Absent, |old| Expected::OneOf(vec![version(app, old)]))
+}
+
 async fn save<R: Resource>(many: &mut Many, new: &R) -> Result<Affected> {
     let name = new.name();
     let old: Option<R> = many.tx.registry_get(name).await?;
@@ -90,7 +95,7 @@ async fn save<R: Resource>(many: &mut Many, new: &R) -> Result<Affected> {
     R::follow(many, Replacement { name, old: old.as_ref(), new: Some(new) }).await
 }
 
-async fn remove<R: Resource>(many: &mut Many, old: &R) -> Result<Affected> {
+pub async fn remove<R: Resource>(many: &mut Many, old: &R) -> Result<Affected> {
     let name = old.name();
     many.tx.registry_delete::<R>(name).await?;
     audit::record(&mut many.tx, &many.subject, &action::<R>("delete"), None, name.to_owned(), json!({})).await?;

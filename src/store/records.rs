@@ -52,6 +52,26 @@ impl Token {
     }
 }
 
+/// Someone is signed in. It is kept in plain columns.
+pub struct Session {
+    pub hash: Vec<u8>,
+    /// `None` if the server's own admin token was traded for it, or a token that has been revoked since.
+    pub token: Option<Token>,
+    pub token_hash: Vec<u8>,
+    /// Neither of these two is known of a session from before the upgrade to 0.3.0.
+    pub kind: Option<SessionKind>,
+    pub created_at: Option<Timestamp>,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Copy, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum SessionKind {
+    Browser,
+    /// From `kvplan login`.
+    Terminal,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Group {
     pub name: String,

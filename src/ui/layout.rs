@@ -90,11 +90,16 @@ pub(super) fn document(reader: Option<Reader<'_>>, page: Page) -> Response {
 }
 
 pub fn failure(reader: Option<Reader<'_>>, problem: Problem) -> Response {
-    let title = problem.status.canonical_reason().unwrap_or("Error");
+    let title = match problem.status.as_u16() {
+        403 => "Not allowed",
+        404 => "Not Found",
+        400..500 => "That did not work",
+        _ => "Something went wrong",
+    };
     let body = html! {
         .card.empty {
             h1 { (title) }
-            p { (parts::sentence(&problem.detail)) }
+            p { (parts::sentence(&parts::messages::reworded(&problem.detail))) }
             a.button href="/" { "Go to the workspaces" }
         }
     };
@@ -131,7 +136,7 @@ fn navigation(Reader { caller, path }: Reader<'_>) -> Markup {
     ];
     let is_in_workspaces = sections.iter().all(|(address, ..)| !path.starts_with(address));
     html! {
-        nav aria-label="Sections" {
+        nav #sections data-live aria-label="Sections" {
             a href="/" aria-current=[is_in_workspaces.then_some("true")] { "Workspaces" }
             @for (address, label, is_open) in sections {
                 @if is_open { a href=(address) aria-current=[path.starts_with(address).then_some("page")] { (label) } }

@@ -8,6 +8,7 @@ pub mod parts;
 pub mod resources;
 pub mod session;
 pub mod visit;
+pub mod workspace_names;
 
 use crate::http::problem::Problem;
 

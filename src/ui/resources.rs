@@ -8,18 +8,35 @@ use super::forms::submit::Done;
 use super::forms::{Form, invalid};
 use super::parts::{self, Tone, ago, prose, sentence};
 use super::visit::{Visit, address};
+use crate::domain::Secret;
 use crate::store::records::Probe;
 
 /// A secret that is stored, and so is never shown.
 pub struct StoredSecret {
-    pub name: &'static str,
-    pub label: &'static str,
-    pub is_set: bool,
+    name: &'static str,
+    label: &'static str,
+    is_set: bool,
+    fingerprint: String,
 }
 
 impl StoredSecret {
-    pub fn placeholder(&self) -> &'static str {
-        if self.is_set { "Kept, as long as the address stays" } else { "" }
+    /// `label` is how a sentence names it.
+    pub fn new(visit: &Visit, name: &'static str, label: &'static str, stored: Option<&Secret>) -> Self {
+        Self { name, label, is_set: stored.is_some(), fingerprint: visit.fingerprint(name, &stored) }
+    }
+
+    /// Give it to `Form::merged` too, which refuses it if someone has changed the secret meanwhile.
+    pub fn line<'a>(&self, form: &'a Form, label: &'a str) -> Field<'a> {
+        self.guarding(form.input("password", self.name, label))
+    }
+
+    pub fn area<'a>(&self, form: &'a Form, label: &'a str) -> Field<'a> {
+        self.guarding(form.area(self.name, label, 3))
+    }
+
+    fn guarding<'a>(&self, field: Field<'a>) -> Field<'a> {
+        let placeholder = if self.is_set { "Kept, unless you type another" } else { "" };
+        field.secret().typed_over(self.fingerprint.clone()).placeholder(placeholder)
     }
 
     pub fn removal(&self, form: &Form) -> Markup {

@@ -76,7 +76,8 @@ pub async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Response {
     (cookie(&app, ""), Redirect::to("/sign-in")).into_response()
 }
 
-/// Each message is the name of a workspace in which something has happened, or `*` if one is gone.
+/// Each message is the name of a workspace in which something has happened, or `*` if one is gone or the
+/// grants have changed.
 pub async fn events(State(app): State<App>, headers: HeaderMap) -> Response {
     match caller(&app, &headers).await.and_then(|caller| app.feed.follow(caller)) {
         Ok(subscription) => event_stream(subscription, |items| {

@@ -1,8 +1,8 @@
 //! One request of someone who is signed in.
 
 use axum::extract::{FromRequestParts, RawPathParams};
-use axum::http::Method;
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 
@@ -45,7 +45,12 @@ impl FromRequestParts<App> for Visit {
         let names = RawPathParams::from_request_parts(parts, app).await.ok();
         let name = names.iter().flatten().map(|(_, name)| name.to_owned()).next().unwrap_or_default();
         let query = Form::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        Ok(Self { app: app.clone(), caller, path: parts.uri.path().to_owned(), name, query })
+        let visit = Self { app: app.clone(), caller, path: parts.uri.path().to_owned(), name, query };
+        match app.access.advice(&visit.caller) {
+            // A terminal may be signed in before the first grant, as a browser may.
+            Some(advice) if visit.path != "/login" => Err(visit.no_role(&advice)),
+            _ => Ok(visit),
+        }
     }
 }
 
@@ -63,6 +68,12 @@ impl Visit {
         }
     }
 
+    fn no_role(&self, advice: &str) -> Response {
+        let page = Page::new("No role yet", html! { #no-role .card.empty { h1 { "No role yet" } p { (advice) } } });
+        let status = if self.path == "/" { StatusCode::OK } else { StatusCode::FORBIDDEN };
+        (status, self.respond(Ok(page))).into_response()
+    }
+
     /// The workspace that the path names, if the visitor has the permission.
     pub async fn workspace<P: may::Needed>(&self) -> Result<Checked<P>, Problem> {
         self.workspace_named(&self.name).await
@@ -76,6 +87,12 @@ impl Visit {
     pub async fn plan<P: may::Needed>(&self) -> Result<CheckedPlan<P>, Problem> {
         let id = self.name.parse().map_err(|_| Error::NotFound(format!("plan {:?}", self.name)))?;
         Ok(self.app.access.plan(&self.caller, id).await?)
+    }
+
+    /// Changes whenever the secret does, and gives none of it away. `place` tells the secrets of a page apart.
+    pub fn fingerprint(&self, place: &str, secret: &impl serde::Serialize) -> String {
+        let seed = serde_json::json!([self.path, self.query.get("edit"), place, secret]);
+        hex::encode(&self.app.store.derive("form", &seed.to_string())[..16])
     }
 
     /// This page's address, with its filter and its place in its list.

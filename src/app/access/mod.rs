@@ -14,7 +14,7 @@ use crate::domain::access::identity::{ADMIN, own_group};
 use crate::domain::{Actor, Grant, Secret};
 use crate::model::Role;
 use crate::store::Store;
-use crate::store::records::Origin;
+use crate::store::records::{Origin, SessionKind};
 
 /// Starts a session that `kvplan login` holds. The API takes those, and never a browser's.
 pub const LOGIN_PREFIX: &str = "kvl";
@@ -88,8 +88,8 @@ impl Access {
         let caller = self.authenticate(token).await?;
         let session = new_credential("kvs");
         let mut tx = self.store.begin().await?;
-        tx.session_insert(&self.store.credential_hash(&session), &caller.token_hash, caller.end_of_new_session())
-            .await?;
+        let hash = self.store.credential_hash(&session);
+        tx.session_insert(&hash, &caller.token_hash, SessionKind::Browser, caller.end_of_new_session()).await?;
         tx.commit().await?;
         Ok(session)
     }

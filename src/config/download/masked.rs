@@ -1,20 +1,18 @@
 //! A configuration for an editor: its secrets are taken out, and put back wherever the edit has left them alone.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use regex::{Captures, Regex};
+use regex::Captures;
 use serde_json::value::RawValue;
 
+use super::marks::{LOST_MARK, MARK, Marked};
 use super::{redacted_fields, secret_files};
 use crate::config::Compiled;
 use crate::config::compiled::Form;
 use crate::config::terraform::is_mounted;
 use crate::model::{Document, Format, Globs};
-
-/// Stands for an expression in a Terraform file, by its line and column. One that is left over is an invalid reference.
-static MARK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\(sensitive-\d+-\d+\)").expect("the pattern is valid"));
 
 /// What may be shown of a configuration.
 pub struct Masked {
@@ -110,6 +108,54 @@ impl Original {
         splice(typed, edits)
     }
 
+    pub fn has_file(&self, path: &str) -> bool {
+        self.document.files.contains_key(path)
+    }
+
+    /// Gives text that was typed over this version's file the marks that stand for the same secrets in `newer`.
+    pub fn with_marks_of(&self, newer: &Self, path: &str, typed: &str) -> String {
+        let marked = self.marked(path);
+        let counterparts = marked.counterparts(&newer.marked(path));
+        let renewed = MARK.replace_all(typed, |mark: &Captures<'_>| match counterparts.get(&mark[0]) {
+            Some(counterpart) => counterpart.clone(),
+            None if marked.secrets.contains_key(&mark[0]) => LOST_MARK.to_owned(),
+            None => mark[0].to_owned(),
+        });
+        renewed.into_owned()
+    }
+
+    /// Names each secret and each file that `newer` has changed, where an editor would show no difference.
+    pub fn hidden_changes(&self, newer: &Self) -> Vec<String> {
+        let [old, new, shown] = [&self.document.fields, &newer.document.fields, &newer.shown_fields]
+            .map(|json| BTreeMap::from_iter(values(json).into_iter().map(|(place, value)| (place, content(value)))));
+        let is_changed = |place| old.get(place).is_some_and(|old| Some(old) != new.get(place));
+        let keys = shown.iter().filter(|(place, content)| content.is_none() && is_changed(*place));
+        let mut changed = Vec::from_iter(keys.map(|((path, _), _)| path.clone()));
+        for (path, bytes) in &newer.document.files {
+            if self.document.files.get(path).is_none_or(|old| old == bytes) {
+                continue;
+            }
+            if !matches!(newer.mask(path).0, MaskedFile::Text(_)) {
+                changed.push(path.clone());
+            }
+            let [old, new] = [self, newer].map(|version| version.marked(path));
+            let counterparts = old.counterparts(&new);
+            let kept = counterparts.iter().filter(|(mark, newer)| old.secrets.get(*mark) == new.secrets.get(*newer));
+            let kept: HashSet<&String> = kept.map(|(_, counterpart)| counterpart).collect();
+            let marks = BTreeSet::from_iter(new.secrets.keys().filter(|mark| !kept.contains(mark)));
+            changed.extend(marks.into_iter().map(|mark| format!("{mark} in {path}")));
+        }
+        changed
+    }
+
+    /// Empty for a file that is not there, or is not shown.
+    fn marked(&self, path: &str) -> Marked<'_> {
+        match self.has_file(path).then(|| self.mask(path)) {
+            Some((MaskedFile::Text(text), secrets)) => Marked { text, secrets },
+            _ => Marked::default(),
+        }
+    }
+
     fn mask(&self, path: &str) -> (MaskedFile, HashMap<String, &str>) {
         // A text area cannot hold NUL.
         let text = str::from_utf8(&self.document.files[path]).ok().filter(|text| !text.contains('\0'));
@@ -150,6 +196,12 @@ fn values(json: &str) -> Vec<((String, bool), &RawValue)> {
         .flatten()
         .filter_map(|entry| Some(((serde_json::from_str(entry.get("key")?.get()).ok()?, true), *entry.get("value")?)));
     keys.chain(entries).collect()
+}
+
+/// The JSON that spells out a key's value. `None` for a placeholder.
+fn content(value: &RawValue) -> Option<&str> {
+    let Some(fields) = members(value) else { return Some(value.get()) };
+    fields.get("value").or(fields.get("base64")).map(|content| content.get())
 }
 
 fn members(value: &RawValue) -> Option<Members<'_>> {

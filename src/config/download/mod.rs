@@ -1,5 +1,6 @@
 //! Writes configurations as JSON that can be uploaded again: a stored one, or one that declares what is live.
 
+pub mod marks;
 pub mod masked;
 
 use std::borrow::Cow;

@@ -58,6 +58,18 @@ impl Configuration {
         declared.filter(|(name, _)| !self.file_values.contains_key(*name)).map(|(name, _)| &**name)
     }
 
+    /// As [`Compiled::declared_variables`](crate::config::Compiled::declared_variables).
+    pub fn declared_variables(&self) -> BTreeMap<String, bool> {
+        let items = self.modules.last().into_iter().flat_map(|root| &root.items);
+        let variables = items.filter_map(|item| {
+            let Definition::Variable(variable) = &item.definition else { return None };
+            // An encrypted tfvars file may give any of them a value.
+            let is_in_a_file = self.file_values.contains_key(&item.name) || !self.encrypted_var_files.is_empty();
+            Some((item.name.to_string(), variable.default.is_none() && !variable.is_idle && !is_in_a_file))
+        });
+        variables.collect()
+    }
+
     /// As [`Compiled::wanted`](crate::config::Compiled::wanted).
     pub fn wanted(&self) -> BTreeSet<String> {
         let items = self.modules.last().into_iter().flat_map(|root| &root.items);

@@ -108,6 +108,11 @@ impl Window {
         self.end_at(time).is_some()
     }
 
+    /// Whether it will never hold again.
+    pub fn is_over(&self, now: Timestamp) -> bool {
+        matches!(self.schedule(), Ok(Schedule::Once(range)) if range.end <= now)
+    }
+
     /// When it ends, if it holds at this time.
     pub fn end_at(&self, time: Timestamp) -> Option<Timestamp> {
         self.schedule().ok()?.end_at(time)

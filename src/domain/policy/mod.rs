@@ -3,13 +3,15 @@
 pub mod freeze;
 pub mod judgment;
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use self::freeze::{InForce, MOST_IN_A_ROW, Schedule, Window};
-use crate::model::{Globs, PolicySeverity, PolicyStatus, Syntax};
+use crate::model::{Globs, PolicySeverity, PolicyStatus, Syntax, split_each, split_names};
 
 const FREEZE_PREFIX: &str = "freeze-";
 
@@ -81,6 +83,9 @@ pub struct SavedPolicy {
     /// Names its `values`, `rules` and `approvals`, and is `None` if it has none of them.
     pub revision: Option<Uuid>,
     pub policy: Policy,
+    /// As it was typed into the dashboard, with its comments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
 }
 
 /// What a workspace keeps of a policy that covers it, so that its own lock is all that the gates need.
@@ -94,8 +99,18 @@ pub struct Cover {
 impl Policy {
     /// The policy that holds a single freeze of these workspaces, and its name. A second freeze replaces the first.
     pub fn of_freeze(workspaces: &str, freeze: Window) -> (String, Self) {
-        let policy = Self { workspaces: vec![workspaces.to_owned()], freezes: vec![freeze], ..Self::default() };
-        (freeze_name(workspaces), policy)
+        let workspaces = Self::frozen_by(workspaces);
+        (freeze_name(&workspaces), Self { workspaces, freezes: vec![freeze], ..Self::default() })
+    }
+
+    /// The `workspaces` of a single freeze of this list, in whichever order it is given.
+    pub fn frozen_by(list: &str) -> Vec<String> {
+        Vec::from_iter(BTreeSet::from_iter(split_names(list)))
+    }
+
+    /// An entry such as `web-prod, pay-prod` would match no workspace.
+    pub fn with_lists_split(self) -> Self {
+        Self { workspaces: split_each(self.workspaces), ..self }
     }
 
     /// A short freeze for maintenance must not cut an incident's long one short unnoticed.
@@ -111,7 +126,7 @@ impl Policy {
 
     /// Whether it is as [`Policy::of_freeze`] makes them, so that deleting it ends a freeze and nothing else.
     pub fn is_single_freeze(&self, name: &str) -> bool {
-        matches!(&self.workspaces[..], [only] if name == freeze_name(only)) && !self.judges()
+        name == freeze_name(&self.workspaces) && !self.judges()
     }
 
     pub fn names(&self) -> Globs {
@@ -131,7 +146,12 @@ impl SavedPolicy {
                 == (&policy.values, &policy.rules, &policy.approvals)
         };
         let revision = old.filter(is_alike).map_or(policy.judges().then_some(fresh), |old| old.revision);
-        Self { name: name.to_owned(), revision, policy }
+        Self { name: name.to_owned(), revision, policy, text: None }
+    }
+
+    /// Whether it is a single freeze that has run out, and so can go.
+    pub fn is_ended_freeze(&self, now: Timestamp) -> bool {
+        self.policy.is_single_freeze(&self.name) && self.cover().is_ended_freeze(now)
     }
 
     pub fn cover(&self) -> Cover {
@@ -139,8 +159,16 @@ impl SavedPolicy {
     }
 }
 
+impl Cover {
+    pub fn is_ended_freeze(&self, now: Timestamp) -> bool {
+        let has_ended = !self.freezes.is_empty() && self.freezes.iter().all(|freeze| freeze.is_over(now));
+        self.revision.is_none() && self.policy.starts_with(FREEZE_PREFIX) && has_ended
+    }
+}
+
 /// The hash keeps `prod` and `prod-*` apart.
-fn freeze_name(workspaces: &str) -> String {
+fn freeze_name(workspaces: &[String]) -> String {
+    let workspaces = workspaces.join(" ");
     let words = workspaces.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let words: String = words.flat_map(|word| [word, "-"]).collect();
     format!("{FREEZE_PREFIX}{words:.60}{:.8}", blake3::hash(workspaces.as_bytes()).to_hex().as_str())

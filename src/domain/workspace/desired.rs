@@ -22,11 +22,6 @@ pub enum Expected {
 }
 
 impl Expected {
-    /// For a form that edits something, or else adds it.
-    pub fn existing_if(is_edit: bool) -> Self {
-        if is_edit { Self::Existing } else { Self::Absent }
-    }
-
     pub fn check_config(&self, workspace: &Workspace) -> Result<(), Refusal> {
         match &workspace.config {
             config if self.admits(config.as_ref().map_or(0, |config| config.version)) => Ok(()),

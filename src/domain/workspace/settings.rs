@@ -143,7 +143,7 @@ impl SettingsPatch {
         };
         Settings {
             verify: self.verify.map_or_else(|| old.verify.clone(), |verify| verify.map(with_credentials)),
-            after: self.after.unwrap_or(old.after),
+            after: self.after.map_or(old.after, crate::model::split_each),
             cluster: self.cluster.unwrap_or(old.cluster),
             ignore: self.ignore.unwrap_or(old.ignore),
             sensitive: self.sensitive.unwrap_or(old.sensitive),

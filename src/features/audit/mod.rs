@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::error::{Error, Result};
-use crate::app::names::given_glob;
+use crate::app::names::given_workspaces;
 use crate::app::paging::{Page, PageRequest};
 use crate::domain::{Permission, PlanId};
 use crate::store::AuditFilter;
@@ -29,6 +29,9 @@ pub struct AuditQuery {
     pub action: Option<String>,
     #[param(value_type = Option<String>, format = Uuid)]
     pub plan: Option<PlanId>,
+    /// The start of an id, as the dashboard shows one.
+    #[serde(skip)]
+    pub short_id: Option<String>,
     #[param(value_type = Option<String>, format = DateTime)]
     pub since: Option<Timestamp>,
     #[param(value_type = Option<String>, format = DateTime)]
@@ -37,12 +40,14 @@ pub struct AuditQuery {
 
 impl AuditQuery {
     fn filter(&self) -> Result<AuditFilter> {
-        let Self { workspace, subject, action, plan, since, until, workspaces: _ } = self.clone();
+        let Self { workspace, subject, action, plan, short_id, since, until, workspaces: _ } = self.clone();
         if since.zip(until).is_some_and(|(since, until)| since > until) {
             return Err(Error::Unreadable("since must not be later than until".to_owned()));
         }
         let action = action.map(|action| action.trim_end_matches(".*").to_owned());
-        Ok(AuditFilter { workspace, subject, target: plan.map(|id| id.to_string()), action, since, until })
+        let is_target_short = short_id.is_some();
+        let target = short_id.or(plan.map(|id| id.to_string()));
+        Ok(AuditFilter { workspace, subject, target, is_target_short, action, since, until })
     }
 }
 
@@ -51,7 +56,7 @@ impl AuditQuery {
 async fn list(app: &App, caller: &Caller, query: &AuditQuery, page: &PageRequest) -> Result<Page<AuditEntry>> {
     caller.may_read_audit()?;
     let filter = &query.filter()?;
-    let names = given_glob("workspaces", query.workspaces.as_deref())?;
+    let names = given_workspaces(query.workspaces.as_deref())?;
     let audits_server = caller.can_audit_server();
     let sees_all = audits_server && names.is_none();
     let births = if sees_all { HashMap::new() } else { app.store.read().audit_births().await? };

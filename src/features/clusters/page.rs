@@ -34,7 +34,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 }
                 (visit.pager(&clusters))
             }
-            (editor(form.of("save"), edited.as_ref()))
+            (editor(visit, form.of("save"), edited.as_ref()))
         }
     };
     Ok(Page::new("Clusters", body))
@@ -55,7 +55,9 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
 
 async fn save(visit: &Visit, form: &Form, old: Option<&Cluster>) -> Result<Done> {
     let Visit { app, caller, .. } = visit;
-    let (fields, [token, client_key]) = (fields(form, old), secrets(old));
+    let [token, client_key] = secrets(visit, old);
+    let mut fields = Vec::from(fields(form, old));
+    fields.extend([token.line(form, "ACL token"), client_key.area(form, "Client key")]);
     let has_moved = fields[0].is_changed();
     let form = form.merged(&fields)?;
     let input = NewCluster {
@@ -75,7 +77,7 @@ async fn save(visit: &Visit, form: &Form, old: Option<&Cluster>) -> Result<Done>
         txn_max_in_flight: form.parsed("txn_max_in_flight")?,
     };
     let name = old.map_or(form.get("name").trim(), |old| &old.name);
-    registry::put::<Cluster>(app, caller, name, input, &Expected::existing_if(old.is_some())).await?;
+    registry::put::<Cluster>(app, caller, name, input, &registry::unchanged(app, old)).await?;
     Ok(resources::saved(visit, clusters::check_cluster(app, caller, name).await?))
 }
 
@@ -138,18 +140,14 @@ fn fields<'a>(form: &'a Form, old: Option<&Cluster>) -> [Field<'a>; 12] {
     ]
 }
 
-fn secrets(old: Option<&Cluster>) -> [StoredSecret; 2] {
+fn secrets(visit: &Visit, old: Option<&Cluster>) -> [StoredSecret; 2] {
     [
-        StoredSecret { name: "token", label: "ACL token", is_set: old.is_some_and(|old| old.token.is_some()) },
-        StoredSecret {
-            name: "client_key",
-            label: "client key",
-            is_set: old.is_some_and(|old| old.client_key.is_some()),
-        },
+        StoredSecret::new(visit, "token", "ACL token", old.and_then(|old| old.token.as_ref())),
+        StoredSecret::new(visit, "client_key", "client key", old.and_then(|old| old.client_key.as_ref())),
     ]
 }
 
-fn editor(form: &Form, old: Option<&Cluster>) -> Markup {
+fn editor(visit: &Visit, form: &Form, old: Option<&Cluster>) -> Markup {
     let [
         address,
         datacenter,
@@ -164,13 +162,14 @@ fn editor(form: &Form, old: Option<&Cluster>) -> Markup {
         bytes,
         in_flight,
     ] = fields(form, old);
-    let ([token, key], name) = (secrets(old), old.map(|old| &*old.name));
+    let [token, key] = secrets(visit, old);
+    let name = old.map(|old| &*old.name);
     let folded = [
         (
             "TLS",
             html! {
                 (ca_cert) (client_cert)
-                (form.area("client_key", "Client key", 3).placeholder(key.placeholder()).secret()) (key.removal(form))
+                (key.area(form, "Client key")) (key.removal(form))
                 (server_name) (verify)
             },
         ),
@@ -181,7 +180,7 @@ fn editor(form: &Form, old: Option<&Cluster>) -> Markup {
         form.card.padded.stack id=(resources::form_id(name)) method="post" {
             (resources::naming(form, "cluster", name))
             (address)
-            (form.input("password", "token", "ACL token").placeholder(token.placeholder())) (token.removal(form))
+            (token.line(form, "ACL token")) (token.removal(form))
             (datacenter)
             @for (title, fields) in folded { details.more open[form.is_posted()] { summary { (title) } .stack { (fields) } } }
             button.primary #do-save name="do" value="save" { "Check and save" }

@@ -3,10 +3,11 @@
 pub mod edited;
 pub mod export;
 pub mod json;
+pub mod one_key;
 pub mod pages;
 pub mod routes;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use self::edited::Edited;
 use super::variable_sets;
@@ -63,22 +64,6 @@ async fn compile_upload(
     Ok(SavedConfig { config, is_new, warnings: prepared.compiled.warnings().to_vec() })
 }
 
-/// Saves the newest version of a kv configuration again, with one key set or taken out.
-pub async fn put_key(
-    app: &App,
-    workspace: &Checked<may::Configure>,
-    path: String,
-    value: Option<String>,
-) -> Result<SavedConfig> {
-    let config = find_version(app, workspace, None).await?;
-    let (document, _) = app.store.read().blob_load(workspace.id, config.document).await?;
-    let json = compute(move || config::with_key(&document, &path, value.as_deref())).await?;
-    let json = json.ok_or_else(|| Error::Invalid("only a kv configuration can be changed key by key".to_owned()))?;
-    // Whoever changes one key has not looked at the others.
-    let is_vouched = config.is_vouched && workspace.caller().can_vouch();
-    compile_upload(app, workspace, Upload::json(json), &Expected::OneOf(vec![config.version]), is_vouched).await
-}
-
 /// A version, or the newest, as JSON that can be uploaded again once its hidden values are filled in.
 async fn get(app: &App, workspace: &Checked<may::Configure>, version: Option<u64>) -> Result<(ConfigVersion, String)> {
     let config = find_version(app, workspace, version).await?;
@@ -101,11 +86,20 @@ async fn get_masked(app: &App, workspace: &Checked<may::Configure>, version: u64
 
 /// Puts back the secrets that an edit has left alone.
 async fn complete(app: &App, workspace: &Checked<may::Configure>, edited: Edited) -> Result<Upload> {
+    let originals = original_documents(app, workspace, edited.versions()).await?;
+    compute(move || edited.completed_from(&originals)).await
+}
+
+async fn original_documents(
+    app: &App,
+    workspace: &Checked<may::Configure>,
+    versions: BTreeSet<u64>,
+) -> Result<BTreeMap<u64, Original>> {
     let mut originals = BTreeMap::new();
-    for version in edited.versions() {
+    for version in versions {
         originals.insert(version, original_document(app, workspace, version).await?);
     }
-    compute(move || edited.completed_from(&originals)).await
+    Ok(originals)
 }
 
 /// What was said of a version when it was saved.

@@ -42,6 +42,12 @@ pub async fn drifted_paths(app: &App, workspace: &Checked<may::View>) -> Result<
     Ok(read(app, workspace).await?.0.iter().map(|change| change.key.path.to_string()).collect())
 }
 
+/// Reads Consul now, and gives the drift of one path, in each datacenter where it has some.
+pub async fn of_path(app: &App, workspace: &Checked<may::View>, path: &str) -> Result<Vec<ShownChange>> {
+    let (changes, secrecy) = read(app, workspace).await?;
+    Ok(changes.iter().filter(|change| *change.key.path == *path).map(|change| secrecy.show(change, false)).collect())
+}
+
 /// Reads Consul now, and gives the number of keys that differ, and the differences as text.
 async fn render(app: &App, workspace: &Checked<may::View>) -> Result<(usize, String)> {
     let (changes, secrecy) = read(app, workspace).await?;

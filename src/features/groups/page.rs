@@ -56,7 +56,7 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
         let old = edited(visit).await?;
         let grants = grants::read(&form.merged(&[field(form, old.as_ref())])?)?;
         let name = old.as_ref().map_or(form.get("name").trim(), |old| &old.name).to_owned();
-        registry::put::<Group>(app, caller, &name, grants, &Expected::existing_if(old.is_some())).await?;
+        registry::put::<Group>(app, caller, &name, grants, &registry::unchanged(app, old.as_ref())).await?;
     }
     Ok(Done::GoTo(visit.saved()))
 }

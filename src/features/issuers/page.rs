@@ -66,7 +66,7 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
             audience: form.get("audience").trim().to_owned(),
             trusts,
         };
-        registry::put::<Issuer>(app, caller, name, issuer, &Expected::existing_if(old.is_some())).await?;
+        registry::put::<Issuer>(app, caller, name, issuer, &registry::unchanged(app, old.as_ref())).await?;
     }
     Ok(Done::GoTo(visit.saved()))
 }

@@ -9,6 +9,7 @@ use crate::app::App;
 use crate::app::error::Result;
 use crate::domain::{Job, Queue};
 use crate::edit;
+use crate::features::policies;
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::Diagnostic;
@@ -65,6 +66,7 @@ async fn prune(app: &App, lease: &Lease) -> Result<Next> {
         let workspace = locked.commit().await?;
         tracing::info!(workspace = workspace.name, plans, chunks, "pruned");
     }
+    policies::prune(app).await?;
     let mut tx = app.store.begin().await?;
     tx.sessions_prune().await?;
     tx.rollouts_prune(before).await?;

@@ -22,29 +22,49 @@ use crate::app::access::Caller;
 use crate::app::error::{Error, Result};
 use crate::app::names::check_name;
 use crate::domain::policy::{Cover, Policy, SavedPolicy, judgment};
-use crate::domain::{Permission, PlanId};
+use crate::domain::{Permission, PlanId, SYSTEM};
 use crate::edit::many::Many;
 use crate::model::{Limits, SetupSection};
 use crate::policy::{self, Compiled};
+use crate::registry;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
 use crate::registry::shape::Shape;
 use crate::store::{Db, Signal};
 
 const MOST_POLICIES: usize = 1000;
+const MOST_TEXT_BYTES: usize = 1 << 20;
 /// How long a save waits for the open plans to be judged again. None can be applied before it has been.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub struct PolicyInput {
+    pub policy: Policy,
+    /// What `policy` was read from, if that is to be kept.
+    pub text: Option<String>,
+}
+
+impl From<Policy> for PolicyInput {
+    fn from(policy: Policy) -> Self {
+        Self { policy, text: None }
+    }
+}
 
 impl Resource for SavedPolicy {
     const NOUN: &str = "policy";
     const SECTION: SetupSection = SetupSection::Policies;
-    type Input = Policy;
+    type Input = PolicyInput;
 
-    fn from_input(name: &str, policy: Self::Input, old: Option<&Self>, author: &Author) -> Result<Self> {
+    fn from_input(name: &str, input: Self::Input, old: Option<&Self>, author: &Author) -> Result<Self> {
+        let policy = input.policy.with_lists_split();
+        if input.text.as_ref().is_some_and(|text| text.len() > MOST_TEXT_BYTES) {
+            return Err(Error::Invalid(format!("the policy's text is longer than {MOST_TEXT_BYTES} bytes")));
+        }
         compile(name, &policy, old.map(|old| &old.policy), &author.limits)?;
         if let Some(old) = old.filter(|old| old.policy.is_single_freeze(name)) {
             policy.check_replaces(&old.policy, jiff::Timestamp::now()).map_err(Error::Invalid)?;
         }
-        Ok(Self::new(name, policy, old, Uuid::new_v4()))
+        let text = input.text.or_else(|| old.filter(|old| old.policy == policy)?.text.clone());
+        Ok(Self { text, ..Self::new(name, policy, old, Uuid::new_v4()) })
     }
 
     fn shape(&self) -> Shape {
@@ -100,6 +120,20 @@ impl Resource for SavedPolicy {
     fn reason_to_keep(&self) -> Option<&'static str> {
         self.policy.is_single_freeze(&self.name).then_some("it is a freeze")
     }
+}
+
+/// Deletes the single freezes that have run out.
+pub async fn prune(app: &App) -> Result<()> {
+    let is_ended = |saved: &SavedPolicy| saved.is_ended_freeze(jiff::Timestamp::now());
+    if !app.store.read().registry_all::<SavedPolicy>().await?.iter().any(is_ended) {
+        return Ok(());
+    }
+    // They are read again under the lock, since someone may have frozen the same workspaces anew.
+    let mut many = Many::begin(app, SYSTEM).await?;
+    for ended in many.tx.registry_all::<SavedPolicy>().await?.into_iter().filter(is_ended) {
+        registry::remove(&mut many, &ended).await?;
+    }
+    many.commit().await
 }
 
 async fn await_judgments(app: &App, plans: &[PlanId]) -> Result<()> {

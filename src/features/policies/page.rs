@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 
+use super::PolicyInput;
 use super::trial::{self, Trial};
 use crate::app::error::Error;
 use crate::domain::policy::freeze::Window;
@@ -18,6 +19,7 @@ use crate::ui::forms::submit::Done;
 use crate::ui::layout::Page;
 use crate::ui::parts::{self, Tone, count, one_line, prose};
 use crate::ui::visit::Visit;
+use crate::ui::workspace_names::WorkspaceNames;
 use crate::ui::{Result, resources};
 
 const EXAMPLE: &str = r#"{
@@ -29,7 +31,9 @@ const EXAMPLE: &str = r#"{
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let Visit { app, caller, .. } = visit;
-    let policies = registry::list::<SavedPolicy>(app, caller, &visit.page(100)?).await?;
+    let mut policies = registry::list::<SavedPolicy>(app, caller, &visit.page(100)?).await?;
+    policies.items.retain(|saved| !saved.is_ended_freeze(Timestamp::now()));
+    let known = WorkspaceNames::load(visit).await?;
     let is_admin = caller.may_run_server().is_ok();
     let edited = edited(visit).await?.filter(|_| is_admin);
     let editor = if form.action() == "test" { form } else { form.of("save") };
@@ -44,14 +48,14 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
         .wide.with-side[is_admin].editing[edited.is_some() || trial.is_some()] {
             section.stack {
                 @match &trial {
-                    Some(Ok(trial)) => (tried(trial)),
+                    Some(Ok((policy, trial))) => (tried(policy, trial, &known)),
                     Some(Err(problem)) => (parts::problem(problem)),
                     None => {}
                 }
                 @if policies.items.is_empty() {
                     (parts::empty("No policies", html! { p { "None covers a workspace that you may view." } }))
                 } @else {
-                    ul.card.rows { @for saved in &policies.items { (row(visit, saved, is_admin)) } }
+                    ul.card.rows { @for saved in &policies.items { (row(visit, saved, &known, is_admin)) } }
                 }
                 (visit.pager(&policies))
             }
@@ -60,6 +64,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                     form.card.padded.stack id=(resources::form_id(name)) method="post" data-saved-by="save" {
                         (resources::naming(editor, "policy", name))
                         (definition(editor, edited.as_ref()))
+                        (editor.question())
                         .buttons {
                             button.primary #do-save name="do" value="save" { "Save" }
                             button #do-test name="do" value="test" { "Test on the applied keys" }
@@ -68,10 +73,11 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                     form.card.padded.stack #freeze method="post" {
                         (parts::once())
                         h2 { "Freeze now" }
-                        (freezer.line("workspaces", "Workspaces").required().placeholder("prod-*"))
+                        (freezer.line("workspaces", "Workspaces").required().placeholder("web-prod, pay-*").hint("Names or globs."))
                         (freezer.line("until", "Until").required().placeholder("Mon 08:00").hint("Or 2026-12-27, or 2h."))
                         (freezer.line("zone", "Time zone").initial("UTC").required())
                         (freezer.line("reason", "Reason").required())
+                        (freezer.question())
                         button #do-freeze name="do" value="freeze" { "Freeze" }
                     }
                 }
@@ -93,13 +99,17 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
             let freeze = Window::until(until, zone, reason.to_owned(), Timestamp::now())
                 .map_err(|(field, problem)| Problem::from(Error::in_field(field, problem)))?;
             let (name, policy) = Policy::of_freeze(workspaces, freeze);
-            registry::put::<SavedPolicy>(app, caller, &name, policy, &Expected::Anything).await?;
+            WorkspaceNames::load(visit).await?.ask_if_unmatched(form, &policy.workspaces, &[])?;
+            registry::put::<SavedPolicy>(app, caller, &name, policy.into(), &Expected::Anything).await?;
         }
         "save" => {
             let old = edited(visit).await?;
-            let form = form.merged(&[definition(form, old.as_ref())])?;
-            let (name, policy) = typed(&form, old.as_ref())?;
-            registry::put::<SavedPolicy>(app, caller, name, policy, &Expected::existing_if(old.is_some())).await?;
+            let merged = form.merged(&[definition(form, old.as_ref())])?;
+            let (name, policy) = typed(&merged, old.as_ref())?;
+            let saved = old.as_ref().map_or(&[][..], |old| &old.policy.workspaces);
+            WorkspaceNames::load(visit).await?.ask_if_unmatched(form, &policy.workspaces, saved)?;
+            let input = PolicyInput { policy, text: Some(merged.text("definition")) };
+            registry::put::<SavedPolicy>(app, caller, name, input, &registry::unchanged(app, old.as_ref())).await?;
         }
         _ => return Err(form.unknown_action()),
     }
@@ -112,31 +122,42 @@ async fn edited(visit: &Visit) -> Result<Option<SavedPolicy>> {
 }
 
 fn definition<'a>(form: &'a Form, old: Option<&SavedPolicy>) -> Field<'a> {
-    let json = old.and_then(|old| serde_json::to_string_pretty(&old.policy).ok()).unwrap_or_default();
-    (form.area("definition", "Policy", 14).stored(json).required().placeholder(EXAMPLE))
+    let text = old.and_then(|old| old.text.clone().or_else(|| serde_json::to_string_pretty(&old.policy).ok()));
+    (form.area("definition", "Policy", 14).stored(text.unwrap_or_default()).required().placeholder(EXAMPLE))
         .hint("JSON or YAML, with workspaces and any of values, rules, approvals and freezes.")
 }
 
 fn typed<'a>(form: &'a Form, old: Option<&'a SavedPolicy>) -> Result<(&'a str, Policy)> {
     let policy = read_policy(form.text("definition").as_bytes())
         .map_err(|why| Problem::from(Error::in_field("definition", why)))?;
-    Ok((old.map_or(form.get("name").trim(), |old| &old.name), policy))
+    Ok((old.map_or(form.get("name").trim(), |old| &old.name), policy.with_lists_split()))
 }
 
-async fn try_out(visit: &Visit, form: &Form, old: Option<&SavedPolicy>) -> Result<Trial> {
+async fn try_out(visit: &Visit, form: &Form, old: Option<&SavedPolicy>) -> Result<(Policy, Trial)> {
     let (name, policy) = typed(form, old)?;
-    Ok(trial::try_out(&visit.app, &visit.caller, name, &policy).await?)
+    // A policy can be tested before it has a name.
+    let name = if name.is_empty() { "unnamed" } else { name };
+    let trial = trial::try_out(&visit.app, &visit.caller, name, &policy).await?;
+    Ok((policy, trial))
 }
 
-fn tried(Trial { workspaces }: &Trial) -> Markup {
+fn tried(policy: &Policy, Trial { workspaces }: &Trial, known: &WorkspaceNames) -> Markup {
     let checked = workspaces.iter().map(|tried| tried.checked).sum();
     let breaches = workspaces.iter().map(|tried| tried.errors + tried.warnings).sum();
-    let checked = count(checked, "applied key");
-    let covered = count(workspaces.len(), "workspace");
-    let title = format!("{} among the {checked} that it checks in {covered}.", count(breaches, "violation"));
+    let title = trial::why_nothing_was_checked(policy, workspaces.len(), checked).unwrap_or_else(|| {
+        let checked = count(checked, "applied key");
+        let covered = count(workspaces.len(), "workspace");
+        format!("{} among the {checked} that it checks in {covered}.", count(breaches, "violation"))
+    });
+    let tone = if checked > 0 && breaches == 0 { Tone::Good } else { Tone::Warning };
     html! {
         #trial .stack {
-            (parts::notice(if breaches == 0 { Tone::Good } else { Tone::Warning }, &title, html! {}))
+            (parts::notice(tone, &title, html! {
+                @if !policy.rules.is_empty() || !policy.approvals.is_empty() {
+                    p { "Its rules and approvals were not tested, since they are about plans." }
+                }
+                (known.show(&policy.workspaces))
+            }))
             @for tried in workspaces.iter().filter(|tried| !tried.diagnostics.is_empty()) {
                 h2 { a href={ "/workspaces/" (tried.name) } { (tried.name) } }
                 (parts::diagnostics(&tried.diagnostics))
@@ -145,7 +166,14 @@ fn tried(Trial { workspaces }: &Trial) -> Markup {
     }
 }
 
-fn row(visit: &Visit, SavedPolicy { name, policy, .. }: &SavedPolicy, is_admin: bool) -> Markup {
+fn row(
+    visit: &Visit,
+    SavedPolicy { name, policy, .. }: &SavedPolicy,
+    known: &WorkspaceNames,
+    is_admin: bool,
+) -> Markup {
+    let now = Timestamp::now();
+    let covers_any = !known.matching(&policy.workspaces).is_empty();
     let warns =
         |severity| html! { @if severity == PolicySeverity::Warning { (parts::tag(Tone::Neutral, "only warns")) } };
     let code = |text: &str| html! { code { (one_line(text, 2000)) } };
@@ -154,6 +182,7 @@ fn row(visit: &Visit, SavedPolicy { name, policy, .. }: &SavedPolicy, is_admin: 
             .grow {
                 b { (name) }
                 p.meta { span { "Covers" @for names in &policy.workspaces { " " (code(names)) } } }
+                (known.show(&policy.workspaces))
                 @for check in &policy.values {
                     p.meta {
                         span {
@@ -171,11 +200,11 @@ fn row(visit: &Visit, SavedPolicy { name, policy, .. }: &SavedPolicy, is_admin: 
                         span { (code(&wanted.paths)) " needs " (count(wanted.count as usize, "approval")) " from " b { (prose(&wanted.group)) } }
                     }
                 }
-                @for freeze in &policy.freezes {
+                @for freeze in policy.freezes.iter().filter(|freeze| !freeze.is_over(now)) {
                     p.meta {
                         span { "Frozen " (prose(&freeze.to_string())) }
                         @if !freeze.reason.is_empty() { span { (prose(&freeze.reason)) } }
-                        @if freeze.holds_at(Timestamp::now()) { (parts::tag(Tone::Warning, "frozen now")) }
+                        @if covers_any && freeze.holds_at(now) { (parts::tag(Tone::Warning, "frozen now")) }
                     }
                 }
             }

@@ -50,7 +50,8 @@ async fn put_policy(
     body: Body,
 ) -> Result<impl IntoResponse> {
     caller.may_run_server()?;
-    let saved = registry::put::<SavedPolicy>(&app, &caller, &name, body.json().await?, &expected).await?;
+    let policy: NewPolicy = body.json().await?;
+    let saved = registry::put::<SavedPolicy>(&app, &caller, &name, policy.into(), &expected).await?;
     Ok((created_if(saved.is_new), etag(saved.version), Json(Policy::from(saved.record))))
 }
 

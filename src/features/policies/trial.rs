@@ -32,6 +32,7 @@ pub struct TriedWorkspace {
 /// It takes the right to save one, since schemas that are tried one after another could spell out a secret.
 pub(super) async fn try_out(app: &App, caller: &Caller, name: &str, policy: &Policy) -> Result<Trial> {
     caller.may_run_server()?;
+    let policy = &policy.clone().with_lists_split();
     let saved: Option<SavedPolicy> = app.store.read().registry_get(name).await?;
     let compile = {
         let name = name.to_owned();
@@ -67,4 +68,15 @@ pub(super) async fn try_out(app: &App, caller: &Caller, name: &str, policy: &Pol
         workspaces.push(TriedWorkspace { name: workspace.name, checked, errors, warnings, diagnostics });
     }
     Ok(Trial { workspaces })
+}
+
+/// `covered` workspaces had `checked` keys in all. With none, finding no violation says nothing of the policy.
+pub fn why_nothing_was_checked(policy: &Policy, covered: usize, checked: usize) -> Option<String> {
+    let why = match (covered, checked) {
+        (0, _) => "the policy covers no workspace",
+        _ if policy.values.is_empty() => "the policy has no values, and only those can be tested on keys",
+        (_, 0) => "no applied key matches the paths of its values",
+        _ => return None,
+    };
+    Some(format!("Nothing was checked: {why}."))
 }

@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use super::json::NewRepository;
 use crate::domain::workspace::desired::Expected;
 use crate::features::repositories;
+use crate::model::split_names;
 use crate::registry;
 use crate::store::records::{Probe, Repository};
 use crate::ui::Result;
@@ -35,7 +36,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 }
                 (visit.pager(&repositories))
             }
-            (editor(form.of("save"), edited.as_ref()))
+            (editor(visit, form.of("save"), edited.as_ref()))
         }
     };
     Ok(Page::new("Repositories", body))
@@ -56,7 +57,7 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
 
 async fn save(visit: &Visit, form: &Form, old: Option<&Repository>) -> Result<Done> {
     let Visit { app, caller, .. } = visit;
-    let fields = fields(form, old);
+    let fields = fields(visit, form, old);
     let [url, _, api_url, ..] = &fields;
     let has_moved = url.is_changed() || api_url.is_changed();
     let form = form.merged(&fields)?;
@@ -64,13 +65,13 @@ async fn save(visit: &Visit, form: &Form, old: Option<&Repository>) -> Result<Do
         url: form.get("url").trim().to_owned(),
         forge: form.get("forge").to_owned(),
         webhook_secret: form.owned("webhook_secret"),
-        token: token(old).read(&form, has_moved)?,
+        token: token(visit, old).read(&form, has_moved)?,
         api_url: form.owned("api_url"),
         poll_seconds: form.parsed("poll_seconds")?,
-        modules_for: Some(form.get("modules_for").split_whitespace().map(str::to_owned).collect()),
+        modules_for: Some(split_names(form.get("modules_for"))),
     };
     let name = old.map_or(form.get("name").trim(), |old| &old.name);
-    registry::put::<Repository>(app, caller, name, input, &Expected::existing_if(old.is_some())).await?;
+    registry::put::<Repository>(app, caller, name, input, &registry::unchanged(app, old)).await?;
     Ok(resources::saved(visit, repositories::check_repository(app, caller, name).await?))
 }
 
@@ -94,7 +95,9 @@ fn row(visit: &Visit, repository: &Repository, checks: &[Probe]) -> Markup {
     }
 }
 
-fn fields<'a>(form: &'a Form, old: Option<&Repository>) -> [Field<'a>; 5] {
+fn fields<'a>(visit: &Visit, form: &'a Form, old: Option<&Repository>) -> [Field<'a>; 7] {
+    let webhook_secret =
+        StoredSecret::new(visit, "webhook_secret", "webhook secret", old.map(|old| &old.webhook_secret));
     let api_url = old.and_then(|old| old.api_url.as_deref());
     let seconds = old.map_or(60, |old| old.poll_seconds);
     let url = form.line("url", "Clone URL").stored(old.map_or("", |old| old.url.expose())).required();
@@ -107,25 +110,24 @@ fn fields<'a>(form: &'a Form, old: Option<&Repository>) -> [Field<'a>; 5] {
             .line("modules_for", "Terraform modules for")
             .stored(old.map(|old| old.modules_for.join(" ")).unwrap_or_default()))
         .placeholder("No workspace")
-        .hint("Globs of workspace names, with spaces between. Their planners can read the repository."),
+        .hint("Names or globs of workspaces. Their planners can read the repository."),
+        webhook_secret.line(form, "Webhook secret").hint("Give the forge the same one."),
+        token(visit, old).line(form, "Access token").hint("For fetching, and for statuses and comments."),
     ]
 }
 
-fn token(old: Option<&Repository>) -> StoredSecret {
-    StoredSecret { name: "token", label: "access token", is_set: old.is_some_and(|old| old.token.is_some()) }
+fn token(visit: &Visit, old: Option<&Repository>) -> StoredSecret {
+    StoredSecret::new(visit, "token", "access token", old.and_then(|old| old.token.as_ref()))
 }
 
-fn editor(form: &Form, old: Option<&Repository>) -> Markup {
-    let ([url, forge, api_url, poll_seconds, modules_for], token, name) =
-        (fields(form, old), token(old), old.map(|old| &*old.name));
+fn editor(visit: &Visit, form: &Form, old: Option<&Repository>) -> Markup {
+    let [url, forge, api_url, poll_seconds, modules_for, webhook_secret, access_token] = fields(visit, form, old);
+    let name = old.map(|old| &*old.name);
     html! {
         form.card.padded.stack id=(resources::form_id(name)) method="post" {
             (resources::naming(form, "repository", name))
             (url) (forge)
-            (form.input("password", "webhook_secret", "Webhook secret").hint("Give the forge the same one.")
-                .placeholder(if old.is_some() { "Kept, unless you type another" } else { "" }))
-            (form.input("password", "token", "Access token").placeholder(token.placeholder()).hint("For fetching, and for statuses and comments."))
-            (token.removal(form))
+            (webhook_secret) (access_token) (token(visit, old).removal(form))
             .pair { (api_url) (poll_seconds) }
             (modules_for)
             button.primary #do-save name="do" value="save" { "Save and check" }

@@ -18,7 +18,7 @@ use crate::domain::promotion::after::{AfterGraph, is_glob};
 use crate::domain::promotion::rollout::Rollout;
 use crate::domain::{Commit, Goal, Kind, Permission, RolloutId, SYSTEM, Workspace};
 use crate::edit::many::Many;
-use crate::model::Globs;
+use crate::model::{Globs, split_each};
 
 const MOST_WORKSPACES: usize = 1000;
 
@@ -27,7 +27,7 @@ pub async fn create(app: &App, caller: &Caller, globs: &[String], comment: Strin
     check_comment("comment", &comment)?;
     let mut many = Many::begin(app, &caller.subject).await?;
     let all = many.tx.workspaces_after("", usize::MAX).await?;
-    let members = chosen(caller, globs, &all)?;
+    let members = chosen(caller, &split_each(globs.to_vec()), &all)?;
     let rollout = new_rollout(&caller.subject, comment, None, stages_of(members.clone(), all).await?);
     for name in &members {
         plan_member(&mut many, &rollout, name).await?;

@@ -18,7 +18,7 @@ use crate::app::options::Provider;
 use crate::app::{App, audit};
 use crate::clients::oidc::{Attempt, Scopes};
 use crate::domain::access::identity::Person;
-use crate::store::records::{Origin, Token};
+use crate::store::records::{Origin, SessionKind, Token};
 
 /// A seed starts with one of these, so that a sign-in begins again only once.
 const FIRST_TRY: &str = "kvo";
@@ -66,7 +66,7 @@ async fn finish(app: &App, seed: &str, state: &str, code: &str) -> Result<String
     let token = Token { groups, ..Token::short_lived(subject, Origin::SignIn, end) };
     let mut tx = app.store.begin().await?;
     tx.token_insert(&token, &token_hash).await?;
-    tx.session_insert(&app.store.credential_hash(&session), &token_hash, end).await?;
+    tx.session_insert(&app.store.credential_hash(&session), &token_hash, SessionKind::Browser, end).await?;
     let detail = json!({"sub": claims.get("sub"), "groups": token.groups, "expires_at": end});
     audit::record(&mut tx, &token.subject, "session.start", None, token.id.to_string(), detail).await?;
     tx.commit().await?;

@@ -11,7 +11,7 @@ use crate::app::consul::secrecy::ShownKey;
 use crate::app::error::{Error, Result};
 use crate::app::paging::{Page, PageRequest};
 use crate::features::state;
-use crate::model::{Key, Scope, State, common_folder};
+use crate::model::{Key, Scope, State, common_folder, past_time};
 
 pub struct Side {
     workspace: Checked<may::View>,
@@ -53,9 +53,8 @@ pub(super) async fn side(
     datacenter: Option<String>,
 ) -> Result<Side> {
     let (name, time) = text.split_once('@').map_or((text, None), |(name, time)| (name, Some(time)));
-    let unreadable =
-        |_| Error::Unreadable(format!("{field}: the time must be RFC 3339, as in {name}@2026-03-04T17:00:00Z"));
-    let at = time.map(str::parse).transpose().map_err(unreadable)?;
+    let at = time.map(|time| past_time(time, Timestamp::now())).transpose();
+    let at = at.map_err(|advice| Error::Unreadable(format!("{field}: after the @, {advice}")))?;
     Ok(Side { workspace: app.access.workspace(caller, name).await?, at, prefix, datacenter })
 }
 

@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::consul::secrecy::{Secrecy, ShownKey};
 use crate::app::error::{Error, Result};
-use crate::app::names::given_glob;
+use crate::app::names::{given_glob, given_workspaces};
 use crate::app::paging::{Page, PageRequest, position_of};
 use crate::domain::{Permission, Workspace};
 use crate::model::{Globs, Key, StateKey};
@@ -62,7 +62,7 @@ struct Matches {
 /// By workspace, and then by path.
 pub(super) async fn find(app: &App, caller: &Caller, query: &SearchQuery, page: &PageRequest) -> Result<Page<Found>> {
     let search = Arc::new(Search::new(&app.store, query, page)?);
-    let names = given_glob("workspaces", query.workspaces.as_deref())?;
+    let names = given_workspaces(query.workspaces.as_deref())?;
     let mut workspaces = app.store.read().workspaces_after("", usize::MAX).await?;
     workspaces.retain(|Workspace { name, .. }| {
         caller.can(Permission::View, name)

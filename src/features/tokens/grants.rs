@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::domain::Grant;
-use crate::model::{Globs, Role};
+use crate::model::{Globs, Role, split_names};
 use crate::ui::Result;
 use crate::ui::forms::field::Field;
 use crate::ui::forms::{Form, invalid};
@@ -11,13 +11,14 @@ use crate::ui::parts::{self, Icon, Tone};
 
 pub fn field(form: &Form) -> Field<'_> {
     form.area("grants", "Grants", 3).placeholder("approver web-*\nviewer *").hint(
-        "A role and a glob of workspaces on each line. The roles are viewer, auditor, previewer, planner, approver, \
+        "On each line a role, and names or globs of workspaces. The roles are viewer, auditor, previewer, planner, approver, \
          operator, responder and admin.",
     )
 }
 
 pub fn read(form: &Form) -> Result<Vec<Grant>> {
-    form.lines("grants").iter().map(|line| grant(line)).collect()
+    let lines: Result<Vec<_>> = form.lines("grants").iter().map(|line| grants(line)).collect();
+    Ok(lines?.concat())
 }
 
 pub fn tags(grants: &[Grant]) -> Markup {
@@ -52,10 +53,17 @@ pub(super) fn warnings(grants: &[Grant], workspaces: &[(String, bool)]) -> Vec<S
     grants.iter().filter_map(warning).collect()
 }
 
-fn grant(line: &str) -> Result<Grant> {
-    let ([role, workspaces] | [role, "on", workspaces]) = line.split_whitespace().collect::<Vec<_>>()[..] else {
-        return Err(invalid(format!("the grant {line:?} is not a role and a glob, such as \"approver web-*\"")));
+fn grants(line: &str) -> Result<Vec<Grant>> {
+    let words = split_names(line);
+    let (role, names) = match &words[..] {
+        [role, on, names @ ..] if on == "on" && !names.is_empty() => (role, names),
+        [role, names @ ..] if !names.is_empty() => (role, names),
+        _ => return Err(invalid(format!("the grant {line:?} is not a role and a glob, such as \"approver web-*\""))),
     };
-    let role = role.to_lowercase().parse().map_err(|_| invalid(format!("there is no role {role:?}")))?;
-    Ok(Grant { role, workspaces: workspaces.to_owned() })
+    // In "viewer web, admin pay", the first role must not reach the second's workspaces.
+    if let Some(second) = names[..names.len() - 1].iter().find(|name| name.parse::<Role>().is_ok()) {
+        return Err(invalid(format!("the grant {line:?} has a second role, {second}; give each role a line")));
+    }
+    let role: Role = role.to_lowercase().parse().map_err(|_| invalid(format!("there is no role {role:?}")))?;
+    Ok(names.iter().map(|workspaces| Grant { role, workspaces: workspaces.clone() }).collect())
 }

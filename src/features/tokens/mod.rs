@@ -4,6 +4,7 @@ pub mod grants;
 pub mod json;
 pub mod page;
 pub mod routes;
+mod sessions;
 
 use jiff::Timestamp;
 use serde_json::json;

@@ -4,8 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 
 use super::grants;
+use super::sessions::{self, SignedIn};
 use crate::features::{tokens, workspaces};
-use crate::store::records::Token;
+use crate::store::records::{Origin, SessionKind, Token};
 use crate::ui::forms::Form;
 use crate::ui::forms::submit::Done;
 use crate::ui::layout::Page;
@@ -13,6 +14,7 @@ use crate::ui::parts::{self, Tone, ago};
 use crate::ui::visit::Visit;
 use crate::ui::{Result, resources};
 
+const SESSIONS_PAGE: &str = "sessions_page";
 const LIFETIMES: [(&str, &str); 5] =
     [("1", "In a day"), ("30", "In 30 days"), ("90", "In 90 days"), ("365", "In a year"), ("", "Never")];
 
@@ -24,6 +26,10 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let Visit { app, caller, .. } = visit;
     if form.action() == "revoke" {
         tokens::revoke(app, caller, form.get("target")).await?;
+        return Ok(Done::GoTo(visit.saved()));
+    }
+    if form.action() == "sign-out" {
+        sessions::end(app, caller, form.get("target")).await?;
         return Ok(Done::GoTo(visit.saved()));
     }
     if form.action() == "revoke-all" {
@@ -47,18 +53,23 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
 async fn page(visit: &Visit, form: &Form, issued: Markup) -> Result<Page> {
     let tokens = tokens::list(&visit.app, &visit.caller, &visit.page(100)?).await?;
     let workspaces = workspaces::confinements(&visit.app, &visit.caller).await?;
-    let (form, revocation) = (form.of("issue"), form.of("revoke-all"));
+    let sessions = visit.page_in(SESSIONS_PAGE, 50)?.of(sessions::list(&visit.app, &visit.caller).await?);
+    let revocation = form.of("revoke-all");
+    let form = form.of("issue");
     let body = html! {
         (resources::heading("Tokens", "A token says who someone is, and what they may do in which workspaces."))
         (issued)
         .with-side {
-            section {
+            section.stack {
                 @if tokens.items.is_empty() {
                     (parts::empty("No tokens yet", html! { p { "Issue one to each person and pipeline, so that an approval says who gave it." } }))
                 } @else {
                     ul.card.rows { @for token in &tokens.items { (row(token, &workspaces)) } }
                 }
                 (visit.pager(&tokens))
+                h2 { "Signed in now" }
+                ul #sessions .card.rows { @for signed_in in &sessions.items { (session_row(visit, signed_in)) } }
+                (visit.pager_in(SESSIONS_PAGE, &sessions))
                 form #revoke-all .card.padded.stack method="post" {
                     (parts::once())
                     (parts::ask("revoke-all", "End every token and session of this subject?"))
@@ -101,6 +112,33 @@ fn row(token: &Token, workspaces: &[(String, bool)]) -> Markup {
                 (grants::cautions(&token.grants, workspaces))
             }
             (parts::row_button("revoke", &token.id.to_string(), "Revoke", Some(&format!("Revoke this token of {}?", token.subject))))
+        }
+    }
+}
+
+fn session_row(visit: &Visit, SignedIn { id, subject, session }: &SignedIn) -> Markup {
+    let is_own = visit.caller.session_hash() == Some(&session.hash);
+    let place = match session.kind {
+        _ if is_own => "this browser",
+        Some(SessionKind::Browser) => "browser",
+        Some(SessionKind::Terminal) => "terminal",
+        None => "browser or terminal",
+    };
+    html! {
+        li.row {
+            .grow {
+                b { (subject) } " " (parts::tag(Tone::Neutral, place))
+                p.meta {
+                    @match &session.token {
+                        Some(token) if token.origin == Origin::SignIn => span { "By single sign-on" },
+                        Some(token) => span { "With the token " code { (parts::short(&token.id.to_string())) } },
+                        None => span { "With the server's admin token" },
+                    }
+                    @if let Some(time) = session.created_at { span { "Signed in " (ago(time)) } }
+                    span { "Ends " (session.expires_at.strftime("%-d %b at %H:%M UTC")) }
+                }
+            }
+            @if !is_own { (parts::row_button("sign-out", id, "Sign out", Some(&format!("End this session of {subject}?")))) }
         }
     }
 }

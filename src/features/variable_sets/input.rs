@@ -8,7 +8,7 @@ use crate::clients::secrets::{sops, vault};
 use crate::config;
 use crate::domain::sets::{SetValue, SetVariable, VariableSet, Vault, VaultLogin};
 use crate::domain::{Secret, Variable};
-use crate::model::Globs;
+use crate::model::{Globs, split_each};
 
 const MOST_VARIABLES: usize = 1000;
 /// Each plan that takes variables reads every set.
@@ -64,7 +64,8 @@ impl SetInput {
     /// The version goes up if anything differs.
     pub fn into_record(self, name: &str, old: Option<&VariableSet>, subject: &str) -> Result<VariableSet> {
         check_name("variable set", name)?;
-        Globs::new(&self.workspaces).map_err(|error| Error::in_field("workspaces", error))?;
+        let workspaces = split_each(self.workspaces);
+        Globs::new(&workspaces).map_err(|error| Error::in_field("workspaces", error))?;
         let bytes: usize = self.variables.values().filter_map(|given| given.json.as_ref()).map(String::len).sum();
         if self.variables.len() > MOST_VARIABLES || bytes > MOST_BYTES {
             return Err(Error::in_field("variables", format!("a set holds up to {MOST_VARIABLES}, of 1 MiB in all")));
@@ -90,7 +91,6 @@ impl SetInput {
             key.map(|key| sops::identities(key.expose()).ok_or_else(|| Error::in_field("sops_age_key", not_a_key)));
         let version = old.map_or(0, |old| old.version);
         let sops_age_key = key.transpose()?.map(Secret::new);
-        let workspaces = self.workspaces;
         let set = VariableSet { name: name.to_owned(), version, workspaces, variables, vault, sops_age_key };
         Ok(VariableSet { version: version + u64::from(old != Some(&set)), ..set })
     }

@@ -11,14 +11,16 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use self::input::SetInput;
+use crate::app::App;
+use crate::app::access::Caller;
 use crate::app::configs::compiler::{Compiler, all_sets};
 use crate::app::error::Result;
-use crate::domain::Variable;
 use crate::domain::sets::{SetValue, Sets, Share, VariableSet, Vault, VaultLogin};
 use crate::domain::workspace::desired;
+use crate::domain::{Variable, Workspace};
 use crate::edit::many::Many;
 use crate::edit::{self, Locked};
-use crate::model::SetupSection;
+use crate::model::{Globs, SetupSection};
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
 use crate::registry::shape::Shape;
 use crate::store::Db;
@@ -65,6 +67,19 @@ impl Resource for VariableSet {
     fn version(&self, _: &Db) -> u64 {
         self.version
     }
+}
+
+/// The workspaces that take other values from their sets than they have applied. `set` narrows that to its own.
+async fn behind(app: &App, caller: &Caller, set: Option<&VariableSet>) -> Result<Vec<String>> {
+    caller.may_run_server()?;
+    let names = set.map(|set| Globs::new(&set.workspaces).unwrap_or_default());
+    let is_behind = |workspace: &Workspace| {
+        let taken = &workspace.share.taken;
+        let differs = workspace.applied.as_ref().map_or(!taken.is_empty(), |applied| applied.inputs.taken != *taken);
+        differs && !workspace.is_desired_applied() && names.as_ref().is_none_or(|names| names.matches(&workspace.name))
+    };
+    let all = app.store.read().workspaces_after("", usize::MAX).await?;
+    Ok(all.into_iter().filter(is_behind).map(|workspace| workspace.name).collect())
 }
 
 /// For a workspace whose configuration or own variables have just changed.

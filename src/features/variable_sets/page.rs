@@ -3,8 +3,12 @@
 use maud::{Markup, html};
 
 use super::input::{SetInput, SetVariableInput, VaultInput};
-use crate::domain::sets::{VariableSet, VaultLogin};
+use crate::app::error::Error;
+use crate::domain::sets::{SetValue, SetVariable, VariableSet, VaultLogin};
 use crate::domain::workspace::desired::Expected;
+use crate::features::variable_sets;
+use crate::features::variables::form::{Existing, Given, TypedVariable, VariableForm};
+use crate::model::split_names;
 use crate::registry;
 use crate::ui::Result;
 use crate::ui::forms::Form;
@@ -14,43 +18,39 @@ use crate::ui::layout::Page;
 use crate::ui::parts::{self, Tone};
 use crate::ui::resources::{self, StoredSecret};
 use crate::ui::visit::{Visit, address};
+use crate::ui::workspace_names::{self, WorkspaceNames};
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let sets = registry::list::<VariableSet>(&visit.app, &visit.caller, &visit.page(100)?).await?;
     let edited = edited(visit).await?;
+    let known = WorkspaceNames::load(visit).await?;
+    let behind = variable_sets::behind(&visit.app, &visit.caller, edited.as_ref()).await?;
     let saving = form.of("save");
     let name = edited.as_ref().map(|set| &*set.name);
-    let [workspaces, vault @ ..] = fields(saving, edited.as_ref());
-    let [token, secret_id, key] = secrets(edited.as_ref());
+    let [workspaces, vault @ .., key] = fields(visit, saving, edited.as_ref());
     let uses_vault = edited.as_ref().is_some_and(|set| set.vault.is_some()) || saving.given("address").is_some();
     let body = html! {
         (resources::heading("Variable sets", "A set gives its variables to every workspace that it matches. A workspace's own count over them."))
-        .with-side.wide.editing[edited.is_some()] {
+        @if !behind.is_empty() { (rollout_offer(&behind, name)) }
+        .with-side.wide.editing[edited.is_some() && !visit.query.has("variable")] {
             section.stack {
                 @if let Some(set) = &edited {
-                    (variables(set, form.of("set")))
+                    (variables(visit, set))
+                    (variable_form(visit, set, form.of("set")).draw(&set.name)?)
                 } @else if sets.items.is_empty() {
                     (parts::empty("No variable sets yet", html! { p { "Add one to keep a shared value or secret in one place." } }))
                 } @else {
-                    ul.card.rows { @for set in &sets.items { (row(visit, set)) } }
+                    ul.card.rows { @for set in &sets.items { (row(visit, set, &known)) } }
                     (visit.pager(&sets))
                 }
             }
             form.card.padded.stack id=(resources::form_id(name)) method="post" {
                 (resources::naming(saving, "variable set", name))
-                (workspaces)
-                details open[uses_vault] {
-                    summary { "Vault" }
-                    .stack {
-                        @for field in vault { (field) }
-                        (saving.input("password", secret_id.name, "AppRole secret ID").placeholder(secret_id.placeholder()))
-                        (saving.input("password", token.name, "Token").placeholder(token.placeholder())
-                            .hint("Give a token, a token file, or an AppRole."))
-                    }
-                }
-                (saving.area(key.name, "SOPS age key", 2).secret().placeholder(if key.is_set { "Kept" } else { "" })
-                    .hint("What age-keygen writes. SOPS files in the set's workspaces are decrypted with it."))
-                (key.removal(saving))
+                div { (workspaces) @if let Some(set) = &edited { (known.show(&set.workspaces)) } }
+                details open[uses_vault] { summary { "Vault" } .stack { @for field in vault { (field) } } }
+                (key)
+                (sops_key(visit, edited.as_ref()).removal(saving))
+                (saving.question())
                 button.primary #do-save name="do" value="save" { "Save" }
             }
         }
@@ -69,13 +69,12 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let name = old.as_ref().map_or(form.get("name").trim(), |old| &old.name);
     let mut input = old.as_ref().map(SetInput::keeping).unwrap_or_default();
     match (form.action(), &old) {
-        ("save", _) => read_settings(&form.merged(&fields(form, old.as_ref()))?, old.as_ref(), &mut input)?,
-        ("set", Some(_)) => drop(input.variables.insert(form.get("variable").trim().to_owned(), read_variable(form)?)),
+        ("save", _) => read_settings(visit, form, old.as_ref(), &mut input).await?,
+        ("set", Some(set)) => set_variable(variable_form(visit, set, form).read()?, &mut input),
         ("unset", Some(_)) => drop(input.variables.remove(form.get("target"))),
         _ => return Err(form.unknown_action()),
     }
-    let expected = old.as_ref().map_or(Expected::Absent, |old| Expected::OneOf(vec![old.version]));
-    registry::put::<VariableSet>(app, caller, name, input, &expected).await?;
+    registry::put::<VariableSet>(app, caller, name, input, &registry::unchanged(app, old.as_ref())).await?;
     Ok(Done::GoTo(address(&visit.path, [("edit", name), ("saved", "true")])))
 }
 
@@ -84,9 +83,19 @@ async fn edited(visit: &Visit) -> Result<Option<VariableSet>> {
     Ok(Some(registry::get(&visit.app, &visit.caller, name).await?))
 }
 
-fn read_settings(form: &Form, old: Option<&VariableSet>, input: &mut SetInput) -> Result<()> {
-    let [.., key] = secrets(old);
-    (input.workspaces, input.sops_age_key) = (form.lines("workspaces"), key.read(form, false)?);
+async fn read_settings(visit: &Visit, sent: &Form, old: Option<&VariableSet>, input: &mut SetInput) -> Result<()> {
+    let form = sent.merged(&fields(visit, sent, old))?;
+    let workspaces = split_names(form.get("workspaces"));
+    WorkspaceNames::load(visit).await?.ask_if_unmatched(sent, &workspaces, &input.workspaces)?;
+    input.workspaces = workspaces;
+    input.sops_age_key = sops_key(visit, old).read(&form, false)?;
+    let vault_fields = ["namespace", "ca_cert", "token", "token_file", "role_id", "secret_id"];
+    if input.vault.is_none()
+        && form.given("address").is_none()
+        && vault_fields.iter().any(|it| form.given(it).is_some())
+    {
+        return Err(Error::field("address", "is needed with the other fields of Vault").into());
+    }
     input.vault = form.owned("address").map(|address| VaultInput {
         address,
         namespace: form.owned("namespace"),
@@ -100,15 +109,33 @@ fn read_settings(form: &Form, old: Option<&VariableSet>, input: &mut SetInput) -
     Ok(())
 }
 
-fn read_variable(form: &Form) -> Result<SetVariableInput> {
-    let (json, vault) = match form.get("kind") {
-        "vault" => (None, Some(form.get("value").trim().to_owned())),
-        _ => (Some(form.json_value()?), None),
-    };
-    Ok(SetVariableInput { json, sensitive: form.has("sensitive").then_some(true), vault })
+fn set_variable(TypedVariable { name, value, sensitive }: TypedVariable, input: &mut SetInput) {
+    let variable = input.variables.entry(name).or_default();
+    variable.sensitive = sensitive;
+    match value {
+        Some(Given::Json(json)) => *variable = SetVariableInput { json: Some(json), sensitive, vault: None },
+        Some(Given::Vault(place)) => *variable = SetVariableInput { json: None, sensitive, vault: Some(place) },
+        None => {}
+    }
 }
 
-fn row(visit: &Visit, set: &VariableSet) -> Markup {
+/// Saving a set writes nothing to Consul, so a rotated secret is not in use until these are applied.
+fn rollout_offer(behind: &[String], set: Option<&str>) -> Markup {
+    let title = format!("The shared values are not applied yet in {}:", parts::count(behind.len(), "workspace"));
+    let comment = set.map_or("Apply the variable sets".to_owned(), |set| format!("Apply the variable set {set}"));
+    let offer = html! {
+        " " (workspace_names::links(behind))
+        form.offer method="post" action="/rollouts" {
+            (parts::once())
+            input type="hidden" name="workspaces" value=(behind.join(" "));
+            input type="hidden" name="comment" value=(comment);
+            button.primary #do-create name="do" value="create" { "Plan their rollout" }
+        }
+    };
+    html! { #behind { (parts::notice(Tone::Warning, &title, offer)) } }
+}
+
+fn row(visit: &Visit, set: &VariableSet, known: &WorkspaceNames) -> Markup {
     html! {
         li.row {
             .grow {
@@ -119,18 +146,15 @@ fn row(visit: &Visit, set: &VariableSet) -> Markup {
                     @if let Some(vault) = &set.vault { span { "Vault: " code { (vault.address) } } }
                     @if set.sops_age_key.is_some() { (parts::tag(Tone::Neutral, "SOPS key")) }
                 }
+                (known.show(&set.workspaces))
             }
             (resources::edit_and_delete(visit, "variable set", &set.name))
         }
     }
 }
 
-fn variables(set: &VariableSet, form: &Form) -> Markup {
+fn variables(visit: &Visit, set: &VariableSet) -> Markup {
     let shown = SetInput::keeping(set).variables;
-    let was_secret = shown.get(form.get("variable").trim()).is_some_and(|old| old.sensitive == Some(true));
-    let value = form.area("value", "Value", 3).unkept();
-    let kinds =
-        [("text", "Text"), ("json", "JSON: a number, a list, a map"), ("vault", "A place in Vault: path#field")];
     html! {
         @if !shown.is_empty() {
             .card {
@@ -144,26 +168,37 @@ fn variables(set: &VariableSet, form: &Form) -> Markup {
                                     @if let Some(reference) = &variable.vault { "From Vault at " code { (reference) } }
                                     @else { (parts::preview(variable.json.as_deref().map(Into::into).as_ref())) }
                                 }
-                                td.end { (parts::row_button("unset", name, "Delete", Some(&format!("Delete the variable {name}?")))) }
+                                td.end { .row-buttons {
+                                    a.button.small href=(visit.address_at(&[("variable", name)])) { "Edit" }
+                                    (parts::row_button("unset", name, "Delete", Some(&format!("Delete the variable {name}?"))))
+                                } }
                             }
                         }
                     }
                 }
             }
         }
-        form #set .card.padded.stack method="post" {
-            (parts::once())
-            h2 { "Set a variable" }
-            (form.line("variable", "Name").required())
-            (if was_secret || form.has("sensitive") { value.secret() } else { value })
-            (form.choice("kind", "Read it as", kinds))
-            (form.check("sensitive", "Sensitive").hint("It is never shown again. One that is sensitive stays so."))
-            button #do-set name="do" value="set" { "Set" }
-        }
     }
 }
 
-fn fields<'a>(form: &'a Form, old: Option<&VariableSet>) -> [Field<'a>; 7] {
+fn variable_form<'a>(visit: &'a Visit, set: &VariableSet, form: &'a Form) -> VariableForm<'a> {
+    let existing = set.variables.iter().map(|(name, SetVariable { value, .. })| {
+        let shown = match value {
+            SetValue::Stored(variable) => (!variable.sensitive).then(|| Given::Json(variable.json.clone())),
+            SetValue::Vault(reference) => Some(Given::Vault(reference.clone())),
+        };
+        Existing { name: name.clone(), value: shown, fingerprint: visit.fingerprint(name, value) }
+    });
+    let existing = existing.collect();
+    VariableForm { form, name_field: "variable", takes_vault: true, existing, edited: visit.query.given("variable") }
+}
+
+fn fields<'a>(visit: &Visit, form: &'a Form, old: Option<&VariableSet>) -> [Field<'a>; 10] {
+    let (token, secret_id) = match old.and_then(|old| old.vault.as_ref()).map(|vault| &vault.login) {
+        Some(VaultLogin::Token(token)) => (Some(token), None),
+        Some(VaultLogin::AppRole { secret_id, .. }) => (None, Some(secret_id)),
+        _ => (None, None),
+    };
     let SetInput { workspaces, vault, .. } = old.map(SetInput::keeping).unwrap_or_default();
     let vault = vault.unwrap_or_default();
     let address = form.line("address", "Address").stored(vault.address).placeholder("https://vault.example.com:8200");
@@ -171,7 +206,7 @@ fn fields<'a>(form: &'a Form, old: Option<&VariableSet>) -> [Field<'a>; 7] {
         form.area("workspaces", "Workspaces", 2)
             .stored(workspaces.join("\n"))
             .placeholder("prod-*")
-            .hint("One glob to a line."),
+            .hint("Names or globs."),
         resources::secret_if_it_has_a_user(address, form.get("address")),
         form.line("namespace", "Namespace").stored(vault.namespace.unwrap_or_default()),
         form.area("ca_cert", "CA certificate", 2).stored(vault.ca_cert.unwrap_or_default()),
@@ -180,22 +215,14 @@ fn fields<'a>(form: &'a Form, old: Option<&VariableSet>) -> [Field<'a>; 7] {
             .stored(vault.approle_mount.unwrap_or_default())
             .placeholder("approle"),
         form.line("role_id", "AppRole role ID").stored(vault.role_id.unwrap_or_default()),
+        StoredSecret::new(visit, "secret_id", "secret ID", secret_id).line(form, "AppRole secret ID"),
+        (StoredSecret::new(visit, "token", "token", token).line(form, "Token"))
+            .hint("Give a token, a token file, or an AppRole."),
+        (sops_key(visit, old).area(form, "SOPS age key"))
+            .hint("What age-keygen writes. SOPS files in the set's workspaces are decrypted with it."),
     ]
 }
 
-fn secrets(old: Option<&VariableSet>) -> [StoredSecret; 3] {
-    let login = old.and_then(|old| old.vault.as_ref()).map(|vault| &vault.login);
-    [
-        StoredSecret { name: "token", label: "token", is_set: matches!(login, Some(VaultLogin::Token(_))) },
-        StoredSecret {
-            name: "secret_id",
-            label: "secret ID",
-            is_set: matches!(login, Some(VaultLogin::AppRole { .. })),
-        },
-        StoredSecret {
-            name: "sops_age_key",
-            label: "SOPS key",
-            is_set: old.is_some_and(|old| old.sops_age_key.is_some()),
-        },
-    ]
+fn sops_key(visit: &Visit, old: Option<&VariableSet>) -> StoredSecret {
+    StoredSecret::new(visit, "sops_age_key", "SOPS key", old.and_then(|old| old.sops_age_key.as_ref()))
 }

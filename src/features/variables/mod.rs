@@ -1,8 +1,11 @@
 //! A workspace's variables.
 
+pub mod form;
 pub mod json;
 pub mod page;
 pub mod routes;
+
+use std::sync::Arc;
 
 use super::variable_sets;
 use crate::app::App;
@@ -11,9 +14,10 @@ use crate::app::configs::compiler;
 use crate::app::error::{Error, Result};
 use crate::app::names::check_variable_name;
 use crate::app::paging::{Page, PageRequest};
+use crate::config::Compiled;
 use crate::domain::sets::Offer;
 use crate::domain::workspace::desired;
-use crate::domain::{Variable, Variables};
+use crate::domain::{Refusal, Variable, Variables};
 use crate::edit::{self, Locked, own_variables};
 use crate::model::VariableOrigin;
 
@@ -37,8 +41,34 @@ async fn put(
     json: String,
     sensitive: Option<bool>,
 ) -> Result<bool> {
-    check_variable_name(name)?;
+    set(app, workspace, edit::lock_workspace(app, workspace).await?, name, json, sensitive).await
+}
+
+/// As [`put`], but it is refused unless the variable is still as the caller has `seen` it.
+async fn replace(
+    app: &App,
+    workspace: &Checked<may::Configure>,
+    name: &str,
+    seen: Option<&Variable>,
+    json: String,
+    sensitive: Option<bool>,
+) -> Result<bool> {
     let mut locked = edit::lock_workspace(app, workspace).await?;
+    if own_variables(&mut locked).await?.0.get(name) != seen {
+        return Err(Refusal::Outdated("the variable was changed while you were editing".to_owned()).into());
+    }
+    set(app, workspace, locked, name, json, sensitive).await
+}
+
+async fn set(
+    app: &App,
+    workspace: &Checked<may::Configure>,
+    mut locked: Locked<'_>,
+    name: &str,
+    json: String,
+    sensitive: Option<bool>,
+) -> Result<bool> {
+    check_variable_name(name)?;
     let mut variables = own_variables(&mut locked).await?;
     let sensitive = sensitive.unwrap_or_else(|| variables.0.get(name).is_some_and(|old| old.sensitive));
     let variable = Variable { json, sensitive };
@@ -64,11 +94,8 @@ async fn delete(app: &App, workspace: &Checked<may::Configure>, name: &str) -> R
 
 /// Its own, and those of its sets. One is hidden if it was saved as sensitive, or if the configuration treats it so.
 async fn list(app: &App, workspace: &Checked<may::Configure>, page: &PageRequest) -> Result<Page<ShownVariable>> {
-    let variables = app.store.read().blob_or_empty(workspace.id, workspace.variables).await?;
-    let compiled = match &workspace.config {
-        Some(config) => Some(app.compiler.compiled(workspace.id, config.document).await?),
-        None => None,
-    };
+    let variables = own(app, workspace).await?;
+    let compiled = compiled(app, workspace).await?;
     let is_secret = |name: &str| compiled.as_ref().is_some_and(|compiled| compiled.is_sensitive_variable(name));
     let sets = compiler::all_sets(&mut app.store.read()).await?;
     let offers = sets.offers(&workspace.name);
@@ -86,6 +113,18 @@ async fn list(app: &App, workspace: &Checked<may::Configure>, page: &PageRequest
     let mut names = offers.names();
     names.extend(variables.0.keys().map(String::as_str));
     Ok(page.fill_named(names, |name| name).map(show))
+}
+
+/// With their secrets.
+async fn own(app: &App, workspace: &Checked<may::Configure>) -> Result<Arc<Variables>> {
+    Ok(app.store.read().blob_or_empty(workspace.id, workspace.variables).await?)
+}
+
+async fn compiled(app: &App, workspace: &Checked<may::Configure>) -> Result<Option<Arc<Compiled>>> {
+    match &workspace.config {
+        Some(config) => Ok(Some(app.compiler.compiled(workspace.id, config.document).await?)),
+        None => Ok(None),
+    }
 }
 
 async fn save_one(app: &App, mut locked: Locked<'_>, variables: Variables, changed: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::domain::TokenId;
-use crate::store::records::{Group, Origin, Token};
+use crate::store::records::{Group, Origin, Session, SessionKind, Token};
 use crate::store::sql::{Arg, Row, args};
 use crate::store::{Db, Error, Result, Signal, Store, Tx};
 
@@ -55,6 +55,26 @@ impl Db {
         self.run(sql, args![hash]).await?.first().map(hash_and_time).transpose()
     }
 
+    /// Those that have not run out, newest first.
+    pub async fn sessions(&mut self) -> Result<Vec<Session>> {
+        let sql = "SELECT s.token_hash, s.expires_at, s.hash, s.kind, s.created_at, t.record, t.seq
+                   FROM sessions s LEFT JOIN tokens t ON t.hash = s.token_hash
+                   WHERE s.expires_at > {now} ORDER BY COALESCE(s.created_at, 0) DESC, s.hash";
+        let rows = self.run(sql, args![]).await?;
+        let session = |row: &Row| {
+            let (token_hash, expires_at) = hash_and_time(row)?;
+            Ok(Session {
+                hash: row.get(2)?,
+                token: row.get::<Option<i64>>(6)?.map(|_| self.open(row, 5)).transpose()?,
+                token_hash,
+                kind: row.get::<Option<String>>(3)?.and_then(|kind| kind.parse().ok()),
+                created_at: row.get::<Option<i64>>(4)?.and_then(|time| Timestamp::from_millisecond(time).ok()),
+                expires_at,
+            })
+        };
+        rows.iter().map(session).collect()
+    }
+
     pub async fn login_exists(&mut self, hash: &[u8]) -> Result<bool> {
         Ok(self.count("SELECT COUNT(*) FROM logins WHERE hash = $1 AND expires_at > {now}", args![hash]).await? > 0)
     }
@@ -100,9 +120,16 @@ impl Tx {
         self.record("DELETE FROM tokens WHERE id = $1 RETURNING record", args![id]).await
     }
 
-    pub async fn session_insert(&mut self, hash: &[u8], token_hash: &[u8], expires_at: Timestamp) -> Result<()> {
-        let sql = "INSERT INTO sessions (hash, token_hash, expires_at) VALUES ($1, $2, $3)";
-        self.run(sql, args![hash, token_hash, expires_at]).await.map(drop)
+    pub async fn session_insert(
+        &mut self,
+        hash: &[u8],
+        token_hash: &[u8],
+        kind: SessionKind,
+        expires_at: Timestamp,
+    ) -> Result<()> {
+        let sql =
+            "INSERT INTO sessions (hash, token_hash, kind, created_at, expires_at) VALUES ($1, $2, $3, {now}, $4)";
+        self.run(sql, args![hash, token_hash, <&str>::from(kind), expires_at]).await.map(drop)
     }
 
     pub async fn session_delete(&mut self, hash: &[u8]) -> Result<()> {

@@ -13,6 +13,8 @@ pub struct AuditFilter {
     pub workspace: Option<String>,
     pub subject: Option<String>,
     pub target: Option<String>,
+    /// `target` is only the start of one.
+    pub is_target_short: bool,
     /// A whole name, or the part before its dot.
     pub action: Option<String>,
     pub since: Option<Timestamp>,
@@ -54,7 +56,7 @@ impl AuditFilter {
         let tests = [
             ("workspace = $1", &self.workspace),
             ("subject = $2", &self.subject),
-            ("target = $3", &self.target),
+            (if self.is_target_short { "{position}(target, $3) = 1" } else { "target = $3" }, &self.target),
             ("(action = $4 OR {position}(action, $4 || '.') = 1)", &self.action),
         ];
         let test = |(number, (test, value)): (u8, (&str, &Option<String>))| match value {

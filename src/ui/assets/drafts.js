@@ -1,6 +1,7 @@
 // Keeps what was typed into a form with an id until it is saved or discarded, for as long as the tab is open.
-// With a field goes what it was typed over, `was-NAME` or `from-NAME`, and with a form its `data-base` fields. So the
-// server can still tell what its author has not seen. A secret is not kept, so leaving one behind asks first.
+// With a field goes what it was typed over, `was-NAME` or `from-NAME`. A form's `data-base` part is kept whole, as the
+// server drew it. So the server can still tell what its author has not seen.
+// A secret is not kept, so leaving one behind asks first.
 
 const { subject, answer } = document.body.dataset;
 const notices = document.getElementById("drafts");
@@ -37,12 +38,13 @@ export const hasEdits = () => controls(document).some(isEdited);
 
 function save(form) {
   const edited = controls(form).filter((control) => isEdited(control) && !isUnkeepable(control));
-  const hidden = [...edited.flatMap(twinsOf), ...form.querySelectorAll("[data-base]")];
   const draft = {
     title: document.title.replace(/ · kvplan$/, ""),
     address: location.pathname + location.search.replace(/[?&]saved=true/, ""),
     controls: edited.map((control) => [control.id, valueOf(control), control.labels[0]?.textContent]),
-    hidden: hidden.map((field) => [field.name, field.value]),
+    hidden: edited.flatMap(twinsOf).map((field) => [field.name, field.value]),
+    // The parser drops a text area's first newline, which must not be one of the text's.
+    base: form.querySelector("[data-base]")?.innerHTML.replaceAll(/<textarea[^>]*>/g, "$&\n"),
   };
   try {
     // A choice between ways to start is no work yet.
@@ -55,10 +57,13 @@ function save(form) {
 }
 
 function restore(form, draft) {
+  const base = form.querySelector("[data-base]");
+  if (base && draft.base) base.innerHTML = draft.base;
   for (const [id, value, label] of draft.controls) {
     const control = form.querySelector(`#${CSS.escape(id)}`) ?? (["true", "false"].includes(value) ? null : addArea(form, id, label));
     if (!control) continue;
     control[isTickable(control) ? "checked" : "value"] = isTickable(control) ? value === "true" : value;
+    if (valueOf(control) === defaultOf(control)) unsent.add(control);
     control.closest("details")?.toggleAttribute("open", true);
   }
   for (const [name, value] of draft.hidden) {
@@ -66,7 +71,7 @@ function restore(form, draft) {
   }
 }
 
-/** For text whose field the page no longer has, such as a file that is new, or that someone has removed. */
+/** For text whose field the page no longer has. */
 function addArea(form, id, label) {
   const area = element("textarea", { id, name: id, rows: 8 });
   const field = element("div", { className: "field" }, element("label", { htmlFor: id }, label ?? id), area);
@@ -80,9 +85,16 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+/** Its page may be gone, with the record that it was about. */
+function readable(draft) {
+  const texts = draft.controls.filter(([, value]) => !["true", "false"].includes(value));
+  const parts = texts.flatMap(([id, value, label]) => [element("b", {}, label ?? id), element("pre", {}, value)]);
+  return element("details", { className: "more" }, element("summary", {}, "Read it here"), element("div", { className: "stack" }, ...parts));
+}
+
 function announce(key, isHere, ...words) {
   const discard = element("button", { type: "button", className: "small" }, "Discard it");
-  const notice = element("p", { className: "notice neutral" }, element("span", { className: "grow" }, ...words), discard);
+  const notice = element("div", { className: "notice neutral" }, element("div", { className: "grow" }, ...words), discard);
   discard.onclick = () => {
     sessionStorage.removeItem(key);
     notice.remove();
@@ -108,7 +120,7 @@ export function start() {
   for (const key of Object.keys(sessionStorage).filter((key) => key.startsWith(prefix))) {
     const [form, draft] = [forms.get(key), JSON.parse(sessionStorage.getItem(key))];
     if (!form) {
-      announce(key, false, "You have unsaved text in ", element("a", { href: draft.address }, draft.title), ".");
+      announce(key, false, "You have unsaved text in ", element("a", { href: draft.address }, draft.title), ".", readable(draft));
     } else if (form !== returned) {
       restore(form, draft);
       announce(key, true, "What you typed here earlier is back, and is not saved yet.");

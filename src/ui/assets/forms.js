@@ -33,10 +33,15 @@ export function start() {
 
   // A new workspace's allowed prefixes follow its own, until they are edited.
   const allowed = document.querySelector(".starts #allowed_prefixes");
-  let followed = "";
+  const ownPrefix = () => {
+    const { elements } = allowed.form;
+    return elements[{ live: "prefix", git: "source_prefix" }[elements.start.value]]?.value.trim() ?? "";
+  };
+  // A form that was refused, or a draft, comes back with the two as they were.
+  let followed = allowed && ownPrefix();
   allowed?.form.addEventListener("input", ({ target }) => {
-    const own = { live: "prefix", git: "source_prefix" }[allowed.form.elements.start.value];
-    if (target !== allowed && allowed.value === followed) allowed.value = followed = allowed.form.elements[own]?.value ?? "";
+    if (target !== allowed && allowed.value.trim() === followed) allowed.value = ownPrefix();
+    followed = ownPrefix();
   });
 
   document.querySelector("#refusal, #saved")?.scrollIntoView({ block: "nearest" });

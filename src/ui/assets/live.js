@@ -18,6 +18,7 @@ let pointer;
 let isWanted = false;
 let isRunning = false;
 let isPressing = false;
+let hasRefusedFilter = false;
 let unsettledUntil = 0;
 
 /** @param {number} milliseconds */
@@ -44,27 +45,37 @@ async function refresh() {
 async function fetchAndSwap() {
   const address = location.href;
   const answer = await fetch(address);
-  if (answer.redirected || answer.status === 404) {
-    // A page that holds typed text stays, so that the text does.
-    if (drafts.hasEdits()) return answer.redirected ? "signed-out" : "gone";
-    if (answer.redirected) return location.assign(answer.url);
-  } else if (!answer.ok) {
-    return answer.status < 500 ? undefined : "offline";
-  }
+  if (answer.status >= 500) return "offline";
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  const isGone = [403, 404].includes(answer.status) || !!page.getElementById("no-role");
+  // A page that holds typed text stays, so that the text does.
+  if ((answer.redirected || isGone) && drafts.hasEdits()) return answer.redirected ? "signed-out" : "gone";
+  if (answer.redirected) return location.assign(answer.url);
+  if (!isGone && document.getElementById("no-role")) return location.replace(address);
   // A button that is replaced while it is held down would lose the click.
   if (isPressing) isWanted = true;
   if (isPressing || address !== location.href) return;
   const before = buttonUnderPointer();
-  if (answer.ok) page.querySelectorAll("[data-live]").forEach(swap);
-  else document.getElementById("main").replaceWith(page.getElementById("main"));
+  page.querySelectorAll("[data-live]").forEach(swap);
+  if (isGone) document.getElementById("main").replaceWith(page.getElementById("main"));
+  else showRefusalOfFilter(page.getElementById("refusal"));
   if (buttonUnderPointer() !== before && buttonUnderPointer()) unsettledUntil = performance.now() + SETTLE_MS;
+}
+
+/** The refusal of a posted form stays, since a fresh page never has it. @param {Element | null} fresh */
+function showRefusalOfFilter(fresh) {
+  if (!fresh && !hasRefusedFilter) return;
+  hasRefusedFilter = !!fresh;
+  document.getElementById("refusal")?.remove();
+  if (fresh) document.getElementById("main").prepend(fresh);
 }
 
 /** Keeps what was typed and what it was typed over, what was opened, and the focus. @param {Element} fresh */
 function swap(fresh) {
   const part = document.getElementById(fresh.id);
   if (!part || rendered.get(fresh.id) === contentOf(fresh)) return;
+  // Only the answer to a form has its question.
+  if (part.querySelector("#anyway")) return;
   const edited = [...part.querySelectorAll("input[id], textarea[id], select[id]")].filter(drafts.isEdited);
   // Text that the new part has no field for keeps the old part.
   if (edited.some((control) => !fresh.querySelector(`#${CSS.escape(control.id)}`))) return;
@@ -87,7 +98,7 @@ function listen() {
   if (document.hidden) return;
   stream = new EventSource("/events");
   stream.onopen = () => follows && refresh();
-  stream.onmessage = ({ data }) => follows && ([follows, data].includes("*") || follows === data) && refresh();
+  stream.onmessage = ({ data }) => ([follows, data].includes("*") || follows === data) && refresh();
   stream.onerror = () => {
     stream.close();
     setTimeout(listen, RECONNECT_MS);

@@ -1,5 +1,7 @@
 //! The controls of a form. They show again what was typed, and never undo what their author did not see.
 
+use std::sync::PoisonError;
+
 use maud::{Markup, Render, html};
 
 use super::{Form, conflict};
@@ -19,6 +21,8 @@ pub struct Field<'a> {
     is_stored: bool,
     is_secret: bool,
     is_unkept: bool,
+    /// Stands for what is stored, where the page cannot carry that itself.
+    fingerprint: Option<String>,
 }
 
 enum Control {
@@ -60,10 +64,10 @@ impl Form {
     /// This form, with what is stored now in each of `fields` that its author left alone. It is refused if they have
     /// changed one that someone else has changed too.
     pub fn merged(&self, fields: &[Field<'_>]) -> Result<Self, Problem> {
-        let clashes = fields.iter().filter(|field| field.clashes());
-        let clashes: Vec<_> = clashes.map(|field| format!("“{}” is now {}", field.label, field.in_words())).collect();
-        if !clashes.is_empty() {
-            let clashes = clashes.join(", and ");
+        let clashing = Vec::from_iter(fields.iter().filter(|field| field.clashes()));
+        if !clashing.is_empty() {
+            self.told.lock().unwrap_or_else(PoisonError::into_inner).extend(clashing.iter().flat_map(|it| it.twins()));
+            let clashes = Vec::from_iter(clashing.iter().map(|field| field.in_words())).join(", and ");
             return Err(conflict(format!(
                 "Someone saved while you were editing: {clashes}. Save again to replace that"
             )));
@@ -75,19 +79,19 @@ impl Form {
     }
 
     fn field<'a>(&'a self, name: &'a str, label: &'a str, control: Control) -> Field<'a> {
-        let (initial, hint, placeholder, is_required, is_stored, is_secret, is_unkept) = Default::default();
         Field {
             form: self,
             name,
             label,
             control,
-            initial,
-            hint,
-            placeholder,
-            is_required,
-            is_stored,
-            is_secret,
-            is_unkept,
+            initial: String::new(),
+            hint: "",
+            placeholder: "",
+            is_required: false,
+            is_stored: false,
+            is_secret: false,
+            is_unkept: false,
+            fingerprint: None,
         }
     }
 }
@@ -100,6 +104,11 @@ impl<'a> Field<'a> {
     /// An initial value that others can change. The form carries what it showed, for [`Form::merged`].
     pub fn stored(self, value: impl ToString) -> Self {
         Self { is_stored: true, ..self.initial(value) }
+    }
+
+    /// As [`Field::stored`], for what the page may not show. `fingerprint` is from `Visit::fingerprint`.
+    pub fn typed_over(self, fingerprint: String) -> Self {
+        Self { fingerprint: Some(fingerprint), ..self }
     }
 
     pub fn hint(self, hint: &'a str) -> Self {
@@ -148,11 +157,32 @@ impl<'a> Field<'a> {
     }
 
     fn clashes(&self) -> bool {
-        self.is_changed() && self.shown().is_some_and(|shown| shown != self.initial)
+        let is_changed = self.is_changed() || self.form.has(&format!("remove_{}", self.name));
+        is_changed && self.twins().any(|(twin, now)| self.form.has(&twin) && self.form.text(&twin) != now)
+    }
+
+    /// The hidden fields that say what is stored now.
+    fn twins(&self) -> impl Iterator<Item = (String, String)> {
+        let value = self.is_stored.then(|| (format!("was-{}", self.name), self.initial.clone()));
+        value.into_iter().chain(self.fingerprint.clone().map(|now| (format!("from-{}", self.name), now)))
+    }
+
+    /// A form that comes back counts as having seen another's change only as far as its author was told of it.
+    fn twins_to_carry(&self) -> Vec<(String, String)> {
+        if !self.clashes() {
+            return self.twins().collect();
+        }
+        let told = self.form.told.lock().unwrap_or_else(PoisonError::into_inner);
+        let carried = |(twin, _): (String, String)| match told.iter().find(|(known, _)| *known == twin) {
+            Some(told) => told.clone(),
+            None => (twin.clone(), self.form.text(&twin)),
+        };
+        self.twins().map(carried).collect()
     }
 
     fn in_words(&self) -> String {
-        match &self.control {
+        let now = match &self.control {
+            _ if !self.is_stored => return format!("“{}” has been changed", self.label),
             Control::Check => if self.initial == "true" { "ticked" } else { "not ticked" }.to_owned(),
             _ if self.initial.is_empty() => "empty".to_owned(),
             Control::Choice(options) => {
@@ -160,7 +190,8 @@ impl<'a> Field<'a> {
                 format!("\"{}\"", chosen.map_or(&self.initial, |(_, label)| label))
             }
             _ => format!("\"{}\"", one_line(&self.initial.replace('\n', ", "), 2000)),
-        }
+        };
+        format!("“{}” is now {now}", self.label)
     }
 }
 
@@ -202,7 +233,7 @@ impl Render for Field<'_> {
                             autocomplete="off";
                     }
                 }
-                @if self.is_stored { input type="hidden" name={ "was-" (name) } value=(self.initial); }
+                @for (twin, value) in self.twins_to_carry() { input type="hidden" name=(twin) value=(value); }
                 @if let Some(id) = &hint { p.hint id=(id) { (self.hint) } }
             }
         }
@@ -224,5 +255,16 @@ mod tests {
             assert_eq!(merged.as_ref().map(|merged| merged.get("x")), expected);
             assert!(merged.is_none_or(|merged| merged.has("box")));
         }
+    }
+
+    #[test]
+    fn a_form_that_comes_back_has_seen_only_what_its_author_was_told() {
+        let form = Form::parse(b"do=test&was-x=old&x=mine&from-key=old&key=mine");
+        let fields =
+            |now: &str| [form.line("x", "X").stored(now), form.input("password", "key", "Key").typed_over(now.into())];
+        let carried = |now| fields(now).map(|field| field.twins_to_carry().remove(0).1);
+        assert_eq!(carried("theirs"), ["old"; 2]);
+        assert!(form.merged(&fields("theirs")).is_err());
+        assert_eq!(carried("newer still"), ["theirs"; 2]);
     }
 }

@@ -4,18 +4,22 @@ pub mod field;
 pub mod submissions;
 pub mod submit;
 
-use std::fmt::Display;
-use std::str::FromStr;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::num::{IntErrorKind, ParseIntError};
+use std::str::{FromStr, ParseBoolError};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use axum::extract::Request;
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use bytes::Bytes;
 use jiff::Timestamp;
+use maud::{Markup, html};
 
 use crate::app::error::Error;
 use crate::http::body::Body;
 use crate::http::problem::Problem;
+use crate::ui::parts::messages;
+
+const ANYWAY: &str = "Go on all the same";
 
 /// The field `do` says which of a page's forms it is.
 #[derive(Default)]
@@ -24,6 +28,10 @@ pub struct Form {
     uploads: Vec<UploadedFile>,
     /// Of the fields that have been drawn with it, by name.
     labels: Mutex<Vec<(String, String)>>,
+    /// What a refusal has said that others have saved, by the name of the hidden field that carries it.
+    told: Mutex<Vec<(String, String)>>,
+    /// The answer that would get it past a question that it was refused with.
+    awaited_answer: OnceLock<String>,
 }
 
 pub struct UploadedFile {
@@ -117,11 +125,10 @@ impl Form {
     }
 
     /// A number, or one of a closed set of names.
-    pub fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Problem> {
-        let parse = |text: &str| {
-            text.parse().map_err(|error| Problem::from(Error::field(name, format!("cannot be {text:?}: {error}"))))
-        };
-        self.given(name).map(parse).transpose()
+    pub fn parsed<T: FromStr<Err: Mistake>>(&self, name: &str) -> Result<Option<T>, Problem> {
+        let Some(text) = self.given(name) else { return Ok(None) };
+        let refusal = |mistake: T::Err| Error::field(name, format!("cannot be {text:?}: {}", mistake.in_words()));
+        Ok(Some(text.parse().map_err(refusal)?))
     }
 
     /// RFC 3339, or what a `datetime-local` field sends, which is taken as UTC.
@@ -144,23 +151,75 @@ impl Form {
         Ok(value.get().to_owned())
     }
 
+    /// Refuses what is likely a mistake, until the author ticks the box that [`Form::question`] then draws.
+    pub fn ask_first(&self, doubt: &str) -> Result<(), Problem> {
+        let answer = blake3::hash(doubt.as_bytes()).to_hex()[..16].to_owned();
+        if self.get("anyway") == answer {
+            return Ok(());
+        }
+        self.awaited_answer.get_or_init(|| answer);
+        let detail = format!("Nothing is saved yet: {doubt}. Correct that, or tick “{ANYWAY}”");
+        Err(Problem::new(StatusCode::CONFLICT, "unconfirmed", detail))
+    }
+
+    pub fn question(&self) -> Markup {
+        html! {
+            @if let Some(answer) = self.awaited_answer.get() {
+                .field.check { label for="anyway" { (ANYWAY) } input #anyway type="checkbox" name="anyway" value=(answer); }
+            }
+        }
+    }
+
     pub fn unknown_action(&self) -> Problem {
         Error::Unreadable(format!("this page has no form {:?}", self.action())).into()
     }
 
     pub fn note_label(&self, name: &str, label: &str) {
-        if self.is_posted() {
+        if !self.fields.is_empty() {
             self.labels.lock().unwrap_or_else(PoisonError::into_inner).push((name.to_owned(), label.to_owned()));
         }
     }
 
     /// The problem's words, with the label of the drawn field in place of the API's name for it.
     pub fn labelled(&self, problem: &Problem) -> Option<String> {
-        let field = problem.field.as_deref()?;
+        // The API names a query's field only in its words.
+        let field = problem.field.as_deref().or_else(|| Some(problem.detail.split_once(": ")?.0))?;
         let labels = self.labels.lock().unwrap_or_else(PoisonError::into_inner);
         let mut names = field.rsplit('.').filter_map(|step| step.split('[').next());
         let (_, label) = names.find_map(|name| labels.iter().find(|(known, _)| known == name))?;
         Some(format!("“{label}”{}", problem.detail.strip_prefix(field)?))
+    }
+
+    /// Stands in place of the results of a filter that is refused. The filter's fields must have been drawn.
+    pub fn refusal(&self, problem: &Problem) -> Markup {
+        let detail = self.labelled(problem).unwrap_or_else(|| problem.detail.clone());
+        html! { div role="alert" { (messages::problem(&Problem { detail, ..problem.clone() })) } }
+    }
+}
+
+/// Why a text cannot be parsed, for people.
+pub trait Mistake {
+    fn in_words(&self) -> &'static str;
+}
+
+impl Mistake for ParseIntError {
+    fn in_words(&self) -> &'static str {
+        match self.kind() {
+            IntErrorKind::PosOverflow => "that is too large",
+            _ => "it must be a whole number, and not below 0",
+        }
+    }
+}
+
+impl Mistake for ParseBoolError {
+    fn in_words(&self) -> &'static str {
+        "it must be true or false"
+    }
+}
+
+impl Mistake for strum::ParseError {
+    fn in_words(&self) -> &'static str {
+        "that is not one of the choices"
     }
 }
 
@@ -174,8 +233,13 @@ pub fn invalid(message: impl Into<String>) -> Problem {
     Error::Invalid(message.into()).into()
 }
 
+/// Whether what was typed, or the address, is at fault.
+pub fn is_about_input(problem: &Problem) -> bool {
+    matches!(problem.status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
+}
+
 pub fn conflict(message: impl Into<String>) -> Problem {
-    Problem::new(axum::http::StatusCode::CONFLICT, "changed_meanwhile", message)
+    Problem::new(StatusCode::CONFLICT, "changed_meanwhile", message)
 }
 
 #[cfg(test)]

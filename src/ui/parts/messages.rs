@@ -1,6 +1,9 @@
 //! Notices, and the service's errors and warnings in the dashboard's words.
 
+use std::sync::LazyLock;
+
 use maud::{Markup, html};
+use regex::Regex;
 
 use super::{Icon, Tone, number, one_line, prose, sentence, tag};
 use crate::domain::apply::blocker::Blocker;
@@ -16,6 +19,18 @@ const ADVICE: [(&str, &str); 4] = [
     ("plan with \"adopt\": true", "plan with “Adopt existing keys”"),
     ("the `ignore` setting", "“Ignored paths” in the settings"),
     ("pass forget=true (--forget) to leave them in Consul", "tick “Leave the managed keys in Consul”"),
+];
+/// What the readers of JSON say in the words of Rust, and the same in plain ones.
+const JARGON: [(&str, &str); 9] = [
+    (r"EOF while parsing (an? \w+)", "it ends in the middle of $1"),
+    (r"expected (?:ident|value) at line", "expected a value, such as \"text\" or 12, at line"),
+    (r"invalid (?:type|value): sequence,", "found a list, but"),
+    (r"invalid (?:type|value): map,", "found an object, but"),
+    (r"invalid (?:type|value): (.*?), expected", "found $1, but expected"),
+    (r"expected a sequence", "expected a list"),
+    (r"expected (?:a map|struct \w+)", "expected an object"),
+    (r"expected (?:[ui]\d+|usize)\b", "expected a whole number"),
+    (r"unknown variant", "unknown value"),
 ];
 
 pub fn notice(tone: Tone, title: &str, body: Markup) -> Markup {
@@ -87,8 +102,11 @@ pub fn line_id(file: &str, line: usize) -> String {
     format!("line-{}-{line}", hex::encode(file))
 }
 
-fn reworded(message: &str) -> String {
-    ADVICE.iter().fold(message.to_owned(), |message, (theirs, ours)| message.replace(theirs, ours))
+pub fn reworded(message: &str) -> String {
+    static PATTERNS: LazyLock<[(Regex, &str); JARGON.len()]> =
+        LazyLock::new(|| JARGON.map(|(theirs, ours)| (Regex::new(theirs).expect("the pattern is valid"), ours)));
+    let message = ADVICE.iter().fold(message.to_owned(), |message, (theirs, ours)| message.replace(theirs, ours));
+    PATTERNS.iter().fold(message, |message, (theirs, ours)| theirs.replace_all(&message, *ours).into_owned())
 }
 
 fn source(place: &Place, editor: Option<&str>) -> Markup {

@@ -118,6 +118,20 @@ impl Browser {
         self.fill(selector, &text.replace(old, new)).await;
     }
 
+    /// Puts a whole text into a field at once, as pasting does.
+    pub async fn paste(&self, selector: &str, text: &str) {
+        let script = "const field = document.querySelector(arguments[0]); field.value = arguments[1]; \
+                      field.dispatchEvent(new Event('input', {bubbles: true}))";
+        self.client.execute(script, vec![json!(selector), json!(text)]).await.unwrap();
+    }
+
+    /// All that the elements show.
+    pub async fn text(&self, selector: &str) -> String {
+        let parts =
+            format!("[...document.querySelectorAll({})].map((part) => part.innerText).join('\\n')", json!(selector));
+        self.evaluate(&parts).await.as_str().unwrap().to_owned()
+    }
+
     pub async fn path(&self) -> String {
         self.client.current_url().await.unwrap().path().to_owned()
     }

@@ -112,3 +112,62 @@ async fn adding_replaces_nothing_and_a_token_is_never_dropped_unasked() {
         assert_eq!((&stored().await[field], &stored().await["has_token"]), (&json!(moved), &json!(false)));
     }
 }
+
+#[tokio::test]
+async fn testing_a_policy_does_not_pass_for_having_seen_what_another_saved() {
+    let (_consul, server) = start().await;
+    let save = async |paths| {
+        server.put("/v1/policies/p", json!({"workspaces": ["web"], "values": [{"paths": paths}]})).await.ok()
+    };
+    save("first").await;
+    let browser = Browser::signed_in(&server.url, ADMIN_TOKEN, "/policies?edit=p").await;
+    browser.replace("#definition", "first", "mine").await;
+    save("theirs").await;
+    browser.follow("#do-test").await;
+    browser.follow("#do-save").await;
+    browser.sees("#refusal", "theirs").await;
+    assert_eq!(server.get("/v1/policies/p").await.ok()["values"][0]["paths"], "theirs");
+    browser.follow("#do-save").await;
+    assert_eq!(server.get("/v1/policies/p").await.ok()["values"][0]["paths"], "mine");
+}
+
+#[tokio::test]
+async fn of_two_tabs_that_set_one_secret_the_second_is_told() {
+    let (consul, server) = start().await;
+    let repository = Repository::init();
+    repository.commit("Start", &[("a", "1")]);
+    let secret = json!({"value": "first", "sensitive": true});
+    let query = json!({"url": "http://127.0.0.1:9", "query": "up == 0", "token": "first"});
+    server.put("/v1/clusters/east", json!({"address": consul.address()})).await.ok();
+    server
+        .put("/v1/repositories/r", json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s"}))
+        .await
+        .ok();
+    server.put("/v1/variable-sets/all", json!({"workspaces": ["*"], "variables": {"pw": secret}})).await.ok();
+    server.put("/v1/workspaces/web/variables/pw", secret).await.ok();
+    server.patch("/v1/workspaces/web/settings", json!({"verify": {"prometheus": [query]}})).await.ok();
+    let (ana, bea) = tokio::join!(
+        Browser::signed_in(&server.url, ADMIN_TOKEN, "/"),
+        Browser::signed_in(&server.url, ADMIN_TOKEN, "/")
+    );
+    for (page, field, button) in [
+        ("/clusters?edit=east", "#token", "#do-save"),
+        ("/repositories?edit=r", "#webhook_secret", "#do-save"),
+        ("/variable-sets?edit=all&variable=pw", "#value", "#do-set"),
+        ("/workspaces/web/variables?edit=pw", "#value", "#do-set"),
+        (SETTINGS, "#prometheus_token", "#do-guard"),
+    ] {
+        for (tab, secret) in [(&ana, "anas-secret"), (&bea, "beas-secret")] {
+            tab.open(page).await;
+            tab.paste(field, secret).await;
+        }
+        ana.follow(button).await;
+        ana.sees("#saved", "Saved").await;
+        bea.follow(button).await;
+        bea.sees("#refusal", "has been changed").await;
+        assert!(!bea.client.source().await.unwrap().contains("s-secret"), "{page}");
+        bea.paste(field, "beas-secret").await;
+        bea.follow(button).await;
+        bea.sees("#saved", "Saved").await;
+    }
+}

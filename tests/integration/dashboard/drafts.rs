@@ -60,3 +60,16 @@ async fn what_was_typed_for_one_key_never_comes_back_for_another() {
     browser.follow("#overrides a.button").await;
     assert_eq!(browser.value("#value").await, "");
 }
+
+#[tokio::test]
+async fn a_draft_whose_record_was_deleted_can_still_be_read() {
+    let (_consul, server) = start().await;
+    server.put("/v1/policies/p", json!({"workspaces": ["web"]})).await.ok();
+    let browser = Browser::signed_in(&server.url, ADMIN_TOKEN, "/policies?edit=p").await;
+    browser.fill("#definition", "An hour of work").await;
+    server.delete("/v1/policies/p").await.ok();
+    browser.follow("#do-save").await;
+    browser.sees("h1", "Not Found").await;
+    browser.click("#drafts summary").await;
+    browser.sees("#drafts pre", "An hour of work").await;
+}

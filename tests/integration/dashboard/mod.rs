@@ -1,14 +1,17 @@
 //! The dashboard, in a real browser and over plain HTTP.
 
 pub mod browser;
+mod claims;
 mod conflicts;
 mod drafts;
 mod editor;
 mod forms;
 mod intents;
 mod journey;
+mod merging;
 mod pages;
 mod session;
+mod signs;
 mod truth;
 
 use serde_json::{Value, json};

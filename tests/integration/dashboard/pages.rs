@@ -129,7 +129,7 @@ async fn pages_open_while_consul_is_away_and_with_nonsense_in_the_address() {
     ] {
         let reply = admin.get(path).await;
         assert!((400..500).contains(&reply.status), "{path} is answered with {}", reply.status);
-        assert_holds(&reply.text, "Go to the workspaces");
+        assert_holds(&reply.text, if path.contains('?') { "The filter is left out" } else { "Go to the workspaces" });
     }
 }
 

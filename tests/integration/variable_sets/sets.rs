@@ -121,7 +121,10 @@ async fn sets_that_differ_fail_the_plans_that_use_them() {
 async fn a_set_is_edited_without_its_secrets_and_outlives_a_key_rotation() {
     let (consul, mut server) = start().await;
     let admin = server.sign_in(ADMIN_TOKEN).await;
-    admin.submit("/variable-sets", &[("do", "save"), ("name", "shared"), ("workspaces", "web")]).await;
+    let set = [("do", "save"), ("name", "shared"), ("workspaces", "web")];
+    let question = admin.post("/variable-sets", &set).await.text;
+    let answer = &regex::Regex::new(r#"name="anyway" value="(\w+)""#).unwrap().captures(&question).unwrap()[1];
+    admin.submit("/variable-sets", &[&set[..], &[("anyway", answer)]].concat()).await;
     let secret = [("do", "set"), ("variable", "password"), ("value", "first-secret"), ("sensitive", "true")];
     admin.submit("/variable-sets?edit=shared", &secret).await;
     let output = server.command().args(["variable-set", "value", "shared", "region", "eu"]).output().unwrap();

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::draft::Draft;
-use super::editor;
+use super::{editor, merge};
 use crate::app::access::checked::{Checked, may};
 use crate::domain::ConfigVersion;
 use crate::domain::workspace::desired::Expected;
@@ -35,33 +35,33 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
         }
     } else if let Some(config) = workspace.config.as_ref().filter(|config| seen(form) != config.version) {
         // From here on the form counts as having seen the newest version, so it must show what that has changed.
-        let before =
-            stored(visit, &workspace, Some(seen(form)).filter(|seen| (1..config.version).contains(seen))).await?;
-        let after = stored(visit, &workspace, newest).await?;
-        draft = draft.rebased(&before, &after);
-        theirs =
-            meanwhile(config, changes::compute(move |deadline| editor::differences(&before, &after, deadline)).await?);
+        (draft, theirs) = merge_with(visit, &workspace, draft, seen(form), config.clone()).await?;
     }
     let source = workspace.settings.source.as_ref();
     let id = shown.filter(|_| shown != newest).map_or("editor".to_owned(), |version| format!("editor-{version}"));
+    let is_too_large = draft.is_too_large() && !form.is_posted();
     let body = html! {
         .with-side {
             form.stack.editor id=(id) method="post" action=(visit.here()) enctype="multipart/form-data" data-saved-by="plan save" {
                 (parts::once())
-                input type="hidden" name="newest" value=(newest.unwrap_or(0)) data-base;
-                (theirs)
                 @if let Some(source) = source {
                     (parts::notice(Tone::Neutral, &format!("The configuration comes from {}.", source.repository), html! {
                         " Push a commit to change it. Here you can try an edit, in a plan that cannot be applied."
                     }))
                 } @else if let Some(version) = shown.filter(|_| shown != newest) {
-                    (parts::notice(Tone::Neutral, &format!("This is version {version}."), html! { " Saving makes it the newest again." }))
+                    (parts::notice(Tone::Neutral, &format!("This is version {version}."), html! { " Saving makes it the newest again, with the secrets that it had." }))
                 }
-                (parts::diagnostics_in(&warnings, Some("")))
-                @if draft.is_too_large() && !form.is_posted() {
-                    (parts::empty("Too large to edit here", html! { p { "Upload it with " code { "kvplan plan --save -w " (name) " ." } } }))
-                } @else {
-                    (editor::fields(&draft, form))
+                .stack data-base {
+                    input type="hidden" name="newest" value=(newest.unwrap_or(0));
+                    (theirs)
+                    (parts::diagnostics_in(&warnings, Some("")))
+                    @if is_too_large {
+                        (parts::empty("Too large to edit here", html! { p { "Upload it with " code { "kvplan plan --save -w " (name) " ." } } }))
+                    } @else {
+                        (editor::fields(&draft, form))
+                    }
+                }
+                @if !is_too_large {
                     .buttons {
                         @if source.is_none() {
                             button.primary #do-plan name="do" value="plan" { "Save and plan" }
@@ -138,14 +138,33 @@ async fn stored(visit: &Visit, workspace: &Checked<may::Configure>, version: Opt
     }
 }
 
-fn meanwhile(ConfigVersion { created_by, version, .. }: &ConfigVersion, differences: Markup) -> Markup {
-    html! {
-        section.card.folder #theirs {
-            .caption {
-                b { "What has changed meanwhile, up to version " (version) " by " (created_by) }
-                p.hint { "Your text is below. A file that you have not edited is now theirs. In one that you have, saving replaces their change, unless you make it too." }
+/// Returns the draft as it is to be edited further, and what has changed since the version `seen`.
+async fn merge_with(
+    visit: &Visit,
+    workspace: &Checked<may::Configure>,
+    draft: Draft,
+    seen: u64,
+    newest: ConfigVersion,
+) -> Result<(Draft, Markup)> {
+    let mut versions = draft.versions();
+    versions.extend([seen, newest.version]);
+    versions.retain(|version| (1..=newest.version).contains(version));
+    let originals = configs::original_documents(&visit.app, workspace, versions).await?;
+    changes::compute(move |deadline| {
+        let merged = merge::merge(draft, seen, newest.version, &originals);
+        let theirs = html! {
+            section.card.folder #theirs {
+                .caption {
+                    b { "What has changed meanwhile, up to version " (newest.version) " by " (newest.created_by) }
+                    p.hint {
+                        "Your text is below. A file that you have not edited is now theirs, and so is a secret that you have not typed. "
+                        "In a file that you have edited, saving replaces their change, unless you make it too."
+                    }
+                }
+                (editor::differences(&merged, deadline))
             }
-            (differences)
-        }
-    }
+        };
+        (merged.draft, theirs)
+    })
+    .await
 }

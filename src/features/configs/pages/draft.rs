@@ -54,7 +54,7 @@ pub enum Content {
 }
 
 impl Draft {
-    fn blank() -> Self {
+    pub(super) fn blank() -> Self {
         Self { format: None, json: String::new(), json_from: None, options: "{}".to_owned(), files: BTreeMap::new() }
     }
 
@@ -119,27 +119,9 @@ impl Draft {
         self.files.len() > MOST_FILES || self.json.len() + self.files.values().map(size).sum::<usize>() > MOST_BYTES
     }
 
-    /// This draft with the newest version's content wherever its author left what they had `seen`.
-    pub fn rebased(mut self, seen: &Self, newest: &Self) -> Self {
-        // Parts of two formats do not make a configuration.
-        if self.format != newest.format {
-            return self;
-        }
-        if self.json == seen.json {
-            self.json = newest.json.clone();
-            self.json_from = newest.json_from;
-        }
-        if self.options == seen.options {
-            self.options = newest.options.clone();
-        }
-        for path in seen.files.keys().chain(newest.files.keys()).collect::<BTreeSet<_>>() {
-            let is_removed = self.files.get(path).is_some_and(|file| file.is_removed);
-            if !is_removed && self.content(path) == seen.content(path) {
-                self.files.remove(path);
-                self.files.extend(newest.files.get(path).map(|file| (path.clone(), file.clone())));
-            }
-        }
-        self
+    /// The versions that its parts were typed over.
+    pub fn versions(&self) -> BTreeSet<u64> {
+        self.files.values().filter_map(|file| file.from).chain(self.json_from).collect()
     }
 
     pub fn content(&self, path: &str) -> Option<&Content> {

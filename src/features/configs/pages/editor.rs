@@ -7,6 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use maud::{Markup, html};
 
 use super::draft::{Content, Draft, File, JSON_NAME, MAIN_FILE, field_of};
+use super::merge::Merged;
+use crate::config::LOST_MARK;
 use crate::model::Format;
 use crate::planner::difference::Extent;
 use crate::planner::text::printable;
@@ -26,15 +28,20 @@ pub fn fields(draft: &Draft, form: &Form) -> Markup {
     let is_added = |path: &str| draft.content(path) == Some(&Content::Text(form.text("new_content")));
     let new_file = if form.given("new_path").is_some_and(is_added) { Form::untouched() } else { form };
     let has_new_files = draft.files.values().any(|file| file.from.is_none());
-    let is_masked = |file: &File| matches!(&file.content, Content::Text(text) if text.contains("(sensitive-"));
+    let has_mark = |mark: &str| {
+        draft.files.values().any(|file| matches!(&file.content, Content::Text(text) if text.contains(mark)))
+    };
     form.note_label("options", "Options");
     html! {
         .stack.formats {
             (Form::untouched().choice("format", "Format", FORMATS).initial(draft.format.map_or("json", Into::into)))
-            @if draft.json.contains("\"sensitive\": true") || draft.files.values().any(is_masked) {
+            @if draft.json.contains("\"sensitive\": true") || has_mark("(sensitive-") {
                 p.hint { "Sensitive values are left out. Each stays as it is, unless you type another in its place." }
             }
-            .card.file.if-json { (code("config", JSON_NAME, &draft.json, draft.json_from, EXAMPLE)) }
+            @if has_mark(LOST_MARK) {
+                p.caution { "The newest version has no secret where " code { (LOST_MARK) } " stands. Type a value over that mark." }
+            }
+            .card.file.if-json { (code("config", JSON_NAME, &draft.json, draft.json_from, EXAMPLE, !draft.files.contains_key(JSON_NAME))) }
             .stack.if-files[!has_new_files] { @for (path, file) in &draft.files { (card(path, file)) } }
             @if draft.files.is_empty() { .if-terraform { (card(MAIN_FILE, &starter)) } }
             details.card.padded #more-files open[new_file.given("new_content").is_some() || draft.files.is_empty()] {
@@ -57,8 +64,9 @@ pub fn fields(draft: &Draft, form: &Form) -> Markup {
     }
 }
 
-/// What differs between two stored versions.
-pub(super) fn differences(old: &Draft, new: &Draft, deadline: Instant) -> Markup {
+/// What differs between the version that a draft was typed over and the newest.
+pub(super) fn differences(merged: &Merged, deadline: Instant) -> Markup {
+    let Merged { seen: old, newest: new, hidden_changes, .. } = merged;
     let text = |draft: &Draft, path: &str| match draft.content(path)? {
         Content::Text(text) => Some(text.clone()),
         _ => Some("(not shown)".to_owned()),
@@ -77,7 +85,12 @@ pub(super) fn differences(old: &Draft, new: &Draft, deadline: Instant) -> Markup
                 (parts::difference(old.as_ref(), new.as_ref(), Extent::Whole, deadline).markup)
             }
         }
-        @if changed.is_empty() { article.change { header.muted { "Only values or files that are not shown have changed." } } }
+        @for name in hidden_changes {
+            article.change { header { code.name { (printable(name)) } span.muted { "has changed, and is not shown" } } }
+        }
+        @if changed.is_empty() && hidden_changes.is_empty() {
+            article.change { header.muted { "Nothing that the editor shows has changed." } }
+        }
     }
 }
 
@@ -88,9 +101,9 @@ fn card(path: &str, File { content, from, is_removed }: &File) -> Markup {
     html! {
         .card.file {
             @match content {
-                Content::Text(text) => (code(&field, path, text, *from, "")),
+                Content::Text(text) => (code(&field, path, text, *from, "", true)),
                 Content::Hidden => {
-                    (code(&field, path, "", *from, "This file holds a secret, so it is not shown. It stays as it is, unless you type a new one."))
+                    (code(&field, path, "", *from, "This file holds a secret, so it is not shown. It stays as it is, unless you type a new one.", true))
                     (hidden("kind", "hidden"))
                 }
                 Content::Binary => {
@@ -107,8 +120,8 @@ fn card(path: &str, File { content, from, is_removed }: &File) -> Markup {
     }
 }
 
-/// A text area as tall as its text, beside its line numbers.
-fn code(field: &str, path: &str, text: &str, from: Option<u64>, placeholder: &str) -> Markup {
+/// A text area as tall as its text, beside its line numbers. Of two with one path, only one can have anchors.
+fn code(field: &str, path: &str, text: &str, from: Option<u64>, placeholder: &str, has_anchors: bool) -> Markup {
     let lines = text.split('\n').count();
     html! {
         .field {
@@ -116,7 +129,7 @@ fn code(field: &str, path: &str, text: &str, from: Option<u64>, placeholder: &st
             .code {
                 pre aria-hidden="true" {
                     @for line in 1..=lines {
-                        @if lines <= MOST_ANCHORS { span id=(parts::line_id(path, line)) { (line) } } @else { (line) } "\n"
+                        @if has_anchors && lines <= MOST_ANCHORS { span id=(parts::line_id(path, line)) { (line) } } @else { (line) } "\n"
                     }
                 }
                 // A browser drops the first newline, which must not be one of the text's.

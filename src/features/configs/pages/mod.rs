@@ -4,3 +4,4 @@ pub mod config;
 pub mod draft;
 pub mod editor;
 pub mod graph;
+mod merge;

@@ -34,7 +34,7 @@ pub async fn search(visit: &Visit) -> Result<Page> {
         section #found .stack data-live {
             @match found {
                 None => {}
-                Some(Err(error)) => (parts::problem(&error.into())),
+                Some(Err(error)) => (query.refusal(&error.into())),
                 Some(Ok(page)) if page.items.is_empty() => (parts::empty("No key matches", html! { p { "Letter case counts." } })),
                 Some(Ok(page)) => { .card.tree { @for found in &page.items { (found_key(found)) } } (visit.pager(&page)) }
             }
@@ -46,21 +46,21 @@ pub async fn search(visit: &Visit) -> Result<Page> {
 pub async fn compare(visit: &Visit) -> Result<Page> {
     let query = &visit.query;
     let differences = match query.given("left").and(query.given("right")) {
-        Some(_) => differences(visit).await.unwrap_or_else(|problem| parts::problem(&problem)),
-        None => html! {},
+        Some(_) => differences(visit).await,
+        None => Ok(html! {}),
     };
     let body = html! {
-        header.page { h1 { "Compare" } p.muted { "The applied keys of two workspaces. Write NAME@TIME for an earlier time." } }
+        header.page { h1 { "Compare" } p.muted { "The applied keys of two workspaces. For an earlier time, write prod@2h, prod@2026-03-04 or prod@2026-03-04T17:00:00Z." } }
         form.filters {
             (query.line("left", "Left").placeholder("staging").required())
-            (query.line("right", "Right").placeholder("prod@2026-03-04T17:00:00Z").required())
+            (query.line("right", "Right").placeholder("prod@2h").required())
             (query.line("left_prefix", "Left prefix").placeholder("The common folder"))
             (query.line("right_prefix", "Right prefix").placeholder("The common folder"))
             (query.line("left_datacenter", "Left datacenter").placeholder("All"))
             (query.line("right_datacenter", "Right datacenter").placeholder("All"))
             button.primary { "Compare" }
         }
-        section #differences .stack { (differences) }
+        section #differences .stack { (differences.unwrap_or_else(|problem| query.refusal(&problem))) }
     };
     Ok(Page::new("Compare", body))
 }

@@ -1,27 +1,32 @@
 //! The overrides, and the form that changes one key.
 
+use std::time::Duration;
+
 use maud::{Markup, html};
 
 use crate::app::access::checked::may;
 use crate::app::consul::secrecy::ShownKey;
 use crate::app::error::Error;
 use crate::domain::{OverrideRequest, Permission};
-use crate::features::configs;
 use crate::features::plans::pages::request;
 use crate::features::plans::requests::PlanRequest;
 use crate::features::state::{self, ShownOverride};
 use crate::features::workspaces::pages::frame;
+use crate::features::{configs, drift};
 use crate::http::problem::Problem;
 use crate::model::{Content, Format, Mode};
+use crate::planner::difference::Extent;
 use crate::planner::text::{is_invisible, printable};
 use crate::ui::Result;
-use crate::ui::changes::key_address;
+use crate::ui::changes::{self, Kind, Style, key_address};
 use crate::ui::forms::submit::Done;
 use crate::ui::forms::{Form, invalid};
 use crate::ui::layout::Page;
 use crate::ui::parts::{self, Tone, ago, one_line};
 use crate::ui::visit::Visit;
 
+const PATIENCE: Duration = Duration::from_secs(3);
+const SEE_THE_PLAN: &str = "The plan shows the value that it keeps.";
 const ORDERS: [(&str, &str); 5] = [
     ("set", "Hold it at this value"),
     ("remove", "Hold it absent"),
@@ -67,17 +72,24 @@ pub async fn edit(visit: &Visit, form: &Form) -> Result<Page> {
         field if key.is_none() => field.unkept(),
         field => field,
     };
+    let may_keep = workspace.drift.is_some() || [&visit.query, form].iter().any(|it| it.get("order") == "keep");
+    let kept = if may_keep && !path.is_empty() {
+        live_value(visit, path, datacenter).await?
+    } else {
+        html! { p.hint { (SEE_THE_PLAN) } }
+    };
     let is_kv = workspace.config.as_ref().is_some_and(|config| config.format == Format::Kv.to_string());
     let may_configure =
         is_kv && workspace.settings.source.is_none() && visit.caller.can(Permission::Configure, &visit.name);
     let body = html! {
         // The browser keeps a draft by its form's id, and one key's must never come back in another's.
-        form id={ "key-" (hex::encode(format!("{path}\0{}", datacenter.unwrap_or_default()))) } .card.padded.stack.narrow method="post" action=(visit.here()) {
+        form id={ "key-" (hex::encode(format!("{path}\0{}", datacenter.unwrap_or_default()))) } .card.padded.stack.narrow.orders method="post" action=(visit.here()) {
             h2 { "Change one key" }
             @if path.is_empty() { (form.line("path", "Path").required()) } @else { p { code.name { (printable(path)) } } }
             (form.choice("order", "What to do", ORDERS).initial(visit.query.given("order").unwrap_or("set")))
-            (value)
-            @if !is_secret { (form.check("sensitive", "The value is a secret")) }
+            .if-set { (value) }
+            #kept .if-keep { (kept) }
+            @if !is_secret { .if-set.if-keep { (form.check("sensitive", "The value is a secret")) } }
             (form.line("datacenter", "Datacenter").initial(datacenter.unwrap_or_default()).placeholder("The key's own"))
             (form.line("comment", "Why"))
             @if visit.caller.can(Permission::BreakGlass, &visit.name) {
@@ -118,7 +130,9 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
             return Err(invalid("a new secret can only be held, or marked in the editor"));
         }
         ("configure", order @ ("set" | "remove")) => {
-            configs::put_key(&visit.app, &visit.workspace().await?, path, (order == "set").then_some(value)).await?;
+            let datacenter = override_request.datacenter.as_deref();
+            let value = (order == "set").then_some(value);
+            configs::one_key::put(&visit.app, &visit.workspace().await?, path, datacenter, value).await?;
             return request::start(visit, &visit.name, PlanRequest { comment, ..PlanRequest::default() }).await;
         }
         ("configure", _) => return Err(invalid("only a value, or the key's removal, can be put in the configuration")),
@@ -137,6 +151,25 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
         PlanRequest { mode, override_request, comment, break_glass, ..PlanRequest::default() },
     )
     .await
+}
+
+/// What "Keep" would hold the key at.
+async fn live_value(visit: &Visit, path: &str, datacenter: Option<&str>) -> Result<Markup> {
+    let workspace = visit.workspace().await?;
+    let Ok(Ok(mut drift)) = tokio::time::timeout(PATIENCE, drift::of_path(&visit.app, &workspace, path)).await else {
+        return Ok(html! { p.hint { "Consul cannot be read just now. " (SEE_THE_PLAN) } });
+    };
+    drift.retain(|shown| datacenter.is_none_or(|name| shown.change.key.scope.datacenter() == name));
+    if drift.is_empty() {
+        return Ok(html! { p.hint { "The key has not drifted. " (SEE_THE_PLAN) } });
+    }
+    let style = Style { shows_scope: true, shows_folder: true, extent: Extent::Whole, ..Style::new(visit, Kind::Past) };
+    Ok(html! {
+        .card.folder {
+            .caption { "Consul holds this now, and the key is kept so." }
+            @for change in changes::each(drift, style).await? { (change) }
+        }
+    })
 }
 
 fn editable(key: &ShownKey) -> Option<&str> {

@@ -54,7 +54,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                     }
                     (form.choice("written_as", "Write it as", [(Format::Kv, "JSON keys and values"), (Format::Terraform, "Terraform")]))
                 }
-                .if-config { (editor::fields(&Draft::typed(form), form)) }
+                .if-config data-base { (editor::fields(&Draft::typed(form), form)) }
                 .if-git { (source::draw(&source)) }
                 (form.area("allowed_prefixes", "Allowed prefixes", 2).placeholder("The workspace's own prefixes, or else its name")
                     .hint("One a line. Its planners can read every key under them, sensitive or not, and nothing else."))

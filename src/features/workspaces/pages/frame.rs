@@ -1,5 +1,6 @@
 //! The heading and the tabs that a workspace's pages share.
 
+use jiff::Timestamp;
 use maud::{Markup, html};
 
 use crate::domain::Permission;
@@ -33,6 +34,7 @@ pub fn frame(visit: &Visit, view: &WorkspaceView, tab: &str, body: Markup) -> Pa
     let workspace = &view.workspace;
     let name = &workspace.name;
     let home = format!("/workspaces/{}", workspace.name);
+    let policies = Vec::from_iter(workspace.policies.iter().filter(|cover| !cover.is_ended_freeze(Timestamp::now())));
     let body = html! {
         header.page #head data-live {
             .heading {
@@ -54,10 +56,10 @@ pub fn frame(visit: &Visit, view: &WorkspaceView, tab: &str, body: Markup) -> Pa
                 @if let Some(source) = &workspace.settings.source {
                     span { "Follows " code { (parts::one_line(&source.branch, 100)) } " of " (source.repository) }
                 }
-                @if !workspace.policies.is_empty() {
+                @if !policies.is_empty() {
                     span {
                         "Policies:"
-                        @for cover in &workspace.policies { " " a href={ "/policies#policy-" (cover.policy) } { (cover.policy) } }
+                        @for cover in &policies { " " a href={ "/policies#policy-" (cover.policy) } { (cover.policy) } }
                     }
                 }
                 @if let Some(last) = &workspace.last_apply {
@@ -115,7 +117,7 @@ fn banners(WorkspaceView { workspace, latest_plan, open_plan, standing, blockers
         }
         @if let Some(reason) = standing.reason.as_ref().filter(|_| is_unexplained) {
             @let tone = if standing.status == SyncStatus::Failing { Tone::Bad } else { Tone::Warning };
-            #reason { (parts::notice(tone, &parts::sentence(reason), html! {})) }
+            #standing { (parts::notice(tone, &parts::sentence(reason), html! {})) }
         }
         (parts::blockers(blockers.iter().filter(|blocker| !has_own_banner(blocker) && !matches!(blocker, Blocker::Approvals(_)))))
         (parts::diagnostics(&workspace.source_status.errors))

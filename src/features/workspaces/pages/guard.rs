@@ -5,46 +5,48 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use crate::app::error::Error;
+use crate::domain::promotion::after::is_glob;
 use crate::domain::verification::verify::{Query, Verify};
 use crate::domain::{Permission, Secret, Settings, SettingsPatch};
 use crate::http::problem::Problem;
-use crate::model::OnFailure;
+use crate::model::{OnFailure, split_names};
 use crate::ui::forms::field::Field;
 use crate::ui::forms::{Form, invalid};
 use crate::ui::visit::Visit;
+use crate::ui::workspace_names::WorkspaceNames;
 use crate::ui::{Result, parts};
 
 const KEPT: &str = "Kept, if there is one";
 /// Sets a line's `alive` query apart from its `query`. PromQL has no semicolons.
 const ALIVE: &str = "; alive ";
 
-pub(super) fn show(visit: &Visit, form: &Form, settings: &Settings) -> Markup {
+pub(super) async fn show(visit: &Visit, form: &Form, settings: &Settings) -> Result<Markup> {
     let allowed = visit.caller.may(Permission::Administer, &visit.name);
     let [after, services, queries, seconds, grace, tolerance, on_failure] = fields(form, settings);
-    html! {
+    let others = WorkspaceNames::load(visit).await?.without(&visit.name);
+    Ok(html! {
         form #guard .card.padded.stack method="post" {
             (parts::once())
             fieldset.stack disabled[allowed.is_err()] {
-                .pair { (after) (services) }
+                .pair { div { (after) (others.show(&settings.after)) } (services) }
                 (queries)
                 details {
                     summary { "Prometheus credentials" }
-                    .pair {
-                        (form.input("password", "prometheus_token", "Prometheus token").placeholder(KEPT))
-                        (form.area("prometheus_headers", "Prometheus headers", 1).placeholder(KEPT).secret().hint("NAME: VALUE, one a line."))
-                        (form.line("prometheus_username", "Prometheus user").placeholder(KEPT).secret())
-                        (form.input("password", "prometheus_password", "Prometheus password").placeholder(KEPT))
-                    }
+                    .pair { @for field in credential_fields(visit, form, settings) { (field) } }
                 }
                 .pair { (seconds) (grace) (tolerance) (on_failure) }
+                (form.question())
             }
             (parts::action("guard", "Save", "", allowed))
         }
-    }
+    })
 }
 
-pub(super) fn patch(form: &Form, now: &Settings) -> Result<SettingsPatch> {
-    let form = form.merged(&fields(form, now))?;
+pub(super) async fn patch(visit: &Visit, sent: &Form, now: &Settings) -> Result<SettingsPatch> {
+    let fields = fields(sent, now);
+    let [_, _, _, how_to_watch @ ..] = &fields;
+    let says_how_to_watch = how_to_watch.iter().any(Field::is_changed);
+    let form = sent.merged(&Vec::from_iter(fields.into_iter().chain(credential_fields(visit, sent, now))))?;
     let credentials = credentials(&form)?;
     let query = |line: String| {
         let (url, queries) = line.split_once(' ').ok_or_else(|| {
@@ -70,8 +72,31 @@ pub(super) fn patch(form: &Form, now: &Settings) -> Result<SettingsPatch> {
             "the Prometheus credentials would go to several addresses; set each one's through the API",
         ));
     }
-    let verify = Some(verify).filter(|verify| !verify.services.is_empty() || !verify.prometheus.is_empty());
-    Ok(SettingsPatch { verify: Some(verify), after: Some(form.lines("after")), ..SettingsPatch::default() })
+    if credentials.has_credentials() && verify.prometheus.is_empty() {
+        return Err(Error::field("prometheus", "is empty, so the credentials would be for nothing").into());
+    }
+    let watches = !verify.services.is_empty() || !verify.prometheus.is_empty();
+    if says_how_to_watch && !watches {
+        let problem = "is empty, and so are the queries. Name one, since otherwise nothing is watched or reverted";
+        return Err(Error::field("services", problem).into());
+    }
+    let after = split_names(form.get("after"));
+    // The service refuses a plain name that no workspace has.
+    let globs = Vec::from_iter(after.iter().filter(|entry| is_glob(entry)).cloned());
+    WorkspaceNames::load(visit).await?.without(&visit.name).ask_if_unmatched(sent, &globs, &now.after)?;
+    Ok(SettingsPatch { verify: Some(watches.then_some(verify)), after: Some(after), ..SettingsPatch::default() })
+}
+
+fn credential_fields<'a>(visit: &Visit, form: &'a Form, settings: &Settings) -> [Field<'a>; 4] {
+    let queries = settings.verify.iter().flat_map(|verify| &verify.prometheus).filter(|query| query.has_credentials());
+    let stored = Vec::from_iter(queries.map(|query| (&query.token, &query.username, &query.password, &query.headers)));
+    let fields = [
+        form.input("password", "prometheus_token", "Prometheus token"),
+        form.area("prometheus_headers", "Prometheus headers", 1).hint("NAME: VALUE, one a line."),
+        form.line("prometheus_username", "Prometheus user"),
+        form.input("password", "prometheus_password", "Prometheus password"),
+    ];
+    fields.map(|field| field.secret().placeholder(KEPT).typed_over(visit.fingerprint("prometheus", &stored)))
 }
 
 /// A query that holds nothing but the credentials that were typed.
@@ -107,7 +132,7 @@ fn fields<'a>(form: &'a Form, settings: &Settings) -> [Field<'a>; 7] {
     [
         form.area("after", "Goes after", 2)
             .stored(settings.after.join("\n"))
-            .hint("Workspaces or globs of them, one a line."),
+            .hint("Names or globs of workspaces."),
         (form
             .area("services", "Services to watch", 2)
             .stored(verify.map(|verify| verify.services.join("\n")).unwrap_or_default()))

@@ -16,9 +16,6 @@ const PLANS_PER_PAGE: usize = 10;
 
 pub async fn show(visit: &Visit) -> Result<Page> {
     let Visit { app, caller, query, .. } = visit;
-    if let Some(advice) = app.access.advice(caller) {
-        return Ok(Page::new("No role yet", html! { #no-role .card.empty { h1 { "No role yet" } p { (advice) } } }));
-    }
     let search = query.get("search").trim();
     let workspaces = workspaces::list(app, caller, search, &visit.page(100)?).await?;
     let (to_approve, to_apply) = views::awaiting(app, caller).await?;

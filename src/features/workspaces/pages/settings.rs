@@ -34,7 +34,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
         (
             "Rollout",
             "What goes before an apply, and what is watched after it.",
-            guard::show(visit, form.of("guard"), settings),
+            guard::show(visit, form.of("guard"), settings).await?,
         ),
         (
             "Reach",
@@ -102,7 +102,7 @@ async fn patch(visit: &Visit, form: &Form, now: &Settings) -> Result<SettingsPat
             patch.ignore = Some(form.lines("ignore"));
             patch.sensitive = Some(form.lines("sensitive"));
         }
-        "guard" => return guard::patch(form, now),
+        "guard" => return guard::patch(visit, form, now).await,
         "reach" => {
             let source = source::fields(visit, form, now.source.as_ref()).await?;
             // Writing it out again could change its layout, and a new source makes the open plans stale.
