@@ -113,6 +113,9 @@ pub fn hidden() -> Markup {
 
 fn change(shown: &ShownChange, style: &Style, deadline: Instant) -> Markup {
     let Change { key, action, resource, before, after, drift, sensitive, .. } = &shown.change;
+    let is_shown = action.writes() && !sensitive;
+    let difference = is_shown.then(|| difference(before.as_ref(), after.as_ref(), style.extent, deadline));
+    let changes_a_field = difference.as_ref().is_some_and(|difference| difference.changes_a_field);
     html! {
         article.change.(action) {
             header {
@@ -127,7 +130,7 @@ fn change(shown: &ShownChange, style: &Style, deadline: Instant) -> Markup {
                     span.tag.warning title="Someone changed this key in Consul, outside kvplan" { (Icon::Drift) "drift" }
                 }
                 @if let Some(layer) = &shown.change.layer { (tag(Tone::Neutral, &printable(&format!("from {layer}")))) }
-                @if shown.whitespace_only { (tag(Tone::Neutral, "whitespace only")) }
+                @if shown.whitespace_only && !changes_a_field { (tag(Tone::Neutral, "whitespace only")) }
                 @if style.kind == Kind::PartlyApplied && action.writes() {
                     @if shown.applied { (tag(Tone::Good, "written")) } @else { (tag(Tone::Neutral, "not written")) }
                 }
@@ -147,15 +150,14 @@ fn change(shown: &ShownChange, style: &Style, deadline: Instant) -> Markup {
                     (without_a_write(&shown.change))
                     @if shown.change.keeps_drift() { " " (preview(after.as_ref().filter(|_| !sensitive))) }
                 }
-            } @else if *sensitive {
-                (hidden())
-            } @else {
-                @let difference = difference(before.as_ref(), after.as_ref(), style.extent, deadline);
+            } @else if let Some(difference) = difference {
                 (difference.markup)
                 @if difference.is_cut_short {
                     @let path = serde_urlencoded::to_string([("prefix", &*key.path)]).unwrap_or_default();
                     p.remark { "This is cut short. " a href={ (style.whole) "&" (path) } { "Show the whole change" } }
                 }
+            } @else {
+                (hidden())
             }
         }
     }

@@ -3,9 +3,10 @@
 //! Scalars are compared as they are spelled, so "formatting only" is never said of `1.0` and `1`, or of `80` and `"80"`.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::ops::Range;
+use std::time::Duration;
 
+use super::nodes::{Field, Node, changed_fields};
 use crate::hcl::data::yaml::{self, Kind, Yaml};
 use crate::hcl::data::{Broken, json};
 
@@ -20,30 +21,10 @@ pub enum Fields {
     Same(&'static str),
 }
 
-pub struct Field {
-    /// Such as `servers[2].port`.
-    pub path: String,
-    pub before: Option<String>,
-    pub after: Option<String>,
-}
-
-enum Node {
-    Leaf(String),
-    List(Vec<Node>),
-    Map(Vec<(String, Node)>),
-}
-
-/// Each leaf's path and value, in the order written.
-#[derive(Default)]
-struct Leaves {
-    all: Vec<(String, String)>,
-    bytes: usize,
-}
-
 struct JsonNodes;
 
 impl Fields {
-    pub(super) fn compare(old: &[u8], new: &[u8]) -> Option<Self> {
+    pub(super) fn compare(old: &[u8], new: &[u8], patience: Duration) -> Option<Self> {
         let texts = [str::from_utf8(old).ok()?, str::from_utf8(new).ok()?];
         if !texts.iter().all(|text| text.contains([':', '[', '{']) || text.contains("- ")) {
             return None;
@@ -52,60 +33,26 @@ impl Fields {
             match texts.map(|text| json::parse(text, MOST_LEVELS, MOST_NODES, &mut JsonNodes)) {
                 [Ok(old), Ok(new)] => (old, new, false),
                 [Err(_), Err(_)] => {
-                    (read_yaml(texts[0])?, read_yaml(texts[1])?, texts.iter().any(|text| text.contains('#')))
+                    let [old, new] = read_yaml(texts)?;
+                    (old, new, texts.iter().any(|text| text.contains('#')))
                 }
                 // JSON that has been broken is often still YAML, but not to whoever reads it.
                 _ => return None,
             };
-        let (old, new) = (Leaves::of(&old)?, Leaves::of(&new)?);
-        let (before, after) = (old.by_path()?, new.by_path()?);
-        let paths = new.all.iter().chain(old.all.iter().filter(|(path, _)| !after.contains_key(path)));
-        let changed = paths.filter(|(path, _)| before.get(path) != after.get(path)).map(|(path, _)| {
-            let [before, after] = [&before, &after].map(|side| side.get(path).map(ToString::to_string));
-            Field { path: path.clone(), before, after }
-        });
-        let changed: Vec<Field> = changed.collect();
-        Some(match (changed.is_empty(), old.all == new.all, has_comments) {
+        // Any text is a YAML scalar, so only a list or a map counts.
+        let can_be_listed = |root: &Node| {
+            !matches!(root, Node::Leaf(_)) && root.paths_length(0).is_some_and(|bytes| bytes <= MOST_BYTES)
+        };
+        if !can_be_listed(&old) || !can_be_listed(&new) {
+            return None;
+        }
+        let changed = changed_fields(&old, &new, patience);
+        Some(match (changed.is_empty(), old == new, has_comments) {
             (false, ..) => Self::Changed(changed),
             (true, true, false) => Self::Same("formatting only"),
             (true, true, true) => Self::Same("formatting only, or comments"),
             (true, false, _) => Self::Same("formatting only, and the order of the fields"),
         })
-    }
-}
-
-impl Leaves {
-    /// Any text is a YAML scalar, so only a list or a map counts.
-    fn of(root: &Node) -> Option<Self> {
-        let mut leaves = Self::default();
-        (!matches!(root, Node::Leaf(_))).then(|| leaves.add(String::new(), root))??;
-        Some(leaves)
-    }
-
-    fn add(&mut self, path: String, node: &Node) -> Option<()> {
-        self.bytes = Some(self.bytes + path.len()).filter(|bytes| *bytes <= MOST_BYTES)?;
-        let value = match node {
-            Node::Leaf(value) => value,
-            Node::List(items) if items.is_empty() => "[]",
-            Node::Map(members) if members.is_empty() => "{}",
-            Node::List(items) => {
-                return (0..).zip(items).try_for_each(|(index, item)| self.add(format!("{path}[{index}]"), item));
-            }
-            Node::Map(members) => {
-                let names: std::collections::HashSet<_> = members.iter().map(|(name, _)| name).collect();
-                // Which of two members of one name counts is up to the reader.
-                (names.len() == members.len()).then_some(())?;
-                let dot = if path.is_empty() { "" } else { "." };
-                return members.iter().try_for_each(|(name, member)| self.add(format!("{path}{dot}{name}"), member));
-            }
-        };
-        self.all.push((if path.is_empty() { ".".to_owned() } else { path }, value.to_owned()));
-        Some(())
-    }
-
-    fn by_path(&self) -> Option<HashMap<&String, &String>> {
-        let by_path: HashMap<_, _> = self.all.iter().map(|(path, value)| (path, value)).collect();
-        (by_path.len() == self.all.len()).then_some(by_path)
     }
 }
 
@@ -135,11 +82,21 @@ impl<'a> json::Builder<'a> for JsonNodes {
     }
 }
 
-fn read_yaml(text: &str) -> Option<Node> {
-    match &yaml::parse(text, MOST_LEVELS, MOST_NODES).ok()?.documents[..] {
-        [only] if only.weight <= MOST_BYTES / 4 => from_yaml(only),
-        _ => None,
+/// If either text has several documents, each path says which it is in.
+fn read_yaml(texts: [&str; 2]) -> Option<[Node; 2]> {
+    let documents = |text| {
+        let documents = yaml::parse(text, MOST_LEVELS, MOST_NODES).ok()?.documents;
+        if documents.iter().fold(0, |weight, document| document.weight.saturating_add(weight)) > MOST_BYTES / 4 {
+            return None;
+        }
+        let nodes: Vec<Node> = documents.iter().map(|document| from_yaml(document)).collect::<Option<_>>()?;
+        nodes.iter().any(|node| !matches!(node, Node::Leaf(_))).then_some(nodes)
+    };
+    let [mut old, mut new] = [documents(texts[0])?, documents(texts[1])?];
+    if old.len() == 1 && new.len() == 1 {
+        return Some([old.pop()?, new.pop()?]);
     }
+    Some([old, new].map(Node::Documents))
 }
 
 fn from_yaml(node: &Yaml) -> Option<Node> {
@@ -151,14 +108,17 @@ fn from_yaml(node: &Yaml) -> Option<Node> {
         };
         Some((name, from_yaml(value)?))
     };
-    match &node.kind {
-        Kind::Scalar(..) => yaml_scalar(node).map(Node::Leaf),
-        _ if node.tag.is_some() => None,
-        Kind::Sequence(items) => items.iter().map(|item| from_yaml(item)).collect::<Option<_>>().map(Node::List),
+    let collection = match &node.kind {
+        Kind::Scalar(..) => return yaml_scalar(node).map(Node::Leaf),
+        Kind::Sequence(items) => Node::List(items.iter().map(|item| from_yaml(item)).collect::<Option<_>>()?),
         Kind::Mapping(members) => {
-            members.iter().map(|(name, value)| member(name, value)).collect::<Option<_>>().map(Node::Map)
+            Node::Map(members.iter().map(|(name, value)| member(name, value)).collect::<Option<_>>()?)
         }
-    }
+    };
+    Some(match &node.tag {
+        Some(tag) => Node::Map(vec![(tag.clone(), collection)]),
+        None => collection,
+    })
 }
 
 /// Quotes make no difference to a scalar that every reader takes for a string.

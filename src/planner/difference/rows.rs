@@ -1,11 +1,11 @@
-//! The rows that differ, with some around them: lines of text, or stretches of bytes.
+//! The lines that differ, with some around them.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use similar::{DiffOp, TextDiff};
 
 const CONTEXT_LINES: usize = 3;
-const BYTES_PER_ROW: usize = 16;
 /// If more lines than this differ only in the whitespace at their ends, they would bury the other changes.
 const MOST_RESPACED: usize = 8;
 const RESPACED_SAMPLES: usize = 2;
@@ -25,8 +25,8 @@ pub enum Row<'a> {
     Gap { lines: usize, respaced: usize },
     /// Stands before the bytes of a value that is not text.
     Binary { sign: Sign, length: usize },
-    /// `other` is what the other side has at this offset.
-    Bytes { sign: Sign, offset: usize, bytes: &'a [u8], other: &'a [u8] },
+    /// `changed` has a bit for each byte that the other side lacks, the lowest for the first.
+    Bytes { sign: Sign, offset: usize, bytes: &'a [u8], changed: u16 },
 }
 
 /// A line of either side, or one of each that have the same content.
@@ -34,19 +34,29 @@ struct Step {
     numbers: [Option<usize>; 2],
     is_respaced: bool,
     is_change: bool,
+    is_moved: bool,
 }
 
 /// Lines are aligned by their content, so that a new indentation does not part them.
-pub(super) fn of_lines<'a>(old: &'a [u8], new: &'a [u8], extent: Extent, patience: Duration) -> Vec<Row<'a>> {
+pub(super) fn of_lines<'a>(
+    old: &'a [u8],
+    new: &'a [u8],
+    extent: Extent,
+    is_yaml: bool,
+    patience: Duration,
+) -> Vec<Row<'a>> {
     let sides = [old, new].map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
     let mut steps = align(&sides, patience);
     if extent == Extent::Brief && steps.iter().filter(|step| step.is_respaced).count() > MOST_RESPACED {
-        let respaced = steps.iter_mut().filter(|step| step.is_respaced);
+        if is_yaml {
+            mark_moved(&mut steps, &sides);
+        }
+        let respaced = steps.iter_mut().filter(|step| step.is_respaced && !step.is_moved);
         respaced.skip(RESPACED_SAMPLES).for_each(|step| step.is_change = false);
     }
     let is_near_change = |index: usize| {
         let near = &steps[index.saturating_sub(CONTEXT_LINES)..steps.len().min(index + CONTEXT_LINES + 1)];
-        near.iter().any(|step| step.is_change)
+        near.iter().any(|step| step.is_change || step.is_moved)
     };
     // Only a gap can say that such lines are left out, so without one each is shown.
     let is_folded = (0..steps.len()).any(|index| steps[index].is_respaced && !is_near_change(index));
@@ -68,21 +78,44 @@ pub(super) fn of_lines<'a>(old: &'a [u8], new: &'a [u8], extent: Extent, patienc
     rows
 }
 
-pub(super) fn of_bytes<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Row<'a>> {
-    let sides = [(Sign::Removed, old, new), (Sign::Added, new, old)].into_iter().filter(|side| !side.1.is_empty());
-    let mut rows: Vec<_> = sides.clone().map(|(sign, side, _)| Row::Binary { sign, length: side.len() }).collect();
-    for offset in (0..old.len().max(new.len())).step_by(BYTES_PER_ROW) {
-        let at = |side: &'a [u8]| side.get(offset..side.len().min(offset + BYTES_PER_ROW)).unwrap_or_default();
-        for (sign, side, other) in sides.clone().filter(|(_, side, other)| offset < side.len() && at(side) != at(other))
-        {
-            rows.push(Row::Bytes { sign, offset, bytes: at(side), other: at(other) });
-        }
+/// Marks each line that now stands under another one than before, as a field does that has left its map.
+fn mark_moved(steps: &mut [Step], sides: &[Vec<&[u8]>; 2]) {
+    let [old, new] = sides.each_ref().map(|lines| ancestry(lines));
+    let pairs = steps.iter().filter_map(|step| step.numbers[0].zip(step.numbers[1]));
+    let counterparts: HashMap<usize, usize> = pairs.collect();
+    let kept: HashSet<usize> = counterparts.values().copied().collect();
+    for step in steps {
+        let [Some(a), Some(b)] = step.numbers else { continue };
+        step.is_moved = match (old[a], new[b]) {
+            (Some((old_parent, old_depth)), Some((new_parent, new_depth))) => match counterparts.get(&old_parent) {
+                Some(counterpart) => *counterpart != new_parent,
+                None => kept.contains(&new_parent) || old_depth != new_depth,
+            },
+            (old, new) => old.is_some() != new.is_some(),
+        };
     }
-    rows
+}
+
+/// For each line, the one that it is indented under, and how many lie above it so.
+fn ancestry(lines: &[&[u8]]) -> Vec<Option<(usize, usize)>> {
+    let mut open: Vec<(usize, usize)> = Vec::new();
+    let parent = |(index, line): (usize, &&[u8])| {
+        let content = line.trim_ascii_start();
+        if content.is_empty() || content.starts_with(b"#") {
+            return None;
+        }
+        // A list's items may stand in the column of its name.
+        let indentation = 2 * (line.len() - content.len()) + usize::from(content.starts_with(b"- "));
+        open.truncate(open.partition_point(|(_, outer)| *outer < indentation));
+        let parent = open.last().map(|(parent, _)| (*parent, open.len()));
+        open.push((index, indentation));
+        parent
+    };
+    lines.iter().enumerate().map(parent).collect()
 }
 
 fn align(sides: &[Vec<&[u8]>; 2], patience: Duration) -> Vec<Step> {
-    let alone = |numbers| Step { numbers, is_respaced: false, is_change: true };
+    let alone = |numbers| Step { numbers, is_respaced: false, is_change: true, is_moved: false };
     // Most values have one line, and a plan can have very many of them.
     let operations = if sides.iter().all(|lines| lines.len() <= 1) {
         vec![DiffOp::Replace { old_index: 0, old_len: sides[0].len(), new_index: 0, new_len: sides[1].len() }]
@@ -99,7 +132,7 @@ fn align(sides: &[Vec<&[u8]>; 2], patience: Duration) -> Vec<Step> {
         if let DiffOp::Equal { .. } = operation {
             steps.extend(old.zip(new).map(|(a, b)| {
                 let is_respaced = sides[0][a] != sides[1][b];
-                Step { numbers: [Some(a), Some(b)], is_respaced, is_change: is_respaced }
+                Step { numbers: [Some(a), Some(b)], is_respaced, is_change: is_respaced, is_moved: false }
             }));
         } else {
             steps.extend(old.map(|a| alone([Some(a), None])).chain(new.map(|b| alone([None, Some(b)]))));

@@ -43,7 +43,17 @@ pub fn change(out: &mut String, change: &Change, tense: Tense, note: Option<&str
         remarks.push(printable(&format!("from {old} to {new}")));
     }
     remarks.extend(change.layer.as_ref().map(|layer| printable(&format!("from layer {layer}"))));
-    if change.is_whitespace_only() {
+    let mut body = String::new();
+    let mut changes_a_field = false;
+    if change.action.writes() || change.keeps_drift() {
+        if change.sensitive {
+            body.push_str("    (sensitive value)\n");
+        } else {
+            let before = if change.action.writes() { change.before.as_ref() } else { None };
+            changes_a_field = values::difference(&mut body, before, change.after.as_ref());
+        }
+    }
+    if change.is_whitespace_only() && !changes_a_field {
         remarks.push("only whitespace differs".to_owned());
     }
     remarks.extend(note.map(str::to_owned));
@@ -52,15 +62,7 @@ pub fn change(out: &mut String, change: &Change, tense: Tense, note: Option<&str
         let what = if change.before.is_some() { "written" } else { "deleted" };
         let _ = writeln!(out, "    ! drift: this key was {what} outside kvplan");
     }
-    if !change.action.writes() && !change.keeps_drift() {
-        return;
-    }
-    if change.sensitive {
-        out.push_str("    (sensitive value)\n");
-    } else {
-        let before = if change.action.writes() { change.before.as_ref() } else { None };
-        values::difference(out, before, change.after.as_ref());
-    }
+    out.push_str(&body);
 }
 
 /// Appends the outputs that change.
@@ -76,11 +78,7 @@ pub fn outputs(out: &mut String, outputs: &[OutputChange]) {
             out.push_str("    (sensitive value)\n");
             continue;
         }
-        for (sign, json) in [('-', &output.before), ('+', &output.after)] {
-            if let Some(json) = json {
-                let _ = writeln!(out, "    {sign} {}", printable(json));
-            }
-        }
+        values::output(out, output.before.as_deref(), output.after.as_deref());
     }
 }
 

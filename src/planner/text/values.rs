@@ -1,14 +1,15 @@
 //! Values, with nothing in them invisible and nothing that a terminal would obey.
 
+use std::collections::VecDeque;
 use std::fmt::Write;
 use std::time::Duration;
 
 use crate::model::Content;
-use crate::planner::difference::{Difference, Extent, Field, Fields, Glyph, Row, Sign};
+use crate::planner::difference::{Difference, Extent, Field, Fields, Glyph, Row, Sign, cut_around_changes, pieces};
 
-/// What is kept at each side of a change in a long line.
-const CONTEXT_GLYPHS: usize = 60;
 const LONGEST_WHOLE_LINE: usize = 400;
+/// A change that lies further into a word than this is not found by eye.
+const LONGEST_SEARCHED_WORD: usize = 24;
 /// Of a binary value that is created or deleted, in which no row is more news than another.
 const MOST_ROWS_OF_ONE_SIDE: usize = 8;
 /// Past this a line diff settles for a longer answer that is still right.
@@ -25,14 +26,17 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(&text.replace('\\', "\\\\").replace('"', "\\\"")))
 }
 
-pub(super) fn difference(out: &mut String, before: Option<&Content>, after: Option<&Content>) {
+/// Returns whether a field of JSON or YAML changes.
+pub(super) fn difference(out: &mut String, before: Option<&Content>, after: Option<&Content>) -> bool {
     let [old, new] = [before, after].map(|side| side.map(|content| &*content.bytes));
+    let mut changes_a_field = false;
     if old != new {
         let difference = Difference::of(old, new, Extent::Brief, DIFF_PATIENCE);
         fields(out, &difference);
         one_line(out, &difference, Sign::Removed, old, new);
         rows(out, &difference, old, new);
         one_line(out, &difference, Sign::Added, new, old);
+        changes_a_field = difference.changes_a_field();
     }
     let [old, new] = [before, after].map(|side| side.map(|content| content.flags));
     let _ = match (old, new) {
@@ -41,6 +45,19 @@ pub(super) fn difference(out: &mut String, before: Option<&Content>, after: Opti
         (Some(old @ 1..), None) => writeln!(out, "    - flags {old}"),
         _ => Ok(()),
     };
+    changes_a_field
+}
+
+/// An output's JSON, on one line for each side.
+pub(super) fn output(out: &mut String, before: Option<&str>, after: Option<&str>) {
+    let [old, new] = [before, after].map(|side| side.map(str::as_bytes));
+    let difference = Difference::of(old, new, Extent::Brief, DIFF_PATIENCE);
+    for (sign, side, other) in [(Sign::Removed, old, new), (Sign::Added, new, old)] {
+        if let Some(side) = side {
+            let json = spell(&around_change(&difference, side, other), |_| None);
+            let _ = writeln!(out, "    {} {json}", symbol(sign));
+        }
+    }
 }
 
 pub fn is_invisible(character: char) -> bool {
@@ -50,14 +67,18 @@ pub fn is_invisible(character: char) -> bool {
 }
 
 fn fields(out: &mut String, difference: &Difference<'_>) {
-    let spelled = |text: &String| spell(&difference.spelling.glyphs(text.as_bytes()), |_| None);
+    let spelled = |text: &String, other: &Option<String>| {
+        spell(&around_change(difference, text.as_bytes(), other.as_ref().map(String::as_bytes)), |_| None)
+    };
     let changed = match &difference.fields {
         Some(Fields::Changed(changed)) => changed,
         Some(Fields::Same(words)) => return out.extend(["    (", words, ")\n"]),
         None => return,
     };
     for Field { path, before, after } in changed {
-        let _ = match (spelled(path), before.as_ref().map(spelled), after.as_ref().map(spelled)) {
+        let old = before.as_ref().map(|old| spelled(old, after));
+        let new = after.as_ref().map(|new| spelled(new, before));
+        let _ = match (spelled(path, &None), old, new) {
             (path, Some(old), Some(new)) => writeln!(out, "    ~ {path}: {old} -> {new}"),
             (path, Some(old), None) => writeln!(out, "    - {path}: {old}"),
             (path, None, new) => writeln!(out, "    + {path}: {}", new.unwrap_or_default()),
@@ -73,13 +94,17 @@ fn one_line(out: &mut String, difference: &Difference<'_>, sign: Sign, side: Opt
         && let Some(side) = side
     {
         let escape = |character| matches!(character, '"' | '\\').then(|| format!("\\{character}"));
-        let text = spell(&around_change(difference, side, other.unwrap_or_default()), escape);
+        let text = spell(&around_change(difference, side, other), escape);
         let _ = writeln!(out, "    {} \"{text}\"", symbol(sign));
+        if sign == Sign::Added {
+            point_at_change(out, difference, side, other);
+        }
     }
 }
 
 fn rows(out: &mut String, difference: &Difference<'_>, old: Option<&[u8]>, new: Option<&[u8]>) {
     let rows = &difference.rows[..];
+    let counterparts = counterparts(rows);
     let is_one_sided = old.is_none() || new.is_none();
     let [old, new] = [old, new].map(Option::unwrap_or_default);
     let ends_differ = !old.is_empty() && !new.is_empty() && old.ends_with(b"\n") != new.ends_with(b"\n");
@@ -95,7 +120,7 @@ fn rows(out: &mut String, difference: &Difference<'_>, old: Option<&[u8]>, new: 
             Row::Line { .. } | Row::Gap { .. } if !difference.has_lines => Ok(()),
             Row::Gap { respaced, .. } => {
                 if respaced > 0 {
-                    let _ = writeln!(out, "      ({respaced} lines differ only in the whitespace at their ends)");
+                    let _ = writeln!(out, "      ({respaced} lines {})", difference.respacing_in_words());
                 }
                 match rows.get(index + 1) {
                     Some(Row::Line { numbers: [a, b], .. }) => {
@@ -106,10 +131,12 @@ fn rows(out: &mut String, difference: &Difference<'_>, old: Option<&[u8]>, new: 
             }
             Row::Line { sign, text, .. } => {
                 let line = text.strip_suffix(b"\n");
-                let other =
-                    counterpart(rows, index).map_or(&[][..], |other| other.strip_suffix(b"\n").unwrap_or(other));
+                let other = counterparts[index].map(|other| other.strip_suffix(b"\n").unwrap_or(other));
                 let glyphs = around_change(difference, line.unwrap_or(text), other);
                 let _ = writeln!(out, "    {} | {}", symbol(sign), with_visible_end(&glyphs));
+                if sign == Sign::Added {
+                    point_at_change(out, difference, line.unwrap_or(text), other);
+                }
                 if line.is_none() && sign != Sign::Kept && ends_differ {
                     out.push_str("      (no newline at the end)\n");
                 }
@@ -131,32 +158,51 @@ fn symbol(sign: Sign) -> &'static str {
     }
 }
 
-/// The line next to this one that replaces it, or that it replaces.
-fn counterpart<'a>(rows: &[Row<'a>], index: usize) -> Option<&'a [u8]> {
-    let line = |at: usize, wanted| match rows.get(at)? {
-        Row::Line { sign, text, .. } if *sign == wanted => Some(*text),
-        _ => None,
-    };
-    line(index, Sign::Removed)
-        .and(line(index + 1, Sign::Added))
-        .or_else(|| line(index, Sign::Added).and(line(index.checked_sub(1)?, Sign::Removed)))
-}
-
-/// A long line without most of the start and the end that it shares with `other`.
-fn around_change(difference: &Difference<'_>, line: &[u8], other: &[u8]) -> Vec<Glyph> {
-    let mut glyphs = difference.spelling.glyphs(line);
-    if glyphs.len() > LONGEST_WHOLE_LINE {
-        let other = difference.spelling.glyphs(other);
-        let start = glyphs.iter().zip(&other).take_while(|(a, b)| a == b).count();
-        let end = glyphs[start..].iter().rev().zip(other[start..].iter().rev()).take_while(|(a, b)| a == b).count();
-        if end > CONTEXT_GLYPHS {
-            glyphs.splice(glyphs.len() - end + CONTEXT_GLYPHS.., [Glyph::Character('…')]);
-        }
-        if start > CONTEXT_GLYPHS {
-            glyphs.splice(..start - CONTEXT_GLYPHS, [Glyph::Character('…')]);
+/// For each row, the line that replaces it or that it replaces: the first removed one goes with the first added one.
+fn counterparts<'a>(rows: &[Row<'a>]) -> Vec<Option<&'a [u8]>> {
+    let mut counterparts = vec![None; rows.len()];
+    let mut removed = VecDeque::new();
+    let mut is_adding = false;
+    for (index, row) in rows.iter().enumerate() {
+        match *row {
+            Row::Line { sign: Sign::Removed, text, .. } => {
+                if std::mem::take(&mut is_adding) {
+                    removed.clear();
+                }
+                removed.push_back((index, text));
+            }
+            Row::Line { sign: Sign::Added, text, .. } => {
+                is_adding = true;
+                if let Some((replaced, old)) = removed.pop_front() {
+                    counterparts[replaced] = Some(text);
+                    counterparts[index] = Some(old);
+                }
+            }
+            _ => removed.clear(),
         }
     }
-    glyphs
+    counterparts
+}
+
+/// A long line without most of what it shares with `other`.
+fn around_change(difference: &Difference<'_>, line: &[u8], other: Option<&[u8]>) -> Vec<Glyph> {
+    let glyphs = difference.spelling.glyphs(line);
+    let Some(other) = other.filter(|other| glyphs.len() > LONGEST_WHOLE_LINE && *other != line) else { return glyphs };
+    let [mut own, _] = pieces(&glyphs, &difference.spelling.glyphs(other), DIFF_PATIENCE);
+    cut_around_changes(&mut own);
+    own.into_iter().flat_map(|(_, glyphs)| glyphs).collect()
+}
+
+/// Text has no marks, so it says where a long word starts to differ, and how.
+fn point_at_change(out: &mut String, difference: &Difference<'_>, line: &[u8], other: Option<&[u8]>) {
+    let Some(other) = other.filter(|_| line.len() > LONGEST_SEARCHED_WORD) else { return };
+    let [old, new] = [other, line].map(|side| difference.spelling.glyphs(side));
+    let start = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
+    let is_in_word = |glyph: &&Glyph| matches!(glyph, Glyph::Character(character) if character.is_alphanumeric());
+    if new[..start].iter().rev().take_while(is_in_word).count() > LONGEST_SEARCHED_WORD && old != new {
+        let [old, new] = [old, new].map(|side| spell(&side[start..side.len().min(start + 8)], |_| None));
+        let _ = writeln!(out, "      (from character {}: \"{old}\" becomes \"{new}\")", start + 1);
+    }
 }
 
 /// `special` may give another spelling for a character.

@@ -3,11 +3,12 @@
 use std::time::Instant;
 
 use maud::{Markup, html};
-use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
 
 use super::count;
 use crate::model::Content;
-use crate::planner::difference::{Difference, Extent, Field, Fields, Glyph, Row, Sign, Spelling};
+use crate::planner::difference::{
+    Difference, Extent, Field, Fields, Glyph, Pieces, Row, Sign, Spelling, cut_around_changes, pieces,
+};
 use crate::planner::text::is_invisible;
 
 /// What a list of changes has room for, of each change.
@@ -16,19 +17,17 @@ const MOST_FIELDS: usize = 12;
 const MOST_GLYPHS: usize = 600;
 /// Of lines in a row that are all removed or all added, so that they leave room for the other side and later changes.
 const LONGEST_RUN: usize = 10;
-/// What is kept at each end of a long stretch that a line has on both sides.
-const CONTEXT_GLYPHS: usize = 80;
 
 pub struct Drawn {
     pub markup: Markup,
     pub is_cut_short: bool,
+    pub changes_a_field: bool,
 }
-
-/// Stretches of a line, and whether each differs from the other side.
-type Pieces = Vec<(bool, Vec<Glyph>)>;
 
 struct Drawing<'a> {
     spelling: &'a Spelling,
+    /// What is said of lines that were indented anew, and are left out.
+    respacing: &'static str,
     has_lines: bool,
     is_brief: bool,
     deadline: Instant,
@@ -38,10 +37,13 @@ struct Drawing<'a> {
 /// After `deadline`, a diff settles for a coarser answer that is still right.
 pub fn difference(before: Option<&Content>, after: Option<&Content>, extent: Extent, deadline: Instant) -> Drawn {
     let [old, new] = [before, after].map(|side| side.map(|content| &*content.bytes));
-    let Difference { fields, rows, has_lines, spelling } =
-        Difference::of(old, new, extent, deadline.saturating_duration_since(Instant::now()));
+    let difference = Difference::of(old, new, extent, deadline.saturating_duration_since(Instant::now()));
+    let changes_a_field = difference.changes_a_field();
+    let respacing = difference.respacing_in_words();
+    let Difference { fields, rows, has_lines, spelling, .. } = difference;
     let is_brief = extent == Extent::Brief;
-    let mut drawing = Drawing { spelling: &spelling, has_lines: false, is_brief, deadline, is_cut_short: false };
+    let mut drawing =
+        Drawing { spelling: &spelling, respacing, has_lines: false, is_brief, deadline, is_cut_short: false };
     let fields = fields.map(|fields| drawing.fields(&fields));
     drawing.has_lines = has_lines;
     let [old_flags, new_flags] = [before, after].map(|side| side.map(|content| content.flags));
@@ -58,7 +60,7 @@ pub fn difference(before: Option<&Content>, after: Option<&Content>, extent: Ext
             }
         }
     };
-    Drawn { markup, is_cut_short: drawing.is_cut_short }
+    Drawn { markup, is_cut_short: drawing.is_cut_short, changes_a_field }
 }
 
 impl Drawing<'_> {
@@ -72,10 +74,12 @@ impl Drawing<'_> {
             p.remark { (count(changed.len(), "field")) @if changed.len() == 1 { " differs" } @else { " differ" } }
             .diff.fields {
                 @for Field { path, before, after } in &changed[..shown] {
-                    @let lines = [before, after].map(|side| side.as_ref().map(|value| format!("{path}: {value}")));
-                    @let pieces = self.pair(lines.each_ref().map(|line| line.as_ref().map(String::as_bytes)));
-                    @for (sign, pieces) in [Sign::Removed, Sign::Added].into_iter().zip(pieces) {
-                        @if !pieces.is_empty() { (self.row(sign, [None; 2], self.text(&pieces))) }
+                    @let pieces = self.pair([before, after].map(|side| side.as_ref().map(String::as_bytes)));
+                    @for ((sign, side), mut pieces) in [(Sign::Removed, before), (Sign::Added, after)].into_iter().zip(pieces) {
+                        @if side.is_some() {
+                            @let () = pieces.insert(0, (false, self.spelling.glyphs(format!("{path}: ").as_bytes())));
+                            (self.row(sign, [None; 2], self.text(&pieces)))
+                        }
                     }
                 }
                 @if shown < changed.len() { .gap { (count(changed.len() - shown, "more field")) } }
@@ -138,15 +142,15 @@ impl Drawing<'_> {
             Row::Gap { lines, respaced: 0 } => html! { .gap { (count(lines, "unchanged line")) } },
             Row::Gap { lines, .. } => {
                 self.is_cut_short = true;
-                html! { .gap { (count(lines, "line")) " with the same text, but for the whitespace at the ends" } }
+                html! { .gap { (count(lines, "line")) " " (self.respacing) } }
             }
             Row::Binary { sign, length } => self.note(sign, &format!("binary, {}", count(length, "byte"))),
-            Row::Bytes { sign, offset, bytes, other } => {
+            Row::Bytes { sign, offset, bytes, changed } => {
                 let text = html! {
                     span.offset title={ "Byte " (offset) } { (format!("{offset:08x}")) }
                     @for (index, byte) in bytes.iter().enumerate() {
                         " "
-                        @if other.is_empty() || other.get(index) == Some(byte) { (format!("{byte:02x}")) }
+                        @if changed >> index & 1 == 0 { (format!("{byte:02x}")) }
                         @else { mark { (format!("{byte:02x}")) } }
                     }
                 };
@@ -157,12 +161,16 @@ impl Drawing<'_> {
 
     /// A line and the one that takes its place, with the words that differ marked.
     fn pair(&mut self, lines: [Option<&[u8]>; 2]) -> [Pieces; 2] {
+        let is_pair = lines[0] != lines[1] && lines.iter().all(Option::is_some);
         let mut sides = match lines.map(|line| line.map(|line| self.spelling.glyphs(line))) {
-            [Some(old), Some(new)] => word_pieces(&old, &new, self.deadline),
+            [Some(old), Some(new)] => pieces(&old, &new, self.deadline.saturating_duration_since(Instant::now())),
             alone => alone.map(|line| Vec::from_iter(line.map(|glyphs| (false, glyphs)))),
         };
-        for pieces in sides.iter_mut().filter(|_| self.is_brief) {
-            self.is_cut_short |= shorten(pieces);
+        if self.is_brief {
+            for pieces in &mut sides {
+                self.is_cut_short |= is_pair && cut_around_changes(pieces);
+                self.is_cut_short |= cut_at_end(pieces);
+            }
         }
         sides
     }
@@ -219,30 +227,11 @@ fn changed_line(row: &Row<'_>) -> Option<Sign> {
     if let Row::Line { sign: sign @ (Sign::Removed | Sign::Added), .. } = row { Some(*sign) } else { None }
 }
 
-fn word_pieces(old: &[Glyph], new: &[Glyph], deadline: Instant) -> [Pieces; 2] {
-    // Runs of letters and digits, and each other glyph alone, so that one number of an address or a version stands out.
-    let is_in_word = |glyph: &Glyph| matches!(glyph, Glyph::Character(character) if character.is_alphanumeric());
-    let [old, new] = [old, new].map(|line| line.chunk_by(|a, b| is_in_word(a) && is_in_word(b)).collect::<Vec<_>>());
-    let mut sides = [Vec::new(), Vec::new()];
-    for operation in capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline)) {
-        let differs = !matches!(operation, DiffOp::Equal { .. });
-        for (side, words) in sides.iter_mut().zip([&old[operation.old_range()], &new[operation.new_range()]]) {
-            side.extend((!words.is_empty()).then(|| (differs, words.concat())));
-        }
-    }
-    sides
-}
-
-/// Cuts a long line around its changes. Returns whether anything went.
-fn shorten(pieces: &mut Pieces) -> bool {
+/// Cuts a line that is still too long at its end. Returns whether anything went.
+fn cut_at_end(pieces: &mut Pieces) -> bool {
     let mut room = MOST_GLYPHS;
-    let has_several = pieces.len() > 1;
     let mut has_cut = false;
-    for (differs, glyphs) in pieces {
-        if has_several && !*differs && glyphs.len() > 3 * CONTEXT_GLYPHS {
-            glyphs.splice(CONTEXT_GLYPHS..glyphs.len() - CONTEXT_GLYPHS, [Glyph::Character('…')]);
-            has_cut = true;
-        }
+    for (_, glyphs) in pieces {
         if glyphs.len() > room {
             glyphs.splice(room.., (room > 0).then_some(Glyph::Character('…')));
             has_cut = true;
@@ -315,6 +304,19 @@ mod tests {
         let shown = shown(side("old").collect::<String>().as_bytes(), side("new").collect::<String>().as_bytes());
         for expected in ["−[old] 0", "90 more removed lines", "+[new] 0", "184 unchanged lines", "+[new] 290"] {
             assert!(shown.contains(expected), "{expected} is not in {shown}");
+        }
+    }
+
+    #[test]
+    fn a_change_within_a_long_word_is_marked_alone() {
+        let digits: String = (0..13).map(|n| blake3::hash(&[n]).to_hex().to_string()).collect();
+        let [start, digit, end] = [&digits[..700], &digits[700..701], &digits[701..]];
+        let around = |middle: &str| format!("…{}{middle}{end}", &start[640..]);
+        for (after, expected) in [
+            (format!("{start}x{end}"), format!("−{}\n+{}", around(&format!("[{digit}]")), around("[x]"))),
+            (format!("{start}x{digit}{end}"), format!("−{}\n+{}", around(digit), around(&format!("[x]{digit}")))),
+        ] {
+            assert_eq!(shown(digits.as_bytes(), after.as_bytes()), expected);
         }
     }
 

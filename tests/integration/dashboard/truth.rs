@@ -80,6 +80,43 @@ async fn the_reviewer_sees_a_change_wherever_it_is() {
 }
 
 #[tokio::test]
+async fn a_small_change_is_small_and_in_sight_on_the_page_and_in_the_text() {
+    let (_consul, server) = start().await;
+    let bytes: Vec<u8> = (0..250).flat_map(|n| *blake3::hash(&[n]).as_bytes()).collect();
+    let digits = hex::encode(&bytes[..400]);
+    let keys = |is_new: bool| {
+        let pick = |old: &'static str, new: &'static str| if is_new { new } else { old };
+        let fields: String = (0..30).map(|n| format!("{}f{n}: 1\n", pick("  ", "    "))).collect();
+        json!({
+            "hex": format!("{}{}{}", &digits[..700], pick("0", "x"), &digits[701..]),
+            "host": pick("paypal", "p\u{430}ypal"),
+            "yaml": format!("a: 1\n---\nserver:\n{fields}{}tls: true\n", pick("  ", "")),
+            "list": format!("[{}{}]", pick("", "777,"), Vec::from_iter((0..100).map(|n| n.to_string())).join(",")),
+            "blob": {"base64": BASE64_STANDARD.encode([&bytes[..100], pick("", "!").as_bytes(), &bytes[100..]].concat())},
+        })
+    };
+    server.apply(&plan_of(&server, keys(false)).await).await;
+    let plan = plan_of(&server, keys(true)).await;
+    let browser = Browser::signed_in(&server.url, ADMIN_TOKEN, &page_of(&plan)).await;
+    for (key, part, expected) in [
+        ("hex", ".added mark", "x"),
+        ("host", ".escape", r"\u{430}"),
+        ("yaml", ".fields .text", "document 2: tls: true\ndocument 2: server.tls: true"),
+        ("list", ".fields .text", "[0]: 777"),
+        ("blob", "mark", "21"),
+        ("blob", ".offset", "00000060\n00000060"),
+    ] {
+        assert_eq!(browser.text(&format!(".change:has([title='web/{key}']) {part}")).await, expected);
+    }
+    let request = server.request(reqwest::Method::GET, &format!("/v1{}", page_of(&plan)));
+    let text = crate::support::Reply::of(request.header("accept", "text/plain")).await.text;
+    for words in ["from character 701", r"p\u{430}ypal", "- document 2: server.tls", "+ [0]: 777", "+ 00000060"] {
+        assert_holds(&text, words);
+    }
+    assert!(text.lines().count() < 60 && !text.contains("whitespace"), "{text}");
+}
+
+#[tokio::test]
 async fn an_operator_plans_a_revert_and_both_pages_say_what_follows() {
     let (_consul, server) = start().await;
     let applied = server.apply(&plan_of(&server, json!({"db/host": "10.0.0.6"})).await).await;
