@@ -28,3 +28,7 @@ pub fn plan_id(text: &str) -> Result<Uuid, String> {
     let last = text.split(['?', '#']).next().and_then(|path| path.trim().trim_end_matches('/').rsplit('/').next());
     last.and_then(|id| id.parse().ok()).ok_or_else(|| "it is not a plan's id or link; `kvplan plans` lists them".into())
 }
+
+pub fn past_time(text: &str) -> Result<jiff::Timestamp, String> {
+    crate::model::past_time(text, jiff::Timestamp::now())
+}

@@ -10,7 +10,6 @@ mod reading;
 mod remote;
 mod source;
 mod terminal;
-mod times;
 
 use std::process::ExitCode;
 

@@ -35,8 +35,8 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
         .with-side.wide.editing[edited.is_some() && !visit.query.has("variable")] {
             section.stack {
                 @if let Some(set) = &edited {
-                    (variables(visit, set))
-                    (variable_form(visit, set, form.of("set")).draw(&set.name)?)
+                    @let editor = variable_form(visit, set, form.of("set")).draw(&set.name)?;
+                    @if visit.query.has("variable") { (editor) (variables(visit, set)) } @else { (variables(visit, set)) (editor) }
                 } @else if sets.items.is_empty() {
                     (parts::empty("No variable sets yet", html! { p { "Add one to keep a shared value or secret in one place." } }))
                 } @else {

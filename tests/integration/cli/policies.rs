@@ -23,6 +23,8 @@ async fn a_policy_is_tested_saved_and_enforced() {
     shell.declare(json!({"port": 8080}));
     shell.run("apply web.json --auto-approve").prints("Policies: ports passed.").exits(0);
     shell.run("policy test ports.yaml").exits(0);
+    shell.write("typo.yaml", PORTS.replace("**/port", "**/prot"));
+    shell.run("policy test typo.yaml").prints("Nothing was checked");
     shell.run("policy list").prints("ports");
     shell.run("policy delete ports").exits(0);
 }
@@ -70,4 +72,6 @@ async fn unfreezing_ends_one_freeze_and_nothing_else() {
     shell.run("unfreeze").exits(0);
     shell.run("apply web.json --auto-approve").fails_with("Incident");
     shell.run("unfreeze").fails_with("has frozen nothing");
+    shell.run("freeze web,pay-* --until 2h --zone UTC -m Sale").prints("It covers web.").exits(0);
+    shell.run("unfreeze pay-*,web").exits(0);
 }

@@ -17,7 +17,7 @@ use crate::features::workspaces::json::Workspace;
   kvplan freeze 'prod-*' --until 'Mon 08:00' -m 'Weekend'
   kvplan freeze '*' --until 2h -m 'Network maintenance'")]
 pub struct Freeze {
-    /// A workspace's name, or a glob. A second freeze of the same replaces the first, but cannot shorten it
+    /// Names or globs of workspaces, with commas between. A second freeze of the same replaces the first, but cannot shorten it
     workspaces: String,
     /// 'Mon 08:00', 2026-12-27, '2026-12-27 08:00', RFC 3339, or a span as 2h
     #[arg(long, value_name = "TIME")]
@@ -66,13 +66,19 @@ impl Unfreeze {
         let freezes = single_freezes(&remote).await?;
         let holds = |policy: &&Policy| policy.freezes.iter().any(|freeze| freeze.holds_at(Timestamp::now()));
         let is_meant = |policy: &&Policy| match &self.workspaces {
-            Some(given) => policy.workspaces.contains(given) || policy.name == *given,
+            Some(given) => {
+                policy.workspaces == NewPolicy::frozen_by(given)
+                    || policy.workspaces == [given.clone()]
+                    || policy.name == *given
+            }
             None => {
                 holds(policy) && remote.workspace().ok().is_none_or(|name| policy.definition().names().matches(name))
             }
         };
         let [meant] = Vec::from_iter(freezes.iter().filter(is_meant))[..] else {
-            match Vec::from_iter(freezes.iter().filter(holds).map(|policy| format!("'{}'", policy.workspaces[0]))) {
+            match Vec::from_iter(
+                freezes.iter().filter(holds).map(|policy| format!("'{}'", policy.workspaces.join(","))),
+            ) {
                 none if none.is_empty() => bail!("`kvplan freeze` has frozen nothing; see `kvplan policy list`"),
                 known => bail!("name one of the freezes that hold: {}", known.join(", ")),
             }
@@ -80,7 +86,7 @@ impl Unfreeze {
         remote.request(Method::DELETE, &["policies", &meant.name]).done().await?;
         terminal::note(&format!(
             "The freeze of '{}' has ended. Other policies and locks still hold.",
-            meant.workspaces[0]
+            meant.workspaces.join(",")
         ));
         Ok(())
     }

@@ -11,6 +11,7 @@ use crate::cli::client::terminal;
 use crate::config::{Compiled, Foreseen, Rehearsal};
 use crate::domain::policy::Policy as NewPolicy;
 use crate::features::policies::json::{Policy, PolicyTest, TestedWorkspace};
+use crate::features::policies::trial::why_nothing_was_checked;
 use crate::http::json::List;
 use crate::model::{Code, Diagnostic, Key};
 use crate::planner::text;
@@ -64,8 +65,9 @@ impl Policies {
             }
             Action::Test { file } => {
                 let request = remote.request(Method::POST, &["policies", &name_of(&file), "test"]);
-                let test = request.json(&read(&file)?).answer().await?;
-                remote.print(&test, in_words)?;
+                let policy = read(&file)?;
+                let test = request.json(&policy).answer().await?;
+                remote.print(&test, |test| in_words(&policy, test))?;
                 ensure!(test.value.workspaces.iter().all(|it| it.errors == 0), "some applied keys break the policy");
                 Ok(())
             }
@@ -125,9 +127,10 @@ fn name_of(file: &Path) -> String {
     format!("{:.100}", Some(stem.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("policy"))
 }
 
-fn in_words(PolicyTest { workspaces }: &PolicyTest) -> String {
-    if workspaces.is_empty() {
-        return "The policy covers no workspace yet.".to_owned();
+fn in_words(policy: &NewPolicy, PolicyTest { workspaces }: &PolicyTest) -> String {
+    let checked = workspaces.iter().map(|tested| tested.checked).sum();
+    if let Some(why) = why_nothing_was_checked(policy, workspaces.len(), checked) {
+        return why;
     }
     let mut out = String::new();
     for tested in workspaces.iter().filter(|tested| !tested.diagnostics.is_empty()) {

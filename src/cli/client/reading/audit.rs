@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use reqwest::Method;
 use uuid::Uuid;
 
+use crate::cli::client::arguments::past_time;
 use crate::cli::client::arguments::plan_id;
 use crate::cli::client::remote::Options;
 use crate::cli::client::terminal;
-use crate::cli::client::times::past_time;
 use crate::features::audit::json::AuditEntry;
 use crate::http::json::List;
 

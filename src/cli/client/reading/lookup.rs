@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use reqwest::Method;
 
 use crate::cli::client::arguments::DetailedExit;
+use crate::cli::client::arguments::past_time;
 use crate::cli::client::remote::Options;
 use crate::cli::client::terminal;
-use crate::cli::client::times::past_time;
 use crate::domain::promotion::after::is_glob;
 use crate::features::state::comparison::Disagreement;
 use crate::features::state::json::{Difference, FoundKey, HistoryEntry, StateKey};

@@ -97,8 +97,8 @@ pub async fn edit(visit: &Visit, form: &Form) -> Result<Page> {
             }
             (parts::once())
             .buttons {
-                (parts::button("override", "Plan it", "primary", &Ok(())))
-                @if may_configure { (parts::button("configure", "Put it in the configuration instead", "", &Ok(()))) }
+                button.primary #do-override name="do" value="override" { "Plan it" }
+                @if may_configure { button #do-configure name="do" value="configure" { "Put it in the configuration instead" } }
             }
             p.hint { "Nothing is written until the plan is applied. A key that has an override stays held until that is released, whatever is put in the configuration." }
         }
@@ -166,7 +166,7 @@ async fn live_value(visit: &Visit, path: &str, datacenter: Option<&str>) -> Resu
     let style = Style { shows_scope: true, shows_folder: true, extent: Extent::Whole, ..Style::new(visit, Kind::Past) };
     Ok(html! {
         .card.folder {
-            .caption { "Consul holds this now, and the key is kept so." }
+            .caption { "The key is kept as this change has left it in Consul." }
             @for change in changes::each(drift, style).await? { (change) }
         }
     })
