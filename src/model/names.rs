@@ -52,6 +52,9 @@ names! {
     /// A workspace at a glance.
     SyncStatus { InSync, Drifted, WaitingForApproval, Applying, Failing, OutOfSync }
 
+    /// What someone has decided about a rollout. `replan` is a start that only made some plans again.
+    RolloutAction { Approve, Start, Replan, Cancel }
+
     /// What the watch after an apply has come to.
     VerificationStatus { Running, Passed, Failed, Inconclusive }
 

@@ -35,7 +35,7 @@ pub async fn set_up(app: &App, admin: &Caller) -> Result<()> {
     let rollout = making::create(app, admin, &["shop-*".to_owned()], "Open the shop".to_owned()).await?;
     rollouts::get(app, admin, rollout, Duration::from_secs(60)).await?;
     decisions::approve(app, admin, rollout, None, String::new()).await?;
-    decisions::start(app, admin, rollout, None).await?;
+    decisions::start(app, admin, rollout, None, String::new()).await?;
     let status = rollouts::get(app, admin, rollout, Duration::from_secs(60)).await?.status;
     ensure!(status == RolloutStatus::Done, "the example's rollout is {status}");
     for name in STAGES {

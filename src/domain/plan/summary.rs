@@ -63,3 +63,18 @@ impl Summary {
 pub fn is_zero(count: &usize) -> bool {
     *count == 0
 }
+
+impl std::iter::Sum for Summary {
+    fn sum<I: Iterator<Item = Self>>(summaries: I) -> Self {
+        summaries.fold(Self::default(), |sum, one| Self {
+            create: sum.create + one.create,
+            update: sum.update + one.update,
+            delete: sum.delete + one.delete,
+            adopt: sum.adopt + one.adopt,
+            r#move: sum.r#move + one.r#move,
+            forget: sum.forget + one.forget,
+            not_compared: sum.not_compared + one.not_compared,
+            drift: sum.drift + one.drift,
+        })
+    }
+}

@@ -54,6 +54,17 @@ pub fn next_step<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundings,
     next.first().and_then(|plan| halt_at(plan)).map_or(Step::Wait, Step::Halt)
 }
 
+/// What is true now of a halt on record. `next` are the plans of the next stage, each with its blockers.
+pub fn present_cause(halt: Halt, next: &[(&Plan, &[Blocker])]) -> Halt {
+    let halt_at = |(plan, blockers): &(&Plan, &[Blocker])| blockers.iter().find_map(|blocker| halt_for(plan, blocker));
+    let own = next.iter().find(|(plan, _)| Some(plan.id) == halt.plan);
+    if halt.is_cause_hidden && own.is_some() {
+        return halt;
+    }
+    let over = Halt { why: "what halted it there is over; start the rollout again".to_owned(), upstream: None, ..halt };
+    own.and_then(halt_at).or_else(|| next.iter().find_map(halt_at)).unwrap_or(over)
+}
+
 /// A rollout waits out a freeze, even one with no end.
 fn halt_for(plan: &Plan, blocker: &Blocker) -> Option<Halt> {
     let remedy = match blocker {
@@ -63,5 +74,6 @@ fn halt_for(plan: &Plan, blocker: &Blocker) -> Option<Halt> {
     };
     let halts = blocker.needs_person() && blocker.kind() != BlockerKind::Freeze;
     let upstream = blocker.workspace().map(str::to_owned);
-    halts.then(|| Halt { upstream, ..Halt::new(plan, format!("{blocker}{remedy}")) })
+    let is_cause_hidden = blocker.kind() == BlockerKind::Warning;
+    halts.then(|| Halt { upstream, is_cause_hidden, ..Halt::new(plan, format!("{blocker}{remedy}")) })
 }

@@ -20,6 +20,9 @@ pub struct Halt {
     pub upstream: Option<String>,
     #[serde(default)]
     pub at: Option<Timestamp>,
+    /// No blocker shows its cause once the rollout has stopped, so only another start can tell whether that is over.
+    #[serde(default)]
+    pub is_cause_hidden: bool,
     /// A push's plan has met an outage, and will be made again. Such a halt is never stored.
     #[serde(skip)]
     pub ends_by_itself: bool,

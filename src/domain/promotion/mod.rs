@@ -2,6 +2,7 @@
 
 pub mod after;
 pub mod conducting;
+pub mod decision;
 pub mod evidence;
 pub mod failed_upstream;
 pub mod halt;

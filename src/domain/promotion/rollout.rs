@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::decision::Decision;
 use super::halt::Halt;
 use crate::domain::{Actor, Commit, Permission, Plan, PlanId, RolloutId, Workspace};
 use crate::model::{RolloutStatus, Status, VerificationStatus};
 
 const MOST_HALTS: usize = 100;
+const MOST_DECISIONS: usize = 500;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Rollout {
@@ -29,6 +31,9 @@ pub struct Rollout {
     #[serde(default)]
     pub halts: Vec<Halt>,
     pub canceled_by: Option<String>,
+    /// Oldest first.
+    #[serde(default)]
+    pub decisions: Vec<Decision>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,8 +83,17 @@ impl Rollout {
 
     /// What is wrong with a plan now comes before the halt on record, whose cause may be over.
     pub fn why_halted(&self, plans: &Plans) -> Option<Halt> {
-        let mut in_order = self.stages.iter().flatten().filter_map(|name| plans.get(name));
-        in_order.find_map(|plan| self.halt_at(plan)).or_else(|| self.halt.clone())
+        self.halt_at_a_plan(plans).or_else(|| self.halt.clone())
+    }
+
+    /// The first plan that has gone wrong, and that the rollout cannot go on with as it is.
+    pub fn halt_at_a_plan(&self, plans: &Plans) -> Option<Halt> {
+        self.stages.iter().flatten().filter_map(|name| plans.get(name)).find_map(|plan| self.halt_at(plan))
+    }
+
+    pub fn record(&mut self, decision: Decision) {
+        self.decisions.push(decision);
+        self.decisions.drain(..self.decisions.len().saturating_sub(MOST_DECISIONS));
     }
 
     /// The plans that are not through, of the first stage that has any.

@@ -108,7 +108,7 @@ pub async fn awaiting(app: &App, caller: &Caller) -> Result<(Vec<Plan>, Vec<Plan
 }
 
 /// The revert that has undone this plan, or that is on its way to.
-pub(super) async fn revert_of(app: &App, PlanView { plan, .. }: &PlanView) -> Result<Option<Plan>> {
+pub async fn revert_of(app: &App, plan: &Plan) -> Result<Option<Plan>> {
     if !matches!(plan.status, Status::Applied | Status::Failed) {
         return Ok(None);
     }
@@ -200,12 +200,17 @@ impl PlanView {
 
 impl ChangeFilter {
     pub fn select<'a>(&self, changes: &'a [Change]) -> impl Iterator<Item = &'a Change> {
+        let is_wanted = self.test();
+        changes.iter().filter(move |change| is_wanted(change))
+    }
+
+    pub fn test(&self) -> impl Fn(&Change) -> bool {
         let search = self.search.to_lowercase();
-        changes.iter().filter(move |change| {
+        move |change| {
             self.action.is_none_or(|action| action == change.action)
                 && self.drift.is_none_or(|drift| drift == change.drift)
                 && change.key.path.starts_with(&self.prefix)
                 && (search.is_empty() || change.key.path.to_lowercase().contains(&search))
-        })
+        }
     }
 }

@@ -1,105 +1,83 @@
 //! A rollout's changes for one review: the same change in many workspaces is shown once.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
+use std::ops::Range;
+use std::sync::Arc;
 
 use super::RolloutView;
+use super::oddities::{self, Oddness, Variant};
 use crate::app::App;
+use crate::app::compute::compute;
 use crate::app::consul::secrecy::{Secrecy, ShownChange};
 use crate::app::error::Result;
 use crate::domain::Plan;
-use crate::model::{Action, Content, Key, Scope, Severity, Status};
-use crate::planner::text::{self, Tense, printable};
+use crate::model::{Action, Change, Content, Key, Scope};
+
+/// Fewer than these are best named.
+const FEWEST_COUNTED: usize = 4;
 
 pub struct SharedChange {
     /// Its path is relative to each workspace's common folder. It has a scope only where a plan has several.
     pub shown: ShownChange,
     pub workspaces: Vec<String>,
-    /// Most of the workspaces agree on some change, and few have this one.
-    pub is_odd: bool,
-    /// The workspaces that change, but not in this way. It is filled in only if most do.
-    pub but_for: Vec<String>,
+    /// Such as "In 11 workspaces: all but prod-sa-api".
+    pub where_in_words: String,
+    /// The workspaces that stand out by having this change, or by lacking it.
+    pub odd: Vec<(String, Oddness)>,
 }
 
-type Likeness = (Key, Action, [Option<(std::sync::Arc<[u8]>, u64)>; 2], bool, bool);
+/// The workspaces whose plans have been made, in the order of their stages.
+#[derive(Default)]
+struct Members {
+    names: Vec<String>,
+    stages: Vec<Range<usize>>,
+}
+
+type Side = Option<(Arc<[u8]>, u64)>;
+/// What a change leaves behind, and then what it finds.
+type Likeness = ((Action, Side, bool), (Side, bool));
 
 /// The odd ones come first. Sensitive values are not compared, so that nobody can test a guess.
 pub(super) async fn shared(app: &App, view: &RolloutView) -> Result<Vec<SharedChange>> {
-    let (mut groups, mut changing) = (BTreeMap::<Likeness, SharedChange>::new(), BTreeSet::new());
-    for plan in view.plans() {
-        for shown in relative_changes(app, plan).await? {
-            let change = &shown.change;
-            let side = |content: &Option<Content>| content.clone().map(|content| (content.bytes, content.flags));
-            let likeness = (
-                change.key.clone(),
-                change.action,
-                [&change.before, &change.after].map(side),
-                change.sensitive,
-                change.drift,
-            );
-            let new = SharedChange { shown, workspaces: Vec::new(), is_odd: false, but_for: Vec::new() };
-            groups.entry(likeness).or_insert(new).workspaces.push(plan.workspace.clone());
-            changing.insert(&plan.workspace);
+    let mut members = Members::default();
+    let mut by_key: BTreeMap<Key, BTreeMap<Likeness, (ShownChange, Vec<usize>)>> = BTreeMap::new();
+    for stage in &view.stages {
+        let start = members.names.len();
+        for plan in stage.iter().filter(|plan| plan.outcome.is_some()) {
+            for shown in relative_changes(app, plan).await? {
+                let alike = by_key.entry(shown.change.key.clone()).or_default().entry(likeness(&shown.change));
+                alike.or_insert((shown, Vec::new())).1.push(members.names.len());
+            }
+            members.names.push(plan.workspace.clone());
         }
+        members.stages.push(start..members.names.len());
     }
-    let is_of_most = |group: &SharedChange| group.workspaces.len() * 2 > changing.len();
-    let has_norm = groups.values().any(is_of_most);
-    let mut groups: Vec<SharedChange> = groups.into_values().collect();
-    for group in &mut groups {
-        group.is_odd = has_norm && group.workspaces.len() * 2 < changing.len();
-        if is_of_most(group) {
-            group.but_for =
-                changing.iter().filter(|name| !group.workspaces.contains(name)).map(|name| (*name).clone()).collect();
-        }
-    }
-    groups.sort_by_key(|group| !group.is_odd);
-    Ok(groups)
+    compute(move || {
+        let keys = Vec::from_iter(by_key.values().map(variants));
+        let odd = oddities::find(&members.stages, &keys);
+        let groups = by_key.into_values().zip(odd).flat_map(|(alike, odd)| members.describe(alike.into_values(), odd));
+        let mut groups = Vec::from_iter(groups);
+        groups.sort_by_key(|group| (!group.is_odd(), group.odd.is_empty()));
+        groups
+    })
+    .await
 }
 
-pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
-    let mut out = format!(
-        "Rollout {}: {}\nAsked for by {}\n",
-        view.rollout.id,
-        view.status,
-        printable(&view.rollout.requested_by)
-    );
-    if !view.rollout.comment.is_empty() {
-        let _ = writeln!(out, "Comment: {}", printable(&view.rollout.comment));
+fn likeness(change: &Change) -> Likeness {
+    let side = |content: &Option<Content>| content.clone().map(|content| (content.bytes, content.flags));
+    // Creating a key and updating it can leave the same behind.
+    let action = if change.action == Action::Create { Action::Update } else { change.action };
+    ((action, side(&change.after), change.sensitive), (side(&change.before), change.drift))
+}
+
+fn variants(alike: &BTreeMap<Likeness, (ShownChange, Vec<usize>)>) -> Vec<Variant> {
+    let mut outcomes = BTreeMap::new();
+    let mut variants = Vec::new();
+    for (change, ((left_behind, _), (_, workspaces))) in alike.iter().enumerate() {
+        let outcome = *outcomes.entry(left_behind).or_insert(change);
+        variants.extend(workspaces.iter().map(|&workspace| Variant { workspace, outcome, change }));
     }
-    for group in shared(app, view).await? {
-        let scope = &group.shown.change.key.scope;
-        let place = if scope.datacenter().is_empty() { String::new() } else { format!("; datacenter {scope}") };
-        let _ =
-            write!(out, "\n{} {}{}\n", if group.is_odd { "!" } else { "@" }, group.where_in_words(), printable(&place));
-        text::change(&mut out, &group.shown.change, Tense::Planned, None);
-    }
-    for (number, stage) in (1..).zip(&view.stages) {
-        let _ = writeln!(out, "\nStage {number}");
-        for plan in stage {
-            let _ = writeln!(
-                out,
-                "  {}: {}, {}  (plan {})",
-                plan.workspace,
-                plan.status,
-                plan.summary().in_words(),
-                plan.id
-            );
-            let promise =
-                plan.verify.as_ref().filter(|_| plan.status != Status::Applied).map(|verify| verify.in_words());
-            let outcome = plan.verification.as_ref().map(|verification| verification.in_words());
-            let findings = plan.diagnostics.iter().map(|found| {
-                let severity = if found.severity == Severity::Error { "error" } else { "warning" };
-                format!("{severity}[{}]: {}", found.code, found.summary)
-            });
-            let findings = findings.chain(view.blockers_of(plan).iter().map(|blocker| format!("blocked: {blocker}")));
-            out.extend(findings.chain(promise).chain(outcome).map(|line| format!("    {}\n", printable(&line))));
-        }
-    }
-    let earlier = view.earlier_halts().iter();
-    out.extend(earlier.map(|halt| format!("\nEarlier it halted at {}\n", printable(&halt.to_string()))));
-    out.extend(view.waiting_for().map(|wait| format!("\nWaiting at {}\n", printable(&wait))));
-    out.extend(view.reason.as_ref().map(|reason| format!("\nHalted at {}\n", printable(reason))));
-    Ok(out)
+    variants
 }
 
 async fn relative_changes(app: &App, plan: &Plan) -> Result<Vec<ShownChange>> {
@@ -124,13 +102,62 @@ async fn relative_changes(app: &App, plan: &Plan) -> Result<Vec<ShownChange>> {
     Ok(script.changes.iter().map(|change| secrecy.show(change, false)).map(relative).collect())
 }
 
-impl SharedChange {
-    pub fn where_in_words(&self) -> String {
-        match (self.workspaces.len(), &self.but_for[..]) {
-            _ if self.is_odd => format!("Only in {}", self.workspaces.join(", ")),
-            (count @ 4.., [_, ..]) => format!("In {count} workspaces: all but {}", self.but_for.join(", ")),
-            (count @ 4.., []) => format!("In {count} workspaces: {}", self.workspaces.join(", ")),
-            _ => format!("In {}", self.workspaces.join(", ")),
+impl Members {
+    /// The changes to one key, the most usual first. A workspace that lacks them all is told of with that one.
+    fn describe(
+        &self,
+        alike: impl Iterator<Item = (ShownChange, Vec<usize>)>,
+        mut odd: Vec<(usize, Oddness)>,
+    ) -> Vec<SharedChange> {
+        let mut alike = Vec::from_iter(alike);
+        alike.sort_by_key(|(_, having)| std::cmp::Reverse(having.len()));
+        let describe = |(shown, having): (ShownChange, Vec<usize>)| {
+            let is_told_here = |(at, oddness): &mut (usize, Oddness)| *oddness == Oddness::Lacks || having.contains(at);
+            let odd = Vec::from_iter(odd.extract_if(.., is_told_here));
+            let is_only_in_odd_ones = having.iter().all(|at| odd.iter().any(|(odd, _)| odd == at));
+            let where_in_words =
+                if is_only_in_odd_ones { format!("Only in {}", self.list(&having)) } else { self.in_words(&having) };
+            SharedChange {
+                shown,
+                workspaces: having.iter().map(|at| self.names[*at].clone()).collect(),
+                where_in_words,
+                odd: odd.into_iter().map(|(at, oddness)| (self.names[at].clone(), oddness)).collect(),
+            }
+        };
+        alike.into_iter().map(describe).collect()
+    }
+
+    /// It names those that have a change, or those of their stages that lack it, whichever are fewer.
+    fn in_words(&self, having: &[usize]) -> String {
+        let count = having.len();
+        if count < FEWEST_COUNTED {
+            return format!("In {}", self.list(having));
         }
+        let has = BTreeSet::from_iter(having.iter().copied());
+        let stages = (1..).zip(&self.stages).filter(|(_, stage)| has.range(Range::clone(stage)).next().is_some());
+        let (numbers, stages): (Vec<usize>, Vec<&Range<usize>>) = stages.unzip();
+        let lacking =
+            Vec::from_iter(stages.iter().flat_map(|stage| Range::clone(stage)).filter(|at| !has.contains(at)));
+        let of_stages = match &Vec::from_iter(numbers.iter().map(usize::to_string))[..] {
+            _ if count + lacking.len() == self.names.len() => String::new(),
+            [earlier @ .., last] if !earlier.is_empty() => format!(" of stages {} and {last}", earlier.join(", ")),
+            only => format!(" of stage {}", only.concat()),
+        };
+        match lacking.len() {
+            0 => format!("In all {count} workspaces{of_stages}"),
+            few if few < count => format!("In {count} workspaces{of_stages}: all but {}", self.list(&lacking)),
+            _ => format!("In {count} workspaces: {}", self.list(having)),
+        }
+    }
+
+    fn list(&self, members: &[usize]) -> String {
+        Vec::from_iter(members.iter().map(|at| &*self.names[*at])).join(", ")
+    }
+}
+
+impl SharedChange {
+    /// Whether a workspace that has it stands out by that.
+    pub fn is_odd(&self) -> bool {
+        self.odd.iter().any(|(_, oddness)| *oddness != Oddness::Lacks)
     }
 }

@@ -127,7 +127,7 @@ async fn advance(app: &App, rollout: &Rollout, plans: &Plans, around: &Surroundi
             for plan in due {
                 if let Some(refusal) = start_apply(app, rollout.id, plan, around).await? {
                     let why = format!("{refusal}; mend that, and start the rollout again");
-                    return stop(app, rollout.id, Some(Halt::new(plan, why))).await;
+                    return stop(app, rollout.id, Some(Halt { is_cause_hidden: true, ..Halt::new(plan, why) })).await;
                 }
             }
         }

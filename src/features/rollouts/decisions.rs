@@ -14,12 +14,13 @@ use crate::domain::apply::blocker::Blocker;
 use crate::domain::apply::blockers;
 use crate::domain::jobs::follow_ups::Conduct;
 use crate::domain::plan::review;
+use crate::domain::promotion::decision::{Decision, PassedOver};
 use crate::domain::promotion::rollout::{self, Plans, Rollout, Start};
-use crate::domain::{Permission, Plan, RolloutId};
+use crate::domain::{Permission, Plan, Refusal, RolloutId};
 use crate::edit::many::Many;
 use crate::edit::{self, surroundings};
 use crate::features::rollouts;
-use crate::model::RolloutStatus;
+use crate::model::{RolloutAction, RolloutStatus};
 use crate::store::Tx;
 
 /// Approves each plan that the caller may. It is refused only if that is none.
@@ -27,25 +28,45 @@ pub async fn approve(app: &App, caller: &Caller, id: RolloutId, revision: Option
     check_comment("comment", &comment)?;
     let view = rollouts::get(app, caller, id, Duration::ZERO).await?;
     check_decidable(&view, revision, "approved")?;
-    let mut refusals = Vec::new();
-    let mut has_approved = false;
-    for seen in view.plans().filter(|plan| plan.status.is_open()) {
+    let mut decision = Decision::new(RolloutAction::Approve, &caller.subject, comment.clone(), Timestamp::now());
+    let mut refusal = None;
+    for seen in view.plans().filter(|plan| plan.status.is_open() || plan.status.has_ended_badly()) {
         let Some(locked) = edit::lock_by_id(app, seen.workspace_id, &caller.subject).await? else { continue };
         let mut locked = locked.including(seen.id).await?;
         locked.edit.plan(seen.id)?.check_revision(seen.revision().as_deref())?;
         match review::approve(&mut locked.edit, seen.id, caller, comment.clone()) {
-            Ok(()) => has_approved = locked.commit().await.map(|_| true)?,
-            Err(refusal) => refusals.push(refusal),
+            Ok(()) => decision.workspaces.push(locked.commit().await?.name),
+            Err(why) => {
+                decision.passed_over.push(PassedOver { workspace: seen.workspace.clone(), why: why.to_string() });
+                refusal = refusal.or(seen.status.is_open().then_some(why));
+            }
         }
     }
-    match refusals.into_iter().next() {
-        Some(refusal) if !has_approved => Err(refusal.into()),
-        _ => Ok(()),
+    if decision.workspaces.is_empty() {
+        return refusal.map_or(Ok(()), |refusal| Err(refusal.into()));
     }
+    record_approval(app, caller, id, decision).await
+}
+
+/// Approving twice is approving once, unless the second brings a comment or reaches a plan that is new.
+async fn record_approval(app: &App, caller: &Caller, id: RolloutId, decision: Decision) -> Result<()> {
+    let mut many = Many::begin(app, &caller.subject).await?;
+    let (mut rollout, plans) = read(&mut many.tx, caller, id).await?;
+    let mut approvals = plans.values().flat_map(|plan| &plan.approvals);
+    let adds_an_approval = approvals.any(|given| given.subject == decision.by && given.time >= decision.at);
+    let is_known = |earlier: &Decision| (&earlier.by, &earlier.comment) == (&decision.by, &decision.comment);
+    if !adds_an_approval && (decision.comment.is_empty() || rollout.decisions.iter().any(is_known)) {
+        return Ok(());
+    }
+    let passed_over = Vec::from_iter(decision.passed_over.iter().map(|passed| &passed.workspace));
+    let detail = json!({"workspaces": decision.workspaces, "passed_over": passed_over, "comment": decision.comment});
+    rollout.record(decision);
+    save(many, &rollout, "rollout.approve", detail).await
 }
 
 /// If some plans have to be made again, it only does that, and the next start follows their review.
-pub async fn start(app: &App, caller: &Caller, id: RolloutId, revision: Option<&str>) -> Result<()> {
+pub async fn start(app: &App, caller: &Caller, id: RolloutId, revision: Option<&str>, comment: String) -> Result<()> {
+    check_comment("comment", &comment)?;
     let mut many = Many::begin(app, &caller.subject).await?;
     let (mut rollout, plans) = read(&mut many.tx, caller, id).await?;
     let view = rollouts::as_seen_by(app, caller, rollout.clone(), plans.clone());
@@ -64,8 +85,10 @@ pub async fn start(app: &App, caller: &Caller, id: RolloutId, revision: Option<&
         for plan in &spoiled {
             making::plan_member(&mut many, &rollout, &plan.workspace).await?;
         }
-        let names = Vec::from_iter(spoiled.iter().map(|plan| &plan.workspace));
-        return save(many, &rollout, "rollout.replan", json!({"workspaces": names})).await;
+        let workspaces = Vec::from_iter(spoiled.iter().map(|plan| plan.workspace.clone()));
+        let detail = json!({"workspaces": workspaces, "comment": comment});
+        rollout.record(Decision { workspaces, ..Decision::new(RolloutAction::Replan, &caller.subject, comment, now) });
+        return save(many, &rollout, "rollout.replan", detail).await;
     }
 
     may_all(caller, if left.is_empty() { &all } else { &left }, &[Permission::Apply])?;
@@ -81,11 +104,13 @@ pub async fn start(app: &App, caller: &Caller, id: RolloutId, revision: Option<&
     }
     rollout.start = Some(Start::new(&caller.subject, &plans, now));
     many.tx.job_enqueue(&Conduct);
-    save(many, &rollout, "rollout.start", json!({})).await
+    rollout.record(Decision::new(RolloutAction::Start, &caller.subject, comment.clone(), now));
+    save(many, &rollout, "rollout.start", json!({"comment": comment})).await
 }
 
 /// Cancels the plans that have not started. An apply or a verification that has started goes on.
-pub(super) async fn cancel(app: &App, caller: &Caller, id: RolloutId) -> Result<()> {
+pub(super) async fn cancel(app: &App, caller: &Caller, id: RolloutId, comment: String) -> Result<()> {
+    check_comment("comment", &comment)?;
     let mut many = Many::begin(app, &caller.subject).await?;
     let (mut rollout, plans) = read(&mut many.tx, caller, id).await?;
     if rollout.status(&plans) == RolloutStatus::Done {
@@ -104,9 +129,15 @@ pub(super) async fn cancel(app: &App, caller: &Caller, id: RolloutId) -> Result<
         }
         locked.commit().await?;
     }
+    let now = Timestamp::now();
+    // A failure that nobody has recorded yet must not go with the rollout.
+    if let Some(halt) = rollout.halt_at_a_plan(&plans) {
+        rollout.halt(halt, now);
+    }
     rollout.start = None;
     rollout.canceled_by = Some(caller.subject.clone());
-    save(many, &rollout, "rollout.cancel", json!({})).await
+    rollout.record(Decision::new(RolloutAction::Cancel, &caller.subject, comment.clone(), now));
+    save(many, &rollout, "rollout.cancel", json!({"comment": comment})).await
 }
 
 async fn read(tx: &mut Tx, caller: &Caller, id: RolloutId) -> Result<(Rollout, Plans)> {
@@ -116,6 +147,51 @@ async fn read(tx: &mut Tx, caller: &Caller, id: RolloutId) -> Result<(Rollout, P
         Some(rollout) if rollouts::is_visible(caller, &plans) => Ok((rollout, plans)),
         _ => Err(Error::not_found("rollout", id)),
     }
+}
+
+/// These three say why a button is off, as far as the plans that the caller may view can tell.
+pub(super) fn may_approve(view: &RolloutView, caller: &Caller) -> Result<()> {
+    check_decidable(view, None, "approved")?;
+    let open = view.plans().filter(|plan| plan.status.is_open());
+    let verdicts = open.filter_map(|plan| Some(review::may_approve(view.workspace_of(plan)?, plan, caller)));
+    let mut refusals = Vec::new();
+    for verdict in verdicts {
+        let Err(refusal) = verdict else { return Ok(()) };
+        refusals.push(refusal);
+    }
+    if refusals.contains(&Refusal::AlreadyApproved) {
+        return Err(Error::conflict("wrong_status", "you have approved each plan that you may"));
+    }
+    Err(refusals.into_iter().next().map_or(Error::conflict("wrong_status", "no plan is open"), Error::from))
+}
+
+pub(super) fn may_start(view: &RolloutView, caller: &Caller) -> Result<()> {
+    check_decidable(view, None, "started")?;
+    if view.status == RolloutStatus::Done || view.rollout.start.is_some() {
+        return Err(wrong_status(view.status, "started"));
+    }
+    let left = Vec::from_iter(view.plans().filter(|plan| !rollout::is_through(plan)));
+    if view.must_plan_again {
+        return may_all(caller, &left, &[Permission::Plan, Permission::Apply]);
+    }
+    may_all(caller, &left, &[Permission::Apply])?;
+    if view.has_failed_plan {
+        return Err(Error::conflict("wrong_status", "the plan that has halted it must be seen to first"));
+    }
+    for (plan, blockers) in view.next_stage() {
+        if let Some(blocker) = blockers.iter().find(|blocker| blocker.keeps_rollout_from_starting()) {
+            return Err(Error::conflict(blocker.code(), format!("{}: {blocker}", plan.workspace)));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn may_cancel(view: &RolloutView, caller: &Caller) -> Result<()> {
+    if view.status.is_over() {
+        return Err(wrong_status(view.status, "canceled"));
+    }
+    let left = Vec::from_iter(view.plans().filter(|plan| !rollout::is_through(plan)));
+    may_all(caller, &left, &[Permission::Plan, Permission::Apply])
 }
 
 fn check_decidable(view: &RolloutView, revision: Option<&str>, verb: &str) -> Result<()> {

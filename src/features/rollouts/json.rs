@@ -5,13 +5,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::oddities::Oddness;
 use super::{RolloutView, changes};
 use crate::domain;
-use crate::domain::promotion::halt;
+use crate::domain::promotion::{decision, halt};
 use crate::features::configs::json::Commit;
 use crate::features::plans::json::{Blocker, Change, Summary};
 use crate::features::verification::json::Verification;
-use crate::model::{RolloutStatus, Status};
+use crate::model::{RolloutAction, RolloutStatus, Status};
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +34,8 @@ pub struct Rollout {
     pub waiting_for: Option<String>,
     /// Each time that it has halted, oldest first.
     pub halts: Vec<Halt>,
+    /// What people have decided about it, oldest first.
+    pub decisions: Vec<RolloutDecision>,
     /// Names the changes of all its plans.
     pub revision: String,
     pub stages: Vec<Stage>,
@@ -56,6 +59,25 @@ pub struct Halt {
     pub plan: Option<Uuid>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub at: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RolloutDecision {
+    pub action: RolloutAction,
+    pub subject: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    pub comment: String,
+    /// Those whose plans it approved, or made again.
+    pub workspaces: Vec<String>,
+    /// The plans that an approval did not reach.
+    pub passed_over: Vec<PassedOver>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct PassedOver {
+    pub workspace: String,
+    pub reason: String,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -83,8 +105,10 @@ pub struct SharedChange {
     #[serde(flatten)]
     pub change: Change,
     pub workspaces: Vec<String>,
-    /// Most of the workspaces agree on some change, and few have this one.
+    /// One of `workspaces` is unlike most of its stage in having this change.
     pub odd: bool,
+    /// The workspaces that leave the key alone, although most of their stage change it.
+    pub lacking_in: Vec<String>,
 }
 
 impl From<RolloutView> for Rollout {
@@ -105,6 +129,7 @@ impl From<RolloutView> for Rollout {
             waiting_for,
             revision,
             halts: rollout.halts.iter().map(halt).collect(),
+            decisions: rollout.decisions.into_iter().map(Into::into).collect(),
             stages,
             comment: rollout.comment,
             commit: rollout.commit.map(Into::into),
@@ -130,8 +155,25 @@ impl StagePlan {
     }
 }
 
+impl From<decision::Decision> for RolloutDecision {
+    fn from(decision::Decision { action, by, at, comment, workspaces, passed_over }: decision::Decision) -> Self {
+        let passed = |decision::PassedOver { workspace, why }| PassedOver { workspace, reason: why };
+        Self {
+            action,
+            subject: by,
+            at,
+            comment,
+            workspaces,
+            passed_over: passed_over.into_iter().map(passed).collect(),
+        }
+    }
+}
+
 impl From<changes::SharedChange> for SharedChange {
-    fn from(changes::SharedChange { shown, workspaces, is_odd, .. }: changes::SharedChange) -> Self {
-        Self { change: shown.into(), workspaces, odd: is_odd }
+    fn from(shared: changes::SharedChange) -> Self {
+        let odd = shared.is_odd();
+        let lacking = shared.odd.into_iter().filter(|(_, oddness)| *oddness == Oddness::Lacks);
+        let lacking_in = lacking.map(|(workspace, _)| workspace).collect();
+        Self { change: shared.shown.into(), workspaces: shared.workspaces, odd, lacking_in }
     }
 }

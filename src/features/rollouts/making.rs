@@ -99,6 +99,7 @@ fn new_rollout(subject: &str, comment: String, commit: Option<Commit>, stages: V
         halt: None,
         halts: Vec::new(),
         canceled_by: None,
+        decisions: Vec::new(),
     }
 }
 

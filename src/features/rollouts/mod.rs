@@ -1,14 +1,18 @@
 //! Rollouts: one review for many workspaces. A rollout grants nothing that its plans would not.
 
+pub mod aftermath;
 pub mod changes;
 pub mod conductor;
 pub mod decisions;
 pub mod json;
 pub mod making;
-pub mod page;
+pub mod oddities;
+pub mod pages;
 pub mod routes;
+pub mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -20,13 +24,17 @@ use crate::app::paging::{Page, PageRequest};
 use crate::app::{App, audit};
 use crate::domain::apply::blocker::Blocker;
 use crate::domain::apply::blockers::{self, Surroundings};
+use crate::domain::promotion::conducting;
 use crate::domain::promotion::halt::Halt;
 use crate::domain::promotion::rollout::{self, Plans, Rollout};
-use crate::domain::{Permission, Plan, PlanId, RolloutId};
+use crate::domain::{Permission, Plan, PlanId, RolloutId, Summary, Workspace};
 use crate::edit::many::Many;
 use crate::edit::surroundings;
 use crate::model::{BlockerKind, RolloutStatus};
 use crate::store::Signal;
+
+/// The overview is drawn at every change, so it reads only the newest rollouts.
+const MOST_LOOKED_AT: usize = 200;
 
 /// A rollout as one caller sees it: without the workspaces that they may not view.
 pub struct RolloutView {
@@ -39,6 +47,9 @@ pub struct RolloutView {
     pub blockers: BTreeMap<PlanId, Vec<Blocker>>,
     /// A start would only make some plans again.
     pub must_plan_again: bool,
+    /// `reason` tells of a plan that has gone wrong, and not of a halt on record.
+    pub has_failed_plan: bool,
+    around: Arc<Surroundings>,
 }
 
 /// Holds the answer for up to `wait` while the rollout is planning or running.
@@ -71,10 +82,26 @@ async fn list(app: &App, caller: &Caller, page: &PageRequest) -> Result<Page<Rol
     Ok(page)
 }
 
+/// Those that are not over, newest first. `open` are plans that wait for the caller, whose rollouts are looked at too.
+pub async fn unfinished(app: &App, caller: &Caller, open: &[&Plan]) -> Result<Vec<RolloutView>> {
+    let waiting = BTreeSet::from_iter(open.iter().filter_map(|plan| plan.rollout));
+    let mut views = Vec::new();
+    for (_, rollout) in app.store.read().rollouts_before(i64::MAX, MOST_LOOKED_AT).await? {
+        let may_be_unfinished = rollout.halt.is_some() || rollout.start.is_some() || waiting.contains(&rollout.id);
+        if may_be_unfinished && rollout.canceled_by.is_none() {
+            let plans = app.store.read().rollout_plans(rollout.id).await?;
+            views.extend(is_visible(caller, &plans).then(|| as_seen_by(app, caller, rollout, plans)));
+        }
+    }
+    views.retain(|view| !view.status.is_over());
+    add_blockers(app, caller, &mut views).await?;
+    Ok(views)
+}
+
 async fn add_blockers(app: &App, caller: &Caller, views: &mut [RolloutView]) -> Result<()> {
     let mut views = Vec::from_iter(views.iter_mut().filter(|view| !view.status.is_over()));
     let plans = Vec::from_iter(views.iter().flat_map(|view| view.plans()));
-    let around = surroundings::surroundings_of_all(&mut app.store.read(), &plans).await?;
+    let around = Arc::new(surroundings::surroundings_of_all(&mut app.store.read(), &plans).await?);
     let now = Timestamp::now();
     for view in &mut views {
         view.must_plan_again = !to_make_again(&Vec::from_iter(view.plans()), &around).is_empty();
@@ -83,6 +110,15 @@ async fn add_blockers(app: &App, caller: &Caller, views: &mut [RolloutView]) -> 
             let mut found = blockers::of_plan(workspace, plan, &around, now);
             found.retain(|blocker| blocker.kind() != BlockerKind::Rollout);
             view.blockers.insert(plan.id, found.into_iter().map(|blocker| blocker.seen_by(caller)).collect());
+        }
+        view.around = around.clone();
+        // A halt at a workspace that is deleted, or that the caller may not view, stays as it was recorded.
+        if let Some(halt) = view.rollout.halt.clone()
+            && view.reason.is_some()
+            && !view.has_failed_plan
+            && view.plans().any(|plan| plan.workspace == halt.workspace)
+        {
+            view.reason = Some(conducting::present_cause(halt, &view.next_stage()).seen_by(caller).to_string());
         }
     }
     Ok(())
@@ -103,6 +139,8 @@ fn as_seen_by(app: &App, caller: &Caller, mut rollout: Rollout, mut plans: Plans
     let halt = if status == RolloutStatus::Halted { rollout.why_halted(&plans) } else { None };
     let reason = halt.map(|halt| halt.seen_by(caller).to_string());
     rollout.halts = rollout.halts.into_iter().map(|halt| halt.seen_by(caller)).collect();
+    rollout.decisions = rollout.decisions.into_iter().map(|decision| decision.seen_by(caller)).collect();
+    let has_failed_plan = rollout.halt_at_a_plan(&plans).is_some();
     let stages = std::mem::take(&mut rollout.stages)
         .into_iter()
         .map(|stage| Vec::from_iter(stage.iter().filter(|name| may_view(name)).filter_map(|name| plans.remove(name))));
@@ -115,6 +153,8 @@ fn as_seen_by(app: &App, caller: &Caller, mut rollout: Rollout, mut plans: Plans
         stages,
         blockers: BTreeMap::new(),
         must_plan_again: false,
+        has_failed_plan,
+        around: Arc::default(),
     }
 }
 
@@ -128,8 +168,28 @@ impl RolloutView {
         if self.status != RolloutStatus::Running {
             return None;
         }
-        let stage = self.stages.iter().find(|stage| !stage.iter().all(rollout::is_through))?;
-        stage.iter().find_map(|plan| Some(format!("{}: {}", plan.workspace, self.blockers_of(plan).first()?)))
+        self.next_stage().iter().find_map(|(plan, blockers)| Some(format!("{}: {}", plan.workspace, blockers.first()?)))
+    }
+
+    /// The plans of the first stage that is not through, each with its blockers.
+    pub fn next_stage(&self) -> Vec<(&Plan, &[Blocker])> {
+        let stage = self.stages.iter().find(|stage| !stage.iter().all(rollout::is_through));
+        stage.into_iter().flatten().map(|plan| (plan, self.blockers_of(plan))).collect()
+    }
+
+    /// `None` once the rollout is over.
+    pub fn workspace_of(&self, plan: &Plan) -> Option<&Workspace> {
+        self.around.order.get(&plan.workspace)
+    }
+
+    /// The counts of all its plans together.
+    pub fn summary(&self) -> Summary {
+        self.plans().map(Plan::summary).sum()
+    }
+
+    /// The keys that its open plans delete.
+    pub fn deletes_to_come(&self) -> usize {
+        self.plans().filter(|plan| plan.status.is_open()).map(|plan| plan.summary().delete).sum()
     }
 
     /// Without the one that `reason` tells of.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::json::{NewRollout, Rollout, SharedChange};
-use super::{changes, decisions, making};
+use super::{changes, decisions, making, text};
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::paging::PageRequest;
@@ -119,15 +119,15 @@ async fn start_rollout(
     asker: Asker,
     body: Body,
 ) -> Result<Response> {
-    let NewConsent { revision, .. } = body.at_most(REVIEW_BYTES).json().await?;
-    decisions::start(&asker.app, &caller, id, revision.as_deref()).await?;
+    let NewConsent { comment, revision } = body.at_most(REVIEW_BYTES).json().await?;
+    decisions::start(&asker.app, &caller, id, revision.as_deref(), comment.unwrap_or_default()).await?;
     answer(&asker, &caller, id, StatusCode::OK).await
 }
 
 /// Cancel a rollout
 ///
 /// Needs `planner` or `operator` on each workspace that is not done. An apply that has started goes on.
-#[utoipa::path(post, path = "/v1/rollouts/{id}/cancel", tag = "plans", params(RolloutPath, WaitQuery), responses(
+#[utoipa::path(post, path = "/v1/rollouts/{id}/cancel", tag = "plans", params(RolloutPath, WaitQuery), request_body = NewReview, responses(
     (status = 200, description = "The rollout.", content((Rollout = "application/json"), (String = "text/plain")))))]
 async fn cancel_rollout(
     caller: Caller,
@@ -135,8 +135,8 @@ async fn cancel_rollout(
     asker: Asker,
     body: Body,
 ) -> Result<Response> {
-    body.at_most(REVIEW_BYTES).json::<NewReview>().await?;
-    decisions::cancel(&asker.app, &caller, id).await?;
+    let NewReview { comment } = body.at_most(REVIEW_BYTES).json().await?;
+    decisions::cancel(&asker.app, &caller, id, comment.unwrap_or_default()).await?;
     answer(&asker, &caller, id, StatusCode::OK).await
 }
 
@@ -144,7 +144,7 @@ async fn answer(asker: &Asker, caller: &Caller, id: RolloutId, settled: StatusCo
     let view = rollouts::get(&asker.app, caller, id, asker.wait).await?;
     let status = accepted_unless(!view.status.is_running(), settled);
     Ok(match asker.as_text {
-        true => (status, changes::render(&asker.app, &view).await?).into_response(),
+        true => (status, text::render(&asker.app, &view).await?).into_response(),
         false => (status, Json(Rollout::from(view))).into_response(),
     })
 }

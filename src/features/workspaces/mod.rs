@@ -28,6 +28,7 @@ use crate::domain::workspace::lock;
 use crate::domain::{Event, Permission, Plan, Refusal, SettingsPatch, Standing, Workspace, WorkspaceId, policy};
 use crate::edit::many::Many;
 use crate::edit::{self, Locked, surroundings};
+use crate::model::SyncStatus;
 use crate::store::Db;
 
 pub struct WorkspaceView {
@@ -91,6 +92,23 @@ async fn list(app: &App, caller: &Caller, search: &str, page: &PageRequest) -> R
     let Page { items: workspaces, next, place } =
         page.fill_named(wanted, |workspace| &workspace.name).counted(total).await?;
     Ok(Page { items: views_of(app, caller, workspaces).await?, next, place })
+}
+
+/// As [`list`], but only those of one status. That is not stored, so it has to look at them all.
+async fn list_by_status(
+    app: &App,
+    caller: &Caller,
+    search: &str,
+    status: SyncStatus,
+    page: &PageRequest,
+) -> Result<Page<WorkspaceView>> {
+    let search = search.to_lowercase();
+    let mut all = app.store.read().workspaces_after("", usize::MAX).await?;
+    all.retain(|it| caller.can(Permission::View, &it.name) && it.name.to_lowercase().contains(&search));
+    let mut views = views_of(app, caller, all).await?;
+    // A drifted workspace may have a status that matters more.
+    views.retain(|it| it.standing.status == status || (status == SyncStatus::Drifted && it.workspace.drift.is_some()));
+    Ok(page.of(views))
 }
 
 /// Each workspace's name, and whether it is kept from any path.

@@ -28,9 +28,12 @@ impl Db {
     }
 
     pub async fn rollout_plans(&mut self, id: RolloutId) -> Result<Plans> {
-        let all: Vec<Plan> =
-            self.records("SELECT record FROM plans WHERE rollout = $1 ORDER BY seq", args![id]).await?;
-        Ok(all.into_iter().map(|plan| (plan.workspace.clone(), plan)).collect())
+        Ok(self.rollout_plans_ever(id).await?.into_iter().map(|plan| (plan.workspace.clone(), plan)).collect())
+    }
+
+    /// Oldest first, with those that have been made again since.
+    pub async fn rollout_plans_ever(&mut self, id: RolloutId) -> Result<Vec<Plan>> {
+        self.records("SELECT record FROM plans WHERE rollout = $1 ORDER BY seq", args![id]).await
     }
 }
 

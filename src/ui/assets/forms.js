@@ -44,5 +44,9 @@ export function start() {
     followed = ownPrefix();
   });
 
+  // On a phone the sections are one row, which scrolls.
+  const section = document.querySelector(".top nav [aria-current]");
+  section?.parentElement.scrollTo(section.offsetLeft - innerWidth / 2, 0);
+
   document.querySelector("#refusal, #saved")?.scrollIntoView({ block: "nearest" });
 }

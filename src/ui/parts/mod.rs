@@ -11,7 +11,7 @@ pub mod text;
 use maud::{Markup, html};
 
 use crate::app::access::Caller;
-use crate::domain::{Commit, Goal, Kind, Plan, Refusal, Summary};
+use crate::domain::{Commit, Goal, Kind, Plan, Summary};
 
 pub use self::badges::{Tone, action_sign, counts, rollout_badge, status_badge, status_look, tag};
 pub use self::diff::difference;
@@ -19,7 +19,7 @@ pub use self::health::health;
 pub use self::icons::Icon;
 pub use self::json::indent;
 pub use self::messages::{blockers, diagnostics, diagnostics_in, freeze, line_id, notice, problem, problem_in};
-pub use self::text::{ago, count, number, one_line, preview, prose, sentence, short};
+pub use self::text::{ago, count, number, one_line, preview, prose, sentence, short, with_short_ids};
 
 /// Says that there is nothing here, and what to do next.
 pub fn empty(title: &str, advice: Markup) -> Markup {
@@ -37,19 +37,19 @@ pub fn ask(action: &str, question: &str) -> Markup {
 }
 
 /// A button for the form `action`. If the service would refuse it, it is off and says why.
-pub fn action(action: &str, label: &str, style: &str, allowed: Result<(), Refusal>) -> Markup {
+pub fn action(action: &str, label: &str, style: &str, allowed: Result<(), impl ToString>) -> Markup {
     html! { .action { (button(action, label, style, &allowed)) (reason(action, &allowed)) } }
 }
 
 /// For where a reason must not move the buttons. It goes with a [`reason`].
-pub fn button(action: &str, label: &str, style: &str, allowed: &Result<(), Refusal>) -> Markup {
+pub fn button(action: &str, label: &str, style: &str, allowed: &Result<(), impl ToString>) -> Markup {
     html! {
         button id={ "do-" (action) } class=(style) name="do" value=(action) disabled[allowed.is_err()]
             aria-describedby=[allowed.is_err().then(|| format!("{action}-reason"))] { (label) }
     }
 }
 
-pub fn reason(action: &str, allowed: &Result<(), Refusal>) -> Markup {
+pub fn reason(action: &str, allowed: &Result<(), impl ToString>) -> Markup {
     html! { @if let Err(refusal) = allowed { p.hint id={ (action) "-reason" } { (prose(&sentence(&refusal.to_string()))) } } }
 }
 

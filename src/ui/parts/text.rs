@@ -1,7 +1,10 @@
 //! Words, numbers and times as a person reads them, and users' text with nothing in it invisible.
 
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 use maud::{Markup, html};
+use regex::Regex;
 
 use super::Icon;
 use crate::model::Content;
@@ -62,6 +65,13 @@ pub fn one_line(text: &str, most_characters: usize) -> String {
 /// The start of a plan's or a commit's id.
 pub fn short(id: &str) -> &str {
     id.get(..8).unwrap_or(id)
+}
+
+/// One of the service's messages, with each plan's id as short as the pages show it.
+pub fn with_short_ids(message: &str) -> String {
+    static ID: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b(plan [0-9a-f]{8})-[0-9a-f-]{27}\b").expect("the pattern is valid"));
+    ID.replace_all(message, "$1").into_owned()
 }
 
 /// A value in a table's cell. `None` is a secret.

@@ -12,6 +12,10 @@ async fn a_glob_makes_a_rollout_and_an_apply_fails_unless_it_is_verified() {
     assert_eq!((planned.code, planned.out.matches("+ size").count()), (2, 1), "{planned:?}");
     assert!(shell.run("apply -w web-* --auto-approve").out.contains("is done"));
     assert!(shell.run("rollout list").out.contains("halted"), "the first one's plans are stale now");
+    let halted = shell.server.items("/v1/rollouts").await[1]["id"].clone();
+    let halted = halted.as_str().unwrap();
+    shell.run(&format!("rollout cancel {halted} -m Superseded")).exits(0);
+    shell.run(&format!("rollout show {halted}")).prints("Canceled by admin: Superseded");
 
     assert_eq!(shell.run(r#"workspace set -w web-a verify={"services":["absent"]}"#).code, 0);
     shell.consul.put("web-a/size", "2").await;

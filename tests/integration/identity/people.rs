@@ -49,7 +49,7 @@ async fn a_session_follows_its_groups_and_outlasts_the_provider() {
         server.put(group, json!({"grants": grants("viewer")})).await.ok();
         assert_eq!(agent.get(&web).await.status, 200);
         server.delete(group).await.ok();
-        assert_eq!(agent.get(&web).await.status, 404);
+        assert_eq!(agent.get(&web).await.status, 403);
     }
 
     let token = server.person("ana@example.invalid", &[("viewer", "*")]).await;

@@ -3,6 +3,7 @@
 mod blockers;
 mod halts;
 mod order;
+mod page;
 mod prometheus;
 mod promotion;
 mod review;

@@ -10,7 +10,7 @@ use crate::cli::client::arguments::plan_id;
 use crate::cli::client::failure::Failure;
 use crate::cli::client::remote::{Answer, Options, Remote, Request};
 use crate::cli::client::terminal;
-use crate::features::plans::json::NewConsent;
+use crate::features::plans::json::{NewConsent, NewReview};
 use crate::features::rollouts::json::{NewRollout, Rollout, StagePlan};
 use crate::http::json::List;
 use crate::model::{RolloutStatus, Status};
@@ -41,9 +41,9 @@ enum Action {
         revision: Option<String>,
     },
     /// Apply stage after stage, or go on after a halt
-    Start(Chosen),
+    Start(Commented),
     /// Cancel the plans that have not started
-    Cancel(Chosen),
+    Cancel(Commented),
 }
 
 #[derive(clap::Args)]
@@ -51,6 +51,15 @@ struct Chosen {
     /// The rollout's id, or its link
     #[arg(value_parser = |text: &str| plan_id(text).map_err(|_| "it is not a rollout's id or link"))]
     rollout: Uuid,
+}
+
+#[derive(clap::Args)]
+struct Commented {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Tell others why
+    #[arg(short = 'm', long, value_name = "TEXT")]
+    comment: Option<String>,
 }
 
 impl Rollouts {
@@ -65,12 +74,16 @@ impl Rollouts {
                 remote.print(&remote.request(Method::GET, &["rollouts"]).query("limit", 20).answer().await?, overview)
             }
             Action::Show(Chosen { rollout }) => show(&remote, &get(&remote, rollout).answer().await?).await,
-            Action::Approve { chosen, comment, revision } => remote
-                .print(&act(&remote, chosen.rollout, "approve", NewConsent { comment, revision }).await?, standing),
-            Action::Start(Chosen { rollout }) => start(&remote, rollout, None).await,
-            Action::Cancel(Chosen { rollout }) => {
-                let canceled = remote.request(Method::POST, &["rollouts", &rollout.to_string(), "cancel"]);
-                remote.print(&canceled.answer().await?, standing)
+            Action::Approve { chosen, comment, revision } => {
+                let approved = act(&remote, chosen.rollout, "approve", NewConsent { comment, revision }).await?;
+                remote.print(&approved, |rollout| passed_over(rollout) + &standing(rollout))
+            }
+            Action::Start(Commented { chosen, comment }) => {
+                start(&remote, chosen.rollout, NewConsent { comment, revision: None }).await
+            }
+            Action::Cancel(Commented { chosen, comment }) => {
+                let canceled = remote.request(Method::POST, &["rollouts", &chosen.rollout.to_string(), "cancel"]);
+                remote.print(&canceled.json(&NewReview { comment }).answer().await?, standing)
             }
         }
     }
@@ -105,7 +118,7 @@ pub async fn apply(remote: &Remote, comment: Option<String>, must_ask: bool) -> 
         remote.request(Method::POST, &["rollouts", &id.to_string(), "cancel"]).done().await?;
         bail!("the rollout is canceled, and nothing was written");
     }
-    let mut rollout = match act(remote, *id, "approve", NewConsent { comment: None, revision: Some(revision.clone()) })
+    let rollout = match act(remote, *id, "approve", NewConsent { comment: None, revision: Some(revision.clone()) })
         .await
     {
         Err(error) if matches!(error.downcast_ref(), Some(Failure::Refused { status: StatusCode::FORBIDDEN, .. })) => {
@@ -121,7 +134,7 @@ pub async fn apply(remote: &Remote, comment: Option<String>, must_ask: bool) -> 
         rollout.url,
         rollout.id
     );
-    start(remote, rollout.id, Some(std::mem::take(&mut rollout.revision))).await
+    start(remote, rollout.id, NewConsent { comment: None, revision: Some(rollout.revision) }).await
 }
 
 async fn make(remote: &Remote, comment: Option<String>) -> Result<Answer<Rollout>> {
@@ -129,8 +142,8 @@ async fn make(remote: &Remote, comment: Option<String>) -> Result<Answer<Rollout
     follow(remote, remote.request(Method::POST, &["rollouts"]).json(&request).answer().await?).await
 }
 
-async fn start(remote: &Remote, id: Uuid, revision: Option<String>) -> Result<()> {
-    let rollout = follow(remote, act(remote, id, "start", NewConsent { comment: None, revision }).await?).await?;
+async fn start(remote: &Remote, id: Uuid, consent: NewConsent) -> Result<()> {
+    let rollout = follow(remote, act(remote, id, "start", consent).await?).await?;
     if rollout.value.status == RolloutStatus::Planned {
         show(remote, &rollout).await?;
         bail!("some plans had to be made again; review them at {}, and start the rollout once more", rollout.value.url);
@@ -152,6 +165,12 @@ async fn follow(remote: &Remote, mut rollout: Answer<Rollout>) -> Result<Answer<
         started.map(step).filter(|line| !known.contains(line)).for_each(|line| terminal::note(&line));
     }
     Ok(rollout)
+}
+
+/// A line for each plan that the newest approval did not reach.
+fn passed_over(rollout: &Rollout) -> String {
+    let passed_over = rollout.decisions.last().into_iter().flat_map(|decision| &decision.passed_over);
+    passed_over.map(|passed| format!("Not approved in {}: {}.\n", passed.workspace, passed.reason)).collect()
 }
 
 fn step(plan: &StagePlan) -> String {

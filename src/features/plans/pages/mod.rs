@@ -4,3 +4,4 @@ pub mod list;
 pub mod plan;
 pub mod request;
 pub mod review;
+pub mod shared;

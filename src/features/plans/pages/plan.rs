@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use super::review;
+use super::{review, shared};
 use crate::app::paging::PageRequest;
 use crate::domain::apply::blocker::Blocker;
 use crate::domain::{self, Goal, Permission, Plan};
@@ -17,20 +17,18 @@ use crate::ui::Result;
 use crate::ui::changes::{self, Kind, Style};
 use crate::ui::forms::Form;
 use crate::ui::layout::Page;
-use crate::ui::parts::{self, Icon, Tone, count, number, prose, short};
-use crate::ui::visit::{Visit, address};
-
-const DELETES_NAMED: usize = 5;
+use crate::ui::parts::{self, Tone, count, number, prose, short};
+use crate::ui::visit::Visit;
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
-    let Visit { app, caller, query, .. } = visit;
+    let Visit { app, caller, .. } = visit;
     let view = views::get(app, &visit.plan().await?, Duration::ZERO).await?;
     let plan = &view.plan;
     let deletes = deletes(visit, plan).await?;
     let outputs = outputs(&view).await?;
     let changes = changes(visit, plan).await?;
     let title = parts::plan_title(plan);
-    let revert = views::revert_of(app, &view).await?;
+    let revert = views::revert_of(app, plan).await?;
     let version = plan.inputs.config_version.filter(|_| caller.can(Permission::Configure, &plan.workspace));
     let editor = version.map(|version| format!("/workspaces/{}/configuration?version={version}", plan.workspace));
     let body = html! {
@@ -50,7 +48,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 @if let Some(freeze) = view.freeze() { (parts::freeze(&freeze)) }
                 (blockers(&view))
                 (verification::section::section(visit, &view, form))
-                @if plan.outcome.is_some() && plan.status != Status::NoChanges { (tiles(visit, plan)) }
+                @if plan.outcome.is_some() && plan.status != Status::NoChanges { (shared::tiles(visit, &plan.summary(), kind(plan))) }
                 (deletes)
                 @if let Some(words) = long_words(plan, &title) { blockquote.prose { (prose(words)) } }
                 (policies::section::section(&view))
@@ -59,14 +57,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
             }
             aside #review data-live aria-label="Review" { (review::panel(visit, &view, form)) }
             section.details.stack aria-label="Changes" {
-                // It is outside the live parts, so that it keeps the focus while they are renewed.
-                form.search role="search" data-filter {
-                    input #search type="search" name="search" value=(query.get("search")) autocomplete="off"
-                        placeholder="Filter by path" aria-label="Filter the changes by path";
-                    @for name in ["action", "drift"] {
-                        @if let Some(value) = query.given(name) { input type="hidden" name=(name) value=(value); }
-                    }
-                }
+                (shared::filter_form(visit))
                 #changes .stack data-live { (changes) (outputs) }
             }
         }
@@ -174,92 +165,36 @@ fn notices(PlanView { plan, workspace, .. }: &PlanView, revert: Option<&Plan>) -
     }
 }
 
-/// The counts, each of which also filters the list.
-fn tiles(visit: &Visit, plan: &Plan) -> Markup {
-    let summary = plan.summary();
-    let tile = |class: &str, sign: Markup, amount: usize, label: &str, (field, value): (&str, &str)| {
-        let is_on = visit.query.get(field) == value;
-        let target =
-            address(&visit.path, [(field, if is_on { "" } else { value }), ("search", visit.query.get("search"))]);
-        html! {
-            a.tile.(class).none[amount == 0] id={ "count-" (class) } href=(target) aria-current=[is_on.then_some("true")] {
-                b { span aria-hidden="true" { (sign) } (number(amount)) } " " span { (label) }
-            }
-        }
-    };
-    html! {
-        nav.tiles aria-label="Changes by action" {
-            @for (action, amount) in summary.by_action() {
-                @if action.writes() || amount > 0 {
-                    @let name: &str = action.into();
-                    @let label = match plan.status {
-                        Status::Applied => changes::verb(action, Kind::Applied).to_lowercase(),
-                        _ => action.after_a_count(),
-                    };
-                    (tile(name, html! { (parts::action_sign(action)) }, amount, &label, ("action", name)))
-                }
-            }
-            @if summary.drift > 0 { (tile("drifted", html! { (Icon::Drift) }, summary.drift, "drifted", ("drift", "true"))) }
-        }
+fn kind(plan: &Plan) -> Kind {
+    match plan.status {
+        Status::Applying | Status::Failed => Kind::PartlyApplied,
+        Status::Applied => Kind::Applied,
+        _ => Kind::Plan,
     }
 }
 
-/// Deletes are named at the top, since in the list they could be on any page.
 async fn deletes(visit: &Visit, plan: &Plan) -> Result<Markup> {
     let total = plan.summary().delete;
     if total == 0 || !plan.status.is_open() {
         return Ok(html! {});
     }
     let filter = ChangeFilter { action: Some(Action::Delete), ..ChangeFilter::default() };
-    let first = PageRequest::new(Some(DELETES_NAMED), None)?;
+    let first = PageRequest::new(Some(shared::DELETES_NAMED), None)?;
     let first = views::list_changes(&visit.app, &visit.plan().await?, &filter, &first).await?.items;
-    let names = html! {
-        ul.paths {
-            @for shown in &first {
-                li {
-                    code { (printable(&shown.change.key.path)) }
-                    @if shown.change.drift { " " span.muted { "was written outside kvplan" } }
-                }
-            }
-            @if total > first.len() {
-                li { a href=(address(&visit.path, [("action", "delete")])) { "and " (number(total - first.len())) " more" } }
-            }
-        }
-    };
-    Ok(html! { #deletes { (parts::notice(Tone::Bad, &format!("This plan deletes {}", count(total, "key")), names)) } })
+    let first = Vec::from_iter(first.iter().map(|shown| (&shown.change, "")));
+    Ok(shared::deletes(visit, &format!("This plan deletes {}", count(total, "key")), &first, total - first.len()))
 }
 
 async fn changes(visit: &Visit, plan: &Plan) -> Result<Markup> {
-    let query = &visit.query;
-    let filter = ChangeFilter {
-        action: query.parsed("action")?,
-        drift: query.parsed("drift")?,
-        prefix: query.get("prefix").to_owned(),
-        search: query.get("search").trim().to_owned(),
-    };
-    let kind = match plan.status {
-        Status::Applying | Status::Failed => Kind::PartlyApplied,
-        Status::Applied => Kind::Applied,
-        _ => Kind::Plan,
-    };
+    let filter = shared::filter(visit)?;
     let shows_scope = plan.outcome.as_ref().is_some_and(|outcome| outcome.datacenters.len() > 1);
-    let style = Style { shows_scope, history_in: Some(plan.workspace.clone()), ..Style::new(visit, kind) };
+    let style = Style { shows_scope, history_in: Some(plan.workspace.clone()), ..Style::new(visit, kind(plan)) };
     let page = views::list_changes(&visit.app, &visit.plan().await?, &filter, &style.page(visit)?).await?;
-    let is_filtered = ["action", "drift", "prefix", "search"].iter().any(|name| query.given(name).is_some());
     let shown = page.items.len();
     let total = plan.summary().by_action().iter().map(|(_, count)| count).sum();
     let pager = visit.pager(&page);
     let list = changes::by_folder(page.items, style).await?;
-    Ok(html! {
-        @if shown < total {
-            p.muted #shown role="status" {
-                "Showing " (number(shown)) " of " (count(total, "change")) ". "
-                @if is_filtered { a href=(visit.path) { "Clear the filter" } }
-            }
-        }
-        (list)
-        (pager)
-    })
+    Ok(html! { (shared::how_many_shown(visit, shown, total, "change")) (list) (pager) })
 }
 
 async fn outputs(view: &PlanView) -> Result<Markup> {

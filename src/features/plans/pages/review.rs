@@ -5,9 +5,10 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::request;
+use super::shared::{self, Button, activity_entry, verdict_in_words};
 use crate::app::access::Caller;
 use crate::domain::plan::review;
-use crate::domain::{Approval, Goal, Permission, Plan, Refusal, Settings};
+use crate::domain::{Goal, Permission, Plan, Refusal, Settings};
 use crate::features::plans::decisions;
 use crate::features::plans::requests::{self, PlanRequest};
 use crate::features::plans::views::{self, PlanView};
@@ -15,17 +16,10 @@ use crate::model::{Code, Status};
 use crate::ui::Result;
 use crate::ui::forms::Form;
 use crate::ui::forms::submit::Done;
-use crate::ui::parts::{self, Icon, Tone, ago, count, prose};
+use crate::ui::parts::{self, Icon, Tone, ago, count};
 use crate::ui::visit::Visit;
 
 const UNSENT: &str = "Done. Your comment was not sent, since only Approve and Reject take one. It is still in its box.";
-
-struct Button {
-    action: &'static str,
-    label: String,
-    style: &'static str,
-    allowed: std::result::Result<(), Refusal>,
-}
 
 pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let app = &visit.app;
@@ -61,29 +55,19 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
 /// The three verdicts come first and are always there, so that no change of status puts one in another's place.
 pub(super) fn panel(visit: &Visit, view: &PlanView, form: &Form) -> Markup {
     let PlanView { plan, workspace, .. } = view;
-    let given = plan.valid_approvals(&workspace.settings);
-    let needed = workspace.settings.required_approvals as usize;
     let is_open = plan.status.is_open() && !plan.kind.is_speculative();
     let applies_itself = is_open && plan.cautions.is_empty() && plan.wants_to_apply_itself(&workspace.settings);
     let verdicts = verdicts(view, &visit.caller);
     let others = other_buttons(view, &visit.caller);
-    let lacking_groups = plan.lacking_groups_in_words(&workspace.settings).filter(|_| given >= needed);
     let deleted = count(plan.summary().delete, "key");
     html! {
         form #verdict .card.padded.stack method="post" action=(visit.here()) data-saved-by="approve reject" {
             .heading {
                 h2 { "Review" }
-                @if is_open {
-                    span.muted { @if let Some(groups) = lacking_groups { "Needs " (prose(&groups)) } @else if needed == 0 || plan.needs_no_approval() { "No approval needed" } @else { (given) " of " (count(needed, "approval")) } }
-                }
+                @if is_open { span.muted { (shared::approvals(plan, &workspace.settings)) } }
             }
             @if plan.kind.is_speculative() { p.muted { "A speculative plan is only to look at." } } @else {
-                .verdicts { @for Button { action, label, style, allowed } in &verdicts { (parts::button(action, label, style, allowed)) } }
-                .reasons.unsaid[!is_open] {
-                    @for Button { action, allowed, .. } in &verdicts {
-                        @if allowed.is_err() { .reason { b { (action) } (parts::reason(action, allowed)) } }
-                    }
-                }
+                (shared::verdicts(&verdicts, is_open))
             }
             .comment.closed[review::may_reject(plan, &visit.caller).is_err() && others.iter().all(|button| button.action != "break-glass")] {
                 (form.area("comment", "Comment", 2).placeholder("Optional").hint(if is_open { "It is sent with Approve or Reject." } else { "It is sent with a revert." }))
@@ -112,9 +96,9 @@ fn verdicts(view: &PlanView, caller: &Caller) -> [Button; 3] {
         deletes => (format!("Apply, and delete {}", count(deletes, "key")), "primary danger"),
     };
     [
-        button("approve", "Approve", "primary", view.may_approve(caller)),
-        button("apply", &apply, style, view.may_apply(caller)),
-        button("reject", "Reject", "danger", review::may_reject(&view.plan, caller)),
+        Button::new("approve", "Approve", "primary", view.may_approve(caller)),
+        Button::new("apply", &apply, style, view.may_apply(caller)),
+        Button::new("reject", "Reject", "danger", review::may_reject(&view.plan, caller)),
     ]
 }
 
@@ -131,27 +115,37 @@ fn other_buttons(PlanView { plan, workspace, .. }: &PlanView, caller: &Caller) -
             Goal::State => "Plan the newest configuration",
         };
         let may_plan = || caller.may(plan.kind.goal().permission_to_ask(), &plan.workspace);
-        buttons.push(button("again", label, "primary", may_plan()));
+        buttons.push(Button::new("again", label, "primary", may_plan()));
         if plan.diagnostics.iter().any(|diagnostic| matches!(diagnostic.code, Code::PrefixNotEmpty | Code::StateBehind))
         {
-            buttons.push(button("adopt", "Plan again, adopting what is there", "", may_plan()));
+            buttons.push(Button::new("adopt", "Plan again, adopting what is there", "", may_plan()));
         }
     }
     if matches!(status, Applied | Failed) {
-        buttons.push(button("revert", "Plan a revert", "", review::may_revert(workspace, plan, caller)));
+        buttons.push(Button::new("revert", "Plan a revert", "", review::may_revert(workspace, plan, caller)));
         if plan.summary().writes() > 0 {
-            buttons.push(button("pin", "Plan a revert that lasts", "", caller.may(Permission::Pin, &plan.workspace)));
+            buttons.push(Button::new(
+                "pin",
+                "Plan a revert that lasts",
+                "",
+                caller.may(Permission::Pin, &plan.workspace),
+            ));
             if caller.can(Permission::BreakGlass, &plan.workspace) {
-                buttons.push(button("break-glass", "The same, breaking the glass", "danger", Ok(())));
+                buttons.push(Button::new(
+                    "break-glass",
+                    "The same, breaking the glass",
+                    "danger",
+                    Ok::<_, Refusal>(()),
+                ));
             }
         }
     }
     if status.is_running() || status.is_open() {
         let label = if status == Applying { "Stop the apply" } else { "Cancel the plan" };
-        buttons.push(button("cancel", label, "", review::may_cancel(plan, caller)));
+        buttons.push(Button::new("cancel", label, "", review::may_cancel(plan, caller)));
     }
     if status == Applying {
-        buttons.push(button(
+        buttons.push(Button::new(
             "abandon",
             "Abandon the apply",
             "danger",
@@ -161,42 +155,31 @@ fn other_buttons(PlanView { plan, workspace, .. }: &PlanView, caller: &Caller) -
     buttons
 }
 
-fn button(action: &'static str, label: &str, style: &'static str, allowed: std::result::Result<(), Refusal>) -> Button {
-    Button { action, label: label.to_owned(), style, allowed }
-}
-
 fn activity(plan: &Plan, settings: &Settings) -> Markup {
-    let entry = |tone: Tone, icon: Icon, words: Markup| html! { li { span.dot.(tone) { (icon) } div { (words) } } };
-    let verdict = |verb: &str, Approval { subject, comment, time, .. }: &Approval| {
-        html! {
-            b { (subject) } " " (verb) " " span.muted { (ago(*time)) }
-            @if !comment.is_empty() { blockquote.prose { (prose(comment)) } }
-        }
-    };
     let (tone, icon, status) = parts::status_look(plan);
     html! {
         ol.activity {
-            (entry(Tone::Neutral, Icon::Commit, html! { b { (plan.requested_by) } " asked " span.muted { (ago(plan.created_at)) } }))
+            (activity_entry(Tone::Neutral, Icon::Commit, html! { b { (plan.requested_by) } " asked " span.muted { (ago(plan.created_at)) } }))
             @for approval in &plan.approvals {
                 @if plan.is_outdated(approval) {
-                    (entry(Tone::Warning, Icon::Warning, html! {
-                        (verdict("approved", approval)) p.hint { "It no longer counts: the change has failed in an earlier stage since." }
+                    (activity_entry(Tone::Warning, Icon::Warning, html! {
+                        (verdict_in_words("approved", approval)) p.hint { "It no longer counts: the change has failed in an earlier stage since." }
                     }))
                 } @else if plan.status.is_open() && !plan.counts_approval_of(&approval.subject, settings) {
-                    (entry(Tone::Warning, Icon::Warning, html! {
-                        (verdict("approved", approval)) p.hint { "It no longer counts: authors may not approve their own plans." }
+                    (activity_entry(Tone::Warning, Icon::Warning, html! {
+                        (verdict_in_words("approved", approval)) p.hint { "It no longer counts: authors may not approve their own plans." }
                     }))
                 } @else {
-                    (entry(Tone::Good, Icon::Check, verdict("approved", approval)))
+                    (activity_entry(Tone::Good, Icon::Check, verdict_in_words("approved", approval)))
                 }
             }
-            @if let Some(rejection) = &plan.rejection { (entry(Tone::Bad, Icon::Cross, verdict("rejected", rejection))) }
+            @if let Some(rejection) = &plan.rejection { (activity_entry(Tone::Bad, Icon::Cross, verdict_in_words("rejected", rejection))) }
             @if let Some(subject) = &plan.applied_by {
-                (entry(Tone::Neutral, Icon::Commit, html! { b { (subject) } " started the apply" }))
+                (activity_entry(Tone::Neutral, Icon::Commit, html! { b { (subject) } " started the apply" }))
             }
-            @if let Some(subject) = &plan.canceled_by { (entry(Tone::Neutral, Icon::Cross, html! { b { (subject) } " canceled" })) }
+            @if let Some(subject) = &plan.canceled_by { (activity_entry(Tone::Neutral, Icon::Cross, html! { b { (subject) } " canceled" })) }
             @if !plan.status.is_open() && !matches!(plan.status, Status::Rejected | Status::Canceled) {
-                (entry(tone, icon, html! { (status) " " span.muted { (ago(plan.ended_at())) } }))
+                (activity_entry(tone, icon, html! { (status) " " span.muted { (ago(plan.ended_at())) } }))
             }
         }
     }

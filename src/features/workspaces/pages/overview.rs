@@ -1,43 +1,69 @@
-//! The first page: the plans that wait for the visitor, and then every workspace.
+//! The first page: the rollouts and the plans that wait for the visitor, and then every workspace.
 
 use maud::{Markup, html};
 
 use super::frame;
 use crate::domain::Plan;
 use crate::features::plans::views;
+use crate::features::rollouts::pages::list;
+use crate::features::rollouts::{self, RolloutView};
 use crate::features::workspaces::{self, WorkspaceView};
-use crate::model::SyncStatus;
+use crate::model::{BlockerKind, RolloutStatus, SyncStatus};
 use crate::ui::Result;
 use crate::ui::layout::Page;
 use crate::ui::parts::{self, Icon, ago, number};
 use crate::ui::visit::Visit;
 
 const PLANS_PER_PAGE: usize = 10;
+const STATUSES: [(SyncStatus, &str); 6] = [
+    (SyncStatus::Failing, "Failing"),
+    (SyncStatus::Drifted, "Drifted"),
+    (SyncStatus::WaitingForApproval, "Plan waiting"),
+    (SyncStatus::OutOfSync, "Out of sync"),
+    (SyncStatus::Applying, "Applying"),
+    (SyncStatus::InSync, "In sync"),
+];
 
 pub async fn show(visit: &Visit) -> Result<Page> {
     let Visit { app, caller, query, .. } = visit;
     let search = query.get("search").trim();
-    let workspaces = workspaces::list(app, caller, search, &visit.page(100)?).await?;
-    let (to_approve, to_apply) = views::awaiting(app, caller).await?;
+    let status = query.parsed("status")?;
+    let workspaces = match status {
+        Some(status) => workspaces::list_by_status(app, caller, search, status, &visit.page(100)?).await?,
+        None => workspaces::list(app, caller, search, &visit.page(100)?).await?,
+    };
+    let (mut to_approve, mut to_apply) = views::awaiting(app, caller).await?;
+    let unfinished = rollouts::unfinished(app, caller, &Vec::from_iter(to_approve.iter().chain(&to_apply))).await?;
+    for plans in [&mut to_approve, &mut to_apply] {
+        plans.retain(|plan| unfinished.iter().all(|view| Some(view.rollout.id) != plan.rollout));
+    }
     let body = html! {
         .heading {
             h1 { "Workspaces" }
-            form.search role="search" data-filter {
+            form.search.with-status role="search" data-filter {
                 input #search type="search" name="search" value=(search) placeholder="Search workspaces and plans"
                     aria-label="Search workspaces and plans" autocomplete="off";
+                select #status name="status" aria-label="Status of the workspaces" autocomplete="off" {
+                    option value="" { "Any status" }
+                    @for (value, label) in STATUSES { option value=(value) selected[status == Some(value)] { (label) } }
+                }
+                noscript { button { "Show" } }
             }
             (parts::new_workspace_link(caller))
         }
+        (rollouts(visit, unfinished)?)
         (plans(visit, "awaiting", "To approve", to_approve)?)
         (plans(visit, "ready", "Ready to apply", to_apply)?)
         section #workspaces data-live {
             @if !workspaces.items.is_empty() {
                 .card {
                     table.workspaces {
-                        thead { tr { th { "Workspace" } th { "Status" } th.number { "Keys" } th { "Last change" } th { "Latest plan" } } }
+                        thead { tr { th { "Workspace" } th { "Status" } th.number { "Keys" } th { "Last change" } th { "Latest plan, and the reason for the status" } } }
                         tbody { @for view in &workspaces.items { (row(view)) } }
                     }
                 }
+            } @else if status.is_some() {
+                (parts::empty("No workspace has that status", html! {}))
             } @else if !search.is_empty() {
                 (parts::empty("No workspace matches", html! { p { "Try a shorter part of its name." } }))
             } @else {
@@ -54,6 +80,28 @@ pub async fn show(visit: &Visit) -> Result<Page> {
         }
     };
     Ok(Page::new("Workspaces", body).following("*"))
+}
+
+/// Each is one row, in place of its plans. The halted ones come first.
+fn rollouts(visit: &Visit, mut views: Vec<RolloutView>) -> Result<Markup> {
+    let search = visit.query.get("search").trim().to_lowercase();
+    views.retain(|view| {
+        let own = [list::title(view), view.rollout.requested_by.clone(), view.rollout.id.to_string()];
+        let of_plans = view.plans().flat_map(|plan| [plan.workspace.clone(), plan.id.to_string()]);
+        own.into_iter().chain(of_plans).any(|text| text.to_lowercase().contains(&search))
+    });
+    views.sort_by_key(|view| view.status != RolloutStatus::Halted);
+    let total = views.len();
+    let page = visit.page_in("rollouts_page", PLANS_PER_PAGE)?.of(views);
+    Ok(html! {
+        section.waiting #rollouts data-live {
+            @if total > 0 {
+                .heading { h2 { "Rollouts" } span.tag.active { (number(total)) } }
+                ul.card.rows.attention { @for view in &page.items { (list::row(view)) } }
+                (visit.pager_in("rollouts_page", &page))
+            }
+        }
+    })
 }
 
 fn plans(visit: &Visit, id: &str, title: &str, mut plans: Vec<Plan>) -> Result<Markup> {
@@ -76,6 +124,16 @@ fn plans(visit: &Visit, id: &str, title: &str, mut plans: Vec<Plan>) -> Result<M
             }
         }
     })
+}
+
+/// Of what a plan waits for, it leaves out the advice and the rollout, which has a row of its own.
+fn reason(WorkspaceView { standing, blockers, .. }: &WorkspaceView) -> Option<String> {
+    let own = blockers.iter().filter(|blocker| blocker.kind() != BlockerKind::Rollout).map(ToString::to_string);
+    let causes = Vec::from_iter(own.map(|words| words.split("; ").next().unwrap_or_default().to_owned()));
+    if standing.status == SyncStatus::WaitingForApproval && !causes.is_empty() {
+        return Some(causes.join("; "));
+    }
+    standing.reason.clone()
 }
 
 fn row(view: &WorkspaceView) -> Markup {
@@ -101,6 +159,8 @@ fn row(view: &WorkspaceView) -> Markup {
                 @if let Some(plan) = latest_plan {
                     a.plain href={ "/plans/" (plan.id) } { (parts::plan_title(plan)) } " " (parts::counts(&plan.summary()))
                 }
+                @if let Some(reason) = reason(view) { p.hint.why { (parts::sentence(&parts::one_line(&parts::with_short_ids(&reason), 300))) } }
+                @if let Some(drift) = &workspace.drift { p.hint.why { (parts::count(drift.count, "key")) " changed outside kvplan." } }
             }
         }
     }

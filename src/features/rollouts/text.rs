@@ -1,0 +1,78 @@
+//! A rollout as text: its decisions, its changes, its stages, and what holds now.
+
+use std::fmt::Write;
+
+use super::aftermath::{self, Aftermath};
+use super::{RolloutView, changes};
+use crate::app::App;
+use crate::app::error::Result;
+use crate::domain::promotion::decision::Decision;
+use crate::model::{RolloutAction, Severity, Status};
+use crate::planner::text::{self, Tense, printable};
+
+pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
+    let mut out = format!(
+        "Rollout {}: {}\nAsked for by {}\n",
+        view.rollout.id,
+        view.status,
+        printable(&view.rollout.requested_by)
+    );
+    if !view.rollout.comment.is_empty() {
+        let _ = writeln!(out, "Comment: {}", printable(&view.rollout.comment));
+    }
+    for decision in &view.rollout.decisions {
+        out.extend(decision_lines(decision).iter().map(|line| format!("{}\n", printable(line))));
+    }
+    for group in changes::shared(app, view).await? {
+        let scope = &group.shown.change.key.scope;
+        let place = if scope.datacenter().is_empty() { String::new() } else { format!("; datacenter {scope}") };
+        let _ =
+            write!(out, "\n{} {}{}\n", if group.is_odd() { "!" } else { "@" }, group.where_in_words, printable(&place));
+        for (name, oddness) in &group.odd {
+            let _ = writeln!(out, "! {name} {} {}", oddness.in_words(), printable(&group.shown.change.key.path));
+        }
+        text::change(&mut out, &group.shown.change, Tense::Planned, None);
+    }
+    for (number, stage) in (1..).zip(&view.stages) {
+        let _ = writeln!(out, "\nStage {number}");
+        for plan in stage {
+            let _ = writeln!(
+                out,
+                "  {}: {}, {}  (plan {})",
+                plan.workspace,
+                plan.status,
+                plan.summary().in_words(),
+                plan.id
+            );
+            let promise =
+                plan.verify.as_ref().filter(|_| plan.status != Status::Applied).map(|verify| verify.in_words());
+            let outcome = plan.verification.as_ref().map(|verification| verification.in_words());
+            let findings = plan.diagnostics.iter().map(|found| {
+                let severity = if found.severity == Severity::Error { "error" } else { "warning" };
+                format!("{severity}[{}]: {}", found.code, found.summary)
+            });
+            let findings = findings.chain(view.blockers_of(plan).iter().map(|blocker| format!("blocked: {blocker}")));
+            out.extend(findings.chain(promise).chain(outcome).map(|line| format!("    {}\n", printable(&line))));
+        }
+    }
+    let earlier = view.earlier_halts().iter();
+    out.extend(earlier.map(|halt| format!("\nEarlier it halted at {}\n", printable(&halt.to_string()))));
+    for Aftermath { workspace, words, .. } in aftermath::of(app, &aftermath::plans_ever(app, view).await?).await? {
+        let _ = writeln!(out, "\n{workspace} {}", printable(&words));
+    }
+    out.extend(view.waiting_for().map(|wait| format!("\nWaiting at {}\n", printable(&wait))));
+    out.extend(view.reason.as_ref().map(|reason| format!("\nHalted at {}\n", printable(reason))));
+    Ok(out)
+}
+
+fn decision_lines(Decision { action, by, comment, passed_over, .. }: &Decision) -> Vec<String> {
+    let verb = match action {
+        RolloutAction::Approve => "Approved",
+        RolloutAction::Start => "Started",
+        RolloutAction::Replan => "Planned again",
+        RolloutAction::Cancel => "Canceled",
+    };
+    let separator = if comment.is_empty() { "" } else { ": " };
+    let passed_over = passed_over.iter().map(|passed| format!("  but not {}: {}", passed.workspace, passed.why));
+    [format!("{verb} by {by}{separator}{comment}")].into_iter().chain(passed_over).collect()
+}
