@@ -35,7 +35,7 @@ pub enum Blocker {
     Order(Unready),
     #[error("its rollout has not been started")]
     RolloutNotStarted,
-    #[error("its rollout is halted at {0}")]
+    #[error("its rollout has not been started since it halted at {0}")]
     RolloutHalted(Halt),
     #[error("its rollout applies it when its stage comes")]
     RolloutTurn,

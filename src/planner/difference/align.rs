@@ -1,6 +1,6 @@
 //! Parts two sequences into the stretches that they share and those in which they differ.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::ops::Range;
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(super) fn align<T: Hash + Eq>(old: &[T], new: &[T], least_shared: usize, pat
 
     let mut stretches = vec![Stretch { differs: false, sides: [0..start, 0..start] }];
     let mut reached = [start; 2];
-    for operation in operations(old_middle, new_middle, patience) {
+    for operation in operations(old_middle, new_middle, least_shared, patience) {
         let lengths = [operation.old_range().len(), operation.new_range().len()];
         let sides = [0, 1].map(|side| reached[side]..reached[side] + lengths[side]);
         reached = [sides[0].end, sides[1].end];
@@ -36,8 +36,13 @@ pub(super) fn align<T: Hash + Eq>(old: &[T], new: &[T], least_shared: usize, pat
     stretches
 }
 
-/// `similar` takes a time limit only for texts, so each distinct item is given a name.
-fn operations<T: Hash + Eq>(old: &[T], new: &[T], patience: Duration) -> Vec<DiffOp> {
+fn operations<T: Hash + Eq>(old: &[T], new: &[T], least_shared: usize, patience: Duration) -> Vec<DiffOp> {
+    // Unrelated values, such as two keys, take the longest to align, and gain nothing by it.
+    let windows: HashSet<&[T]> = old.windows(least_shared.max(1)).collect();
+    if !(old.is_empty() && new.is_empty()) && !new.windows(least_shared.max(1)).any(|window| windows.contains(window)) {
+        return vec![DiffOp::Replace { old_index: 0, old_len: old.len(), new_index: 0, new_len: new.len() }];
+    }
+    // `similar` takes a time limit only for texts, so each distinct item is given a name.
     let mut names: HashMap<&T, String> = HashMap::new();
     for item in old.iter().chain(new) {
         let number = names.len();

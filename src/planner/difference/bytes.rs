@@ -16,8 +16,7 @@ pub(super) fn rows<'a>(old: &'a [u8], new: &'a [u8], patience: Duration) -> Vec<
     let present = sides.into_iter().filter(|(_, side)| !side.is_empty());
     let lengths = present.map(|(sign, side)| Row::Binary { sign, length: side.len() });
 
-    let places = (0..old.len().max(new.len())).filter(|at| old.get(*at) != new.get(*at));
-    let mut rows = rows_around(sides, places.map(|at| [at..at + 1, at..at + 1]));
+    let mut rows = rows_around(sides, differences_in_place(old, new).into_iter().map(|run| [run.clone(), run]));
     if rows.len() > 2 && !old.is_empty() && !new.is_empty() {
         let differences = align(old, new, LEAST_SHARED, patience).into_iter().filter(|stretch| stretch.differs);
         let aligned = rows_around(sides, differences.map(|stretch| stretch.sides));
@@ -26,6 +25,17 @@ pub(super) fn rows<'a>(old: &'a [u8], new: &'a [u8], patience: Duration) -> Vec<
         }
     }
     lengths.chain(rows).collect()
+}
+
+fn differences_in_place(old: &[u8], new: &[u8]) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for at in (0..old.len().max(new.len())).filter(|at| old.get(*at) != new.get(*at)) {
+        match runs.last_mut() {
+            Some(run) if run.end == at => run.end += 1,
+            _ => runs.push(at..at + 1),
+        }
+    }
+    runs
 }
 
 /// Each difference is a range of either side. One that is empty is shown by the row that it lies in.

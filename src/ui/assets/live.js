@@ -51,7 +51,7 @@ async function fetchAndSwap() {
   // A page that holds typed text stays, so that the text does.
   if ((answer.redirected || isGone) && drafts.hasEdits()) return answer.redirected ? "signed-out" : "gone";
   if (answer.redirected) return location.assign(answer.url);
-  if (!isGone && document.getElementById("no-role")) return location.replace(address);
+  if (!isGone && document.getElementById("no-role")) return location.replace(location.pathname + location.search);
   // A button that is replaced while it is held down would lose the click.
   if (isPressing) isWanted = true;
   if (isPressing || address !== location.href) return;

@@ -10,6 +10,10 @@ async fn a_glob_makes_a_rollout_and_an_apply_fails_unless_it_is_verified() {
     }
     let planned = shell.run("plan -w web-* --detailed-exitcode");
     assert_eq!((planned.code, planned.out.matches("+ size").count()), (2, 1), "{planned:?}");
+    let id = shell.server.items("/v1/rollouts").await[0]["id"].as_str().unwrap().to_owned();
+    shell.server.patch("/v1/workspaces/web-b/settings", json!({"allow_self_approval": false})).await.ok();
+    shell.run(&format!("rollout approve {id}")).prints("Not approved in web-b: you asked for this plan");
+    shell.server.patch("/v1/workspaces/web-b/settings", json!({"allow_self_approval": true})).await.ok();
     assert!(shell.run("apply -w web-* --auto-approve").out.contains("is done"));
     assert!(shell.run("rollout list").out.contains("halted"), "the first one's plans are stale now");
     let halted = shell.server.items("/v1/rollouts").await[1]["id"].clone();

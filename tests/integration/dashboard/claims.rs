@@ -59,6 +59,17 @@ async fn a_list_is_taken_wherever_a_glob_is_and_one_that_matches_nothing_is_aske
     }
     let saved = server.put("/v1/policies/q", json!({"workspaces": ["pay, shop"]})).await.ok();
     assert_eq!(saved["workspaces"], json!(["pay", "shop"]));
+
+    browser.open("/groups").await;
+    browser.fill("#name", "team").await;
+    browser.fill("#grants", "viewer pay, admin shop").await;
+    browser.follow("#do-save").await;
+    browser.sees("#refusal", "has a second role").await;
+    browser.fill("#grants", "viewer pay, shop").await;
+    browser.follow("#do-save").await;
+    assert_eq!(browser.text(".row .tag").await, "viewer on pay\nviewer on shop");
+    let rollout = server.post("/v1/rollouts", json!({"workspaces": ["pay, shop"]})).await.ok();
+    assert_eq!(rollout["stages"][0]["workspaces"], json!(["pay", "shop"]));
 }
 
 #[tokio::test]

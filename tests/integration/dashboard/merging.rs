@@ -253,3 +253,26 @@ async fn a_restored_draft_has_its_uploads_and_replaces_no_file_that_it_left_alon
     let files = json!({"a": "\none", "b": "third", "windows.ini": "x=1\r\n"});
     assert_eq!(server.get("/v1/workspaces/web/config").await.ok()["files"], files);
 }
+
+#[tokio::test]
+async fn a_secret_that_the_newest_version_lacks_must_be_typed() {
+    let (consul, server) = start().await;
+    let mut config = Format::Terraform.first_version();
+    server.put("/v1/workspaces/web/config", config.clone()).await.ok();
+    let stored = stored_values(&server, &consul).await;
+    let mut tab = Tab::open(&server, Format::Terraform, &stored).await;
+    tab.edit("a", "mine").await;
+    let renamed =
+        config["files"]["a.tf"].as_str().unwrap().replace("first-pw_a", "rotated").replace("\"pw_a\"", "\"new\"");
+    config["files"]["a.tf"] = json!(renamed.replace("var.pw_a", "var.new"));
+    server.put("/v1/workspaces/web/config", config).await.ok();
+
+    assert!(!tab.save(&stored).await);
+    tab.browser.sees(".caution", "Type a value over that mark").await;
+    tab.browser.follow("#do-save").await;
+    tab.browser.sees("#refusal", "Error").await;
+    assert_eq!(stored_values(&server, &consul).await["pw_a"], "rotated");
+    tab.edit("pw_a", "typed again").await;
+    assert!(tab.save(&stored).await);
+    assert_eq!(stored_values(&server, &consul).await["pw_a"], "typed again");
+}

@@ -126,6 +126,10 @@ async fn a_terminal_logs_in_and_out_across_two_servers() {
 
     let terminal = Api::new(&server.url, kept["token"].as_str().unwrap());
     terminal.get("/v1/workspaces/web").await.ok();
+    let admin = server.sign_in(crate::support::ADMIN_TOKEN).await;
+    assert_holds(&admin.page("/tokens").await, "ana@example.invalid</b> <span class=\"tag neutral\">terminal");
+    let short = &server.plan("web", json!({"config": {"format": "kv"}})).await["id"].as_str().unwrap()[..8].to_owned();
+    assert_holds(&admin.page(&format!("/audit?plan={short}")).await, "plan.create");
     run(&mut command(&second, "logout"), 0);
     assert!(!file.exists());
     terminal.get("/v1/whoami").await.problem(401, "unauthorized");
