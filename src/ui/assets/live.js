@@ -57,9 +57,17 @@ async function fetchAndSwap() {
   if (isPressing || address !== location.href) return;
   const before = buttonUnderPointer();
   page.querySelectorAll("[data-live]").forEach(swap);
-  if (isGone) document.getElementById("main").replaceWith(page.getElementById("main"));
+  if (isGone) replaceMain(page);
   else showRefusalOfFilter(page.getElementById("refusal"));
   if (buttonUnderPointer() !== before && buttonUnderPointer()) unsettledUntil = performance.now() + SETTLE_MS;
+}
+
+/** The notices of drafts stay, since they may be the only way left to that text. @param {Document} page */
+function replaceMain(page) {
+  const fresh = page.getElementById("main");
+  if (fresh.querySelector(".empty")?.textContent === document.querySelector("main > .empty")?.textContent) return;
+  page.getElementById("drafts").replaceWith(document.getElementById("drafts"));
+  document.getElementById("main").replaceWith(fresh);
 }
 
 /** The refusal of a posted form stays, since a fresh page never has it. @param {Element | null} fresh */
@@ -97,7 +105,8 @@ function listen() {
   stream?.close();
   if (document.hidden) return;
   stream = new EventSource("/events");
-  stream.onopen = () => follows && refresh();
+  // The grants may have changed while no stream was open, so even a page that follows nothing looks again.
+  stream.onopen = refresh;
   stream.onmessage = ({ data }) => ([follows, data].includes("*") || follows === data) && refresh();
   stream.onerror = () => {
     stream.close();
