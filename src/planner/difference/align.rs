@@ -39,7 +39,8 @@ pub(super) fn align<T: Hash + Eq>(old: &[T], new: &[T], least_shared: usize, pat
 fn operations<T: Hash + Eq>(old: &[T], new: &[T], least_shared: usize, patience: Duration) -> Vec<DiffOp> {
     // Unrelated values, such as two keys, take the longest to align, and gain nothing by it.
     let windows: HashSet<&[T]> = old.windows(least_shared.max(1)).collect();
-    if !(old.is_empty() && new.is_empty()) && !new.windows(least_shared.max(1)).any(|window| windows.contains(window)) {
+    let have_a_common_stretch = new.windows(least_shared.max(1)).any(|window| windows.contains(window));
+    if !have_a_common_stretch && old.len() + new.len() > 0 {
         return vec![DiffOp::Replace { old_index: 0, old_len: old.len(), new_index: 0, new_len: new.len() }];
     }
     // `similar` takes a time limit only for texts, so each distinct item is given a name.
