@@ -70,7 +70,7 @@ from_conda() {
 from_system() {
   local apt=$1 dnf=$1 brew=$1
   case $1 in
-    consul | gitea) return 1 ;;
+    consul | gitea | nomad | traefik) return 1 ;;
     tofu) dnf=opentofu brew=opentofu ;;
     initdb) apt=postgresql dnf=postgresql-server brew=postgresql@17 ;;
     chromedriver) apt=chromium-driver ;;

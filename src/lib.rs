@@ -15,6 +15,7 @@ mod jobs;
 mod model;
 mod planner;
 mod policy;
+mod readers;
 mod registry;
 mod sharing;
 mod store;

@@ -11,6 +11,7 @@ mod on_call;
 mod onlookers;
 mod peer;
 mod policies;
+mod readers;
 mod setup;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/mod.rs"]
@@ -72,6 +73,9 @@ async fn main() {
     }
     if is_wanted("policies") {
         policies::run().await;
+    }
+    if is_wanted("readers") {
+        readers::run().await;
     }
     if is_wanted("setup") {
         setup::run("SQLite", None).await;

@@ -14,6 +14,7 @@ pub mod links;
 pub mod names;
 pub mod options;
 pub mod paging;
+pub mod readers;
 pub mod waiting;
 
 use std::sync::Arc;
@@ -33,6 +34,7 @@ use self::error::{Error, Result};
 use self::feed::Feed;
 use self::links::Links;
 use self::options::{Options, Provider};
+use self::readers::Followers;
 use self::waiting::Waiter;
 use crate::domain::WorkspaceId;
 use crate::model::Limits;
@@ -52,6 +54,7 @@ pub struct Handles {
     pub mirrors: Mirrors,
     pub judges: Judges,
     pub vaults: Vaults,
+    pub readers: Followers,
     pub verifier: crate::clients::oidc::Verifier,
     /// For receivers and Prometheus.
     pub http: reqwest::Client,
@@ -89,6 +92,7 @@ impl App {
             gatherer: Gatherer::new(store.clone(), compiler.clone(), mirrors.clone(), limits),
             judges: Judges::new(store.clone(), limits),
             vaults: Vaults::new(store.clone(), options.data_directory),
+            readers: Followers::new(store.clone(), mirrors.clone()),
             verifier: crate::clients::oidc::Verifier::new()?,
             http: crate::clients::outbound::builder().build().map_err(|error| Error::Internal(error.to_string()))?,
             feed: Feed::start(store.clone(), access.clone(), links.clone(), stopping.clone(), options.max_streams),

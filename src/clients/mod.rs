@@ -2,6 +2,7 @@
 
 pub mod consul;
 pub mod git;
+pub mod nomad;
 pub mod oidc;
 pub mod outbound;
 pub mod prometheus;

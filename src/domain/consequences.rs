@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::apply::gates;
 use super::jobs::follow_ups::{
-    ApplyPlan, Conduct, DeleteMarkers, JudgePlan, MakePlan, PlanRepair, ReportInvalid, ReportPlan, SettleApply,
-    SyncRepository, VerifyApply, WriteComment,
+    ApplyPlan, AwaitReaders, Conduct, DeleteMarkers, JudgePlan, MakePlan, PlanRepair, ReportInvalid, ReportPlan,
+    SettleApply, SyncRepository, VerifyApply, WriteComment,
 };
-use super::plan::{planning, review};
+use super::plan::{planning, resurvey, review};
 use super::promotion::after::is_glob;
 use super::verification::{automatic_revert, verdict};
 use super::workspace::{desired, drift};
@@ -97,10 +97,13 @@ impl Consequences<'_> {
 
             Event::PlanQueued(id) => {
                 let plan = self.edit.plan(id)?;
-                let detail = json!({
+                let mut detail = json!({
                     "mode": plan.kind.mode(), "speculative": plan.kind.is_speculative(), "adopt": plan.adopt,
                     "config_version": plan.inputs.config_version, "pin": plan.kind.pins(), "break_glass": plan.break_glass,
                 });
+                if plan.break_readers {
+                    detail["break_readers"] = json!(true);
+                }
                 self.audit_as(plan.requested_by.clone(), "plan.create", id, detail);
                 let destination = self.edit.workspace.plan_destination(self.edit.plan(id)?.kind.goal());
                 self.effects.push(Effect::Enqueue(JobRequest { destination, ..MakePlan { plan: id }.request(None) }));
@@ -147,6 +150,9 @@ impl Consequences<'_> {
                 {
                     detail["paths"] = json!(outcome.paths);
                     detail["comment"] = json!(plan.comment);
+                }
+                if !plan.readers.shown_as_broken.is_empty() {
+                    detail["broken_readers"] = json!(plan.readers.shown_as_broken);
                 }
                 self.audit_as(plan.applied_by.clone().unwrap_or_default(), "plan.apply", id, detail);
                 self.enqueue(ApplyPlan { plan: id });
@@ -248,6 +254,7 @@ impl Consequences<'_> {
     fn plan_moved(&mut self, id: PlanId, status: Status) -> Result<(), Refusal> {
         let plan = self.edit.plan(id)?;
         let Plan { kind, trouble, rollout, .. } = *plan;
+        let awaits_readers = resurvey::is_due(plan);
         if plan.reported_commit().is_some() && status != Status::Planning {
             if !status.is_running() {
                 self.rewrite_comment(id)?;
@@ -255,6 +262,9 @@ impl Consequences<'_> {
             self.enqueue(ReportPlan { plan: id });
         }
         self.effects.push(Effect::Announce(Topic::Plan(status), Some(id)));
+        if awaits_readers {
+            self.enqueue(AwaitReaders { plan: id });
+        }
         if rollout.is_some() && status.has_ended_badly() {
             self.enqueue(Conduct);
         }

@@ -29,6 +29,8 @@ pub enum Refusal {
     Blocked(Blocker),
     #[error("the plan breaks a policy, so it cannot be {verb}")]
     BreaksPolicy { verb: &'static str, causes: Vec<Diagnostic> },
+    #[error("the plan breaks a reader, so it cannot be {verb}")]
+    BreaksReader { verb: &'static str, causes: Vec<Diagnostic> },
     #[error("{}", .0.first().map(ToString::to_string).unwrap_or_default())]
     OwnershipConflict(Vec<Diagnostic>),
     #[error("no apply has changed the workspace, so there is nothing to revert")]
@@ -74,6 +76,7 @@ impl Refusal {
             Self::RevisionMismatch => "revision_mismatch",
             Self::Blocked(blocker) => blocker.code(),
             Self::BreaksPolicy { .. } => "policy_violation",
+            Self::BreaksReader { .. } => "breaks_reader",
             Self::OwnershipConflict(_) => "ownership_conflict",
             Self::NothingToRevert | Self::NotLastApply(_) => "not_revertible",
             Self::HoldsBackChange(_) => "holds_back_change",
@@ -88,6 +91,7 @@ impl Refusal {
         match self {
             Self::Stale { causes: diagnostics, .. }
             | Self::BreaksPolicy { causes: diagnostics, .. }
+            | Self::BreaksReader { causes: diagnostics, .. }
             | Self::OwnershipConflict(diagnostics) => diagnostics,
             _ => &[],
         }

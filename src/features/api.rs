@@ -13,8 +13,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{
-    audit, clusters, configs, drift, groups, issuers, operations, plans, policies, repositories, rollouts, setup,
-    state, tokens, variable_sets, variables, workspaces,
+    audit, clusters, configs, drift, groups, issuers, operations, plans, policies, readers, repositories, rollouts,
+    setup, state, tokens, variable_sets, variables, workspaces,
 };
 use crate::app::App;
 use crate::http::problem::Problem;
@@ -35,6 +35,7 @@ use crate::http::{self, query_names};
         (name = "plans", description = "Making, approving and applying plans."),
         (name = "state", description = "What the applies have left, and how Consul differs from it."),
         (name = "policies", description = "What plans must pass, whose approval they need, and when none is applied."),
+        (name = "readers", description = "The programs that read keys, and what a plan does to them."),
         (name = "administration", description = "Tokens, groups, issuers, clusters, repositories and the audit log."),
         (name = "operations", description = "Health, metrics and events."),
     )
@@ -98,6 +99,7 @@ fn api_routes() -> OpenApiRouter<App> {
         .merge(operations::routes::routes())
         .merge(plans::routes::routes())
         .merge(policies::routes::routes())
+        .merge(readers::routes::routes())
         .merge(repositories::routes::routes())
         .merge(rollouts::routes::routes())
         .merge(setup::routes::routes())

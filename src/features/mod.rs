@@ -16,6 +16,7 @@ pub mod operations;
 pub mod pages;
 pub mod plans;
 pub mod policies;
+pub mod readers;
 pub mod repositories;
 pub mod rollouts;
 pub mod setup;
@@ -38,8 +39,8 @@ use self::operations::upgrade;
 use crate::app::App;
 use crate::app::error::Result;
 use crate::domain::jobs::follow_ups::{
-    ApplyPlan, Conduct, DeleteMarkers, JudgePlan, MakePlan, Notify, PlanRepair, ReportInvalid, ReportPlan, SettleApply,
-    SyncRepository, VerifyApply, WriteComment,
+    ApplyPlan, AwaitReaders, Conduct, DeleteMarkers, JudgePlan, MakePlan, Notify, PlanRepair, ReportInvalid,
+    ReportPlan, SettleApply, SyncRepository, VerifyApply, WriteComment,
 };
 use crate::jobs::JobKinds;
 
@@ -49,6 +50,7 @@ pub fn jobs() -> JobKinds {
         .with::<MakePlan>()
         .with::<ApplyPlan>()
         .with::<JudgePlan>()
+        .with::<AwaitReaders>()
         .with::<SettleApply>()
         .with::<DeleteMarkers>()
         .with::<SyncRepository>()

@@ -14,7 +14,8 @@ use super::sign_on::{self, login_page};
 use super::state::pages::{across, keys, outputs, overrides};
 use super::workspaces::pages::{create, overview, settings};
 use super::{
-    audit, clusters, drift, groups, issuers, policies, repositories, rollouts, tokens, variable_sets, variables,
+    audit, clusters, drift, groups, issuers, policies, readers, repositories, rollouts, tokens, variable_sets,
+    variables,
 };
 use crate::app::App;
 use crate::app::error::Error;
@@ -79,6 +80,7 @@ fn pages(app: App) -> Router {
         .route("/workspaces/{name}", page!(keys::show))
         .route("/workspaces/{name}/history", page!(keys::history))
         .route("/workspaces/{name}/plans", page!(list::show, list::act))
+        .route("/workspaces/{name}/readers", page!(readers::pages::workspace::show))
         .route("/workspaces/{name}/drift", page!(drift::page::show))
         .route("/workspaces/{name}/overrides", page!(overrides::show))
         .route("/workspaces/{name}/key", page!(overrides::edit, overrides::act))
@@ -88,6 +90,7 @@ fn pages(app: App) -> Router {
         .route("/workspaces/{name}/variables", page!(variables::page::show, variables::page::act))
         .route("/workspaces/{name}/settings", page!(settings::show, settings::act))
         .route("/policies", page!(policies::page::show, policies::page::act))
+        .route("/readers", page!(readers::pages::sources::show, readers::pages::sources::act))
         .route("/tokens", page!(tokens::page::show, tokens::page::act))
         .route("/groups", page!(groups::page::show, groups::page::act))
         .route("/variable-sets", page!(variable_sets::page::show, variable_sets::page::act))

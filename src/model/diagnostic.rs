@@ -54,6 +54,7 @@ pub enum Code {
     PathNotAllowed,
     PreventDestroy,
     PolicyViolation,
+    BreaksReader,
     // Consul and the apply.
     PermissionDenied,
     UnknownDatacenter,
@@ -95,6 +96,8 @@ pub enum Code {
     SopsNotPreviewed,
     Unconfined,
     NotCompared,
+    ReadersUnknown,
+    PartedObject,
 }
 
 /// Where in a file. Lines and columns count from 1, columns in characters.

@@ -8,6 +8,7 @@ use crate::model::{
     Action, Change, Claims, Code, Content, Diagnostic, Key, Live, OutputChange, Prefix, PrefixSet, Read, Rules, Script,
     State, Target,
 };
+use crate::readers::traefik;
 
 /// Reading a key by name costs about as much as reading this many under a prefix.
 const KEYS_PER_LOOKUP: usize = 16;
@@ -86,6 +87,8 @@ impl Draft {
                 findings.push(not_allowed(&Target::Key(write.key.clone()), at.rules));
             }
         }
+        let fits = |indexes: &[usize]| capacity.holds(indexes.iter().map(|index| writes[*index]));
+        findings.extend(traefik::oversized(&writes, fits).into_iter().map(parted_object));
         let warnings = findings.finish()?;
         let atomic = capacity.holds(writes.iter().copied());
         let mut claims = Claims::of(&state);
@@ -96,17 +99,26 @@ impl Draft {
     }
 
     /// Writes go by stage, then deletes in reverse, so a reader may see a key too many but never one too few.
-    /// Within a stage, a folder's writes go together. Returns the first turn of each stage.
+    /// Within a stage, a folder's writes go together. Traefik's objects go one by one at the end of their last stage.
+    /// Returns the first turn of each stage.
     fn assign_turns(&mut self, capacity: Capacity) -> Vec<u32> {
         let indexes: Vec<usize> =
             (0..self.changes.len()).filter(|index| self.changes[*index].action.writes()).collect();
         let rank = |index: &usize| {
             let deletes = self.changes[*index].action == Action::Delete;
             let stage = i64::from(self.stages[*index]);
-            (deletes, if deletes { -stage } else { stage })
+            (deletes, if deletes { -stage } else { stage }, 0)
         };
-        let ranks: Vec<_> = indexes.iter().map(rank).collect();
+        let mut ranks: Vec<_> = indexes.iter().map(rank).collect();
         let writes: Vec<&Change> = indexes.iter().map(|index| &self.changes[*index]).collect();
+        let of_traefik = traefik::safe_order(&writes);
+        let own_ranks = of_traefik.iter().map(|write| ranks[*write]);
+        let last_put = own_ranks.clone().filter(|(deletes, ..)| !deletes).max();
+        if let Some((deletes, stage, _)) = last_put.or(own_ranks.min()) {
+            for (position, write) in (1..).zip(of_traefik) {
+                ranks[write] = (deletes, stage, position);
+            }
+        }
         let places = folders::places(&writes, &ranks, capacity);
         let mut order: Vec<usize> = (0..writes.len()).collect();
         order.sort_by_key(|write| (ranks[*write], places[*write]));
@@ -118,6 +130,11 @@ impl Draft {
         }
         starts
     }
+}
+
+fn parted_object(folder: &str) -> Diagnostic {
+    Diagnostic::warning(Code::PartedObject, format!("the changes to {folder:?} do not fit one transaction"))
+        .detail("Traefik may see a part of them. Change fewer of its keys at once, or raise the cluster's txn_max_ops.")
 }
 
 /// What is live at `target`. Markers move with every apply, and no read sees them.

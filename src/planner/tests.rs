@@ -248,3 +248,17 @@ fn batches_are_cut_between_folders() {
         assert_eq!(batches_of(stages), expected, "{stages}");
     }
 }
+
+#[test]
+fn traefik_gets_what_a_router_names_first_and_each_object_whole() {
+    let expand = |paths: &str| paths.replace("R/", "t/http/routers/").replace("S/", "t/http/services/");
+    for (stages, expected) in [
+        ("R/a/rule R/a/service S/z/1 S/z/2", "S/z/1 S/z/2 | R/a/service R/a/rule"),
+        // What depends on Traefik's keys still comes after them.
+        ("first | R/a/rule | S/z/1 S/z/2 | a-last", "first | S/z/1 S/z/2 R/a/rule | a-last"),
+        // A router that has to be parted is not served until it is whole.
+        ("R/a/rule R/a/service R/a/tls R/a/middlewares/0", "R/a/middlewares/0 R/a/service R/a/tls | R/a/rule"),
+    ] {
+        assert_eq!(batches_of(&expand(stages)), expand(expected), "{stages}");
+    }
+}

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::domain::Kind;
 use crate::model::{Change, Code, Diagnostic, Key, Limits, Place, PolicySeverity, Severity};
+use crate::readers::Impact;
 
 /// For each policy and severity. One mistake can repeat for 100,000 keys.
 const MOST_SHOWN: usize = 100;
@@ -21,6 +22,7 @@ pub struct Case<'a> {
     pub kind: Kind,
     pub created_at: Timestamp,
     pub changes: &'a [Change],
+    pub readers: &'a [Impact],
     /// For a key that is sensitive although its change does not say so.
     pub hides: &'a dyn Fn(&Key) -> bool,
     pub place_of: &'a dyn Fn(&Key) -> Option<Place>,

@@ -13,8 +13,9 @@ use crate::hcl::{
     suggestion,
 };
 use crate::model::{Change, Code, Content, Limits, PolicySeverity};
+use crate::readers::Impact;
 
-const PLAN: [&str; 4] = ["summary", "mode", "origin", "changes"];
+const PLAN: [&str; 5] = ["summary", "mode", "origin", "changes", "readers"];
 const SUMMARY: [&str; 7] = ["create", "update", "delete", "adopt", "move", "forget", "drift"];
 
 pub(super) struct Rule {
@@ -27,6 +28,7 @@ pub(super) struct Facts<'a> {
     case: &'a Case<'a>,
     summary: OnceCell<Value>,
     changes: OnceCell<Value>,
+    readers: OnceCell<Value>,
     /// Whether the rule at hand has seen the changes, so that its error could quote a value.
     has_shown_values: Cell<bool>,
 }
@@ -74,15 +76,25 @@ impl Rule {
 
 impl<'a> Facts<'a> {
     pub fn of(case: &'a Case<'a>) -> Self {
-        Self { case, summary: OnceCell::new(), changes: OnceCell::new(), has_shown_values: Cell::new(false) }
+        Self {
+            case,
+            summary: OnceCell::new(),
+            changes: OnceCell::new(),
+            readers: OnceCell::new(),
+            has_shown_values: Cell::new(false),
+        }
     }
 
     fn of_plan(&self, name: &str) -> Value {
-        let Case { kind, changes, .. } = self.case;
+        let Case { kind, changes, readers, .. } = self.case;
         match name {
             "mode" => Value::string(kind.mode().into()),
             "origin" => Value::string(kind.origin()),
             "summary" => self.summary.get_or_init(|| summary(Summary::of(changes))).clone(),
+            "readers" => {
+                self.has_shown_values.set(true);
+                self.readers.get_or_init(|| Value::tuple(readers.iter().map(reader).collect())).clone()
+            }
             _ => {
                 self.has_shown_values.set(true);
                 self.changes.get_or_init(|| Value::tuple(changes.iter().map(|it| self.change(it)).collect())).clone()
@@ -156,6 +168,7 @@ fn check_type(condition: &Expr, limits: &Limits) -> Result<()> {
         kind: Kind::Requested(Goal::Configuration),
         created_at: Timestamp::UNIX_EPOCH,
         changes: &[],
+        readers: &[],
         hides: &|_| false,
         place_of: &|_| None,
     };
@@ -181,6 +194,18 @@ fn attribute(steps: &[Step], position: usize) -> Option<&str> {
 
 fn summary(Summary { create, update, delete, adopt, r#move, forget, drift, .. }: Summary) -> Value {
     object(SUMMARY.into_iter().zip([create, update, delete, adopt, r#move, forget, drift].map(Value::from)))
+}
+
+/// As the API has it, but a reader whose instances cannot be counted has one, so that a rule can add them up.
+fn reader(impact: &Impact) -> Value {
+    object([
+        ("name", Value::string(&impact.name)),
+        ("instances", Value::from(impact.instances.unwrap_or(1) as usize)),
+        ("effect", Value::string(impact.effect.into())),
+        ("paths", Value::tuple(impact.paths.iter().map(|path| Value::string(path)).collect())),
+        ("reason", Value::string(&impact.reason)),
+        ("already_broken", impact.already_broken.into()),
+    ])
 }
 
 fn object<'a>(entries: impl IntoIterator<Item = (&'a str, Value)>) -> Value {

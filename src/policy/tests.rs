@@ -37,7 +37,8 @@ fn compiled(mut policy: Value) -> Result<Compiled, String> {
 
 fn judged(policy: &Compiled, kind: Kind, changes: &[Change], is_out_of_time: bool) -> Judged {
     let (hides, place_of) = (&|key: &Key| key.path.contains("hidden"), &|_: &Key| None);
-    let case = Case { workspace: "prod-a", kind, created_at: Timestamp::UNIX_EPOCH, changes, hides, place_of };
+    let case =
+        Case { workspace: "prod-a", kind, created_at: Timestamp::UNIX_EPOCH, changes, readers: &[], hides, place_of };
     judge([(Uuid::nil(), policy)], &case, Bounds { limits: &Limits::DEFAULT, out_of_time: &|| is_out_of_time })
 }
 

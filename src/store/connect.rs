@@ -29,7 +29,7 @@ macro_rules! migration {
 }
 
 /// A released one never changes. A release that adds a field to a record adds one, so that older servers stop.
-pub(super) const MIGRATIONS: [(&str, &str, &str); 15] = [
+pub(super) const MIGRATIONS: [(&str, &str, &str); 16] = [
     migration!("0001", "initial"),
     migration!("0002", "applied_side"),
     migration!("0003", "checks"),
@@ -45,6 +45,7 @@ pub(super) const MIGRATIONS: [(&str, &str, &str); 15] = [
     migration!("0013", "installation"),
     migration!("0014", "destinations"),
     migration!("0015", "sessions"),
+    migration!("0016", "readers"),
 ];
 
 const BLOB_CACHE_BYTES: usize = 40 << 20;

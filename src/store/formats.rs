@@ -16,6 +16,7 @@ use crate::model::{
     Address, Change, Claims, Content, Document, Globs, Key, Output, OutputChange, Override, Prefix, Read, Scope,
     Script, State, StateKey, StateResource, Target,
 };
+use crate::readers::Impact;
 
 const VERSION: u8 = 1;
 /// A script of layout 1, followed by the layer of each change. It is used only if a change has a layer.
@@ -322,7 +323,7 @@ macro_rules! stored_as_json {
         }
     )+};
 }
-stored_as_json!(Evidence, Journal, OverrideRequest, Reverted, Variables);
+stored_as_json!(Evidence, Journal, OverrideRequest, Reverted, Variables, Vec<Impact>);
 
 #[derive(Default)]
 struct Writer<'a> {

@@ -14,7 +14,7 @@ use super::tables::MARK_AS_BACKUP;
 use super::{EncryptionKey, Error, Location, Result, Store};
 
 /// Every table with a `record` column, which is sealed. A test keeps this equal to the schema.
-const SEALED_TABLES: [&str; 16] = [
+const SEALED_TABLES: [&str; 18] = [
     "keyring",
     "clusters",
     "repositories",
@@ -24,6 +24,8 @@ const SEALED_TABLES: [&str; 16] = [
     "issuers",
     "policies",
     "variable_sets",
+    "reader_sources",
+    "known_readers",
     "workspaces",
     "configs",
     "plans",

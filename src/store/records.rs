@@ -1,10 +1,14 @@
 //! The records that belong to no workspace. As those of `domain`, they are a stored format.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::access::trust::Trust;
 use crate::domain::{Grant, Secret, TokenId};
+use crate::readers::Task;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Token {
@@ -135,6 +139,71 @@ pub struct Repository {
     #[serde(default)]
     pub modules_for: Vec<String>,
 }
+
+/// Where to learn of the programs that read keys.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReaderSource {
+    pub name: String,
+    pub cluster: String,
+    pub datacenter: Option<String>,
+    #[serde(flatten)]
+    pub kind: ReaderKind,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum ReaderKind {
+    Nomad(NomadAccess),
+    Traefik { root: String, api: Vec<String> },
+    Templates(TemplateFiles),
+    Declared { needs: Vec<String>, reads: Vec<String> },
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct NomadAccess {
+    pub address: String,
+    pub token: Option<Secret>,
+    /// Names, or only `*`.
+    pub namespaces: Vec<String>,
+    pub ca_cert: Option<String>,
+    pub client_cert: Option<String>,
+    pub client_key: Option<Secret>,
+    pub tls_server_name: Option<String>,
+    pub tls_verify: bool,
+}
+
+/// It has either a repository and a branch, or files.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TemplateFiles {
+    pub repository: Option<String>,
+    pub branch: Option<String>,
+    pub globs: Vec<String>,
+    pub files: Option<BTreeMap<String, String>>,
+    pub env: BTreeMap<String, String>,
+    pub left_delimiter: Option<String>,
+    pub right_delimiter: Option<String>,
+}
+
+impl ReaderSource {
+    pub fn repository(&self) -> Option<&String> {
+        if let ReaderKind::Templates(files) = &self.kind { files.repository.as_ref() } else { None }
+    }
+}
+
+/// The readers of one job or one file, as they were last read.
+#[derive(Serialize, Deserialize)]
+pub struct KnownReaders {
+    /// The job's namespace and id, or the file's path.
+    pub origin: String,
+    /// It differs whenever the job's definition does, or the commit.
+    pub version: String,
+    /// The index of the job's summary when the instances were counted. `None` has them counted again.
+    pub counted_at: Option<u64>,
+    /// Each with its name within the source.
+    pub tasks: Vec<(String, Task)>,
+}
+
+pub type KnownByOrigin = BTreeMap<String, Arc<KnownReaders>>;
 
 /// Kept in plain columns, so it must hold no secret.
 #[derive(Clone)]

@@ -126,6 +126,7 @@ fn navigation(Reader { caller, path }: Reader<'_>) -> Markup {
         ("/rollouts", "Rollouts", true),
         ("/compare", "Compare", true),
         ("/policies", "Policies", true),
+        ("/readers", "Readers", runs_server),
         ("/variable-sets", "Variable sets", runs_server),
         ("/tokens", "Tokens", runs_server),
         ("/groups", "Groups", runs_server),

@@ -126,3 +126,9 @@ pub fn saved_but_failing(visit: &Visit, checks: &[Probe]) -> Markup {
 pub fn secret_if_it_has_a_user<'a>(field: Field<'a>, typed: &str) -> Field<'a> {
     if typed.trim_start().starts_with("http") && typed.contains('@') { field.secret() } else { field }
 }
+
+/// One file often holds a certificate and its key, and such a text must not come back.
+pub fn pem<'a>(form: &'a Form, name: &'a str, label: &'a str, stored: String) -> Field<'a> {
+    let field = form.area(name, label, 3).stored(stored.replace("\r\n", "\n")).unkept();
+    if form.get(name).contains("PRIVATE KEY") { field.secret() } else { field }
+}

@@ -19,6 +19,7 @@ mod operations;
 mod plans;
 mod policies;
 mod postgres;
+mod readers;
 mod readme;
 mod releases;
 mod rollouts;

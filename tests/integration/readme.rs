@@ -19,13 +19,15 @@ async fn the_readme_runs_as_written() {
     let run = |script: String| printed_by(dev.command("bash"), &script);
     let exports: String =
         next_steps.clone().filter(|line| line.contains("export ")).map(|line| format!("{line}\n")).collect();
-    assert!(run(next_steps.collect::<Vec<_>>().join("\n")).contains("! drift"));
+    let printed = run(next_steps.collect::<Vec<_>>().join("\n"));
+    assert!(printed.contains("! drift") && printed.contains("breaks_reader"), "{printed}");
 
     let rollout: Vec<_> = rollout.lines().filter(|line| line.starts_with("  ")).collect();
     let printed = run(format!("{exports}{} 2>&1 || true", rollout.join("\n")));
     assert!(printed.contains("verification passed") && printed.contains("halted at shop-staging"), "{printed}");
 
-    follow_the_first_plan(|script| run(exports.clone() + &script));
+    follow_section("A first plan", |script| run(exports.clone() + &script));
+    follow_section("A plan knows who reads", |script| run(exports.clone() + &script));
 
     let consul = exports.rsplit_once("CONSUL_HTTP_ADDR=").unwrap().1.trim().to_owned();
     dev.signal(Signal::INT);
@@ -47,7 +49,7 @@ async fn the_first_plan_runs_against_a_current_consul_with_acls() {
     let server = Server::configure(&stand_in.address()).env("CONSUL_HTTP_TOKEN", &token).run().await;
     // The README's own calls to Consul need a token too.
     server.process.write(".curlrc", format!("header = \"X-Consul-Token: {token}\"\n"));
-    follow_the_first_plan(|script| printed_by(shell_of(&server), &script));
+    follow_section("A first plan", |script| printed_by(shell_of(&server), &script));
     assert_eq!(consul.keys().await["web/db/port"], "5432");
 }
 
@@ -62,9 +64,9 @@ async fn the_walk_through_runs_as_written() {
     assert_eq!(consul.keys().await["staging/shop/timeout"], "45");
 }
 
-fn follow_the_first_plan(run: impl FnOnce(String) -> String) {
+fn follow_section(title: &str, run: impl FnOnce(String) -> String) {
     let readme = include_str!("../../README.md");
-    follow(readme.split("\n## ").find(|section| section.starts_with("A first plan")).unwrap(), run);
+    follow(readme.split("\n## ").find(|section| section.starts_with(title)).unwrap(), run);
 }
 
 /// Runs a text's `sh` blocks as one script, which must print each of its `text` blocks.

@@ -13,6 +13,7 @@ use crate::domain::policy::judgment::Judged;
 use crate::domain::{Digest, Plan, Workspace};
 use crate::model::{Change, Key, Limits, Place};
 use crate::policy::{self, Bounds, Case, Compiled};
+use crate::readers::Impact;
 use crate::store::{Cache, Store};
 
 const CACHE_BYTES: usize = 8 << 20;
@@ -69,10 +70,16 @@ impl Judges {
 }
 
 impl Judge {
-    pub fn judge(&self, plan: &Plan, changes: &[Change], place_of: &dyn Fn(&Key) -> Option<Place>) -> Judged {
+    pub fn judge(
+        &self,
+        plan: &Plan,
+        changes: &[Change],
+        readers: &[Impact],
+        place_of: &dyn Fn(&Key) -> Option<Place>,
+    ) -> Judged {
         let workspace = &plan.workspace;
         let hides = &|key: &Key| self.secrecy.hides(key);
-        let case = Case { workspace, kind: plan.kind, created_at: plan.created_at, changes, hides, place_of };
+        let case = Case { workspace, kind: plan.kind, created_at: plan.created_at, changes, readers, hides, place_of };
         let policies = self.policies.iter().map(|(revision, compiled)| (*revision, &**compiled));
         policy::judge(policies, &case, Bounds { limits: &self.limits, out_of_time: &deadline(&self.limits) })
     }

@@ -39,8 +39,13 @@ impl Mirrors {
         self.lock(&for_modules(repository)).await
     }
 
+    /// It is a copy of its own, so that no plan waits for a sync.
+    pub async fn lock_for_readers(&self, repository: &str) -> OwnedMutexGuard<Mirror> {
+        self.lock(&for_readers(repository)).await
+    }
+
     pub async fn remove(&self, repository: &str) {
-        for name in [repository, &for_modules(repository)] {
+        for name in [repository, &for_modules(repository), &for_readers(repository)] {
             // It is no loss if this fails.
             let _ = tokio::fs::remove_dir_all(self.directory.join(name)).await;
         }
@@ -50,6 +55,10 @@ impl Mirrors {
 /// No repository can have this name.
 fn for_modules(repository: &str) -> String {
     format!("{repository}@modules")
+}
+
+fn for_readers(repository: &str) -> String {
+    format!("{repository}@readers")
 }
 
 pub async fn find_repository(store: &Store, name: &str) -> Result<Repository> {

@@ -40,13 +40,18 @@ impl Secrecy {
         ShownKey { key: key.clone(), held: StateKey { content, sensitive, ..held.clone() } }
     }
 
+    /// Tells whether a path is hidden in any datacenter.
+    pub fn hider_of_paths(&self) -> impl Fn(&str) -> bool {
+        let paths: BTreeSet<&str> = self.keys.iter().map(|key| &*key.path).collect();
+        move |path: &str| paths.contains(path) || self.patterns.matches(path)
+    }
+
     /// A diagnostic's detail may quote a value that was plain when it was written.
     pub fn withhold_details(&self, diagnostics: &mut [Diagnostic]) {
-        let paths: BTreeSet<&str> = self.keys.iter().map(|key| &*key.path).collect();
-        let is_hidden = |path: &str| paths.contains(path) || self.patterns.matches(path);
+        let is_hidden = self.hider_of_paths();
         for diagnostic in diagnostics
             .iter_mut()
-            .filter(|diagnostic| diagnostic.path.as_deref().is_some_and(is_hidden) && !diagnostic.detail.is_empty())
+            .filter(|diagnostic| diagnostic.path.as_deref().is_some_and(&is_hidden) && !diagnostic.detail.is_empty())
         {
             diagnostic.detail = "Its value is sensitive.".to_owned();
         }

@@ -20,7 +20,7 @@ pub use terminal::print_exactly;
 
 use self::admin::{freezes, identity, login, policies, sets, setup, tokens, variables, workspaces};
 use self::plans::{apply, commands, overrides, rollouts, verification};
-use self::reading::{audit, lookup, state};
+use self::reading::{audit, lookup, readers, state};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -38,6 +38,9 @@ pub enum Command {
     /// List the applied keys, now or at an earlier time
     #[command(after_help = "Example:\n  kvplan keys -w web web/db/ --at 2h")]
     Keys(lookup::Keys),
+    /// Show which programs read the keys, and which are blocked now
+    #[command(after_help = "Example:\n  kvplan readers -w web web/db/host")]
+    Readers(readers::Readers),
     /// Show what has happened to one key
     #[command(after_help = "Example:\n  kvplan history -w web web/db/host")]
     History(lookup::History),
@@ -114,6 +117,7 @@ impl Command {
             Self::Diff(diff) => return diff.run().await,
             Self::Override(overrides) => overrides.run().await?,
             Self::Keys(keys) => keys.run().await?,
+            Self::Readers(readers) => readers.run().await?,
             Self::History(history) => history.run().await?,
             Self::Search(search) => search.run().await?,
             Self::Audit(audit) => audit.run().await?,

@@ -8,8 +8,11 @@ use crate::app::configs::compiler::Upload;
 use crate::domain::SettingsPatch;
 use crate::features::plans::requests::{self, PlanRequest};
 use crate::features::plans::{decisions, text, views};
+use crate::features::readers::json::{NewReaderSource, SourceKind};
 use crate::features::workspaces;
 use crate::model::Status;
+use crate::registry;
+use crate::store::records::ReaderSource;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
 use serde_json::json;
@@ -21,6 +24,7 @@ use std::time::{Duration, Instant};
 use tokio::process::{Child, Command};
 
 const EXAMPLE: &str = include_str!("../../../examples/demo.json");
+const EXAMPLE_READER: &str = include_str!("../../../examples/demo.env.ctmpl");
 const WORKSPACE: &str = "demo";
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -126,6 +130,9 @@ async fn show_example(app: &App, token: &str, consul: &str) -> Result<()> {
     println!("{}", text::render(app, view).await?);
     ensure!(is_applied, "the example was not applied");
 
+    let files = Some([("app.env".to_owned(), EXAMPLE_READER.to_owned())].into());
+    let reader = NewReaderSource { kind: SourceKind::Templates, files, ..NewReaderSource::default() };
+    registry::put::<ReaderSource>(app, &admin, "demo-app", reader, &Default::default()).await?;
     shop::set_up(app, &admin).await?;
     tokio::spawn(shop::keep_running(consul.to_owned()));
 
@@ -148,6 +155,11 @@ Change a key behind kvplan's back, and see the plan that puts it right:
   curl -s -X PUT -d 10.0.0.9 "$CONSUL_HTTP_ADDR/v1/kv/demo/db/host"
   curl -s -X POST -H "Authorization: Bearer $KVPLAN_TOKEN" -H "Accept: text/plain" \
     "$KVPLAN_URL/v1/workspaces/{WORKSPACE}/plans?wait=60"
+
+Delete a key that the example's template needs, and see the plan stopped:
+
+  curl -s -H "Authorization: Bearer $KVPLAN_TOKEN" -H "Accept: text/plain" \
+    -d '{{"remove": ["demo/db/port"]}}' "$KVPLAN_URL/v1/workspaces/{WORKSPACE}/plans?wait=60"
 
 Roll out a pool that is too large for staging. It passes in dev, undoes itself in staging, and never reaches production.
 Watch that at {url}/rollouts:

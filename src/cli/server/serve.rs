@@ -213,6 +213,7 @@ impl Server {
         let router = features::pages::beside(api::router(app.clone(), metrics.clone()), app.clone());
         let router = layers::with_layers(router, limits);
         let http = tokio::spawn(listener::serve(listener, tls, router, limits, stopping.clone()));
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(app.readers.clone().keep_fresh()));
         let workers = tokio::spawn(async move {
             let _stop_with_the_workers = app.stopping.clone().drop_guard();
             runner::work(&app, features::jobs()).await

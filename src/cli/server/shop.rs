@@ -32,7 +32,7 @@ pub async fn set_up(app: &App, admin: &Caller) -> Result<()> {
         )
         .await?;
     }
-    let rollout = making::create(app, admin, &["shop-*".to_owned()], "Open the shop".to_owned()).await?;
+    let rollout = making::create(app, admin, &["shop-*".to_owned()], "Open the shop".to_owned(), false).await?;
     rollouts::get(app, admin, rollout, Duration::from_secs(60)).await?;
     decisions::approve(app, admin, rollout, None, String::new()).await?;
     decisions::start(app, admin, rollout, None, String::new()).await?;

@@ -59,7 +59,7 @@ impl Client {
             address: settings.address.trim().to_owned(),
             agent,
             transport,
-            headers: settings.headers(&endpoint)?,
+            headers: settings.headers(&endpoint, "x-consul-token")?,
             base: endpoint.base,
             datacenter: datacenter.map_or_else(OnceLock::new, OnceLock::from),
             partition: unless_default(&settings.partition),

@@ -83,6 +83,15 @@ impl ClientSettings {
         })
     }
 
+    /// For another service whose agent is reached as Consul's is: what `/v1/…` is appended to, a client, and the
+    /// headers of each request.
+    pub fn transport(&self, token_header: &'static str) -> Result<(String, reqwest::Client, HeaderMap), Error> {
+        let endpoint = self.endpoint()?;
+        let client = self.http_client(&endpoint)?;
+        let headers = self.headers(&endpoint, token_header)?;
+        Ok((endpoint.base, client, headers))
+    }
+
     pub(super) fn endpoint(&self) -> Result<Endpoint, Error> {
         let address = self.address.trim();
         if let Some(path) = address.strip_prefix("unix://").filter(|path| !path.is_empty()) {
@@ -119,13 +128,13 @@ impl ClientSettings {
         Ok(Endpoint { base: url.as_str().trim_end_matches('/').to_owned(), agent, socket: None, renamed })
     }
 
-    pub(super) fn headers(&self, endpoint: &Endpoint) -> Result<HeaderMap, Error> {
+    pub(super) fn headers(&self, endpoint: &Endpoint, token_header: &'static str) -> Result<HeaderMap, Error> {
         let mut headers = HeaderMap::new();
         if let Some(token) = self.token.as_ref().map(|token| token.expose_secret().trim()).filter(|t| !t.is_empty()) {
             let mut value = HeaderValue::from_str(token)
                 .map_err(|_| Error::Settings("the token has a character that no HTTP header can carry".to_owned()))?;
             value.set_sensitive(true);
-            headers.insert("x-consul-token", value);
+            headers.insert(token_header, value);
         }
         if let Some((_, authority)) = &endpoint.renamed {
             headers.extend(HeaderValue::from_str(authority).ok().map(|value| (HOST, value)));

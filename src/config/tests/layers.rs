@@ -142,3 +142,24 @@ fn datacenters_each_get_the_same_keys() {
         assert_refused(keys(&body), &["only one of"]);
     }
 }
+
+#[test]
+fn arrays_can_be_folders_that_a_later_layer_replaces_whole() {
+    let files = json!({
+        "a.yaml": "list: [x, {y: [1, 2]}, z]\nemptied: [x]\nscalar: [x]\narray: x\nhttp: {routers: {web: {tls: {}}}}\n",
+        "b.yaml": "list: [one]\nemptied: []\nscalar: x\narray: [[x]]\n",
+    });
+    let paths = |layers: Value| {
+        let body = tree(json!({"expand_arrays": true, "layers": layers}), files.clone());
+        let declared = declare(&document(&body).unwrap()).unwrap().resources.remove(0).keys;
+        let mut paths = Vec::from_iter(declared.iter().map(|key| &key.path["p/".len()..]));
+        paths.sort_unstable();
+        paths.join(" ")
+    };
+    assert_eq!(
+        paths(json!(["a.yaml"])),
+        "array emptied/0 http/routers/web/tls list/0 list/1/y/0 list/1/y/1 list/2 scalar/0"
+    );
+    assert_eq!(paths(json!(["a.yaml", "b.yaml"])), "array/0/0 http/routers/web/tls list/0 scalar");
+    assert!(document(tree(json!({"expand_arrays": true, "profiles": []}), files)).is_err());
+}

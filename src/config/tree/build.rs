@@ -59,7 +59,7 @@ impl Tree {
                     Mapping::Exact => collector.add_whole(name, bytes.clone()),
                     Mapping::Expand(_) => {
                         let file = expand::File { name, bytes, is_layer: layer.is_file };
-                        expand::add_file(&file, spring.as_mut(), &mut collector);
+                        expand::add_file(&file, spring.as_mut(), options.expands_arrays, &mut collector);
                     }
                     Mapping::Gonsul(preset) => preset.add_file(name, bytes, &mut collector),
                     Mapping::Git2consul(preset) => preset.add_file(name, bytes, common.as_ref(), &mut collector),

@@ -1,6 +1,7 @@
 //! Gathers the keys of a tree, file by file. A later layer or document replaces a key, and anything else conflicts.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::config::flat::{self, Group};
@@ -15,6 +16,8 @@ pub struct Collector<'a> {
     origins: Origins,
     /// For each path, its position in `keys`, and who gave it last.
     givers: HashMap<Arc<str>, (usize, Giver)>,
+    /// For each array that has become a folder, the positions of its keys, and who gave it.
+    arrays: HashMap<String, (Range<usize>, Giver)>,
     current: Giver,
     layer_name: Option<Arc<str>>,
     file_name: Arc<str>,
@@ -59,6 +62,7 @@ impl<'a> Collector<'a> {
             keys: Vec::new(),
             origins: Origins::default(),
             givers: HashMap::new(),
+            arrays: HashMap::new(),
             current: Giver::default(),
             layer_name: None,
             file_name: Arc::default(),
@@ -143,6 +147,29 @@ impl<'a> Collector<'a> {
             self.keys[position] = None;
             self.origins.unused.push((giver.file, path));
         }
+    }
+
+    /// Takes out the array that an earlier layer has at `name`. An array is replaced whole, and not item by item.
+    pub fn withdraw_array(&mut self, name: &str) {
+        let Some((positions, _)) = self.arrays.get(name).filter(|(_, giver)| self.current.replaces(*giver)) else {
+            return;
+        };
+        for (key, file) in self.keys[positions.clone()].iter_mut().filter_map(Option::take) {
+            self.givers.remove(&key.path);
+            self.origins.unused.push((file, key.path));
+        }
+    }
+
+    /// The array takes the place of an earlier layer's value. Returns what [`Collector::end_array`] needs.
+    pub fn start_array(&mut self, name: &str) -> usize {
+        if self.givers.get(&*[self.prefix, name].concat()).is_some_and(|(_, giver)| self.current.replaces(*giver)) {
+            self.withdraw(name);
+        }
+        self.keys.len()
+    }
+
+    pub fn end_array(&mut self, name: &str, start: usize) {
+        self.arrays.insert(name.to_owned(), (start..self.keys.len(), self.current));
     }
 
     /// Notes that the current file spells a value's name as `name`, though its key is elsewhere.

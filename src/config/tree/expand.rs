@@ -10,6 +10,7 @@ use crate::config::data::{Broken, Node, Parsed, Value, properties, toml, yaml};
 use crate::config::paths;
 use crate::config::report::Report;
 use crate::model::{Code, Diagnostic, Limits, decode_text};
+use crate::readers::traefik;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Language {
@@ -38,6 +39,7 @@ struct Expander<'a, 'c, 'r> {
     folder: &'a str,
     /// Set if Spring's rules apply, and the document counts.
     overlay: Option<&'a mut Overlay>,
+    expands_arrays: bool,
     collector: &'a mut Collector<'c>,
     report: &'a mut Report<'r>,
 }
@@ -62,7 +64,12 @@ pub fn note_profiles(file: &File<'_>, activation: &mut Activation<'_>, limits: &
     }
 }
 
-pub fn add_file(file: &File<'_>, mut spring: Option<&mut Spring<'_>>, collector: &mut Collector<'_>) {
+pub fn add_file(
+    file: &File<'_>,
+    mut spring: Option<&mut Spring<'_>>,
+    expands_arrays: bool,
+    collector: &mut Collector<'_>,
+) {
     let Some(language) = file.language() else {
         return collector.add_whole(file.name, file.bytes.clone());
     };
@@ -96,7 +103,8 @@ pub fn add_file(file: &File<'_>, mut spring: Option<&mut Spring<'_>>, collector:
                 let counts = profiles.as_ref().is_none_or(|profiles| profiles.accept(&parsed.root, &mut report));
                 collector.start_document(counts);
                 let overlay = if counts { spring.as_mut().map(|spring| &mut spring.overlay) } else { None };
-                Expander { folder, overlay, collector, report: &mut report }.add_document(&parsed.root, file.is_layer);
+                Expander { folder, overlay, expands_arrays, collector, report: &mut report }
+                    .add_document(&parsed.root, file.is_layer);
             }
         }
     }
@@ -115,8 +123,24 @@ impl Expander<'_, '_, '_> {
         }
     }
 
+    fn add_items(&mut self, name: &str, items: &[Node<'_>], at: usize) {
+        if self.collector.may_enter(name, at, self.report) {
+            let start = self.collector.start_array(name);
+            items.iter().enumerate().for_each(|(index, item)| self.add_node(&format!("{name}/{index}"), item));
+            self.collector.end_array(name, start);
+        }
+    }
+
     fn add_node(&mut self, name: &str, node: &Node<'_>) {
+        if self.expands_arrays && node.members().is_none() {
+            self.collector.withdraw_array(name);
+        }
         let value = match &node.value {
+            Value::Array(items) if self.expands_arrays => return self.add_items(name, items, node.at),
+            // Without this key, a router that says `tls: {}` would be served in the clear.
+            Value::Object(members) if members.is_empty() && self.expands_arrays && traefik::may_stand_alone(name) => {
+                "true"
+            }
             Value::Object(members) if members.is_empty() => {
                 return self.report.add_at(node.at, dropped(name, "it is empty"));
             }

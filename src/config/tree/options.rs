@@ -13,6 +13,7 @@ use crate::model::{Code, Diagnostic, FileKind, FileSource, Files, Globs, Limits}
 /// The boolean fields, those of the presets included.
 pub const SWITCHES: &[&str] = &[
     "expand",
+    "expand_arrays",
     "keep_encrypted",
     "keep_ext",
     "expand_json",
@@ -33,6 +34,7 @@ const FIELDS: &[&str] = &[
     "include",
     "exclude",
     "expand",
+    "expand_arrays",
     "keep_encrypted",
     "gonsul",
     "git2consul",
@@ -47,6 +49,8 @@ pub struct Options {
     pub(super) prefix: String,
     pub(super) location: Location,
     pub(super) mapping: Mapping,
+    /// With `expand`, an array is a folder of keys named 0, 1 and so on.
+    pub(super) expands_arrays: bool,
     /// SOPS files are taken as any others, and give their ciphertext.
     pub(super) keep_encrypted: bool,
     /// From the root, as written.
@@ -92,6 +96,10 @@ impl Options {
             (_, Some(_)) => report.invalid(fields.offset_of("profiles"), "profiles needs \"expand\": true"),
             _ => {}
         }
+        let expands_arrays = fields.switch("expand_arrays", report).unwrap_or(false);
+        if expands_arrays && !matches!(mappings[..], [Mapping::Expand(None)]) {
+            report.invalid(fields.offset_of("expand_arrays"), "expand_arrays needs \"expand\": true, and no profiles");
+        }
         mappings.extend(fields.get("gonsul").map(|node| Mapping::Gonsul(Gonsul::read(node, report))));
         mappings.extend(fields.get("git2consul").map(|node| Mapping::Git2consul(Git2consul::read(node, report))));
         if mappings.len() > 1 {
@@ -108,6 +116,7 @@ impl Options {
             prefix: prefix.to_owned(),
             location: Location::read(fields, report),
             mapping: mappings.pop().unwrap_or(Mapping::Exact),
+            expands_arrays,
             keep_encrypted: fields.switch("keep_encrypted", report).unwrap_or(false),
             include: fields.globs("include", report),
             exclude: fields.globs("exclude", report),

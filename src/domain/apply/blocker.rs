@@ -27,6 +27,8 @@ pub enum Blocker {
     Unsettled(PlanId),
     #[error("its {0} warning needs a person to apply it")]
     Warning(Caution),
+    #[error("a source of readers does not answer (readers_unknown), so the plan applies itself only once it does")]
+    ReadersUnknown,
     #[error("the verification of plan {0} is still watching the health")]
     Verifying(PlanId),
     #[error("plan {0} failed its verification, and its revert goes first")]
@@ -48,7 +50,7 @@ impl Blocker {
             Self::GroupApprovals(_) | Self::Approvals(_) | Self::Overwrites => BlockerKind::Approvals,
             Self::Freeze(_) => BlockerKind::Freeze,
             Self::Locked { .. } | Self::Applying { .. } | Self::Unsettled(_) => BlockerKind::Lock,
-            Self::Warning(_) => BlockerKind::Warning,
+            Self::Warning(_) | Self::ReadersUnknown => BlockerKind::Warning,
             Self::Verifying(_) | Self::RevertFirst(_) => BlockerKind::Verification,
             Self::Order(_) => BlockerKind::Order,
             Self::RolloutNotStarted | Self::RolloutHalted(_) | Self::RolloutTurn => BlockerKind::Rollout,
@@ -77,6 +79,7 @@ impl Blocker {
             | Self::Warning(_)
             | Self::RolloutNotStarted => true,
             Self::PolicyPending
+            | Self::ReadersUnknown
             | Self::Applying { .. }
             | Self::Unsettled(_)
             | Self::Verifying(_)

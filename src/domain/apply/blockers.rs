@@ -40,6 +40,9 @@ pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: T
     blockers.extend(locks(workspace));
     if applies_itself {
         blockers.extend(plan.cautions.iter().copied().map(Blocker::Warning));
+        if plan.readers.are_unknown && !plan.is_urgent() {
+            blockers.push(Blocker::ReadersUnknown);
+        }
     } else if start.is_some_and(|start| plan.failed_upstream.since > start.at) {
         // Whoever started the rollout has accepted only the warnings that it had then.
         blockers.push(Blocker::Warning(Caution::FailedUpstream));

@@ -35,6 +35,25 @@ impl Job for JudgePlan {
     }
 }
 
+/// Surveys an open plan's readers again, until every source has answered.
+#[derive(Serialize, Deserialize)]
+pub struct AwaitReaders {
+    pub plan: PlanId,
+}
+
+impl Job for AwaitReaders {
+    const KIND: &str = "await_readers";
+    const QUEUE: Queue = Queue::Fetch;
+
+    fn key(&self) -> String {
+        self.plan.to_string()
+    }
+
+    fn destination(&self, workspace: Option<&Workspace>) -> Destination {
+        workspace.map(Workspace::destination).unwrap_or_default()
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct ApplyPlan {
     pub plan: PlanId,

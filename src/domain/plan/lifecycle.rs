@@ -7,7 +7,7 @@ use crate::model::Status::*;
 const MOVES: [(Status, &[Status]); 5] = [
     (Queued, &[Planning, Errored, Canceled]),
     (Planning, &[Planned, Approved, NoChanges, Errored, Stale, Canceled]),
-    // An open plan errors when it breaks a policy that was saved after it was made.
+    // An open plan errors when it breaks a policy that was saved after it was made, or a reader that was not known then.
     (Planned, &[Approved, Errored, Rejected, Stale, Canceled]),
     // Back to `planned` when the workspace comes to ask for more approvals.
     (Approved, &[Planned, Applying, Errored, Rejected, Stale, Canceled]),

@@ -6,6 +6,8 @@ pub mod kind;
 pub mod lifecycle;
 pub mod override_request;
 pub mod planning;
+pub mod readers;
+pub mod resurvey;
 pub mod review;
 pub mod summary;
 
@@ -28,6 +30,7 @@ use super::{
 use crate::model::{
     AutoApply, Change, Claims, Diagnostic, OutputChange, Script, State, Status, VerificationStatus, Written,
 };
+use crate::readers::Impact;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
@@ -47,6 +50,9 @@ pub struct Plan {
     /// A responder has asked for it to count as approved.
     #[serde(default)]
     pub break_glass: bool,
+    /// Its request allows it to break the readers that it shows as broken.
+    #[serde(default)]
+    pub break_readers: bool,
     pub comment: String,
     pub requested_by: String,
     /// Whose approval would be of their own work.
@@ -68,6 +74,8 @@ pub struct Plan {
     pub diagnostics: Vec<Diagnostic>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub judgments: Vec<Judgment>,
+    #[serde(default)]
+    pub readers: Readers,
     #[serde(default)]
     pub cautions: BTreeSet<Caution>,
     #[serde(default)]
@@ -122,6 +130,19 @@ pub struct Outcome {
     pub datacenters: BTreeMap<String, bool>,
     /// The first of the paths that change.
     pub paths: Vec<String>,
+}
+
+/// What a plan keeps of its last survey of the programs that read its keys.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Readers {
+    /// The worst come first. `None` if no source of readers was asked.
+    pub impacts: Option<Blob<Vec<Impact>>>,
+    /// The readers that it showed as broken when it was made. Only those can have been accepted.
+    pub shown_as_broken: BTreeSet<String>,
+    /// It breaks a reader that it may not.
+    pub is_stopped: bool,
+    /// A source has not answered, so the impacts are those on the readers that were last known.
+    pub are_unknown: bool,
 }
 
 impl Plan {
@@ -181,7 +202,7 @@ impl Plan {
         };
         let is_unseen =
             self.review_first && self.status == Status::Approved && (self.approvals.is_empty() || self.break_glass);
-        let is_left_to_a_person = self.adopt || is_unseen || self.awaits_start();
+        let is_left_to_a_person = self.adopt || self.break_readers || is_unseen || self.awaits_start();
         self.kind.is_recovery() || (is_wanted && self.kind.may_apply_itself() && !is_left_to_a_person)
     }
 
@@ -261,6 +282,10 @@ impl Plan {
                 let causes = causes.map(|cause| cause.clone().detail("")).collect();
                 Err(Refusal::BreaksPolicy { verb, causes })
             }
+            Status::Errored if self.readers.is_stopped => {
+                let causes = self.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).cloned().collect();
+                Err(Refusal::BreaksReader { verb, causes })
+            }
             status => Err(Refusal::WrongStatus { status, verb }),
         }
     }
@@ -272,7 +297,9 @@ impl Plan {
             override_request,
             outcome,
             journal,
+            readers,
             id: _,
+            break_readers: _,
             workspace_id: _,
             workspace: _,
             status: _,
@@ -308,6 +335,7 @@ impl Plan {
             .chain(outcome.iter().flat_map(Outcome::blobs))
             .chain(digest(journal))
             .chain(digest(override_request))
+            .chain(digest(&readers.impacts))
     }
 }
 

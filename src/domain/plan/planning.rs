@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::caution::FailedUpstream;
 use super::inputs::Taken;
+use super::readers::StoredSurvey;
 use crate::domain::policy::judgment::{self, Judged};
 use crate::domain::promotion::evidence::Touched;
 use crate::domain::promotion::failed_upstream::{self, Comparison};
@@ -21,6 +22,8 @@ pub struct Found {
     pub changes_nothing: bool,
     pub warnings: Vec<Diagnostic>,
     pub judged: Judged,
+    /// `None` if no source of readers is on the workspace's cluster.
+    pub survey: Option<StoredSurvey>,
     /// Empty unless the workspace keeps evidence.
     pub touched: Vec<Touched>,
     pub failed_upstream: Comparison,
@@ -51,6 +54,7 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
         adopt: false,
         review_first: false,
         break_glass: false,
+        break_readers: false,
         comment: String::new(),
         requested_by: requested_by.to_owned(),
         authors,
@@ -59,6 +63,7 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
         outcome: None,
         diagnostics: Vec::new(),
         judgments: Vec::new(),
+        readers: Default::default(),
         cautions: BTreeSet::new(),
         failed_upstream: FailedUpstream::default(),
         trouble: None,
@@ -205,7 +210,7 @@ pub fn fail(edit: &mut Edit, id: PlanId, diagnostics: Vec<Diagnostic>) -> Result
 }
 
 pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> {
-    let Found { outcome, changes_nothing, mut warnings, judged, touched, failed_upstream } = found;
+    let Found { outcome, changes_nothing, mut warnings, judged, survey, touched, failed_upstream } = found;
     edit.plan_mut(id)?.outcome = Some(outcome);
     if !changes_nothing {
         edit.plan_mut(id)?.verify = passing::verify_for(edit, edit.plan(id)?, &touched);
@@ -217,8 +222,11 @@ pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> 
     plan.diagnostics = warnings;
     failed_upstream::add(plan, failed_upstream);
     judgment::add(plan, judged);
+    if let Some(survey) = survey {
+        plan.take_first_survey(survey);
+    }
     let plan = plan.clone();
-    if plan.breaks_policy() {
+    if plan.is_stopped() {
         edit.move_to(id, Status::Errored)?;
     } else if changes_nothing {
         let plan = edit.move_to(id, Status::NoChanges)?.clone();

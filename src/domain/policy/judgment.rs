@@ -87,7 +87,7 @@ pub fn replace(edit: &mut Edit, id: PlanId, judged: Judged) -> Result<(), Refusa
     plan.diagnostics.retain(|diagnostic| diagnostic.code != Code::PolicyViolation);
     add(plan, judged);
     let (was, due) = match plan.status {
-        was if plan.breaks_policy() => (was, Status::Errored),
+        was if plan.is_stopped() => (was, Status::Errored),
         was if plan.kind.is_speculative() => (was, was),
         was => (was, plan.status_by_approvals(&settings)),
     };

@@ -21,6 +21,9 @@ pub struct Rollout {
     pub comment: String,
     /// The push that made it.
     pub commit: Option<Commit>,
+    /// Each of its plans is asked for with `break_readers`.
+    #[serde(default)]
+    pub break_readers: bool,
     /// Workspaces' names.
     pub stages: Vec<Vec<String>>,
     /// Set from a start until the rollout ends or halts.

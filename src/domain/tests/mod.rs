@@ -1,6 +1,7 @@
 //! A workspace with no server around it. A configuration and a state are both just a number here.
 
 mod health;
+mod readers;
 mod sequences;
 mod stages;
 mod tables;
@@ -19,6 +20,7 @@ use crate::domain::apply::blockers::Surroundings;
 use crate::domain::apply::ending::Ending;
 use crate::domain::apply::gates::Applier;
 use crate::domain::plan::planning::Found;
+use crate::domain::plan::readers::StoredSurvey;
 use crate::model::{Diagnostic, Format, Role, Status, Written};
 
 struct World {
@@ -147,6 +149,16 @@ impl World {
 
     /// Makes a queued plan.
     fn make(&mut self, id: PlanId, changes_nothing: bool, warnings: Vec<Diagnostic>) -> Result<(), Refusal> {
+        self.make_with_survey(id, changes_nothing, warnings, None)
+    }
+
+    fn make_with_survey(
+        &mut self,
+        id: PlanId,
+        changes_nothing: bool,
+        warnings: Vec<Diagnostic>,
+        survey: Option<StoredSurvey>,
+    ) -> Result<(), Refusal> {
         let outcome = Outcome {
             revision: Uuid::nil(),
             base_serial: self.workspace.serial,
@@ -169,6 +181,7 @@ impl World {
                 changes_nothing,
                 warnings,
                 judged: Default::default(),
+                survey,
                 touched: Vec::new(),
                 failed_upstream: Default::default(),
             };

@@ -23,10 +23,11 @@ use crate::app::error::{Error, Result};
 use crate::clients::consul;
 use crate::domain::apply::ending::Ending;
 use crate::domain::jobs::follow_ups::{ApplyPlan, SettleApply};
-use crate::domain::plan::planning;
+use crate::domain::plan::{planning, resurvey};
 use crate::domain::verification::verdict;
 use crate::domain::{Journal, Plan, PlanId, Refusal, Settings, Workspace, apply};
 use crate::edit;
+use crate::features::readers::survey;
 use crate::features::verification::health;
 use crate::jobs::Run;
 use crate::jobs::next::Next;
@@ -294,6 +295,9 @@ impl Apply<'_> {
         // Consul may have been upgraded since the plan, and would then refuse a batch midway.
         let keys: Vec<Key> = self.script.writes().iter().map(|write| write.key.clone()).collect();
         self.connection.client.check_names(&keys).await?;
+        if let Some(ending) = self.recheck_readers().await? {
+            return Ok(Step::End(ending));
+        }
         if let Some(verify) = &self.plan.verify {
             let subjects = verify.subjects(&self.workspace.datacenters_to_verify(&self.plan));
             let readings = health::read(self.app, &self.connection, &subjects).await;
@@ -328,6 +332,22 @@ impl Apply<'_> {
             self.journal = Some(journal.value.clone());
         }
         Ok(Step::GoOn(journal.value))
+    }
+
+    /// A job may have come, or another workspace's key may have changed, since the plan was made.
+    async fn recheck_readers(&self) -> Result<Option<Ending>> {
+        if self.plan.only_warns_of_readers() {
+            return Ok(None);
+        }
+        let survey = survey::again(self.app, &self.workspace, &self.plan).await?;
+        if !resurvey::is_news_at_apply(&self.plan, &survey) {
+            return Ok(None);
+        }
+        let mut locked = edit::lock_plan_for_job(self.app, self.lease, &self.plan).await?;
+        let stored = survey::store(self.app, &mut locked.tx, self.workspace.id, survey).await?;
+        let ending = resurvey::take_at_apply(&mut locked.edit, self.plan.id, stored)?;
+        locked.commit().await?;
+        Ok(ending)
     }
 
     /// Step 5. What has committed, by the markers; or the ending, if they can no longer tell.

@@ -22,7 +22,7 @@ use crate::registry::probes;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
 use crate::registry::shape::Shape;
 use crate::store::Db;
-use crate::store::records::{Cluster, Probe};
+use crate::store::records::{Cluster, Probe, ReaderSource};
 use serde_json::Value;
 
 impl Resource for Cluster {
@@ -47,6 +47,9 @@ impl Resource for Cluster {
         let Some(new) = new else {
             if let Some(user) = users.first() {
                 return Err(Error::conflict("cluster_in_use", format!("workspace {:?} uses the cluster", user.name)));
+            }
+            if let Some(user) = many.tx.registry_all::<ReaderSource>().await?.iter().find(|it| it.cluster == name) {
+                return Err(Error::conflict("cluster_in_use", format!("the reader {:?} uses the cluster", user.name)));
             }
             many.tx.cluster_pairs_delete(name).await?;
             return Ok(Affected::default());
@@ -137,7 +140,7 @@ impl NewCluster {
 }
 
 /// The certificates and the private key of a PEM text. One file often holds both, and only the first may be shown.
-fn split_pem(text: &str) -> (Option<String>, Option<String>) {
+pub fn split_pem(text: &str) -> (Option<String>, Option<String>) {
     let blocks = pem::parse_many(text).unwrap_or_default();
     if blocks.is_empty() {
         // Connecting refuses this as it would the text, which may hold a broken key.

@@ -110,11 +110,7 @@ fn row(visit: &Visit, cluster: &Cluster, same_as: &[String], checks: &[Probe]) -
 
 fn fields<'a>(form: &'a Form, old: Option<&Cluster>) -> [Field<'a>; 12] {
     let text = |field: fn(&Cluster) -> Option<&String>| old.and_then(field).cloned().unwrap_or_default();
-    // One file often holds a certificate and its key.
-    let pem = |name, label, stored: String| {
-        let field = form.area(name, label, 3).stored(stored.replace("\r\n", "\n")).unkept();
-        if form.get(name).contains("PRIVATE KEY") { field.secret() } else { field }
-    };
+    let pem = |name, label, stored| resources::pem(form, name, label, stored);
     let address = form.line("address", "Address").stored(text(|old| Some(&old.address))).required();
     let limits = TransactionLimits::default();
     [

@@ -145,6 +145,9 @@ pub(super) fn verdict_of(plan: &Plan) -> (CheckState, String) {
         },
         Status::NoChanges => (CheckState::Success, "No changes".to_owned()),
         Status::Errored if plan.breaks_policy() => (CheckState::Failure, format!("The plan breaks a policy: {counts}")),
+        Status::Errored if plan.readers.is_stopped => {
+            (CheckState::Failure, format!("The plan breaks a reader: {counts}"))
+        }
         Status::Errored => (CheckState::Failure, "No plan could be made".to_owned()),
         Status::Failed => (CheckState::Failure, "The apply failed".to_owned()),
         Status::Rejected => (CheckState::Failure, "The plan was rejected".to_owned()),

@@ -13,6 +13,7 @@ use crate::domain::commit_checks::{CheckState, Finding};
 use crate::domain::jobs::follow_ups::{ReportInvalid, ReportPlan, WriteComment};
 use crate::domain::policy::Demand;
 use crate::domain::{Commit, Plan, PlanId, Preview, Refusal, Workspace};
+use crate::features::readers::impacts;
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::{Action, Change, Code, Diagnostic, Status};
@@ -158,7 +159,7 @@ async fn comment_section(app: &App, workspace: &str, preview: &Preview, plan: Op
     };
     let url = app.links.plan(plan.id);
     Ok(match plan.status {
-        status if status == Status::Planned || plan.breaks_policy() => {
+        status if status == Status::Planned || plan.is_stopped() => {
             let script = app.store.read().script(&plan).await?;
             // Every request has the same keys that are not compared, so they must not crowd out its own changes.
             let mut changes: Vec<&Change> = script.changes.iter().collect();
@@ -172,9 +173,16 @@ async fn comment_section(app: &App, workspace: &str, preview: &Preview, plan: Op
                 )
             });
             let more = script.changes.len().checked_sub(PATHS_PER_WORKSPACE).filter(|more| *more > 0);
-            let verdict = if plan.breaks_policy() { ", which breaks a policy" } else { "" };
+            let verdict = if plan.breaks_policy() {
+                ", which breaks a policy"
+            } else if plan.readers.is_stopped {
+                ", which breaks a reader"
+            } else {
+                ""
+            };
             heading(url, &(plan.summary().in_words() + verdict))
                 + &fenced(lines.chain(more.map(|more| format!("and {more} more"))))
+                + &fenced(impacts::lines(app, &plan).await?.into_iter())
                 + &fenced(policy_results(&plan))
         }
         Status::Errored => {
@@ -231,7 +239,14 @@ fn policy_results(plan: &Plan) -> impl Iterator<Item = String> {
         format!("policy {}: {}{demands}", judgment.policy, judgment.status())
     });
     let is_shown = |found: &&Diagnostic| {
-        matches!(found.code, Code::PolicyViolation | Code::ValueNoLongerParses | Code::NotCompared)
+        matches!(
+            found.code,
+            Code::PolicyViolation
+                | Code::ValueNoLongerParses
+                | Code::NotCompared
+                | Code::BreaksReader
+                | Code::ReadersUnknown
+        )
     };
     results.chain(
         plan.diagnostics.iter().filter(is_shown).take(BREACHES_PER_WORKSPACE).map(|found| {

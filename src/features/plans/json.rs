@@ -100,6 +100,9 @@ pub struct NewPlan {
     /// Has an override or a pinned revert count as approved. It needs `responder`, and a `comment`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub break_glass: Option<bool>,
+    /// Makes `breaks_reader` a warning. Such a plan never applies itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub break_readers: Option<bool>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -135,6 +138,8 @@ pub struct Plan {
     pub pin: bool,
     /// A responder has asked for it to count as approved.
     pub break_glass: bool,
+    /// Its request allows it to break the readers that it shows as broken.
+    pub break_readers: bool,
     /// All its writes fit one Consul transaction.
     pub atomic: bool,
     pub summary: Summary,
@@ -289,6 +294,7 @@ impl TryFrom<NewPlan> for PlanRequest {
                 repair,
             },
             break_glass: plan.break_glass.unwrap_or(false),
+            break_readers: plan.break_readers.unwrap_or(false),
             rollout: None,
         })
     }
@@ -314,6 +320,7 @@ impl From<PlanView> for Plan {
             adopt: plan.adopt,
             pin: plan.kind.pins(),
             break_glass: plan.break_glass,
+            break_readers: plan.break_readers,
             atomic: plan.outcome.as_ref().is_some_and(|outcome| outcome.atomic),
             summary: plan.summary().into(),
             outputs: outputs.iter().map(|output| (output.name.clone(), output.into())).collect(),

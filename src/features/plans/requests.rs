@@ -37,8 +37,17 @@ pub struct PlanRequest {
     pub pin: bool,
     pub override_request: OverrideRequest,
     pub break_glass: bool,
+    pub break_readers: bool,
     /// The rollout of the plan that this one replaces.
     pub rollout: Option<RolloutId>,
+}
+
+/// What a repeated request allows that the first one did not.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allowance {
+    None,
+    Adopt,
+    BreakReaders,
 }
 
 pub async fn ask(app: &App, workspace: &Checked<may::Request>, request: PlanRequest) -> Result<CheckedPlan<may::View>> {
@@ -51,7 +60,7 @@ pub(super) async fn ask_again(
     app: &App,
     workspace: &Checked<may::Request>,
     PlanView { plan: earlier, .. }: &PlanView,
-    adopt: bool,
+    added: Allowance,
 ) -> Result<CheckedPlan<may::View>> {
     let mut db = app.store.read();
     let inputs = &earlier.inputs;
@@ -61,7 +70,8 @@ pub(super) async fn ask_again(
         pin: earlier.kind.pins(),
         override_request: OverrideRequest::clone(&*db.blob_or_empty(workspace.id, earlier.override_request).await?),
         break_glass: earlier.break_glass && workspace.caller().can(Permission::BreakGlass, &workspace.name),
-        adopt: adopt || earlier.adopt,
+        adopt: added == Allowance::Adopt || earlier.adopt,
+        break_readers: added == Allowance::BreakReaders || earlier.break_readers,
         review_first: true,
         comment: earlier.comment.clone(),
         ..PlanRequest::default()
@@ -149,6 +159,7 @@ async fn queue(
     plan.comment = request.comment;
     plan.authors.extend(repeated.into_iter().flat_map(|earlier| earlier.authors.clone()));
     plan.break_glass = request.break_glass;
+    plan.break_readers = request.break_readers;
     plan.rollout = request.rollout;
     plan.inputs.is_untrusted = is_untrusted;
     // Whoever repeats a request has not written it.

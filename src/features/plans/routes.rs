@@ -54,7 +54,7 @@ pub struct Asker {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes what is read as a `CheckedPlan`")]
-struct PlanPath {
+pub struct PlanPath {
     id: Uuid,
 }
 

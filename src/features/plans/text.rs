@@ -10,16 +10,22 @@ use crate::app::consul::secrecy::{Secrecy, ShownChange};
 use crate::app::error::Result;
 use crate::domain::apply::blocker::Blocker;
 use crate::domain::{Goal, Kind, Plan};
+use crate::features::readers::impacts;
 use crate::model::{BlockerKind, Scope, Status};
 use crate::planner::text::{self, Tense, printable};
 
 pub async fn render(app: &App, view: PlanView) -> Result<String> {
     let script = app.store.read().script(&view.plan).await?;
     let secrecy = Secrecy::of(&app.store, &view.workspace).await?;
+    let readers = impacts::lines(app, &view.plan).await?;
     compute(move || {
         let plan = &view.plan;
         let written = view.plan.written();
         let mut out = heading(plan);
+        let affects_no_reader = readers == [impacts::NO_KNOWN_READER];
+        if affects_no_reader {
+            out += &format!("{}\n\n", impacts::NO_KNOWN_READER);
+        }
         let changes = script.changes.iter().map(|change| secrecy.show(change, plan.has_applied(&written, change)));
         out += &changes_text(changes, Tense::Planned, |shown| match (plan.status, shown.applied) {
             (Status::Failed, true) => Some("done"),
@@ -29,6 +35,9 @@ pub async fn render(app: &App, view: PlanView) -> Result<String> {
         if view.outputs.iter().any(|output| output.before != output.after) {
             text::outputs(&mut out, &view.outputs);
             out.push('\n');
+        }
+        if !readers.is_empty() && !affects_no_reader {
+            out += &format!("Readers\n\n  {}\n\n", readers.join("\n  "));
         }
         out + &text::diagnostics(&plan.diagnostics) + &judgments(plan) + &conclusion(&view)
     })
@@ -73,6 +82,7 @@ fn heading(plan: &Plan) -> String {
         let _ = write!(out, ", to undo plan {undone}");
     }
     out += if plan.break_glass { ", breaking the glass" } else { "" };
+    out += if plan.break_readers { ", with break_readers" } else { "" };
     out += if plan.adopt { ", with adopt\n" } else { "\n" };
     if let Some(commit) = &plan.inputs.commit {
         let title = printable(commit.message.lines().next().unwrap_or_default());
@@ -115,6 +125,7 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
         }
         Status::NoChanges => return "No changes. Consul matches what is declared.\n".to_owned(),
         Status::Errored if plan.breaks_policy() => "It breaks a policy, and cannot be applied.".to_owned(),
+        Status::Errored if plan.readers.is_stopped => "It breaks a reader, and cannot be applied.".to_owned(),
         Status::Errored => return "No plan could be made. Nothing was written.\n".to_owned(),
         Status::Planned if plan.kind.is_speculative() => "It is speculative, and cannot be applied.".to_owned(),
         Status::Planned => {

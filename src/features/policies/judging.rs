@@ -1,6 +1,7 @@
 //! Checks a plan against its workspace's policies: as it is made, and again when one of them changes.
 
 use std::cell::LazyCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::app::App;
@@ -16,6 +17,7 @@ use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::Variables;
 use crate::policy::Places;
+use crate::readers::Impact;
 use crate::store::{Db, Lease};
 
 impl Run for JudgePlan {
@@ -27,13 +29,16 @@ impl Run for JudgePlan {
 async fn judge_again(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     let Some((workspace, plan)) = find_due(&mut app.store.read(), id).await? else { return Ok(Next::Done) };
     let judged = match app.judges.of(&workspace).await? {
-        Some(judge) => judge_stored(app, judge, plan.clone()).await?,
+        Some(judge) => {
+            let readers = app.store.read().blob_or_empty(workspace.id, plan.readers.impacts).await?;
+            judge_stored(app, judge, plan.clone(), readers).await?
+        }
         None => Judged::default(),
     };
     let mut locked = edit::lock_plan_for_job(app, lease, &plan).await?;
     let workspace = &locked.edit.workspace;
     let current = locked.edit.plan(id)?;
-    if !judgment::are_current(&judged.judgments, workspace) {
+    if !judgment::are_current(&judged.judgments, workspace) || current.readers != plan.readers {
         return Ok(Next::Retry(Duration::ZERO));
     }
     if judgment::is_due(workspace, current) {
@@ -43,7 +48,7 @@ async fn judge_again(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
 }
 
 /// A stored plan does not say where its keys are declared, so a violation has its configuration evaluated for that.
-async fn judge_stored(app: &App, judge: Judge, plan: Plan) -> Result<Judged> {
+pub async fn judge_stored(app: &App, judge: Judge, plan: Plan, readers: Arc<Vec<Impact>>) -> Result<Judged> {
     let mut db = app.store.read();
     let script = db.script(&plan).await?;
     // In a preview, not even a place may depend on a secret.
@@ -65,7 +70,7 @@ async fn judge_stored(app: &App, judge: Judge, plan: Plan) -> Result<Judged> {
             compiled.and_then(|compiled| compiled.foresee(&rehearsal).ok()).unwrap_or_default()
         });
         let places = LazyCell::new(|| Places::new(&foreseen.resources));
-        judge.judge(&plan, &script.changes, &|key| places.of(key))
+        judge.judge(&plan, &script.changes, &readers, &|key| places.of(key))
     })
     .await
 }

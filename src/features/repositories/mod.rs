@@ -27,7 +27,7 @@ use crate::registry::resource::{Affected, Author, Replacement, Resource};
 use crate::registry::shape::Shape;
 use crate::registry::{self, probes};
 use crate::store::Signal;
-use crate::store::records::{Probe, Repository};
+use crate::store::records::{Probe, ReaderSource, Repository};
 use serde_json::Value;
 
 const DEFAULT_POLL_SECONDS: u64 = 60;
@@ -57,6 +57,11 @@ impl Resource for Repository {
         let Some(new) = new else {
             if let Some(user) = tx.workspaces_of_repository(name).await?.first() {
                 let message = format!("workspace {:?} takes its configuration from it", user.name);
+                return Err(Error::conflict("repository_in_use", message));
+            }
+            let sources: Vec<ReaderSource> = tx.registry_all().await?;
+            if let Some(user) = sources.iter().find(|source| source.repository().is_some_and(|used| used == name)) {
+                let message = format!("the reader {:?} takes its templates from it", user.name);
                 return Err(Error::conflict("repository_in_use", message));
             }
             tx.registry_delete::<Checks>(name).await?;

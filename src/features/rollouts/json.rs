@@ -21,6 +21,8 @@ pub struct NewRollout {
     /// Names, or globs of them.
     pub workspaces: Vec<String>,
     pub comment: Option<String>,
+    /// Makes `breaks_reader` a warning in each of its plans.
+    pub break_readers: Option<bool>,
 }
 
 /// It has only the workspaces that the caller may view.

@@ -23,12 +23,19 @@ use crate::model::{Globs, split_each};
 const MOST_WORKSPACES: usize = 1000;
 
 /// Plans each workspace that a glob matches, among those that the caller may view.
-pub async fn create(app: &App, caller: &Caller, globs: &[String], comment: String) -> Result<RolloutId> {
+pub async fn create(
+    app: &App,
+    caller: &Caller,
+    globs: &[String],
+    comment: String,
+    break_readers: bool,
+) -> Result<RolloutId> {
     check_comment("comment", &comment)?;
     let mut many = Many::begin(app, &caller.subject).await?;
     let all = many.tx.workspaces_after("", usize::MAX).await?;
     let members = chosen(caller, &split_each(globs.to_vec()), &all)?;
-    let rollout = new_rollout(&caller.subject, comment, None, stages_of(members.clone(), all).await?);
+    let stages = stages_of(members.clone(), all).await?;
+    let rollout = Rollout { break_readers, ..new_rollout(&caller.subject, comment, None, stages) };
     for name in &members {
         plan_member(&mut many, &rollout, name).await?;
     }
@@ -41,6 +48,7 @@ pub(super) async fn plan_member(many: &mut Many, rollout: &Rollout, name: &str) 
     let mut plan = planning::draft(&locked.edit, Kind::Requested(Goal::Configuration));
     plan.rollout = Some(rollout.id);
     plan.comment = rollout.comment.clone();
+    plan.break_readers = rollout.break_readers;
     planning::queue(&mut locked.edit, plan)?;
     locked.commit().await.map(drop)
 }
@@ -94,6 +102,7 @@ fn new_rollout(subject: &str, comment: String, commit: Option<Commit>, stages: V
         requested_by,
         comment,
         commit,
+        break_readers: false,
         stages,
         start: None,
         halt: None,

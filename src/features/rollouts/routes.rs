@@ -50,8 +50,10 @@ pub struct RolloutPath {
     (status = 201, description = "The rollout.", content((Rollout = "application/json"), (String = "text/plain"))),
     (status = 202, description = "It is still planning.", content((Rollout = "application/json"), (String = "text/plain")))))]
 async fn create_rollout(caller: Caller, asker: Asker, body: Body) -> Result<Response> {
-    let NewRollout { workspaces, comment } = body.at_most(REVIEW_BYTES).json().await?;
-    let id = making::create(&asker.app, &caller, &workspaces, comment.unwrap_or_default()).await?;
+    let NewRollout { workspaces, comment, break_readers } = body.at_most(REVIEW_BYTES).json().await?;
+    let id =
+        making::create(&asker.app, &caller, &workspaces, comment.unwrap_or_default(), break_readers.unwrap_or(false))
+            .await?;
     answer(&asker, &caller, id, StatusCode::CREATED).await
 }
 

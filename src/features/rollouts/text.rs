@@ -7,6 +7,7 @@ use super::{RolloutView, changes};
 use crate::app::App;
 use crate::app::error::Result;
 use crate::domain::promotion::decision::Decision;
+use crate::features::readers::impacts;
 use crate::model::{RolloutAction, Severity, Status};
 use crate::planner::text::{self, Tense, printable};
 
@@ -44,6 +45,7 @@ pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
                 plan.summary().in_words(),
                 plan.id
             );
+            out.extend(impacts::lines(app, plan).await?.iter().map(|line| format!("    {line}\n")));
             let promise =
                 plan.verify.as_ref().filter(|_| plan.status != Status::Applied).map(|verify| verify.in_words());
             let outcome = plan.verification.as_ref().map(|verification| verification.in_words());

@@ -14,7 +14,7 @@ use crate::registry::any_resource::downcast;
 use crate::registry::resource::{Author, Resource};
 use crate::registry::shape::Shape;
 use crate::store::Db;
-use crate::store::records::{Cluster, Group, Issuer, Repository};
+use crate::store::records::{Cluster, Group, Issuer, ReaderSource, Repository};
 
 #[derive(Clone)]
 pub struct Fleet {
@@ -42,6 +42,7 @@ impl Fleet {
         items.extend(load_section::<Issuer>(db).await?);
         items.extend(load_section::<SavedPolicy>(db).await?);
         items.extend(load_section::<VariableSet>(db).await?);
+        items.extend(load_section::<ReaderSource>(db).await?);
         let all = db.workspaces_after("", usize::MAX).await?;
         items.extend(
             all.iter().map(|it| ((Workspaces, it.name.clone()), Item::Workspace(Box::new(it.settings.clone())))),
@@ -91,16 +92,15 @@ impl Fleet {
         Ok((steps, unlisted))
     }
 
-    /// What the workspaces will name must be there, and their order must have no cycle.
+    /// What the workspaces and the readers will name must be there, and the workspaces' order must have no cycle.
     pub fn check_links(&self, steps: &Steps) -> Result<()> {
         let workspaces = self.settings_after(steps);
         let mut mistakes = Vec::new();
         let will_exist = |key: &Key| steps.get(key).map_or(self.items.contains_key(key), Option::is_some);
+        for (user, (field, key)) in self.links_after(steps).filter(|(_, (_, key))| !will_exist(key)) {
+            mistakes.push(mistake(user, format!("{field}: there is no {:?} among the {}", key.1, key.0)));
+        }
         for (name, settings) in &workspaces {
-            for (field, key) in links(settings).filter(|(_, key)| !will_exist(key)) {
-                let problem = format!("{field}: there is no {:?} among the {}", key.1, key.0);
-                mistakes.push(mistake(&(Workspaces, (*name).clone()), problem));
-            }
             let key = (Workspaces, (*name).clone());
             let is_missing =
                 |entry: &&String| steps.contains_key(&key) && !is_glob(entry) && !workspaces.contains_key(*entry);
@@ -131,11 +131,17 @@ impl Fleet {
                 (key_count + override_count > 0 || apply.is_some()).then_some("it manages keys")
             }
             Item::Resource(_) if matches!(key.0, Clusters | Repositories) => {
-                let mut used = self.settings_after(steps).into_values().flat_map(links);
-                used.any(|(_, used)| used == *key).then_some("a workspace uses it")
+                let users = self.links_after(steps).filter(|(_, (_, used))| used == key);
+                let last_section = users.map(|((section, _), _)| *section).max()?;
+                Some(if last_section == Workspaces { "a workspace uses it" } else { "a reader uses it" })
             }
             Item::Resource(resource) => resource.reason_to_keep(),
         }
+    }
+
+    /// Each item, with a field of it and the cluster or repository that the field names.
+    fn links_after<'a>(&'a self, steps: &'a Steps) -> impl Iterator<Item = (&'a Key, (&'static str, Key))> {
+        self.items_after(steps).flat_map(|(user, item)| item.into_iter().flat_map(links).map(move |link| (user, link)))
     }
 
     fn settings_after<'a>(&'a self, steps: &'a Steps) -> BTreeMap<&'a String, &'a Settings> {
@@ -158,11 +164,16 @@ pub(super) fn refuse(mistakes: Vec<Diagnostic>) -> Result<()> {
     if mistakes.is_empty() { Ok(()) } else { Err(Error::InvalidConfig(mistakes)) }
 }
 
-fn links(settings: &Settings) -> impl Iterator<Item = (&'static str, Key)> {
-    let cluster = Some(&settings.cluster).filter(|name| *name != Settings::DEFAULT_CLUSTER);
-    let repository =
-        settings.source.iter().map(|source| ("source.repository", (Repositories, source.repository.clone())));
-    cluster.map(|name| ("cluster", (Clusters, name.clone()))).into_iter().chain(repository)
+fn links(item: &Item) -> Vec<(&'static str, Key)> {
+    let (cluster, field, repository) = match (item.settings(), item.resource().and_then(downcast::<ReaderSource>)) {
+        (Some(settings), _) => {
+            (&settings.cluster, "source.repository", settings.source.as_ref().map(|source| &source.repository))
+        }
+        (_, Some(reader)) => (&reader.cluster, "repository", reader.repository()),
+        _ => return Vec::new(),
+    };
+    let cluster = (cluster != Settings::DEFAULT_CLUSTER).then(|| ("cluster", (Clusters, cluster.clone())));
+    cluster.into_iter().chain(repository.map(|name| (field, (Repositories, name.clone())))).collect()
 }
 
 async fn load_section<R: Resource>(db: &mut Db) -> Result<Vec<(Key, Item)>> {

@@ -13,6 +13,7 @@ use crate::domain::sets::VariableSet;
 use crate::features::clusters::json::NewCluster;
 use crate::features::groups::json::NewGroup;
 use crate::features::issuers::json::NewIssuer;
+use crate::features::readers::json::NewReaderSource;
 use crate::features::repositories::json::NewRepository;
 use crate::features::setup;
 use crate::features::variable_sets::json::NewVariableSet;
@@ -50,6 +51,8 @@ pub struct Setup {
     policies: Option<BTreeMap<String, NewPolicy>>,
     #[schema(nullable = false)]
     variable_sets: Option<BTreeMap<String, NewVariableSet>>,
+    #[schema(nullable = false)]
+    readers: Option<BTreeMap<String, NewReaderSource>>,
     #[schema(nullable = false)]
     workspaces: Option<Vec<SetupWorkspace>>,
 }
@@ -131,6 +134,7 @@ impl Setup {
         declared.add_section::<records::Issuer>(self.issuers);
         declared.add_section::<SavedPolicy>(self.policies);
         declared.add_section::<VariableSet>(self.variable_sets);
+        declared.add_section::<records::ReaderSource>(self.readers);
         if let Some(workspaces) = self.workspaces {
             declared.sections.push(SetupSection::Workspaces);
             for SetupWorkspace { name, settings } in workspaces {

@@ -19,6 +19,7 @@ use crate::app::error::Result;
 use crate::app::paging::{Page, PageRequest};
 use crate::domain::{Event, Plan, PlanId, Refusal, Workspace};
 use crate::edit;
+use crate::features::readers::{asking, survey};
 use crate::model::{Address, Content, Key, Override, State, StateKey, StateResource};
 
 pub struct ShownResource {
@@ -77,6 +78,20 @@ async fn list_keys(
 ) -> Result<Page<ShownKey>> {
     let (state, secrecy) = state_at(app, workspace, at).await?;
     let keys = state.keys.iter().filter(|(key, _)| key.path.starts_with(prefix));
+    Ok(page.fill_keyed(keys, |(key, _)| key)?.map(|(key, held)| secrecy.show_key(key, held)))
+}
+
+/// Those of the managed keys under `prefix` that have no known reader.
+async fn list_unread_keys(
+    app: &App,
+    workspace: &Checked<may::View>,
+    prefix: &str,
+    page: &PageRequest,
+) -> Result<Page<ShownKey>> {
+    let readership = asking::readership(app, workspace, survey::PATIENCE).await?;
+    let read = readership.read_keys()?;
+    let (state, secrecy) = state_at(app, workspace, None).await?;
+    let keys = state.keys.iter().filter(|(key, _)| key.path.starts_with(prefix) && !read.contains(key));
     Ok(page.fill_keyed(keys, |(key, _)| key)?.map(|(key, held)| secrecy.show_key(key, held)))
 }
 

@@ -13,6 +13,7 @@ use super::{comparison, history};
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::access::checked::{Checked, may};
+use crate::app::error::Error;
 use crate::app::paging::PageRequest;
 use crate::features::state;
 use crate::http::answers::Named;
@@ -89,6 +90,13 @@ pub struct Reveal {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+pub struct Unread {
+    /// Lists only the keys that have no known reader. 409 `readers_unknown` while a source of readers does not answer.
+    unread: Option<bool>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct OfPath {
     #[param(example = "web/db/host")]
     path: String,
@@ -112,15 +120,24 @@ async fn list_resources(
 /// List the managed keys
 ///
 /// Needs `viewer`. In path order.
-#[utoipa::path(get, path = "/v1/workspaces/{name}/state/keys", tag = "state", params(Named, Under, PageQuery),
+#[utoipa::path(get, path = "/v1/workspaces/{name}/state/keys", tag = "state", params(Named, Under, Unread, PageQuery),
     responses((status = 200, description = "A page of keys.", body = List<StateKey>)))]
 async fn list_keys(
     State(app): State<App>,
     workspace: Checked<may::View>,
     Query(query): Query<Under>,
+    Query(Unread { unread }): Query<Unread>,
     page: PageRequest,
 ) -> Result<Json<List<StateKey>>> {
-    Ok(Json(state::list_keys(&app, &workspace, &query.prefix.unwrap_or_default(), query.at, &page).await?.into()))
+    let prefix = query.prefix.unwrap_or_default();
+    let keys = match (unread.unwrap_or(false), query.at) {
+        (false, at) => state::list_keys(&app, &workspace, &prefix, at, &page).await?,
+        (true, None) => state::list_unread_keys(&app, &workspace, &prefix, &page).await?,
+        (true, Some(_)) => {
+            return Err(Error::field("unread", "does not go with at, since only today's readers are known").into());
+        }
+    };
+    Ok(Json(keys.into()))
 }
 
 /// List the overrides

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 
 use super::Capacity;
 use crate::model::{Action, Change};
+use crate::readers::traefik;
 
 /// Where a write goes among those of its stage. A folder with writes in two stages can only be whole at their border,
 /// and the largest such folder lies nearest to it.
@@ -52,8 +53,8 @@ pub fn possible_ends(writes: &[&Change], capacity: Capacity) -> Vec<usize> {
     for [earlier, later] in folders.iter().flat_map(|folder| folder.array_windows()) {
         is_tied_to_previous[*later] = *later == earlier + 1;
     }
-    // Where dependencies have put other writes amid a folder's, it is whole only if those fit too.
-    for folder in folders {
+    // Where the order has put other writes amid those that belong together, they are whole only if the others fit too.
+    for folder in traefik::units(writes).into_iter().chain(folders) {
         let mut span = folder[0]..folder[folder.len() - 1] + 1;
         while is_tied_to_previous[span.start] {
             span.start -= 1;
@@ -70,10 +71,11 @@ pub fn possible_ends(writes: &[&Change], capacity: Capacity) -> Vec<usize> {
 
 /// The outermost folders whose writes fit one transaction, largest first, each as ascending indexes into `writes`.
 /// Deletes count apart from the other writes. After them come the keys that lie directly in a folder that is too large.
+/// The keys of Traefik's objects have an order of their own, and are left out.
 fn folders_that_fit(writes: &[&Change], capacity: Capacity) -> Vec<Vec<usize>> {
     let fits = |indexes: &[usize]| capacity.holds(indexes.iter().map(|index| writes[*index]));
     let root_of = |index: usize| (writes[index].action == Action::Delete, &writes[index].key.scope);
-    let mut sorted: Vec<usize> = (0..writes.len()).collect();
+    let mut sorted: Vec<usize> = (0..writes.len()).filter(|index| !traefik::is_ordered(&writes[*index].key)).collect();
     sorted.sort_by_key(|index| (root_of(*index), &writes[*index].key.path));
 
     let mut whole = Vec::new();

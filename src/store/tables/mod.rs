@@ -7,6 +7,7 @@ mod cluster_pairs;
 mod history;
 mod installation;
 mod jobs;
+mod known_readers;
 mod plans;
 mod registry;
 mod rollouts;

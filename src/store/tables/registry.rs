@@ -1,4 +1,4 @@
-//! What admins define by name: clusters, repositories, groups, issuers and policies.
+//! What admins define by name: clusters, repositories, groups, issuers, policies, variable sets and sources of readers.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use crate::domain::commit_checks::Checks;
 use crate::domain::policy::SavedPolicy;
 use crate::domain::sets::VariableSet;
-use crate::store::records::{Cluster, Group, Issuer, Probe, Repository};
+use crate::store::records::{Cluster, Group, Issuer, Probe, ReaderSource, Repository};
 use crate::store::sql::{Row, args};
 use crate::store::{Db, Error, Result, Tx};
 
@@ -59,6 +59,14 @@ impl Registered for SavedPolicy {
 
 impl Registered for VariableSet {
     const TABLE: &str = "variable_sets";
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Registered for ReaderSource {
+    const TABLE: &str = "reader_sources";
 
     fn name(&self) -> &str {
         &self.name

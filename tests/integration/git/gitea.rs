@@ -109,6 +109,23 @@ async fn a_pull_request_shows_what_a_policy_makes_of_it() {
 }
 
 #[tokio::test]
+async fn a_pull_request_shows_the_readers_that_it_breaks() {
+    let ((consul, server), gitea) = (start().await, Gitea::start().await);
+    consul.put("hosts/first", "1").await;
+    let (repository, first) = connect(&gitea, &server, "json").await;
+    follow(&server, "web", unattended()).await;
+    plan_of(&server, "web", &first).await;
+    let template = r#"{{ with keyOrDefault "web/db/host" "" }}{{ key (print "hosts/" .) }}{{ end }}"#;
+    server.put("/v1/readers/files", json!({"kind": "templates", "files": {"app": template}})).await.ok();
+    repository.git(&["checkout", "--quiet", "-b", "change"]);
+    let opened = push(&repository, "Change", &[("web/db.yaml", "old: x\nhost: a-private-value\n")]);
+    let number = gitea.open_pull_request("infra", "change").await;
+    status(&gitea, &opened, "web", "failure", "breaks a reader").await;
+    let body = only_comment(&gitea, number, "blocks   files/app").await["body"].to_string();
+    assert!(body.contains("its next start hangs") && !body.contains("a-private-value"), "{body}");
+}
+
+#[tokio::test]
 async fn polling_finds_a_pull_request_whose_comment_is_written_once_for_a_push() {
     const WORKSPACES: usize = 8;
     let (consul, postgres, gitea) = tokio::join!(Consul::start(), Postgres::start(), Gitea::start());

@@ -244,6 +244,7 @@ fn noun(section: SetupSection) -> &'static str {
         SetupSection::Issuers => "issuer",
         SetupSection::Policies => "policy",
         SetupSection::VariableSets => "variable set",
+        SetupSection::Readers => "reader",
         SetupSection::Workspaces => "workspace",
     }
 }

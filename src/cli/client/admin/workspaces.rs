@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::client::arguments::assignment;
 use crate::cli::client::plans::following::counts;
+use crate::cli::client::reading::readers;
 use crate::cli::client::remote::{Options, Remote};
 use crate::cli::client::terminal;
 use crate::domain::SYSTEM;
@@ -95,7 +96,11 @@ impl Workspaces {
                 let created = remote.request(Method::POST, &["workspaces"]).json(&body).answer().await?;
                 remote.print(&created, |workspace: &Workspace| format!("Created workspace {}.", workspace.name))
             }
-            Action::Show(named) => remote.print(&at(Method::GET, named.name(&remote)?, &[]).answer().await?, details),
+            Action::Show(named) => {
+                let name = named.name(&remote)?;
+                remote.print(&at(Method::GET, name, &[]).answer().await?, details)?;
+                if remote.as_json { Ok(()) } else { readers::print_blocked(&remote, name).await }
+            }
             Action::Set { settings: given } => {
                 assignment("name the workspace with -w; a setting", &given[0])?;
                 let request = remote.in_workspace(Method::PATCH, &["settings"]).json(&settings(&given)?);

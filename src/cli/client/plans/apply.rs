@@ -24,7 +24,7 @@ use crate::planner::text;
   kvplan apply --plan 0198c1f2-7c3e-7d10-a6b4-3f1f6f0c9a52")]
 pub struct Apply {
     /// Apply this plan. If it is approved, there is no question
-    #[arg(long, value_name = "ID", value_parser = plan_id, conflicts_with_all = ["path", "adopt", "comment", "var", "var_file"])]
+    #[arg(long, value_name = "ID", value_parser = plan_id, conflicts_with_all = ["path", "adopt", "break_readers", "comment", "var", "var_file"])]
     plan: Option<Uuid>,
     #[command(flatten)]
     consent: Consent,
@@ -55,6 +55,9 @@ pub struct Revert {
 
 #[derive(clap::Args)]
 pub struct Destroy {
+    /// Make it a warning that the plan breaks a program which reads its keys
+    #[arg(long)]
+    break_readers: bool,
     #[command(flatten)]
     intent: Intent,
     #[command(flatten)]
@@ -88,7 +91,7 @@ impl Apply {
             let is_rollout = is_glob(remote.workspace()?);
             self.consent.check_possible()?;
             if is_rollout {
-                return rollouts::apply(&remote, self.planning.for_rollout()?, !self.consent.auto_approve).await;
+                return rollouts::apply(&remote, self.planning.for_rollout(&remote)?, !self.consent.auto_approve).await;
             }
             return self.consent.plan_and_apply(&remote, self.planning.saved(&remote).await?).await;
         };
@@ -115,7 +118,9 @@ impl Revert {
 
 impl Destroy {
     pub async fn run(self) -> Result<()> {
-        self.consent.plan_and_apply(&self.options.connect()?, self.intent.request(Mode::Destroy)).await
+        let request =
+            NewPlan { break_readers: self.break_readers.then_some(true), ..self.intent.request(Mode::Destroy) };
+        self.consent.plan_and_apply(&self.options.connect()?, request).await
     }
 }
 

@@ -21,6 +21,7 @@ use crate::cli::client::terminal;
 use crate::domain::promotion::after::is_glob;
 use crate::features::configs::json::SavedConfig;
 use crate::features::plans::json::{NewConsent, NewPlan, NewReview, Plan};
+use crate::features::rollouts::json::NewRollout;
 use crate::http::json::{List, Object};
 use crate::model::{Mode, Status};
 
@@ -32,6 +33,9 @@ pub struct PlanOptions {
     /// Take over prefixes that hold keys already
     #[arg(long)]
     adopt: bool,
+    /// Make it a warning that the plan breaks a program which reads its keys
+    #[arg(long)]
+    break_readers: bool,
     /// Tell reviewers why
     #[arg(short = 'm', long, value_name = "TEXT")]
     comment: Option<String>,
@@ -115,13 +119,13 @@ impl PlanOptions {
         Ok(request)
     }
 
-    /// The comment, which is all that a rollout takes.
-    pub fn for_rollout(&self) -> Result<Option<String>> {
+    pub fn for_rollout(&self, remote: &Remote) -> Result<NewRollout> {
         ensure!(
             self.path.is_none() && !self.adopt && self.variables.is_empty(),
             "a rollout plans each workspace's own configuration, so it takes no path, no variable and no --adopt"
         );
-        Ok(self.comment.clone())
+        let workspaces = vec![remote.workspace()?.to_owned()];
+        Ok(NewRollout { workspaces, comment: self.comment.clone(), break_readers: Some(self.break_readers) })
     }
 
     /// PATH goes with the request, and the workspace's configuration stays.
@@ -156,7 +160,8 @@ impl PlanOptions {
         }
         let variables = Some(given);
         let adopt = Some(self.adopt);
-        Ok(NewPlan { config, variables, adopt, comment: self.comment.clone(), ..NewPlan::default() })
+        let break_readers = self.break_readers.then_some(true);
+        Ok(NewPlan { config, variables, adopt, break_readers, comment: self.comment.clone(), ..NewPlan::default() })
     }
 }
 
@@ -165,7 +170,7 @@ impl MakePlan {
         let remote = self.options.connect()?;
         if is_glob(remote.workspace()?) {
             ensure!(!self.speculative && !self.destroy, "a rollout cannot be speculative, or a destroy");
-            return Ok(self.exit.code(rollouts::plan(&remote, self.planning.for_rollout()?).await?));
+            return Ok(self.exit.code(rollouts::plan(&remote, self.planning.for_rollout(&remote)?).await?));
         }
         let request = if self.save {
             self.planning.saved(&remote).await?

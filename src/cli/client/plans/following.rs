@@ -56,6 +56,9 @@ pub async fn show(remote: &Remote, plan: &Answer<Plan>) -> Result<()> {
 pub fn check(plan: &Plan) -> Result<()> {
     match plan.status {
         Status::Errored if plan.policies.iter().any(|policy| policy.errors > 0) => bail!("the plan breaks a policy"),
+        Status::Errored if plan.diagnostics.iter().any(|found| found.code == Code::BreaksReader.to_string()) => {
+            bail!("the plan breaks a reader; to do so all the same, give --break-readers")
+        }
         Status::Errored => bail!("no plan could be made"),
         Status::Failed | Status::Rejected | Status::Canceled | Status::Stale => Err(anyhow!(standing(plan))),
         _ => Ok(()),

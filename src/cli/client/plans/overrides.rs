@@ -80,6 +80,9 @@ struct Intent {
     /// Do not wait for approval. It needs the responder role, and is announced
     #[arg(long, requires = "comment")]
     break_glass: bool,
+    /// Make it a warning that the plan breaks a program which reads its keys
+    #[arg(long)]
+    break_readers: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -112,10 +115,13 @@ impl Overrides {
                 }
             },
         };
-        let Intent { comment, datacenter, break_glass, consent } = intent;
+        let Intent { comment, datacenter, break_glass, break_readers, consent } = intent;
+        let break_readers = break_readers.then_some(true);
         let mode = Some(Mode::Override);
         let break_glass = Some(break_glass);
-        consent.plan_and_apply(&remote, NewPlan { mode, comment, datacenter, break_glass, ..request }).await
+        consent
+            .plan_and_apply(&remote, NewPlan { mode, comment, datacenter, break_glass, break_readers, ..request })
+            .await
     }
 }
 

@@ -90,8 +90,8 @@ impl Rollouts {
 }
 
 /// Returns whether anything would change.
-pub async fn plan(remote: &Remote, comment: Option<String>) -> Result<bool> {
-    let rollout = make(remote, comment).await?;
+pub async fn plan(remote: &Remote, request: NewRollout) -> Result<bool> {
+    let rollout = make(remote, request).await?;
     show(remote, &rollout).await?;
     let Rollout { id, status, url, .. } = check(rollout.value)?;
     if status == RolloutStatus::Planned && !remote.as_json {
@@ -100,8 +100,8 @@ pub async fn plan(remote: &Remote, comment: Option<String>) -> Result<bool> {
     Ok(status != RolloutStatus::Done)
 }
 
-pub async fn apply(remote: &Remote, comment: Option<String>, must_ask: bool) -> Result<()> {
-    let rollout = make(remote, comment).await?;
+pub async fn apply(remote: &Remote, request: NewRollout, must_ask: bool) -> Result<()> {
+    let rollout = make(remote, request).await?;
     if rollout.value.status != RolloutStatus::Planned {
         return show(remote, &rollout).await.and(check(rollout.value).map(drop));
     }
@@ -137,8 +137,7 @@ pub async fn apply(remote: &Remote, comment: Option<String>, must_ask: bool) -> 
     start(remote, rollout.id, NewConsent { comment: None, revision: Some(rollout.revision) }).await
 }
 
-async fn make(remote: &Remote, comment: Option<String>) -> Result<Answer<Rollout>> {
-    let request = NewRollout { workspaces: vec![remote.workspace()?.to_owned()], comment };
+async fn make(remote: &Remote, request: NewRollout) -> Result<Answer<Rollout>> {
     follow(remote, remote.request(Method::POST, &["rollouts"]).json(&request).answer().await?).await
 }
 

@@ -23,6 +23,9 @@ pub struct Keys {
     /// What was applied then: an RFC 3339 time, a date in UTC, or a span such as 2h
     #[arg(long, value_name = "TIME", value_parser = past_time)]
     at: Option<Timestamp>,
+    /// Only those with no known reader
+    #[arg(long, conflicts_with = "at")]
+    unread: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -80,6 +83,7 @@ impl Keys {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
         let request = remote.in_workspace(Method::GET, &["state", "keys"]).query("prefix", self.prefix);
+        let request = request.query("unread", self.unread.then_some(true));
         remote.print(&request.query("at", self.at).all().await?, |keys: &List<StateKey>| {
             terminal::headed_table(["DATACENTER", "PATH", "VALUE"], keys.items.iter().map(cells))
         })

@@ -2,4 +2,5 @@
 
 pub mod audit;
 pub mod lookup;
+pub mod readers;
 pub mod state;

@@ -182,7 +182,15 @@ impl Stage {
         self.records.made.insert(id, Made { before: before.clone(), after: Arc::new(state), script: Arc::new(script) });
         let failed_upstream =
             if failed_upstream::applies_to(&plan) { self.compare(id, upstream, mark) } else { Comparison::default() };
-        let found = Found { outcome, changes_nothing, warnings, judged: Default::default(), touched, failed_upstream };
+        let found = Found {
+            outcome,
+            changes_nothing,
+            warnings,
+            judged: Default::default(),
+            survey: None,
+            touched,
+            failed_upstream,
+        };
         self.run(SYSTEM, |edit| planning::finish(edit, id, found))
     }
 

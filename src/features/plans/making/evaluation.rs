@@ -17,8 +17,10 @@ use crate::app::consul::connection::Connection;
 use crate::app::consul::withheld::SecretKeys;
 use crate::app::error::{Error, Result};
 use crate::config::{Compiled, Inputs};
+use crate::domain::plan::readers::Survey;
 use crate::domain::policy::judgment::Judged;
 use crate::domain::{Goal, OverrideRequest, Plan, PlanId, Refusal, Workspace};
+use crate::features::readers::survey::Surveyor;
 use crate::features::variable_sets::supply::Supplied;
 use crate::features::workspaces::confinement::Confinement;
 use crate::model::{
@@ -37,6 +39,7 @@ pub struct Evaluated {
     pub blueprint: Blueprint,
     pub changes_nothing: bool,
     pub judged: Judged,
+    pub survey: Option<Survey>,
     /// Where the workspace has keys, before or after, and whether the plan writes there.
     pub datacenters: BTreeMap<String, bool>,
 }
@@ -64,6 +67,8 @@ pub struct Evaluation {
     pub rules: Rules,
     /// `None` if no policy judges the workspace's plans.
     pub judge: Option<Judge>,
+    /// `None` if no source of readers is on the cluster.
+    pub surveyor: Option<Surveyor>,
     pub unwanted: CancellationToken,
 }
 
@@ -93,9 +98,11 @@ impl Evaluation {
                 let is_all_compared = blueprint.warnings.iter().all(|warning| warning.code != Code::NotCompared);
                 let changes_nothing = is_all_compared && blueprint.changes_nothing(&self.state);
                 let datacenters = datacenters(&blueprint, &self.state);
-                let judged = self.judge(&mut blueprint, &declared);
+                let changes = &blueprint.script.changes;
+                let survey = self.surveyor.as_ref().map(|surveyor| surveyor.survey(changes, secret_keys.as_ref()));
+                let judged = self.judge(&mut blueprint, &declared, survey.as_ref());
                 free_later(declared);
-                Ok(Evaluated { blueprint, changes_nothing, judged, datacenters })
+                Ok(Evaluated { blueprint, changes_nothing, judged, survey, datacenters })
             });
             evaluated.await?
         };
@@ -186,12 +193,13 @@ impl Evaluation {
         self.state = Arc::new(preview::blank_state(&self.state, &|key| secret_keys.has(key)));
     }
 
-    fn judge(&self, blueprint: &mut Blueprint, declared: &[Resource]) -> Judged {
+    fn judge(&self, blueprint: &mut Blueprint, declared: &[Resource], survey: Option<&Survey>) -> Judged {
+        let readers = survey.map_or(&[][..], |survey| &survey.impacts);
         let changes = &blueprint.script.changes;
         let places = Places::new(declared);
         let place_of = |key: &Key| places.of(key);
         blueprint.warnings.extend(no_longer_parsing(changes, &place_of, &self.limits));
-        self.judge.as_ref().map(|judge| judge.judge(&self.plan, changes, &place_of)).unwrap_or_default()
+        self.judge.as_ref().map(|judge| judge.judge(&self.plan, changes, readers, &place_of)).unwrap_or_default()
     }
 
     /// It leaves in `declared` the resources that the configuration has declared.

@@ -22,6 +22,7 @@ use crate::app::error::{Error, Result};
 use crate::app::events::first_paths;
 use crate::domain::jobs::follow_ups::{MakePlan, SettleApply};
 use crate::domain::plan::planning::{self, Found};
+use crate::domain::plan::readers::Survey;
 use crate::domain::policy::judgment::{self, Judged};
 use crate::domain::promotion::evidence::Touched;
 use crate::domain::promotion::failed_upstream::{self, Comparison};
@@ -31,6 +32,7 @@ use crate::edit::claims::check_unclaimed;
 use crate::edit::surroundings::{self, FailuresBefore};
 use crate::features::apply::fence::{marker_missing, read_markers, state_behind};
 use crate::features::configs;
+use crate::features::readers::survey::{self, Surveyor};
 use crate::features::variable_sets::supply::{self, Supplied};
 use crate::jobs::Run;
 use crate::jobs::next::Next;
@@ -69,6 +71,7 @@ struct Finished {
     supplied: Arc<Supplied>,
     warnings: Vec<Diagnostic>,
     judged: Judged,
+    survey: Option<Survey>,
     overwrites: bool,
     touched: Vec<Touched>,
     failed_upstream: Comparison,
@@ -113,10 +116,15 @@ async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
         }
         Ok(finished) => {
             let outcome = store_outcome(app, &mut locked.tx, &base, &finished).await?;
-            let Finished { changes_nothing, mut warnings, supplied, judged, touched, failed_upstream, .. } = finished;
+            let Finished { changes_nothing, mut warnings, supplied, judged, survey, touched, failed_upstream, .. } =
+                finished;
+            let survey = match survey {
+                Some(survey) => Some(survey::store(app, &mut locked.tx, base.id, survey).await?),
+                None => None,
+            };
             planning::note_sets(&mut locked.edit, id, supplied.taken.clone(), supplied.editors.clone())?;
             withhold_source_lines(&base.settings, &mut warnings);
-            let found = Found { outcome, changes_nothing, warnings, judged, touched, failed_upstream };
+            let found = Found { outcome, changes_nothing, warnings, judged, survey, touched, failed_upstream };
             planning::finish(&mut locked.edit, id, found)?;
         }
         Err(error) => {
@@ -192,6 +200,7 @@ async fn evaluate_and_check(
     plan: &Plan,
     connection: &Connection,
 ) -> Result<Finished> {
+    let surveyor = Surveyor::start(app, workspace, plan).await?;
     let supplied = Arc::new(supply::for_plan(app, workspace, plan).await?);
     let base_state = app.store.read().state(workspace).await?;
     let rules = connection.rules(&workspace.settings)?;
@@ -205,9 +214,10 @@ async fn evaluate_and_check(
         state: base_state.clone(),
         rules: rules.clone(),
         judge: app.judges.of(workspace).await?,
+        surveyor,
         unwanted: CancellationToken::new(),
     };
-    let Evaluated { mut blueprint, mut changes_nothing, mut judged, datacenters } =
+    let Evaluated { mut blueprint, mut changes_nothing, mut judged, survey, datacenters } =
         evaluation.evaluate(&app.compiler, workspace).await?;
 
     let written = datacenters
@@ -268,7 +278,8 @@ async fn evaluate_and_check(
         let order = surroundings::load(&mut db, vec![workspace.clone()]).await?;
         failures = FailuresBefore::load(&mut db, &order, &workspace.name).await?;
     }
-    let can_apply = !changes_nothing && !plan.kind.is_speculative() && !judged.has_failed();
+    let is_stopped = judged.has_failed() || survey.as_ref().is_some_and(|survey| plan.would_be_stopped_by(survey));
+    let can_apply = !changes_nothing && !plan.kind.is_speculative() && !is_stopped;
     let keeps_evidence = can_apply && workspace.keeps_evidence(plan);
     let store = app.store.clone();
     let workspace = workspace.clone();
@@ -300,6 +311,7 @@ async fn evaluate_and_check(
             supplied,
             warnings,
             judged,
+            survey,
             overwrites,
             touched,
             failed_upstream,

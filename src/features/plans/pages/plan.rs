@@ -9,7 +9,7 @@ use crate::app::paging::PageRequest;
 use crate::domain::apply::blocker::Blocker;
 use crate::domain::{self, Goal, Permission, Plan};
 use crate::features::plans::views::{self, ChangeFilter, PlanView};
-use crate::features::{policies, verification};
+use crate::features::{policies, readers, verification};
 use crate::model::{Action, AutoApply, Code, Content, Mode, OutputChange, Status};
 use crate::planner::difference::Extent;
 use crate::planner::text::printable;
@@ -27,6 +27,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let deletes = deletes(visit, plan).await?;
     let outputs = outputs(&view).await?;
     let changes = changes(visit, plan).await?;
+    let readers = readers::pages::sections::of_plan(visit, plan).await?;
     let title = parts::plan_title(plan);
     let revert = views::revert_of(app, plan).await?;
     let version = plan.inputs.config_version.filter(|_| caller.can(Permission::Configure, &plan.workspace));
@@ -50,6 +51,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 (verification::section::section(visit, &view, form))
                 @if plan.outcome.is_some() && plan.status != Status::NoChanges { (shared::tiles(visit, &plan.summary(), kind(plan))) }
                 (deletes)
+                (readers)
                 @if let Some(words) = long_words(plan, &title) { blockquote.prose { (prose(words)) } }
                 (policies::section::section(&view))
                 (parts::diagnostics_in(&plan.diagnostics, editor.as_deref()))

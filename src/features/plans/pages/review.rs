@@ -10,7 +10,7 @@ use crate::app::access::Caller;
 use crate::domain::plan::review;
 use crate::domain::{Goal, Permission, Plan, Refusal, Settings};
 use crate::features::plans::decisions;
-use crate::features::plans::requests::{self, PlanRequest};
+use crate::features::plans::requests::{self, Allowance, PlanRequest};
 use crate::features::plans::views::{self, PlanView};
 use crate::model::{Code, Status};
 use crate::ui::Result;
@@ -35,9 +35,9 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
             decisions::end_verification(app, &visit.plan().await?, verdict == "pass", form.text("why")).await?
         }
         "abandon" => decisions::abandon(app, &visit.plan().await?).await?,
-        action @ ("revert" | "pin" | "break-glass" | "again" | "adopt") => {
+        action @ ("revert" | "pin" | "break-glass" | "again" | "adopt" | "break-readers") => {
             let view = views::get(app, &visit.plan().await?, Duration::ZERO).await?;
-            if !matches!(action, "again" | "adopt") {
+            if matches!(action, "revert" | "pin" | "break-glass") {
                 let pin = action != "revert";
                 let break_glass = action == "break-glass";
                 let request =
@@ -45,7 +45,12 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
                 return request::start(visit, &view.plan.workspace, request).await;
             }
             let workspace = visit.workspace_named(&view.plan.workspace).await?;
-            return request::open(visit, requests::ask_again(app, &workspace, &view, action == "adopt").await?).await;
+            let added = match action {
+                "adopt" => Allowance::Adopt,
+                "break-readers" => Allowance::BreakReaders,
+                _ => Allowance::None,
+            };
+            return request::open(visit, requests::ask_again(app, &workspace, &view, added).await?).await;
         }
         _ => return Err(form.unknown_action()),
     };
@@ -119,6 +124,14 @@ fn other_buttons(PlanView { plan, workspace, .. }: &PlanView, caller: &Caller) -
         if plan.diagnostics.iter().any(|diagnostic| matches!(diagnostic.code, Code::PrefixNotEmpty | Code::StateBehind))
         {
             buttons.push(Button::new("adopt", "Plan again, adopting what is there", "", may_plan()));
+        }
+        if plan.readers.is_stopped && !plan.break_readers {
+            buttons.push(Button::new(
+                "break-readers",
+                "Plan again, and allow it to break readers",
+                "danger",
+                may_plan(),
+            ));
         }
     }
     if matches!(status, Applied | Failed) {

@@ -38,7 +38,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
 
 pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let globs = split_names(form.get("workspaces"));
-    let id = making::create(&visit.app, &visit.caller, &globs, form.get("comment").trim().to_owned()).await?;
+    let id = making::create(&visit.app, &visit.caller, &globs, form.get("comment").trim().to_owned(), false).await?;
     Ok(Done::GoTo(format!("/rollouts/{id}")))
 }
 

@@ -8,6 +8,7 @@ use super::{activity, list, review, stages};
 use crate::app::error::Error;
 use crate::domain::RolloutId;
 use crate::features::plans::pages::shared;
+use crate::features::readers;
 use crate::features::rollouts::aftermath::{self, Aftermath};
 use crate::features::rollouts::changes::{self, SharedChange};
 use crate::features::rollouts::oddities::Oddness;
@@ -30,12 +31,14 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let plans_ever = aftermath::plans_ever(app, &view).await?;
     let aftermath = aftermath::of(app, &plans_ever).await?;
     let groups = changes::shared(app, &view).await?;
+    let readers = readers::pages::sections::of_rollout(visit, view.plans().collect()).await?;
     let title = list::title(&view);
     let summary = html! {
         (standing(&view, &aftermath))
         (review::passed_over(&view))
         @if !groups.is_empty() { (shared::tiles(visit, &view.summary(), kind(&view))) }
         (deletes(visit, &view, &groups))
+        (readers)
         @if !view.status.is_over() { (oddities(visit, &groups)) }
         @if let Some((_, rest)) = view.rollout.comment.trim().split_once('\n') { blockquote.prose { (prose(rest.trim())) } }
         @if !view.status.is_over() { a.button.to-review href="#review" { "Go to the review" } }

@@ -9,6 +9,7 @@ use maud::{Markup, html};
 use crate::app::consul::secrecy::ShownKey;
 use crate::domain::{Permission, Plan};
 use crate::features::drift;
+use crate::features::readers::pages::sections as readers;
 use crate::features::state::{self, TreeEntry, history};
 use crate::features::workspaces::WorkspaceView;
 use crate::features::workspaces::pages::frame;
@@ -47,6 +48,7 @@ pub async fn show(visit: &Visit) -> Result<Page> {
         edited_in: (at.is_none() && visit.caller.can(Permission::Override, name)).then(|| name.clone()),
         shows_scope: page.items.windows(2).any(|pair| pair[0].last_key().scope != pair[1].last_key().scope),
     };
+    let blocked_readers = readers::blocked(visit).await?;
     let body = html! {
         form.filters.of-keys role="search" data-filter {
             input #search type="search" name="prefix" value=(prefix) placeholder="Go to a prefix" aria-label="Prefix"
@@ -55,6 +57,7 @@ pub async fn show(visit: &Visit) -> Result<Page> {
             noscript { button { "Show" } }
         }
         section #keys data-live {
+            (blocked_readers)
             @if let Some(at) = at {
                 p.muted role="status" {
                     "These are the keys that were applied at " (at.strftime("%F %T")) " UTC. "
@@ -102,7 +105,9 @@ pub async fn history(visit: &Visit) -> Result<Page> {
     let (plans, changes): (Vec<_>, Vec<_>) =
         page.items.into_iter().map(|entry| ((entry.plan, entry.time), entry.change)).unzip();
     let changes = changes::each(changes, Style { shows_scope: true, ..style }).await?;
+    let readers = readers::of_key(visit, path).await?;
     let body = html! {
+        (readers)
         h2 { "History of " code { (printable(path)) } }
         section #history .stack data-live {
             @for ((plan, time), change) in plans.iter().zip(changes) {

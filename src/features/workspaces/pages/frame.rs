@@ -14,9 +14,10 @@ use crate::ui::parts::{self, Icon, Tone, ago, count, number, prose};
 use crate::ui::visit::Visit;
 
 /// The end of each tab's address, its label, and what it takes to open it.
-const TABS: [(&str, &str, Permission); 9] = [
+const TABS: [(&str, &str, Permission); 10] = [
     ("", "Keys", Permission::View),
     ("/plans", "Plans", Permission::View),
+    ("/readers", "Readers", Permission::View),
     ("/drift", "Drift", Permission::View),
     ("/overrides", "Overrides", Permission::View),
     ("/outputs", "Outputs", Permission::View),

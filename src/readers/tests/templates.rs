@@ -1,0 +1,82 @@
+use super::Effect::{Blocks, Fails, Restarts, Unknown};
+use super::*;
+
+/// The key `a` goes from one value to another, or away. `db/x` and `list/one` stay.
+fn of_a(spec: TemplateSpec, from: &str, to: Option<&str>) -> Option<Impact> {
+    let others = [("db/x", "1"), ("list/one", "1")];
+    let with = |value: Option<&str>| values(&Vec::from_iter(others.into_iter().chain(value.map(|value| ("a", value)))));
+    impact(task(spec), &with(Some(from)), &with(to))
+}
+
+#[test]
+fn each_template_has_its_effect() {
+    for (text, from, to, expected) in [
+        (r#"{{ key "a" }}"#, "1", Some("2"), Some(Restarts)),
+        (r#"{{ key "/a" }}"#, "1", None, Some(Blocks)),
+        (r#"{{ key "a@dc2" }}"#, "1", None, None),
+        (r#"{{ keyOrDefault "a" "1" }}"#, "1", None, None),
+        (r#"{{ key "a" | parseInt }}"#, "1", Some("ten"), Some(Fails)),
+        (r#"{{ key "a" | parseInt }}"#, "1", Some("01"), None),
+        (r#"{{ key (printf "db/%s" (key "a")) }}"#, "x", Some("y"), Some(Blocks)),
+        (r#"{{ if eq (env "STAGE") "test" }}{{ key "a" }}{{ end }}"#, "1", None, None),
+        (r#"{{ if eq (env "OTHER") "test" }}{{ key "a" }}{{ end }}"#, "1", None, Some(Unknown)),
+        (r#"{{ with secret "s" }}{{ .Data.x }}{{ key "a" }}{{ end }}"#, "1", None, Some(Blocks)),
+        (r#"{{ range service "s" }}{{ .Port }}{{ key "a" }}{{ end }}"#, "1", Some("2"), Some(Restarts)),
+        (r#"{{ range service "s" }}{{ key "a" | parseInt }}{{ end }}"#, "1", Some("x"), Some(Unknown)),
+        (r#"{{ with secret (key "a") }}{{ end }}"#, "1", Some("2"), Some(Unknown)),
+        (r#"{{ key (env "node.class") }}"#, "1", Some("2"), Some(Unknown)),
+        (r#"{{ key (printf "db/%s" (env "node.class")) }}"#, "1", Some("2"), None),
+        (r#"{{ .Name }}{{ key "a" }}"#, "1", None, Some(Blocks)),
+        (r#"{{ len 1 }}{{ key "a" }}"#, "1", None, Some(Unknown)),
+        (r#"{{ range tree "/" }}{{ .Value | parseInt }}{{ end }}"#, "1", Some("x"), Some(Fails)),
+        (r#"{{{ key "a" }}"#, "1", None, Some(Unknown)),
+        (r#"{{ key "a" | plugin "rm" }}"#, "1", Some("2"), Some(Unknown)),
+        (r#"{{ $p := "db/x" }}{{ if env "U" }}{{ $p = "a" }}{{ end }}{{ key $p }}"#, "1", None, Some(Unknown)),
+        (r#"{{ range loop 2 }}{{ if env "U" }}{{ break }}{{ end }}{{ key "a" }}{{ end }}"#, "1", None, Some(Unknown)),
+        (r#"{{ define "t" }}{{ template "t" }}{{ end }}{{ template "t" }}"#, "1", Some("2"), Some(Unknown)),
+        (r#"{{ range loop 9999 }}{{ range loop 9999 }}{{ end }}{{ end }}"#, "1", Some("2"), Some(Unknown)),
+        (r#"{{ $v := "x" }}{{ range loop 99 }}{{ $v = print $v $v }}{{ end }}"#, "1", Some("2"), Some(Unknown)),
+    ] {
+        let found = of_a(spec(text), from, to);
+        assert_eq!(found.as_ref().map(|impact| impact.effect), expected, "{text}: {found:?}");
+    }
+}
+
+#[test]
+fn quotes_in_two_branches_of_an_env_file_do_not_cancel_out() {
+    let text = r#"A={{ if env "U" }}{{ key "a" }}{{ else }}{{ key "a" }}{{ end }}"#;
+    let effect = |to| of_a(TemplateSpec { is_env_file: true, ..spec(text) }, "1", Some(to)).unwrap().effect;
+    assert_eq!(effect("it's"), Unknown);
+    assert_eq!(effect("2"), Restarts);
+}
+
+#[test]
+fn a_reader_that_was_broken_is_not_broken_again() {
+    assert!(!of_a(spec(r#"{{ key "gone" }}{{ key "a" }}"#), "1", None).unwrap().breaks());
+}
+
+#[test]
+fn a_restart_says_how_many_and_how_soon() {
+    let reason = of_a(spec(r#"{{ key "a" }}"#), "1", Some("2")).unwrap().reason;
+    assert_eq!(reason, "local/app changes, which restarts all 12 instances within 5 s");
+}
+
+#[test]
+fn a_path_made_of_a_secret_is_not_quoted() {
+    let reading = task(spec(r#"{{ key (print "db/" (key "secret")) }}"#));
+    let before = values(&[("secret", "x"), ("db/x", "1")]);
+    let found = impact(reading, &before, &values(&[("secret", "hunter2"), ("db/x", "1")])).unwrap();
+    assert!(found.breaks() && !format!("{found:?}").contains("hunter2"), "{found:?}");
+}
+
+#[test]
+fn no_part_of_a_template_panics() {
+    let text =
+        r#"é{{- /* c */ -}}{{ range $i, $p := tree "list" }}{{ printf "%é\u00e9" $p.Key 0x1 'é' | len }}{{ end }}"#;
+    for (cut, character) in text.char_indices() {
+        for damaged in [text[..cut].to_owned(), [&text[..cut], &text[cut + character.len_utf8()..]].concat()] {
+            assert!(of_a(spec(&damaged), "1", Some("2")).is_none_or(|impact| !impact.breaks()), "{damaged}");
+        }
+    }
+    assert_eq!(of_a(spec(&"{{ if 1 }}".repeat(100_000)), "1", None).unwrap().effect, Unknown);
+}

@@ -1,0 +1,135 @@
+//! A Nomad agent that is server and client, and asks nothing beyond loopback.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::process::{Port, Process, eventually, http_client, program};
+
+const MANAGEMENT_TOKEN: &str = "2b778dd9-f5f1-4f29-b4b4-9a5fa948757a";
+
+pub struct Nomad {
+    pub process: Process,
+    ports: [Port; 3],
+}
+
+impl Nomad {
+    pub async fn start(consul_address: &str) -> Self {
+        Self::launch(consul_address, false).await
+    }
+
+    pub async fn start_with_acls(consul_address: &str) -> Self {
+        Self::launch(consul_address, true).await
+    }
+
+    async fn launch(consul_address: &str, has_acls: bool) -> Self {
+        let mut process = Process::new("Nomad");
+        let ports = [Port::claim(), Port::claim(), Port::claim()];
+        let [http, rpc, serf] = &ports;
+        let config = json!({
+            "data_dir": process.folder().join("data"),
+            "log_level": "WARN",
+            "disable_update_check": true,
+            "bind_addr": "127.0.0.1",
+            "advertise": {"http": http.address(), "rpc": rpc.address(), "serf": serf.address()},
+            "ports": {"http": http.number, "rpc": rpc.number, "serf": serf.number},
+            "server": {"enabled": true, "bootstrap_expect": 1},
+            "acl": {"enabled": has_acls},
+            "client": {
+                "enabled": true,
+                "network_interface": "lo",
+                // Otherwise it asks the clouds' metadata addresses.
+                "options": {"fingerprint.denylist": "env_aws,env_gce,env_azure,env_digitalocean"},
+                "cpu_total_compute": 100_000,
+                "gc_max_allocs": 5000,
+                // The sandbox starts a process for each file, which is slow.
+                "template": {"disable_file_sandbox": true, "wait": {"min": "200ms", "max": "1s"}},
+            },
+            "consul": {
+                "address": consul_address,
+                "auto_advertise": false, "server_auto_join": false, "client_auto_join": false,
+            },
+            "plugin": [{"raw_exec": [{"config": [{"enabled": true}]}]}],
+        });
+        process.write("agent.json", config.to_string());
+        process.spawn(process.command(program("nomad")).args(["agent", "-config", "agent.json"]));
+        let nodes = format!("http://{}/v1/nodes", http.address());
+        let bootstrap = format!("http://{}/v1/acl/bootstrap", http.address());
+        let is_ready = async || {
+            if has_acls {
+                // It is refused until there is a leader, and again once it has worked.
+                let _ = http_client().post(&bootstrap).json(&json!({"BootstrapSecret": MANAGEMENT_TOKEN})).send().await;
+            }
+            let Ok(reply) = http_client().get(&nodes).bearer_auth(MANAGEMENT_TOKEN).send().await else { return false };
+            reply.json::<Value>().await.is_ok_and(|nodes| nodes[0]["Status"] == "ready")
+        };
+        process.until(is_ready).await;
+        Self { process, ports }
+    }
+
+    pub fn address(&self) -> String {
+        self.ports[0].address()
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address())
+    }
+
+    /// A new token with these rules.
+    pub async fn token(&self, rules: &str) -> String {
+        let name = format!("policy-{}", fastrand::u64(..));
+        self.call(Method::POST, &format!("/v1/acl/policy/{name}"), json!({"Name": name, "Rules": rules})).await;
+        let token = self.call(Method::POST, "/v1/acl/token", json!({"Type": "client", "Policies": [name]})).await;
+        token["SecretID"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Value) -> Value {
+        let request = http_client().request(method, format!("{}{path}", self.url())).bearer_auth(MANAGEMENT_TOKEN);
+        let reply = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
+        assert!(reply.status().is_success(), "{path}: {}", reply.text().await.unwrap());
+        // Some routes answer with no body.
+        reply.json().await.unwrap_or_default()
+    }
+
+    /// A group with one task, `main`, which has these templates and lasts as long as the agent's folder.
+    pub fn group(&self, name: &str, count: u32, templates: Value) -> Value {
+        let script = format!("while [ -d {} ]; do sleep 1; done", self.process.folder().display());
+        json!({
+            "Name": name,
+            "Count": count,
+            "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
+            "ReschedulePolicy": {"Attempts": 0, "Unlimited": false},
+            "EphemeralDisk": {"SizeMB": 10},
+            "Tasks": [{
+                "Name": "main",
+                "Driver": "raw_exec",
+                "Config": {"command": "/bin/sh", "args": ["-c", script]},
+                "Resources": {"CPU": 1, "MemoryMB": 10},
+                "LogConfig": {"Disabled": true, "MaxFiles": 1, "MaxFileSizeMB": 1},
+                "Templates": templates,
+            }],
+        })
+    }
+
+    pub async fn register(&self, job: Value) {
+        self.call(Method::POST, "/v1/jobs", json!({"Job": job})).await;
+    }
+
+    pub async fn allocations(&self, job: &str) -> Vec<Value> {
+        serde_json::from_value(self.call(Method::GET, &format!("/v1/job/{job}/allocations"), Value::Null).await)
+            .unwrap()
+    }
+
+    pub async fn until_running(&self, job: &str, count: usize) {
+        eventually("the job's allocations to run", async || {
+            let running = self.allocations(job).await.into_iter().filter(|one| one["ClientStatus"] == "running");
+            (running.count() == count).then_some(())
+        })
+        .await;
+    }
+
+    /// Tasks outlive their agent, so a test stops its jobs.
+    pub async fn stop(&self, job: &str) {
+        self.call(Method::DELETE, &format!("/v1/job/{job}"), Value::Null).await;
+        self.until_running(job, 0).await;
+    }
+}
