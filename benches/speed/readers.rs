@@ -7,7 +7,7 @@ use crate::support::{Api, Consul, Nomad, eventually};
 use crate::{jobs, percentile, seconds};
 
 const JOBS: usize = 2000;
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 31;
 
 pub async fn run() {
     let consul = Consul::start_durable().await;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pattern::Pattern;
-use crate::model::{Content, Key, Live, Prefix, Scope, Target};
+use crate::model::{Content, Key, Live, Prefix, Scope, Target, common_start};
 
 /// What each written key holds before and after.
 #[derive(Default)]
@@ -53,6 +53,12 @@ impl Changes {
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.0.keys()
+    }
+
+    /// What all of their paths start with.
+    pub fn common_start(&self) -> &str {
+        let ends = self.0.first_key_value().zip(self.0.last_key_value());
+        ends.map_or("", |((first, _), (last, _))| common_start(&first.path, &last.path))
     }
 
     pub fn has(&self, key: &Key) -> bool {

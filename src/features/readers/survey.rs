@@ -88,6 +88,7 @@ impl Surveyor {
         let privacy = Privacy { is_private: &is_private, is_withheld: &is_withheld };
 
         let datacenters = BTreeSet::from_iter(changes.keys().map(|key| key.scope.datacenter()));
+        let start = changes.common_start();
         let consul_patience = if self.is_urgent { CONSUL_PATIENCE_IN_HASTE } else { CONSUL_PATIENCE };
         let mut reading = Reading::new(&self.connection, consul_patience);
         let out_of_time = deadline(&self.app.limits);
@@ -98,7 +99,9 @@ impl Surveyor {
                 continue;
             };
             let answer = Handle::current().block_on(asked.answer());
-            let concerned = Vec::from_iter(answer.readers.iter().filter(|reader| reader.may_read(&changes)));
+            // The first test is the cheaper one, and most plans stay within one folder.
+            let nearby = answer.readers.iter().filter(|reader| reader.may_read_under(start));
+            let concerned = Vec::from_iter(nearby.filter(|reader| reader.may_read(&changes)));
             let impacts = reading.ask_each(&concerned, &changes, privacy, |reader, keys| {
                 if out_of_time() { Some(Impact::unexamined(reader)) } else { readers::impact(reader, &home, keys) }
             });

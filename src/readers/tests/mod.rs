@@ -53,7 +53,8 @@ fn impact(reading: Reading, before: &Values, after: &Values) -> Option<Impact> {
     let privacy = Privacy { is_private: &|key: &Key| key.path.contains("secret"), is_withheld: &|_| false };
     let reader = Reader { name: "reader".to_owned(), reading };
     let impact = super::impact(&reader, &home, &Keys::new(&live, &changes, privacy));
-    assert!(impact.is_none() || reader.may_read(&changes), "the quick test has missed {impact:?}");
+    let may_read = reader.may_read_under(changes.common_start()) && reader.may_read(&changes);
+    assert!(impact.is_none() || may_read, "the quick tests have missed {impact:?}");
     impact
 }
 
