@@ -50,6 +50,8 @@ async fn plan(server: &Api, request: Value, readers: usize) -> f64 {
     let mut plan = Value::Null;
     let time = seconds(async { plan = server.post("/v1/workspaces/one/plans?wait=60", request).await.ok() }).await;
     assert_eq!(server.items(&Api::plan_path(&plan, "/readers")).await.len(), readers, "{plan}");
+    // Each open plan makes the next one slower.
+    server.act(&plan, "cancel").await.ok();
     time * 1000.0
 }
 
