@@ -91,7 +91,7 @@ impl Plan {
         if self.may_break(impact) {
             Diagnostic { severity: Severity::Warning, ..error }
         } else if self.readers.shown_as_broken.contains(&impact.name) {
-            error.detail("Change the reader first. To break it all the same, ask for the plan with break_readers.")
+            error.detail("Mend the keys, or change the reader first. To go on all the same, ask with break_readers.")
         } else {
             error.detail(
                 "That reader, or another key that it reads, has changed since the plan was made. Make a new plan.",
