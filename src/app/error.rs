@@ -6,7 +6,7 @@ use crate::domain::Refusal;
 use crate::model::Diagnostic;
 use crate::store;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

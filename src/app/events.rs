@@ -8,7 +8,7 @@ use crate::domain::{Announcement, Notification, Plan, PlanId, Topic, Workspace};
 use crate::model::Change;
 
 const MOST_PATHS: usize = 100;
-const DEFAULT_EVENTS: [&str; 10] = [
+const DEFAULT_EVENTS: [&str; 12] = [
     "plan.planned",
     "plan.applied",
     "plan.errored",
@@ -17,6 +17,8 @@ const DEFAULT_EVENTS: [&str; 10] = [
     "plan.verified",
     "plan.verification_failed",
     "plan.verification_inconclusive",
+    "plan.schedule_missed",
+    "override.not_released",
     "drift.detected",
     "source.failed",
 ];
@@ -25,7 +27,9 @@ pub fn announcement(links: &Links, topic: Topic, workspace: &Workspace, plan: Op
     let outcome = plan.and_then(|plan| plan.outcome.as_ref());
     let paths = match topic {
         Topic::DriftDetected => workspace.drift.as_ref().map(|drift| drift.paths.clone()),
-        Topic::Plan(_) | Topic::BreakGlass | Topic::Verification(_) => outcome.map(|outcome| outcome.paths.clone()),
+        Topic::Plan(_) | Topic::BreakGlass | Topic::Verification(_) | Topic::ScheduleMissed | Topic::NotReleased => {
+            outcome.map(|outcome| outcome.paths.clone())
+        }
         _ => None,
     };
     Announcement {

@@ -51,3 +51,14 @@ pub fn given_glob(field: &str, glob: Option<&str>) -> Result<Option<crate::model
         |glob| crate::model::Globs::new([glob]).map_err(|error| Error::Unreadable(format!("{field}: {error}")));
     glob.filter(|glob| !glob.is_empty()).map(compile).transpose()
 }
+
+/// `found` are the things whose id starts with `short_id`.
+pub fn only_one<T>(noun: &str, short_id: &str, mut found: Vec<T>) -> Result<T> {
+    if found.len() > 1 {
+        return Err(Error::conflict(
+            "ambiguous_id",
+            format!("more than one {noun}'s id starts with {short_id:?}; give more of it"),
+        ));
+    }
+    found.pop().ok_or_else(|| Error::not_found(noun, short_id))
+}

@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::apply::gates;
+use super::apply::{gates, scheduling};
 use super::jobs::follow_ups::{
-    ApplyPlan, AwaitReaders, Conduct, DeleteMarkers, JudgePlan, MakePlan, PlanRepair, ReportInvalid, ReportPlan,
-    SettleApply, SyncRepository, VerifyApply, WriteComment,
+    ApplyOnTime, ApplyPlan, AwaitReaders, Conduct, DeleteMarkers, JudgePlan, MakePlan, PlanRepair, ReleaseOnTime,
+    ReportInvalid, ReportPlan, SettleApply, SyncRepository, VerifyApply, WriteComment,
 };
 use super::plan::{planning, resurvey, review};
 use super::promotion::after::is_glob;
 use super::verification::{automatic_revert, verdict};
-use super::workspace::{desired, drift};
+use super::workspace::{desired, drift, expiring};
 use super::{Edit, Event, Goal, Job, JobRequest, Kind, Plan, PlanId, Refusal, SYSTEM, Settings, Topic, Trouble};
 use crate::model::{AutoApply, Status};
 
@@ -82,7 +82,13 @@ impl Consequences<'_> {
             Event::SetChanged { set, names } => {
                 self.audit("variable.inherit", &set, json!({"variables": names}));
                 self.outdate_plans(&format!("the variable set {set:?} was changed"))?;
+                self.retry_errored_push();
             }
+            Event::SecretsRotated(names) => {
+                self.audit("variable.rotate", name, json!({"variables": names}));
+                self.outdate_plans("a secret has changed in Vault")?;
+            }
+            Event::PoliciesChanged => self.retry_errored_push(),
             Event::SettingsChanged { old } => self.settings_changed(&old)?,
             Event::ClusterChanged => self.outdate_plans("its cluster was changed")?,
             Event::DatabaseRestored => {
@@ -141,6 +147,19 @@ impl Consequences<'_> {
                 let is_destroyed = self.edit.workspace.applied.is_none() && self.edit.workspace.last_apply.is_some();
                 self.plan_again(id, is_destroyed)?;
             }
+            Event::Scheduled(plan, at) => {
+                self.audit("plan.schedule", plan, json!({"at": at}));
+                self.effects.push(Effect::Announce(Topic::Progress, Some(plan)));
+                self.enqueue(ApplyOnTime { plan });
+            }
+            Event::Unscheduled(plan, at) => {
+                self.audit("plan.unschedule", plan, json!({"at": at}));
+                self.effects.push(Effect::Announce(Topic::Progress, Some(plan)));
+            }
+            Event::ScheduleMissed(plan, at) => {
+                self.audit_as(SYSTEM.to_owned(), "plan.schedule_missed", plan, json!({"at": at}));
+                self.effects.push(Effect::Announce(Topic::ScheduleMissed, Some(plan)));
+            }
             Event::ApplyStarted(id) => {
                 let plan = self.edit.plan(id)?;
                 let approvers: Vec<&str> = plan.approvals.iter().map(|approval| &*approval.subject).collect();
@@ -171,6 +190,10 @@ impl Consequences<'_> {
             }
             Event::StateChanged(id) => self.state_changed(id)?,
             Event::PlanHeldBack(id) => {
+                let plan = self.edit.plan(id)?;
+                if matches!(plan.kind, Kind::Expiry(_)) && !plan.waits_its_turn {
+                    self.effects.push(Effect::Announce(Topic::NotReleased, Some(id)));
+                }
                 self.effects.push(Effect::Announce(Topic::Progress, Some(id)));
                 self.enqueue(Conduct);
             }
@@ -268,6 +291,17 @@ impl Consequences<'_> {
         if rollout.is_some() && status.has_ended_badly() {
             self.enqueue(Conduct);
         }
+        let plan = self.edit.plan(id)?;
+        if matches!(kind, Kind::Expiry(_)) && status.has_ended_badly() && !expiring::is_tried_again(plan) {
+            self.effects.push(Effect::Announce(Topic::NotReleased, Some(id)));
+        }
+        if matches!(status, Status::Stale | Status::Errored)
+            && let Some(schedule) = &plan.schedule
+        {
+            let at = schedule.at;
+            // A plan that takes its place is not scheduled, so nothing will be written at that time.
+            scheduling::miss(self.edit, id, at, &format!("The plan is {status}."))?;
+        }
         // The drift was announced already, so no later event would plan its repair again.
         if (kind, status, trouble) == (Kind::Repair, Status::Errored, Some(Trouble::ConsulUnavailable)) {
             self.repair_drift();
@@ -284,6 +318,9 @@ impl Consequences<'_> {
         let applied = self.edit.plan(id)?.clone();
         let goal = applied.kind.goal();
         let is_whole = applied.status == Status::Applied;
+        if applied.expiry.is_some() {
+            self.enqueue(ReleaseOnTime { plan: id });
+        }
         if let Kind::Requested(Goal::Before(_)) = applied.kind {
             // Auto-apply is turned off, so that the next push does not write again what has just been undone.
             let settings = Settings { auto_apply: AutoApply::Off, ..self.edit.workspace.settings.clone() };
@@ -334,6 +371,19 @@ impl Consequences<'_> {
         let mut plan = planning::draft_again(self.edit, stale);
         plan.review_first |= review_first;
         planning::queue(self.edit, plan).map(drop)
+    }
+
+    /// A sync plans the branch's head again if its plan has errored, and what made it error may have changed since.
+    fn retry_errored_push(&mut self) {
+        let workspace = &self.edit.workspace;
+        let is_at_work =
+            workspace.latest_plan.is_some_and(|id| self.edit.plan(id).is_ok_and(|plan| plan.status != Status::Errored));
+        if let Some(source) = &workspace.settings.source
+            && !workspace.is_desired_applied()
+            && !is_at_work
+        {
+            self.enqueue(SyncRepository { repository: source.repository.clone() });
+        }
     }
 
     fn repair_drift(&mut self) {

@@ -46,6 +46,9 @@ pub enum Event {
     SettingsChanged {
         old: Box<Settings>,
     },
+    /// With the variables whose values in Vault are new.
+    SecretsRotated(BTreeSet<String>),
+    PoliciesChanged,
     ClusterChanged,
     DatabaseRestored,
     Locked {
@@ -85,6 +88,10 @@ pub enum Event {
     },
     /// The workspace changed while it was being made.
     PlanOvertaken(PlanId),
+    /// Each of these three has the time that was chosen.
+    Scheduled(PlanId, Timestamp),
+    Unscheduled(PlanId, Timestamp),
+    ScheduleMissed(PlanId, Timestamp),
     ApplyStarted(PlanId),
     ApplyAbandoned(PlanId),
     /// A batch may be in doubt, although the plan has ended.

@@ -78,6 +78,15 @@ pub struct Share {
     pub vaults: BTreeSet<String>,
 }
 
+/// What Vault was last seen to hold for a workspace's variables.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct VaultReading {
+    /// A fingerprint of each value, by the variable's name.
+    pub values: Taken,
+    /// When the reading began that last changed them.
+    pub at: Option<jiff::Timestamp>,
+}
+
 impl Sets {
     pub fn new(sets: Vec<VariableSet>) -> Self {
         // The globs were checked when they were saved.

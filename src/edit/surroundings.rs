@@ -38,7 +38,10 @@ pub async fn surroundings_of_all(db: &mut Db, plans: &[&Plan]) -> Result<Surroun
 
 /// The same for one plan. A repair, an automatic revert and a plan that is not open have none.
 pub async fn surroundings_of(db: &mut Db, workspace: &Workspace, plan: &Plan) -> Result<Surroundings> {
-    if plan.status.is_open() && !plan.kind.is_speculative() && failed_upstream::applies_to(plan) {
+    if plan.status.is_open()
+        && !plan.kind.is_speculative()
+        && (failed_upstream::applies_to(plan) || plan.rollout.is_some())
+    {
         surroundings(db, vec![workspace.clone()], &[plan]).await
     } else {
         Ok(Surroundings::default())

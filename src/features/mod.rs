@@ -36,11 +36,12 @@ use self::git::preview::PreviewPullRequest;
 use self::git::sync::{FindPullRequests, PollRepository};
 use self::operations::pruning::Prune;
 use self::operations::upgrade;
+use self::rollouts::on_time::StartOnTime;
 use crate::app::App;
 use crate::app::error::Result;
 use crate::domain::jobs::follow_ups::{
-    ApplyPlan, AwaitReaders, Conduct, DeleteMarkers, JudgePlan, MakePlan, Notify, PlanRepair, ReportInvalid,
-    ReportPlan, SettleApply, SyncRepository, VerifyApply, WriteComment,
+    ApplyOnTime, ApplyPlan, AwaitReaders, Conduct, DeleteMarkers, JudgePlan, MakePlan, Notify, PlanRepair,
+    ReleaseOnTime, ReportInvalid, ReportPlan, SettleApply, SyncRepository, VerifyApply, WatchVaults, WriteComment,
 };
 use crate::jobs::JobKinds;
 
@@ -64,6 +65,10 @@ pub fn jobs() -> JobKinds {
         .with::<Notify>()
         .with::<PlanRepair>()
         .with::<VerifyApply>()
+        .with::<ApplyOnTime>()
+        .with::<ReleaseOnTime>()
+        .with::<StartOnTime>()
+        .with::<WatchVaults>()
         .with::<Conduct>()
         .with::<WatchDrift>()
         .with::<Prune>()

@@ -94,8 +94,8 @@ impl<P: may::Needed> FromRequestParts<App> for CheckedPlan<P> {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         let caller = Caller::from_request_parts(parts, app).await?;
-        let Path(id) = Path::from_request_parts(parts, app).await?;
-        Ok(app.access.plan(&caller, id).await?)
+        let Path::<String>(id) = Path::from_request_parts(parts, app).await?;
+        Ok(app.access.plan_named(&caller, &id).await?)
     }
 }
 

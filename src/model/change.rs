@@ -61,6 +61,11 @@ pub struct OutputChange {
 }
 
 impl Change {
+    /// The key is as declared already, and was not written outside kvplan.
+    pub fn is_only_adopted(&self) -> bool {
+        self.action == Action::Adopt && !self.drift
+    }
+
     /// Whether it accepts a value that was written by hand, which its reviewer then has to see.
     pub fn keeps_drift(&self) -> bool {
         self.action == Action::Adopt && self.drift && self.after.is_some()

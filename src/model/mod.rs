@@ -34,9 +34,9 @@ pub use glob::{Globs, split_each, split_names};
 pub use limits::Limits;
 pub use names::{
     Action, AutoApply, BlockerKind, Mode, NotificationFormat, OnDrift, OnFailure, PolicySeverity, PolicyStatus, Role,
-    RolloutAction, RolloutStatus, SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin,
+    RolloutAction, RolloutMode, RolloutStatus, SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin,
     VerificationStatus, Whitespace,
 };
 pub use rules::{DEFAULT_FENCE_PREFIX, Rules, newer_consul_refuses, path_problem};
 pub use state::{Override, State, StateKey, StateResource, common_folder};
-pub use times::past_time;
+pub use times::{future_time, past_time};

@@ -23,7 +23,7 @@ names! {
     Status { Queued, Planning, Planned, Approved, Applying, Applied, NoChanges, Errored, Rejected, Canceled, Stale, Failed }
 
     #[derive(Default)]
-    Mode { #[default] Normal, Destroy, Revert, Override }
+    Mode { #[default] Normal, Destroy, Revert, Override, Repair }
 
     /// How whitespace at either end of a value is treated.
     #[derive(Default)]
@@ -53,7 +53,7 @@ names! {
     SyncStatus { InSync, Drifted, WaitingForApproval, Applying, Failing, OutOfSync }
 
     /// What someone has decided about a rollout. `replan` is a start that only made some plans again.
-    RolloutAction { Approve, Start, Replan, Cancel }
+    RolloutAction { Approve, Start, Schedule, Unschedule, Replan, Cancel }
 
     /// What the watch after an apply has come to.
     VerificationStatus { Running, Passed, Failed, Inconclusive }
@@ -74,7 +74,11 @@ names! {
     PolicyStatus { Passed, Warned, Failed }
 
     /// What kind of thing keeps a plan from being applied.
-    BlockerKind { Approvals, Lock, Freeze, Order, Verification, Rollout, Policy, Warning }
+    BlockerKind { Approvals, Lock, Freeze, Order, Verification, Rollout, Policy, Warning, Schedule }
+
+    /// What a rollout is for: applying the configurations, putting back what was applied, or undoing another rollout.
+    #[derive(Default)]
+    RolloutMode { #[default] Normal, Repair, Revert }
 
     RolloutStatus { Planning, Planned, Running, Done, Halted, Canceled }
 

@@ -26,7 +26,7 @@ pub use drift::drift;
 pub use findings::Findings;
 pub use ownership::{Neighbour, check_allowed, check_neighbours, not_allowed};
 pub use preflight::{preflight, written_by_content};
-pub use repair::{Strays, repair};
+pub use repair::{Repairing, repair};
 pub use revert::{Combined, Undone, revert};
 pub use settle::state_after_failure;
 

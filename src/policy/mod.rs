@@ -8,6 +8,7 @@ mod parsing;
 mod places;
 mod rules;
 mod schema;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -73,6 +74,10 @@ pub fn check_additions(policy: &Policy, saved: Option<&Policy>, now: Timestamp) 
         }
         _ => Ok(()),
     })?;
+    each("rules", &policy.rules, |rule| match saved.is_some_and(|saved| saved.rules.contains(rule)) {
+        true => Ok(()),
+        false => spelling::check(&rule.condition),
+    })?;
     let checked = each("freezes", &policy.freezes, |freeze| {
         if saved.is_some_and(|saved| saved.freezes.contains(freeze)) {
             return Ok(());
@@ -92,7 +97,7 @@ pub fn judge<'a>(
     let facts = rules::Facts::of(case);
     for (revision, policy) in policies {
         // The way back is always open.
-        let mut breaches = Breaches::new(case.kind.reverts().is_some());
+        let mut breaches = Breaches::new(case.kind.reverts().is_some() || case.kind.is_requested_repair());
         let written = case.changes.iter().filter(|change| matches!(change.action, Action::Create | Action::Update));
         let written = written.filter_map(|change| {
             Some(Checked { key: &change.key, content: change.after.as_ref()?, sensitive: change.sensitive })

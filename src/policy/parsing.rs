@@ -34,9 +34,8 @@ pub fn read_policy(bytes: &[u8]) -> Result<Policy, String> {
     let syntax = if text.trim_start().starts_with('{') { Syntax::Json } else { Syntax::Yaml };
     let mut data = read_data(&text, syntax, &Limits::DEFAULT)
         .map_err(|broken| format!("it is not valid {}. {}", name_of(syntax), particulars(&text, &broken)))?;
-    if !data.is_object() {
-        return Err("it must be an object, with at least workspaces".to_owned());
-    }
+    // `kvplan policy show --json` prints the name too.
+    data.as_object_mut().ok_or("it must be an object, with at least workspaces")?.remove("name");
     if let Some(list) = data.get_mut("workspaces").filter(|list| list.is_string()) {
         *list = Value::Array(vec![list.take()]);
     }

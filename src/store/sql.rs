@@ -163,6 +163,19 @@ impl Db {
     }
 
     /// The one number that a query gives.
+    /// The records whose id starts so. There are none for fewer than six digits, which would match too many.
+    pub(super) async fn records_starting_with<T: DeserializeOwned>(
+        &mut self,
+        table: &'static str,
+        short_id: &str,
+    ) -> Result<Vec<T>> {
+        let digits = short_id.replace('-', "");
+        let bounds = [format!("{digits:0<32}"), format!("{digits:f<32}")].map(|text| uuid::Uuid::parse_str(&text));
+        let ([Ok(first), Ok(last)], 6..) = (bounds, digits.len()) else { return Ok(Vec::new()) };
+        let sql = format!("SELECT record FROM {table} WHERE id BETWEEN $1 AND $2");
+        self.records(&sql, args![&first.to_string(), &last.to_string()]).await
+    }
+
     pub(super) async fn count(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<usize> {
         Ok(self.run(sql, args).await?.first().map_or(Ok(0), |row| row.get::<i64>(0))? as usize)
     }

@@ -85,8 +85,7 @@ impl Visit {
 
     /// The plan that the path names, if the visitor has the permission.
     pub async fn plan<P: may::Needed>(&self) -> Result<CheckedPlan<P>, Problem> {
-        let id = self.name.parse().map_err(|_| Error::NotFound(format!("plan {:?}", self.name)))?;
-        Ok(self.app.access.plan(&self.caller, id).await?)
+        Ok(self.app.access.plan_named(&self.caller, &self.name).await?)
     }
 
     /// Changes whenever the secret does, and gives none of it away. `place` tells the secrets of a page apart.

@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use super::{Access, Caller};
 use crate::app::error::Result;
+use crate::app::names::only_one;
 use crate::domain::{Permission, PlanId, Refusal, Workspace, WorkspaceId};
 
 /// A type for each [`Permission`].
@@ -47,6 +48,16 @@ impl Access {
         let workspace = self.store.read().workspace_named(name).await?;
         let workspace = workspace.ok_or_else(|| Refusal::NoWorkspace(name.to_owned()))?;
         Ok(Checked { workspace, caller: caller.clone(), permission: PhantomData })
+    }
+
+    /// `text` is a plan's id, or a start of that which only one of the caller's plans has.
+    pub async fn plan_named<P: may::Needed>(&self, caller: &Caller, text: &str) -> Result<CheckedPlan<P>> {
+        if let Ok(id) = text.parse() {
+            return self.plan(caller, id).await;
+        }
+        let mut found = self.store.read().plans_starting_with(text).await?;
+        found.retain(|plan| caller.can(Permission::View, &plan.workspace));
+        self.plan(caller, only_one("plan", text, found)?.id).await
     }
 
     pub async fn plan<P: may::Needed>(&self, caller: &Caller, id: PlanId) -> Result<CheckedPlan<P>> {

@@ -30,14 +30,14 @@ impl Vaults {
         Self { store, data_directory, turns: Arc::default() }
     }
 
-    /// The JSON of each reference.
-    pub async fn read(&self, vault: &Vault, references: &[&str]) -> Result<Vec<String>> {
+    /// The JSON of each reference, or why that one cannot be had.
+    pub async fn read(&self, vault: &Vault, references: &[&str]) -> Result<Vec<Result<String, Diagnostic>>> {
         // Both were checked when the set was saved.
         let client = Client::new(vault).map_err(|problem| Error::Internal(problem.to_owned()))?;
         let references = references.iter().map(|text| Reference::parse(text)).collect::<Option<Vec<_>>>();
         let references = references.ok_or_else(|| Error::Internal("a Vault reference is malformed".to_owned()))?;
         let token = self.sign_in(vault, &client).await?;
-        client.read(token, &references).await.map_err(refused)
+        Ok(client.read(token, &references).await)
     }
 
     async fn sign_in(&self, vault: &Vault, client: &Client<'_>) -> Result<Token> {

@@ -5,6 +5,7 @@ mod arguments;
 mod credentials;
 mod failure;
 mod folder;
+mod many;
 mod plans;
 mod reading;
 mod remote;
@@ -20,7 +21,7 @@ pub use terminal::print_exactly;
 
 use self::admin::{freezes, identity, login, policies, sets, setup, tokens, variables, workspaces};
 use self::plans::{apply, commands, overrides, rollouts, verification};
-use self::reading::{audit, lookup, readers, state};
+use self::reading::{audit, diff, lookup, readers, state};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -48,8 +49,10 @@ pub enum Command {
     #[command(after_help = "Examples:\n  kvplan search db.internal\n  kvplan search --path '**/timeout' -w 'prod-*'")]
     Search(lookup::Search),
     /// Compare the applied keys of two workspaces, or of two times
-    #[command(after_help = "Examples:\n  kvplan diff staging prod\n  kvplan diff prod@2h prod")]
-    Diff(lookup::Diff),
+    #[command(
+        after_help = "Examples:\n  kvplan diff staging prod\n  kvplan diff prod@2h prod\n  kvplan diff 'staging-*' 'prod-*'"
+    )]
+    Diff(diff::Diff),
     /// Read the audit log, newest first
     #[command(after_help = "Example:\n  kvplan audit -w 'prod-*' --since 7d --action plan.apply --csv")]
     Audit(audit::Audit),
@@ -70,6 +73,10 @@ pub enum Command {
     Reject(commands::Review),
     /// Cancel a plan, or stop an apply between two batches
     Cancel(commands::Chosen),
+    /// Call off an apply that waits for its time
+    Unschedule(commands::Chosen),
+    /// Put back what was applied, and nothing else, as after Consul has lost its keys
+    Repair(rollouts::Repair),
     /// Undo the workspace's last apply, or with --pin any earlier one
     #[command(after_help = "Example:\n  kvplan revert -w web -m 'The new host is down'")]
     Revert(apply::Revert),
@@ -128,6 +135,8 @@ impl Command {
             Self::Approve(approve) => approve.run().await?,
             Self::Reject(review) => review.reject().await?,
             Self::Cancel(plan) => plan.cancel().await?,
+            Self::Unschedule(plan) => plan.unschedule().await?,
+            Self::Repair(repair) => repair.run().await?,
             Self::Revert(revert) => revert.run().await?,
             Self::Verify(verify) => verify.run().await?,
             Self::Rollout(rollouts) => rollouts.run().await?,

@@ -115,9 +115,13 @@ impl Remote {
     /// `path` follows the chosen workspace's own.
     pub fn in_workspace(&self, method: Method, path: &[&str]) -> Request<'_> {
         match self.workspace() {
-            Ok(name) => self.request(method, &[&["workspaces", name], path].concat()),
+            Ok(name) => self.in_named(method, name, path),
             Err(error) => Request { remote: self, builder: Err(error) },
         }
+    }
+
+    pub fn in_named(&self, method: Method, workspace: &str, path: &[&str]) -> Request<'_> {
+        self.request(method, &[&["workspaces", workspace], path].concat())
     }
 
     /// Prints the answer itself, or what `text` makes of it.

@@ -32,10 +32,15 @@ pub async fn set_up(app: &App, admin: &Caller) -> Result<()> {
         )
         .await?;
     }
-    let rollout = making::create(app, admin, &["shop-*".to_owned()], "Open the shop".to_owned(), false).await?;
+    let request = making::RolloutRequest {
+        workspaces: vec!["shop-*".to_owned()],
+        comment: "Open the shop".to_owned(),
+        ..Default::default()
+    };
+    let rollout = making::create(app, admin, request).await?;
     rollouts::get(app, admin, rollout, Duration::from_secs(60)).await?;
     decisions::approve(app, admin, rollout, None, String::new()).await?;
-    decisions::start(app, admin, rollout, None, String::new()).await?;
+    decisions::start(app, admin, rollout, None, String::new(), None).await?;
     let status = rollouts::get(app, admin, rollout, Duration::from_secs(60)).await?.status;
     ensure!(status == RolloutStatus::Done, "the example's rollout is {status}");
     for name in STAGES {

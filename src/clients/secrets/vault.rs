@@ -127,7 +127,7 @@ impl<'a> Client<'a> {
     }
 
     /// The JSON of each. Fields of one secret come from one reading, so a rotation cannot part a user from its password.
-    pub async fn read(&self, token: Token, references: &[Reference<'_>]) -> Result<Vec<String>, Diagnostic> {
+    pub async fn read(&self, token: Token, references: &[Reference<'_>]) -> Vec<Result<String, Diagnostic>> {
         let read = self.read_with(&token, references).await;
         if token.is_to_be_revoked {
             let revoke = self.http.post(self.url("auth/token/revoke-self")).header("x-vault-token", token.header);
@@ -139,16 +139,17 @@ impl<'a> Client<'a> {
         read
     }
 
-    async fn read_with(&self, token: &Token, references: &[Reference<'_>]) -> Result<Vec<String>, Diagnostic> {
+    async fn read_with(&self, token: &Token, references: &[Reference<'_>]) -> Vec<Result<String, Diagnostic>> {
         let paths = Vec::from_iter(references.iter().map(|reference| reference.path).collect::<BTreeSet<_>>());
         let mut secrets = BTreeMap::new();
         for paths in paths.chunks(READS_AT_ONCE) {
             for (path, fields) in paths.iter().zip(join_all(paths.iter().map(|path| self.secret(token, path))).await) {
-                secrets.insert(*path, fields?);
+                secrets.insert(*path, fields);
             }
         }
         let value = |Reference { path, field }: &Reference<'_>| {
-            let json = secrets[path].get(*field).map(|json| json.get().to_owned()).filter(|json| json != "null");
+            let fields = secrets[path].as_ref().map_err(Diagnostic::clone)?;
+            let json = fields.get(*field).map(|json| json.get().to_owned()).filter(|json| json != "null");
             json.ok_or_else(|| self.refusal(format!("has no field {field:?} in the secret {path:?}")))
         };
         references.iter().map(value).collect()

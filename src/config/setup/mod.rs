@@ -1,12 +1,14 @@
 //! The file of `kvplan setup`, as the API takes it: with its matrices written out, and its secrets filled in.
 
 mod nodes;
+mod unset;
 mod workspaces;
 mod write;
 
 pub use write::write_setup;
 
 use self::nodes::{children, is_null, member, text};
+use self::unset::Unset;
 use super::data::json::{self, Order};
 use super::data::{Member, Node, Value, yaml};
 use super::report::{Report, quoted};
@@ -18,12 +20,20 @@ pub struct SetupFile<'a> {
     root: Node<'a>,
     /// What the environment has given.
     pub secrets: Vec<String>,
+    /// The variables of the environment that were done without.
+    pub unset: Vec<String>,
 }
 
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl<'a> SetupFile<'a> {
-    pub fn read(name: &str, text: &'a str, environment: Environment<'_>) -> Result<Self, Vec<Diagnostic>> {
+    /// With `stored`, the places of the server's secrets, it does without those secrets that the environment lacks.
+    pub fn read(
+        name: &str,
+        text: &'a str,
+        environment: Environment<'_>,
+        stored: Option<&[String]>,
+    ) -> Result<Self, Vec<Diagnostic>> {
         let mut report = Report::of_file(name, text);
         let limits = &Limits::DEFAULT;
         let (language, parsed) = match name.to_ascii_lowercase().ends_with(".json") {
@@ -51,10 +61,15 @@ impl<'a> SetupFile<'a> {
                 hide_variables_from_env(&mut section.node, &mut report);
             }
         }
+        let is_set = |name: &str| environment(name).is_some_and(|value| !value.trim().is_empty());
+        let mut unset = Unset { is_set: &is_set, stored: stored.unwrap_or_default(), names: Vec::new() };
+        if stored.is_some() {
+            unset.leave_out(&mut root, "");
+        }
         let mut secrets = Vec::new();
         fill(&mut root, environment, &mut secrets, &mut report);
         report.finish().map_err(without_repeats)?;
-        Ok(Self { report: Report::of_file(name, text), root, secrets })
+        Ok(Self { report: Report::of_file(name, text), root, secrets, unset: unset.names })
     }
 
     pub fn json(&self) -> String {
@@ -64,6 +79,12 @@ impl<'a> SetupFile<'a> {
     /// Where these names and indexes lead in [`Self::json`], as far as they lead anywhere.
     pub fn place_of<'s>(&self, steps: impl IntoIterator<Item = &'s str>) -> Option<Place> {
         self.report.place(follow((self.root.at, &self.root), steps).0)
+    }
+
+    /// Takes out the field that these steps lead to, in each workspace that a matrix has copied it to. Returns whether there was one.
+    pub fn remove<'s>(&mut self, steps: impl IntoIterator<Item = &'s str>) -> bool {
+        let (at, _) = follow((self.root.at, &self.root), steps);
+        remove_at(&mut self.root, at)
     }
 
     /// Gives the server's diagnostics their lines. Each names an item in its `path`, and starts with the field.
@@ -108,6 +129,15 @@ fn follow<'n, 'a, 's>(
         found = next;
     }
     found
+}
+
+fn remove_at(node: &mut Node<'_>, at: usize) -> bool {
+    let is_removed = match &mut node.value {
+        Value::Object(members) => members.extract_if(.., |member| member.at == at).count() > 0,
+        Value::Array(items) => items.extract_if(.., |item| item.at == at).count() > 0,
+        _ => false,
+    };
+    children(node).fold(is_removed, |is_removed, child| remove_at(child, at) | is_removed)
 }
 
 /// YAML reads a blank as null, which would erase a secret or unconfine a workspace where someone forgot to fill it in.
@@ -182,7 +212,7 @@ mod tests {
 
     fn read(text: &str) -> Result<serde_json::Value, Vec<Diagnostic>> {
         let environment = |name: &str| (name == "HOOK_prod").then(|| "{env}".to_owned());
-        SetupFile::read("kvplan.yaml", text, &environment).map(|file| serde_json::from_str(&file.json()).unwrap())
+        SetupFile::read("kvplan.yaml", text, &environment, None).map(|file| serde_json::from_str(&file.json()).unwrap())
     }
 
     #[test]

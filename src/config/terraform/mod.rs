@@ -67,7 +67,20 @@ impl Configuration {
     }
 
     pub fn foresee(&self, rehearsal: &Rehearsal<'_>) -> Foreseen {
-        evaluate::rehearse(self, &self.sent, rehearsal).foreseen
+        let mut foreseen = evaluate::rehearse(self, &self.sent, rehearsal).foreseen;
+        if foreseen.unknown.is_empty() {
+            return foreseen;
+        }
+        // One value that is unknown stops its whole resource. The outline goes on, and has the other keys.
+        let outline = self.outline(rehearsal);
+        let whole: BTreeSet<Address> = foreseen.resources.iter().map(|resource| resource.address.clone()).collect();
+        foreseen.unknown = outline.unknown;
+        for mut resource in outline.resources.into_iter().filter(|resource| !whole.contains(&resource.address)) {
+            let unknown = resource.keys.extract_if(.., |key| key.sensitive && key.content.bytes.is_empty());
+            foreseen.unknown.extend(unknown.map(|key| format!("the key {:?} of {}", key.path, resource.address)));
+            foreseen.resources.push(resource);
+        }
+        foreseen
     }
 
     pub fn outline(&self, rehearsal: &Rehearsal<'_>) -> Foreseen {

@@ -42,14 +42,14 @@ pub enum Permission {
     /// Ask for a revert. An operator may too, since undoing an apply cannot wait.
     Revert,
     Override,
-    /// Ask for a pinned revert.
+    /// Ask for a pinned revert or a repair.
     Pin,
     /// Ask for some plan.
     Request,
     BreakGlass,
     Approve,
     Apply,
-    /// Apply an override or a pinned revert. It is the least that any apply takes.
+    /// Apply an override, a pinned revert or a repair. It is the least that any apply takes.
     ApplyOverride,
     Lock,
     Audit,

@@ -1,5 +1,6 @@
 //! One reason why a plan is not applied.
 
+use super::schedule::Schedule;
 use crate::domain::policy::freeze::InForce;
 use crate::domain::promotion::halt::Halt;
 use crate::domain::promotion::readiness::{NotReady, Unready};
@@ -41,6 +42,8 @@ pub enum Blocker {
     RolloutHalted(Halt),
     #[error("its rollout applies it when its stage comes")]
     RolloutTurn,
+    #[error("{} has scheduled it for {:.0}", .0.by, .0.at)]
+    Scheduled(Schedule),
 }
 
 impl Blocker {
@@ -54,6 +57,7 @@ impl Blocker {
             Self::Verifying(_) | Self::RevertFirst(_) => BlockerKind::Verification,
             Self::Order(_) => BlockerKind::Order,
             Self::RolloutNotStarted | Self::RolloutHalted(_) | Self::RolloutTurn => BlockerKind::Rollout,
+            Self::Scheduled(_) => BlockerKind::Schedule,
         }
     }
 
@@ -65,7 +69,7 @@ impl Blocker {
             BlockerKind::Freeze => "frozen",
             BlockerKind::Lock | BlockerKind::Verification => "workspace_locked",
             BlockerKind::Order => "upstream_not_ready",
-            BlockerKind::Rollout => "wrong_status",
+            BlockerKind::Rollout | BlockerKind::Schedule => "wrong_status",
         }
     }
 
@@ -84,6 +88,7 @@ impl Blocker {
             | Self::Unsettled(_)
             | Self::Verifying(_)
             | Self::RevertFirst(_)
+            | Self::Scheduled(_)
             | Self::RolloutTurn => false,
             Self::Freeze(freeze) => freeze.until.is_none(),
             Self::Order(unready) => unready.needs_person,
@@ -94,7 +99,10 @@ impl Blocker {
     /// Whether a person may apply the plan all the same. Such a blocker stops only what is applied unattended.
     pub fn can_go_ahead(&self) -> bool {
         *self == Self::Overwrites
-            || matches!(self.kind(), BlockerKind::Warning | BlockerKind::Verification | BlockerKind::Rollout)
+            || matches!(
+                self.kind(),
+                BlockerKind::Warning | BlockerKind::Verification | BlockerKind::Rollout | BlockerKind::Schedule
+            )
     }
 
     /// Whether it refuses the start of a rollout whose next stage has the plan. A start waits out the others.

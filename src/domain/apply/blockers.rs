@@ -27,6 +27,8 @@ pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: T
     let rollout = around.rollout_of(plan);
     let start = rollout.and_then(|rollout| rollout.start.as_ref());
     let applies_itself = start.is_none() && plan.wants_to_apply_itself(&workspace.settings);
+    // Whoever started the rollout, or chose the time, has accepted only the warnings that the plan had then.
+    let accepted_at = start.map(|start| start.at).or(plan.schedule.as_ref().map(|schedule| Some(schedule.since)));
     let mut blockers = Vec::new();
 
     // No policy could stop an automatic revert, so that one need not wait to be judged.
@@ -34,7 +36,7 @@ pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: T
         blockers.push(Blocker::PolicyPending);
     }
     blockers.extend(lacking_approval(workspace, plan, applies_itself));
-    if !plan.passes_freezes_and_groups() {
+    if !plan.passes_freezes() {
         blockers.extend(policy::in_force(&workspace.policies, now).map(Blocker::Freeze));
     }
     blockers.extend(locks(workspace));
@@ -43,11 +45,10 @@ pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: T
         if plan.readers.are_unknown && !plan.is_urgent() {
             blockers.push(Blocker::ReadersUnknown);
         }
-    } else if start.is_some_and(|start| plan.failed_upstream.since > start.at) {
-        // Whoever started the rollout has accepted only the warnings that it had then.
+    } else if accepted_at.is_some_and(|at| plan.failed_upstream.since > at) {
         blockers.push(Blocker::Warning(Caution::FailedUpstream));
     }
-    if (applies_itself || start.is_some()) && !plan.kind.is_recovery() {
+    if (applies_itself || accepted_at.is_some()) && !plan.kind.is_recovery() {
         let is_waited_for =
             |blocker: &Blocker| plan.kind.applies_configuration() || matches!(blocker, Blocker::RevertFirst(_));
         blockers.extend(verification(workspace).filter(is_waited_for));
@@ -56,6 +57,7 @@ pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: T
         blockers.extend(around.order.unready_for(workspace).map(Blocker::Order));
     }
     blockers.extend(rollout.and_then(|rollout| of_rollout(rollout, plan)));
+    blockers.extend(plan.schedule.clone().filter(|schedule| now < schedule.at).map(Blocker::Scheduled));
     blockers
 }
 
@@ -124,6 +126,8 @@ fn verification(workspace: &Workspace) -> Option<Blocker> {
 fn of_rollout(rollout: &Rollout, plan: &Plan) -> Option<Blocker> {
     if let Some(halt) = &rollout.halt {
         Some(Blocker::RolloutHalted(halt.clone()))
+    } else if let Some(scheduled) = &rollout.scheduled {
+        Some(Blocker::Scheduled(scheduled.schedule.clone()))
     } else if rollout.start.is_some() {
         Some(Blocker::RolloutTurn)
     } else if rollout.goes_by_itself() && !plan.awaits_start() {

@@ -12,6 +12,8 @@ pub enum Applier<'a> {
     Person(&'a Actor),
     /// Whoever started the rollout, which they could do only with the right to apply this plan.
     Rollout(&'a str),
+    /// Whoever chose the time, under the same condition.
+    Schedule(&'a str),
     AutoApply,
 }
 
@@ -44,8 +46,8 @@ pub fn keeps_waiting(workspace: &Workspace, plan: &Plan, around: &Surroundings, 
 /// Whether a plan that would apply itself tries again once these blockers are gone. If not, it is left to a person.
 fn waits_out(plan: &Plan, blockers: &[Blocker]) -> bool {
     let is_worth_waiting_for = |blocker: &Blocker| match blocker {
-        // Lifting a lock must start no apply that nobody expects, but harm must not outlast it.
-        Blocker::Locked { .. } => plan.kind.is_recovery(),
+        // Lifting a lock must start no apply that nobody expects, but neither harm nor an override must outlast it.
+        Blocker::Locked { .. } => plan.kind.follows_from_earlier_plan(),
         Blocker::Order(_) | Blocker::Freeze(_) => true,
         other => !other.needs_person(),
     };
@@ -100,6 +102,7 @@ impl Applier<'_> {
         match self {
             Self::Person(_) => !blocker.can_go_ahead(),
             Self::Rollout(_) => *blocker != Blocker::RolloutTurn,
+            Self::Schedule(_) => !matches!(blocker, Blocker::RolloutTurn | Blocker::RolloutNotStarted),
             Self::AutoApply => true,
         }
     }

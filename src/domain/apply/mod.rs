@@ -5,6 +5,8 @@ pub mod blockers;
 pub mod ending;
 pub mod gates;
 pub mod journal;
+pub mod schedule;
+pub mod scheduling;
 
 use self::blockers::Surroundings;
 use self::ending::{Ending, record_ending};
@@ -28,9 +30,12 @@ pub struct NewState {
 /// The workspace must hold the plan's claims by the end of the transaction.
 pub fn start(edit: &mut Edit, id: PlanId, around: &Surroundings, by: Applier<'_>) -> Result<(), Refusal> {
     gates::may_apply(&edit.workspace, edit.plan(id)?, around, by, edit.now)?;
+    if !matches!(by, Applier::Schedule(_)) {
+        edit.plan_mut(id)?.schedule = None;
+    }
     let by = match by {
         Applier::Person(actor) => actor.subject.clone(),
-        Applier::Rollout(subject) => subject.to_owned(),
+        Applier::Rollout(subject) | Applier::Schedule(subject) => subject.to_owned(),
         Applier::AutoApply => SYSTEM.to_owned(),
     };
     let plan = edit.move_to(id, Status::Applying)?;

@@ -16,6 +16,8 @@ pub enum Topic {
     DriftDetected,
     DriftCleared,
     SourceFailed,
+    ScheduleMissed,
+    NotReleased,
 }
 
 impl Topic {
@@ -29,6 +31,8 @@ impl Topic {
             Self::DriftDetected => "drift.detected".to_owned(),
             Self::DriftCleared => "drift.cleared".to_owned(),
             Self::SourceFailed => "source.failed".to_owned(),
+            Self::ScheduleMissed => "plan.schedule_missed".to_owned(),
+            Self::NotReleased => "override.not_released".to_owned(),
         }
     }
 }

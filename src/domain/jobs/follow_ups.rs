@@ -119,6 +119,45 @@ impl Job for Conduct {
     const QUEUE: Queue = Queue::Upkeep;
 }
 
+/// Starts the apply of a plan at the time that was chosen for it.
+#[derive(Serialize, Deserialize)]
+pub struct ApplyOnTime {
+    pub plan: PlanId,
+}
+
+impl Job for ApplyOnTime {
+    const KIND: &str = "apply_on_time";
+    const QUEUE: Queue = Queue::Upkeep;
+
+    fn key(&self) -> String {
+        self.plan.to_string()
+    }
+}
+
+/// Releases the overrides that a plan made, when their time is up.
+#[derive(Serialize, Deserialize)]
+pub struct ReleaseOnTime {
+    pub plan: PlanId,
+}
+
+impl Job for ReleaseOnTime {
+    const KIND: &str = "release_on_time";
+    const QUEUE: Queue = Queue::Upkeep;
+
+    fn key(&self) -> String {
+        self.plan.to_string()
+    }
+}
+
+/// Looks for new values of the secrets that workspaces take from Vault.
+#[derive(Serialize, Deserialize)]
+pub struct WatchVaults;
+
+impl Job for WatchVaults {
+    const KIND: &str = "watch_vaults";
+    const QUEUE: Queue = Queue::Upkeep;
+}
+
 /// Plans a repair of drift, once backing off allows.
 #[derive(Serialize, Deserialize)]
 pub struct PlanRepair {

@@ -31,6 +31,7 @@ pub enum Caution {
     OwnershipConflict,
     MissingKey,
     ValueNoLongerParses,
+    SecretRotated,
     /// Only stored plans have it.
     SopsKeyRemoved,
 }
@@ -53,6 +54,7 @@ impl Caution {
             Code::OwnershipConflict => Some(Self::OwnershipConflict),
             Code::MissingKey => Some(Self::MissingKey),
             Code::ValueNoLongerParses => Some(Self::ValueNoLongerParses),
+            Code::SecretRotated => Some(Self::SecretRotated),
             _ => None,
         };
         warnings.iter().filter_map(caution).collect()

@@ -29,6 +29,9 @@ pub struct Inputs {
     /// From variable sets.
     #[serde(default)]
     pub taken: Taken,
+    /// Fingerprints of the values that were read from Vault.
+    #[serde(default, skip_serializing_if = "Taken::is_empty")]
+    pub vault_values: Taken,
     /// Whoever wrote the configuration may not read the workspace's secrets.
     #[serde(default)]
     pub is_untrusted: bool,
@@ -84,6 +87,7 @@ impl Inputs {
             request_variables: _,
             overridden_variables: _,
             taken: _,
+            vault_values: _,
             is_untrusted: _,
             is_vouched: _,
         } = self;

@@ -20,6 +20,8 @@ pub enum Kind {
     Repair,
     /// This plan has failed its verification. The revert was approved along with it.
     Recovery(PlanId),
+    /// The time of this plan's overrides is up. Their release was approved along with it.
+    Expiry(PlanId),
 }
 
 /// What a plan is to make Consul hold.
@@ -45,15 +47,15 @@ impl Goal {
 
     pub fn permission_to_ask(self) -> Permission {
         match self {
-            Self::Configuration | Self::Nothing | Self::State => Permission::Plan,
+            Self::Configuration | Self::Nothing => Permission::Plan,
             Self::Before(_) => Permission::Revert,
             Self::Overrides => Permission::Override,
-            Self::Pinned(_) => Permission::Pin,
+            Self::Pinned(_) | Self::State => Permission::Pin,
         }
     }
 
     pub fn permission_to_apply(self) -> Permission {
-        if self.is_narrow() { Permission::ApplyOverride } else { Permission::Apply }
+        if self.is_narrow() || self == Self::State { Permission::ApplyOverride } else { Permission::Apply }
     }
 }
 
@@ -64,6 +66,7 @@ impl Kind {
             Self::Push | Self::PullRequest(_) => Goal::Configuration,
             Self::Repair => Goal::State,
             Self::Recovery(plan) => Goal::Before(plan),
+            Self::Expiry(_) => Goal::Overrides,
         }
     }
 
@@ -97,6 +100,16 @@ impl Kind {
         matches!(self, Self::Recovery(_))
     }
 
+    /// Whether it was approved along with an earlier plan, and so applies itself.
+    pub fn follows_from_earlier_plan(self) -> bool {
+        matches!(self, Self::Recovery(_) | Self::Expiry(_))
+    }
+
+    /// Whether a person has asked to put back what was applied, as after Consul has lost its keys.
+    pub fn is_requested_repair(self) -> bool {
+        matches!(self, Self::Requested(Goal::State) | Self::Speculative(Goal::State))
+    }
+
     pub fn pins(self) -> bool {
         matches!(self.goal(), Goal::Pinned(_))
     }
@@ -111,6 +124,7 @@ impl Kind {
     /// The API's word for its goal.
     pub fn mode(self) -> Mode {
         match self.goal() {
+            Goal::State if self.is_requested_repair() => Mode::Repair,
             Goal::Configuration | Goal::State => Mode::Normal,
             Goal::Nothing => Mode::Destroy,
             Goal::Before(_) | Goal::Pinned(_) => Mode::Revert,
@@ -126,6 +140,7 @@ impl Kind {
             Self::PullRequest(_) => "pull_request",
             Self::Repair => "drift",
             Self::Recovery(_) => "verification",
+            Self::Expiry(_) => "expiry",
         }
     }
 }
@@ -149,6 +164,7 @@ enum StoredOrigin {
     PullRequest(u64),
     Drift,
     Verification(PlanId),
+    Expiry(PlanId),
 }
 
 impl From<Kind> for StoredKind {
@@ -159,6 +175,7 @@ impl From<Kind> for StoredKind {
             Kind::PullRequest(number) => StoredOrigin::PullRequest(number),
             Kind::Repair => StoredOrigin::Drift,
             Kind::Recovery(plan) => StoredOrigin::Verification(plan),
+            Kind::Expiry(plan) => StoredOrigin::Expiry(plan),
         };
         Self {
             mode: kind.mode(),
@@ -177,6 +194,7 @@ impl From<StoredKind> for Kind {
             (Some(plan), _) => Goal::Before(plan),
             (None, Mode::Override) => Goal::Overrides,
             (None, Mode::Destroy) => Goal::Nothing,
+            (None, Mode::Repair) => Goal::State,
             (None, _) => Goal::Configuration,
         };
         match origin {
@@ -186,6 +204,7 @@ impl From<StoredKind> for Kind {
             StoredOrigin::PullRequest(number) => Self::PullRequest(number),
             StoredOrigin::Drift => Self::Repair,
             StoredOrigin::Verification(plan) => Self::Recovery(plan),
+            StoredOrigin::Expiry(plan) => Self::Expiry(plan),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A plan: what was asked, what came of it, and how far its apply got.
 
 pub mod caution;
+pub mod expiry;
 pub mod inputs;
 pub mod kind;
 pub mod lifecycle;
@@ -19,6 +20,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use self::caution::FailedUpstream;
+use self::expiry::Expiry;
+use super::apply::schedule::Schedule;
 use super::blob::digest;
 use super::policy::Judgment;
 use super::verification::health::{Check, Verification};
@@ -61,6 +64,12 @@ pub struct Plan {
     pub inputs: Inputs,
     #[serde(default, rename = "orders")]
     pub override_request: Option<Blob<OverrideRequest>>,
+    /// When its overrides end by themselves.
+    #[serde(default)]
+    pub expiry: Option<Expiry>,
+    /// A repair that a person asks for leaves strays alone, unless this is set.
+    #[serde(default)]
+    pub deletes_strays: bool,
 
     #[serde(default)]
     pub rollout: Option<RolloutId>,
@@ -88,6 +97,9 @@ pub struct Plan {
     /// It tries again to apply itself when its blockers have cleared.
     #[serde(default)]
     pub waits_its_turn: bool,
+    /// It is applied at this time, and not by itself before.
+    #[serde(default)]
+    pub schedule: Option<Schedule>,
 
     pub approvals: Vec<Approval>,
     pub rejection: Option<Approval>,
@@ -169,7 +181,7 @@ impl Plan {
     }
 
     pub fn needs_no_approval(&self) -> bool {
-        self.break_glass || self.kind.is_recovery()
+        self.break_glass || self.kind.follows_from_earlier_plan()
     }
 
     pub fn written(&self) -> Written {
@@ -202,8 +214,9 @@ impl Plan {
         };
         let is_unseen =
             self.review_first && self.status == Status::Approved && (self.approvals.is_empty() || self.break_glass);
-        let is_left_to_a_person = self.adopt || self.break_readers || is_unseen || self.awaits_start();
-        self.kind.is_recovery() || (is_wanted && self.kind.may_apply_itself() && !is_left_to_a_person)
+        let is_left_to_a_person =
+            self.adopt || self.break_readers || is_unseen || self.awaits_start() || self.schedule.is_some();
+        self.kind.follows_from_earlier_plan() || (is_wanted && self.kind.may_apply_itself() && !is_left_to_a_person)
     }
 
     /// Whether it would replace what someone else wrote, with nobody having seen that. A repair is asked to do so.
@@ -325,6 +338,9 @@ impl Plan {
             apply_ended_at: _,
             written_turns: _,
             rollout: _,
+            expiry: _,
+            deletes_strays: _,
+            schedule: _,
             verify: _,
             waits_its_turn: _,
             baseline: _,

@@ -26,6 +26,10 @@ impl OverrideRequest {
         self.set.keys().map(|path| ("set", path)).chain(listed)
     }
 
+    pub fn holds_any(&self) -> bool {
+        !(self.set.is_empty() && self.remove.is_empty() && self.keep.is_empty())
+    }
+
     /// What is wrong with it, whatever the workspace holds.
     pub fn problem(&self) -> Option<String> {
         let mut fields = BTreeMap::new();

@@ -9,6 +9,7 @@ use crate::domain::policy::judgment::{self, Judged};
 use crate::domain::promotion::evidence::Touched;
 use crate::domain::promotion::failed_upstream::{self, Comparison};
 use crate::domain::promotion::passing;
+use crate::domain::sets::VaultReading;
 use crate::domain::{
     Applied, Approval, Blob, Caution, Commit, ConfigVersion, Edit, Event, Goal, Inputs, Kind, ModuleCommit, Outcome,
     Plan, PlanId, Refusal, RolloutId, SYSTEM, Trouble, Variables, Workspace,
@@ -60,6 +61,9 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
         authors,
         inputs,
         override_request: None,
+        expiry: None,
+        deletes_strays: false,
+        schedule: None,
         outcome: None,
         diagnostics: Vec::new(),
         judgments: Vec::new(),
@@ -129,10 +133,24 @@ pub fn use_regathered(
 }
 
 /// Sets are read when a plan is made. `editors` have changed values of theirs that the workspace has not applied.
-pub fn note_sets(edit: &mut Edit, id: PlanId, taken: Taken, editors: BTreeSet<String>) -> Result<(), Refusal> {
+pub fn note_sets(
+    edit: &mut Edit,
+    id: PlanId,
+    taken: Taken,
+    editors: BTreeSet<String>,
+    vault: VaultReading,
+) -> Result<(), Refusal> {
     let plan = edit.plan_mut(id)?;
     plan.inputs.taken = taken;
+    plan.inputs.vault_values = vault.values.clone();
     plan.authors.extend(editors);
+    // Its variables are the workspace's only if nothing has changed while it was being made.
+    let is_current = plan.kind.applies_configuration() && plan.inputs.generation == edit.workspace.generation;
+    let known = &mut edit.workspace.vault_reading;
+    if is_current && known.at < vault.at {
+        known.values.extend(vault.values);
+        known.at = vault.at;
+    }
     Ok(())
 }
 
@@ -172,7 +190,8 @@ pub fn draft_again(edit: &Edit, earlier: &Plan) -> Plan {
     }
     plan.rollout = earlier.rollout;
     plan.adopt = earlier.adopt;
-    plan.review_first = earlier.review_first;
+    // What was meant for a chosen time must not go out now.
+    plan.review_first = earlier.review_first || earlier.schedule.is_some();
     plan.comment = earlier.comment.clone();
     plan.inputs.commit = earlier.inputs.commit.clone();
     plan.authors.extend(earlier.authors.iter().cloned());

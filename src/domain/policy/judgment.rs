@@ -42,7 +42,7 @@ impl Plan {
             let most: &mut usize = lacking.entry(&**group).or_default();
             *most = (*most).max(count.saturating_sub(self.approvals_from(group, settings)));
         }
-        lacking.retain(|_, count| *count > 0 && !self.passes_freezes_and_groups());
+        lacking.retain(|_, count| *count > 0 && !self.needs_no_approval());
         lacking
     }
 
@@ -54,8 +54,8 @@ impl Plan {
     }
 
     /// Neither can wait: one breaks the glass, and the other undoes harm that was measured.
-    pub fn passes_freezes_and_groups(&self) -> bool {
-        self.needs_no_approval()
+    pub fn passes_freezes(&self) -> bool {
+        self.break_glass || self.kind.is_recovery()
     }
 }
 
@@ -74,6 +74,7 @@ pub fn set_cover(edit: &mut Edit, policy: &str, cover: Option<Cover>) -> Vec<Pla
     covers.retain(|old| old.policy != policy);
     covers.extend(cover);
     covers.sort_by(|a, b| a.policy.cmp(&b.policy));
+    edit.record(Event::PoliciesChanged);
     let mut due = edit.plans_where(|plan| is_due(&edit.workspace, plan));
     due.extend(edit.workspace.previews.values().filter_map(|preview| preview.plan));
     due.iter().for_each(|id| edit.record(Event::JudgmentDue(*id)));

@@ -7,7 +7,7 @@ use super::rollout::{self, Plans, Rollout};
 use crate::domain::Plan;
 use crate::domain::apply::blocker::Blocker;
 use crate::domain::apply::blockers::{self, Surroundings};
-use crate::model::{BlockerKind, RolloutStatus};
+use crate::model::{BlockerKind, RolloutMode, RolloutStatus};
 
 pub enum Step<'a> {
     Wait,
@@ -36,6 +36,17 @@ pub fn next_step<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundings,
     if rollout.start.is_some() {
         let is_known = |plan: &Plan| around.order.get(&plan.workspace).is_some();
         let is_clear = |plan: &&Plan| plan.status.is_open() && is_known(plan) && blockers_of(plan).is_empty();
+        if rollout.mode == RolloutMode::Repair {
+            let is_started = |plan: &&Plan| rollout.start.as_ref().is_some_and(|start| start.covers(plan));
+            let goes_on = |plan: &&Plan| {
+                plan.status.is_running() || (plan.status.is_open() && is_started(plan) && halt_at(plan).is_none())
+            };
+            if next.iter().any(goes_on) {
+                return Step::Apply(next.into_iter().filter(is_started).filter(is_clear).collect());
+            }
+            let halt = |plan: &&Plan| rollout.halt_at(plan).or_else(|| halt_at(plan));
+            return next.iter().find_map(halt).map_or(Step::Wait, Step::Halt);
+        }
         return match next.iter().find_map(|plan| halt_at(plan)) {
             Some(halt) => Step::Halt(halt),
             None => Step::Apply(next.into_iter().filter(is_clear).collect()),
@@ -52,6 +63,17 @@ pub fn next_step<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundings,
         return Step::Wait;
     }
     next.first().and_then(|plan| halt_at(plan)).map_or(Step::Wait, Step::Halt)
+}
+
+/// What refuses a start. `next` are the plans of the next stage. A repair starts if any of its plans can.
+pub fn obstacle_to_start<'a>(mode: RolloutMode, next: &[(&'a Plan, &'a [Blocker])]) -> Option<(&'a Plan, &'a Blocker)> {
+    let obstacle = |(plan, blockers): &(&'a Plan, &'a [Blocker])| {
+        Some((*plan, blockers.iter().find(|blocker| blocker.keeps_rollout_from_starting())?))
+    };
+    if mode == RolloutMode::Repair && next.iter().any(|one| one.0.status.is_open() && obstacle(one).is_none()) {
+        return None;
+    }
+    next.iter().find_map(obstacle)
 }
 
 /// What is true now of a halt on record. `next` are the plans of the next stage, each with its blockers.

@@ -49,7 +49,8 @@ pub(in crate::domain) fn verify_for(edit: &Edit, plan: &Plan, touched: &[Touched
     let mut after = edit.evidence().clone();
     after.note_apply(touched, trust(workspace, plan));
     let is_verified = match plan.kind.goal() {
-        _ if plan.kind.is_speculative() => false,
+        // The services may well be down until their keys are back.
+        _ if plan.kind.is_speculative() || plan.kind.is_requested_repair() => false,
         Goal::Configuration => plan.summary().writes() > 0 || after.live_count() > 0 || workspace.unverified.is_some(),
         Goal::Before(_) => after.live_count() > 0,
         Goal::State | Goal::Overrides | Goal::Pinned(_) => after.has_live_among(touched),

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::decision::Decision;
 use super::halt::Halt;
+use crate::domain::apply::schedule::Schedule;
 use crate::domain::{Actor, Commit, Permission, Plan, PlanId, RolloutId, Workspace};
-use crate::model::{RolloutStatus, Status, VerificationStatus};
+use crate::model::{RolloutAction, RolloutMode, RolloutStatus, Status, VerificationStatus};
 
 const MOST_HALTS: usize = 100;
 const MOST_DECISIONS: usize = 500;
@@ -19,6 +20,11 @@ pub struct Rollout {
     pub created_at: Timestamp,
     pub requested_by: String,
     pub comment: String,
+    #[serde(default)]
+    pub mode: RolloutMode,
+    /// The rollout that it undoes.
+    #[serde(default)]
+    pub reverts: Option<RolloutId>,
     /// The push that made it.
     pub commit: Option<Commit>,
     /// Each of its plans is asked for with `break_readers`.
@@ -28,6 +34,9 @@ pub struct Rollout {
     pub stages: Vec<Vec<String>>,
     /// Set from a start until the rollout ends or halts.
     pub start: Option<Start>,
+    /// A start that waits for its time.
+    #[serde(default)]
+    pub scheduled: Option<ScheduledStart>,
     /// Set from a halt until someone starts the rollout again.
     pub halt: Option<Halt>,
     /// Every halt so far, oldest first.
@@ -46,6 +55,12 @@ pub struct Start {
     pub at: Option<Timestamp>,
     /// The plans that it was started with. No other is applied in their name.
     pub revisions: BTreeMap<PlanId, String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ScheduledStart {
+    pub schedule: Schedule,
+    pub start: Start,
 }
 
 /// Each workspace's newest plan in the rollout. One that has been deleted has none.
@@ -76,7 +91,8 @@ impl Rollout {
     /// Whether its plans apply themselves as their settings say. That is so for a push's, until its first halt.
     pub fn goes_by_itself(&self) -> bool {
         let is_taken_in_hand = self.start.is_some() || self.canceled_by.is_some();
-        self.commit.is_some() && !is_taken_in_hand && self.halt.is_none() && self.halts.is_empty()
+        let was_scheduled = self.decisions.iter().any(|decision| decision.action == RolloutAction::Schedule);
+        self.commit.is_some() && !is_taken_in_hand && !was_scheduled && self.halt.is_none() && self.halts.is_empty()
     }
 
     /// Whether anything can be applied in its name.
@@ -89,9 +105,21 @@ impl Rollout {
         self.halt_at_a_plan(plans).or_else(|| self.halt.clone())
     }
 
-    /// The first plan that has gone wrong, and that the rollout cannot go on with as it is.
+    /// The first plan that has gone wrong, and that the rollout cannot go on with as it is. A repair does all else first.
     pub fn halt_at_a_plan(&self, plans: &Plans) -> Option<Halt> {
+        let has_more_to_do = plans.values().any(|plan| plan.status.is_open() || plan.status.is_running());
+        if self.mode == RolloutMode::Repair && self.halt.is_none() && has_more_to_do {
+            return None;
+        }
         self.stages.iter().flatten().filter_map(|name| plans.get(name)).find_map(|plan| self.halt_at(plan))
+    }
+
+    /// Nothing more is ever applied in its name.
+    pub fn cancel(&mut self, decision: Decision) {
+        self.start = None;
+        self.scheduled = None;
+        self.canceled_by = Some(decision.by.clone());
+        self.record(decision);
     }
 
     pub fn record(&mut self, decision: Decision) {
@@ -99,11 +127,14 @@ impl Rollout {
         self.decisions.drain(..self.decisions.len().saturating_sub(MOST_DECISIONS));
     }
 
-    /// The plans that are not through, of the first stage that has any.
+    /// The plans that are not through, of the first stage that has any. A repair waits for no stage.
     pub fn next_stage<'a>(&self, plans: &'a Plans) -> Vec<&'a Plan> {
         let is_left = |plan: &&Plan| !is_through(plan) && !self.is_overtaken(plan);
         let left =
             |stage: &Vec<String>| Vec::from_iter(stage.iter().filter_map(|name| plans.get(name)).filter(is_left));
+        if self.mode == RolloutMode::Repair {
+            return self.stages.iter().flat_map(left).collect();
+        }
         self.stages.iter().map(left).find(|left| !left.is_empty()).unwrap_or_default()
     }
 
@@ -115,6 +146,7 @@ impl Rollout {
             self.halts.drain(..self.halts.len().saturating_sub(MOST_HALTS));
         }
         self.start = None;
+        self.scheduled = None;
         self.halt = Some(halt);
     }
 
@@ -131,7 +163,7 @@ impl Rollout {
         self.goes_by_itself() && plan.status == Status::Stale && plan.applied_by.is_none()
     }
 
-    fn halt_at(&self, plan: &Plan) -> Option<Halt> {
+    pub(super) fn halt_at(&self, plan: &Plan) -> Option<Halt> {
         let is_replaced = !is_through(plan) && self.start.as_ref().is_some_and(|start| !start.covers(plan));
         let why = match (plan.status, &plan.verification) {
             (_, Some(found)) if found.status == VerificationStatus::Failed => {
@@ -199,7 +231,7 @@ pub fn is_under_way(plan: &Plan) -> bool {
 
 /// Whether the rollout can go on only with a new plan in this one's place.
 pub fn must_be_made_again(plan: &Plan, workspace: &Workspace) -> bool {
-    if !matches!(plan.status, Status::Applied | Status::NoChanges) {
+    if !matches!(plan.status, Status::Applied | Status::NoChanges) || !plan.kind.applies_configuration() {
         return plan.status.has_ended_badly();
     }
     let awaits_verdict = workspace.unverified.as_ref().is_some_and(|it| it.judged().contains(&plan.id));

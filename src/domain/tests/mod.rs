@@ -29,6 +29,7 @@ struct World {
     plans: Vec<Plan>,
     /// The actions of the audit log.
     audit: Vec<&'static str>,
+    now: Timestamp,
 }
 
 fn blob<T>(number: u8) -> Blob<T> {
@@ -43,20 +44,14 @@ impl World {
     fn new(settings: Settings) -> Self {
         let mut workspace = Workspace::new(WorkspaceId(Uuid::nil()), "web".to_owned(), Timestamp::UNIX_EPOCH);
         workspace.settings = settings;
-        Self { workspace, plans: Vec::new(), audit: Vec::new() }
+        Self { workspace, plans: Vec::new(), audit: Vec::new(), now: Timestamp::UNIX_EPOCH }
     }
 
     /// Runs a command as the service does. One that is refused leaves nothing behind.
     fn run<T>(&mut self, subject: &str, command: impl FnOnce(&mut Edit) -> Result<T, Refusal>) -> Result<T, Refusal> {
         let new_id = || PlanId(Uuid::new_v4());
-        let mut edit = Edit::new(
-            self.workspace.clone(),
-            self.plans.clone(),
-            Default::default(),
-            subject,
-            Timestamp::UNIX_EPOCH,
-            new_id,
-        );
+        let mut edit =
+            Edit::new(self.workspace.clone(), self.plans.clone(), Default::default(), subject, self.now, new_id);
         let answer = command(&mut edit)?;
         while let Some(effects) = Some(conclude(&mut edit).unwrap()).filter(|effects| !effects.is_empty()) {
             for effect in effects {
@@ -211,8 +206,9 @@ impl World {
     fn end(&mut self, ending: Ending) {
         let id = self.workspace.apply.as_ref().unwrap().plan;
         let planned = self.plan(id).outcome.as_ref().unwrap().state.unwrap_or(blob(0));
-        // A repair leaves the state as it is, however far it gets.
-        let is_as_planned = ending.status == Status::Applied || self.plan(id).kind == Kind::Repair;
+        // Here a repair and an override leave the state as it is, however far they get.
+        let is_as_planned =
+            ending.status == Status::Applied || matches!(self.plan(id).kind.goal(), Goal::State | Goal::Overrides);
         let state = if is_as_planned { planned } else { blob(u8::MAX) };
         let left = ending.changes_state.then_some(NewState {
             state,

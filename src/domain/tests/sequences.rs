@@ -3,13 +3,21 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::domain::apply::schedule::{LONGEST_DELAY, Timing};
+use crate::domain::apply::scheduling;
+use crate::domain::plan::expiry::Expiry;
 use crate::domain::plan::{planning, review};
-use crate::domain::workspace::{drift, lock};
+use crate::domain::workspace::{drift, expiring, lock};
 use crate::model::{AutoApply, OnDrift, SyncStatus, Written};
+use jiff::SignedDuration;
+
+const SCHEDULER: &str = "night-shift";
 
 #[test]
 fn the_rules_hold_through_any_sequence() {
     let mut applied = 0;
+    let mut on_time = 0;
+    let mut released = 0;
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
         let mut world = World::new(if seed % 2 == 0 { from_git() } else { Settings::default() });
@@ -20,8 +28,15 @@ fn the_rules_hold_through_any_sequence() {
             check(&world, &before, &format!("seed {seed}, step {step}"));
         }
         applied += world.plans.iter().filter(|plan| plan.status == Status::Applied).count();
+        on_time += world.plans.iter().filter(|plan| plan.applied_by.as_deref() == Some(SCHEDULER)).count();
+        released += world
+            .plans
+            .iter()
+            .filter(|plan| matches!(plan.kind, Kind::Expiry(_)) && plan.status == Status::Applied)
+            .count();
     }
     assert!(applied > 500, "only {applied} plans were applied");
+    assert!(on_time > 5 && released > 5, "only {on_time} were applied on time, and {released} overrides released");
 }
 
 fn act(world: &mut World, rng: &mut Rng) -> Result<(), Refusal> {
@@ -29,7 +44,7 @@ fn act(world: &mut World, rng: &mut Rng) -> Result<(), Refusal> {
     let open = world.plans.iter().rfind(|plan| plan.status.is_open()).filter(|_| rng.u8(..5) > 0);
     let recent = open.or_else(|| rng.choice(&world.plans)).map(|plan| plan.id);
     let queued = world.plans.iter().find(|plan| plan.status == Status::Queued).cloned();
-    match (rng.u8(..48), recent, queued) {
+    match (rng.u8(..56), recent, queued) {
         (0, ..) if world.workspace.settings.source.is_some() => world.push(rng.u8(1..5)),
         (0, ..) => world.upload(subject, rng.u8(1..5)),
         (1, ..) => world.set_variable(subject, rng.u8(1..3)),
@@ -44,8 +59,13 @@ fn act(world: &mut World, rng: &mut Rng) -> Result<(), Refusal> {
         (5, ..) if rng.bool() => _ = world.request(subject, Goal::Nothing, None)?,
         (5, ..) => _ = world.request(subject, Goal::Before(world.workspace.revertible(None)?), None)?,
         (6, ..) => {
-            let found =
-                Drift { fingerprint: Digest([rng.u8(..); 16]), count: 1, paths: Vec::new(), since: Timestamp::MIN };
+            let found = Drift {
+                fingerprint: Digest([rng.u8(..); 16]),
+                count: 1,
+                paths: Vec::new(),
+                since: Timestamp::MIN,
+                is_marker_missing: false,
+            };
             let sighting = if rng.bool() { drift::Sighting::Drift(found) } else { drift::Sighting::NoDrift };
             world.change(SYSTEM, |edit| drift::record(edit, sighting));
             world.run(SYSTEM, drift::plan_repair)?;
@@ -63,6 +83,20 @@ fn act(world: &mut World, rng: &mut Rng) -> Result<(), Refusal> {
                 world.make(plan.id, is_there && rng.bool(), Vec::new())?;
             }
         },
+        (48 | 49, Some(id), _) => {
+            let at = world.now + SignedDuration::from_mins(rng.i64(0..10));
+            world.run(SCHEDULER, |edit| scheduling::schedule(edit, id, at))?;
+        }
+        (50, Some(id), _) if rng.bool() => world.run(subject, |edit| scheduling::unschedule(edit, id))?,
+        (50, ..) => _ = world.request(subject, Goal::State, None)?,
+        (51, ..) => world.run(subject, |edit| {
+            let expiry = Some(Expiry { at: edit.now + SignedDuration::from_mins(5), release: None });
+            planning::queue(edit, Plan { expiry, ..planning::draft(edit, Kind::Requested(Goal::Overrides)) }).map(drop)
+        })?,
+        (52..=54, ..) => {
+            world.now += SignedDuration::from_mins(rng.i64(0..20));
+            run_what_is_due(world)?;
+        }
         _ if world.workspace.apply.is_some() => world.end(match rng.u8(..6) {
             0 => Ending::stopped(Written::first(rng.usize(..2)), Status::Stale, Vec::new()),
             _ => Ending::applied(Written::first(1)),
@@ -72,7 +106,44 @@ fn act(world: &mut World, rng: &mut Rng) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// As the jobs do. They may run any number of times.
+fn run_what_is_due(world: &mut World) -> Result<(), Refusal> {
+    for Plan { id, status, schedule, expiry, .. } in world.plans.clone() {
+        if let (Some(schedule), true) = (schedule, status.is_open()) {
+            world.run(SYSTEM, |edit| match schedule.timing(edit.now) {
+                Timing::Early(_) => Ok(()),
+                Timing::Due => apply::start(edit, id, &Surroundings::default(), Applier::Schedule(&schedule.by)),
+                Timing::Missed(why) => scheduling::miss(edit, id, schedule.at, &why),
+            })?;
+        }
+        if expiry.is_some() && status == Status::Applied {
+            world.run(SYSTEM, |edit| expiring::release(edit, id, true))?;
+        }
+    }
+    Ok(())
+}
+
+/// What waits for a time happens no sooner, an apply not much later either, and a release once.
+fn check_times(world: &World, before: &[Plan], at: &str) {
+    for (plan, old) in world.plans.iter().zip(before).filter(|(plan, old)| plan.applied_by != old.applied_by) {
+        match (plan.applied_by.as_deref(), &old.schedule) {
+            (Some(SCHEDULER), Some(schedule)) => {
+                assert!((schedule.at..=schedule.at + LONGEST_DELAY).contains(&world.now), "{at}")
+            }
+            (Some(SCHEDULER), None) | (Some(SYSTEM), Some(_)) => panic!("{at}: an apply has ignored its schedule"),
+            _ => {}
+        }
+    }
+    for plan in &world.plans {
+        let Some(expiry) = plan.expiry else { continue };
+        let releases = Vec::from_iter(world.plans.iter().filter(|other| other.kind == Kind::Expiry(plan.id)));
+        assert!(releases.iter().all(|release| release.created_at >= expiry.at), "{at}: a release has come early");
+        assert!(releases.iter().filter(|release| !release.status.has_ended_badly()).count() <= 1, "{at}: two releases");
+    }
+}
+
 fn check(world: &World, before: &[Plan], at: &str) {
+    check_times(world, before, at);
     let workspace = &world.workspace;
     let applying: Vec<PlanId> =
         world.plans.iter().filter(|plan| plan.status == Status::Applying).map(|plan| plan.id).collect();
@@ -81,12 +152,16 @@ fn check(world: &World, before: &[Plan], at: &str) {
     for (plan, old) in world.plans.iter().zip(before.iter().map(|old| old.status)) {
         assert!(plan.status == old || old.is_running() || old.is_open(), "{at}: a plan that had ended has moved");
         assert!(!plan.status.is_open() || workspace.is_as_found_by(plan), "{at}: an outdated plan is open");
-        assert!(plan.kind != Kind::Repair || plan.inputs.document.is_none(), "{at}: a repair carries a configuration");
+        assert!(
+            plan.kind.goal() != Goal::State || plan.inputs.document.is_none(),
+            "{at}: a repair carries a configuration"
+        );
         if plan.status == Status::Applying && old != Status::Applying {
             let settings = &workspace.settings;
             let counts =
                 |approval: &&Approval| settings.allow_self_approval || !plan.authors.contains(&approval.subject);
-            assert!(plan.approvals.iter().filter(counts).count() >= settings.required_approvals as usize, "{at}");
+            let required = if matches!(plan.kind, Kind::Expiry(_)) { 0 } else { settings.required_approvals as usize };
+            assert!(plan.approvals.iter().filter(counts).count() >= required, "{at}");
             assert!(workspace.lock.is_none() && workspace.is_as_found_by(plan), "{at}: an apply passed a shut gate");
         }
     }

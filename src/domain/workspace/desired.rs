@@ -157,6 +157,8 @@ pub fn follow_set(edit: &mut Edit, set: &str, new: Share) -> bool {
     if names.is_empty() {
         return false;
     }
+    // These may now come from another place in Vault.
+    workspace.vault_reading.values.retain(|name, _| !names.contains(name));
     workspace.generation += 1;
     workspace.editors.insert(edit.subject.clone(), workspace.generation);
     let editor = (edit.subject.clone(), workspace.generation);

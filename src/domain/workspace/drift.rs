@@ -39,13 +39,13 @@ pub fn is_comparable(now: &Workspace, then: &Workspace) -> bool {
 
 /// Whether recording it would change the workspace.
 pub fn is_news(workspace: &Workspace, sighting: &Sighting) -> bool {
-    let known = workspace.drift.as_ref().map(|drift| drift.fingerprint);
+    let known = workspace.drift.as_ref().map(|drift| (drift.fingerprint, drift.is_marker_missing));
     match sighting {
         // An outage is worded differently from try to try.
         Sighting::Unreadable(_) => workspace.unreadable.is_none(),
         _ if workspace.unreadable.is_some() => true,
         Sighting::NoDrift => known.is_some(),
-        Sighting::Drift(drift) => known != Some(drift.fingerprint),
+        Sighting::Drift(drift) => known != Some((drift.fingerprint, drift.is_marker_missing)),
     }
 }
 
@@ -87,6 +87,10 @@ pub(in crate::domain) fn wants_repair(workspace: &Workspace) -> bool {
 /// Whether applying the whole plan leaves none of the known drift. Where that is not plain, the watcher will say.
 pub(in crate::domain) fn is_ended_by(workspace: &Workspace, plan: &Plan) -> bool {
     let (Some(drift), Some(outcome)) = (&workspace.drift, &plan.outcome) else { return false };
+    let may_leave_strays = plan.kind.is_requested_repair() && !plan.deletes_strays;
+    if may_leave_strays {
+        return outcome.summary.drift >= drift.count;
+    }
     !plan.kind.goal().is_narrow()
         || (outcome.summary.drift >= drift.count && drift.paths.iter().all(|path| outcome.paths.contains(path)))
 }

@@ -2,9 +2,11 @@
 
 pub mod desired;
 pub mod drift;
+pub mod expiring;
 pub mod lock;
 pub mod reach;
 pub mod reverted;
+pub mod rotation;
 pub mod settings;
 pub mod source;
 pub mod standing;
@@ -18,7 +20,7 @@ use super::apply::blocker::Blocker;
 use super::blob::digest;
 use super::policy::Cover;
 use super::promotion::Promotion;
-use super::sets::Share;
+use super::sets::{Share, VaultReading};
 use super::verification::Unverified;
 use super::{
     Applied, Blob, Caution, Commit, Destination, Digest, Goal, Inputs, Plan, PlanId, Refusal, Reverted, Settings,
@@ -40,6 +42,8 @@ pub struct Workspace {
     pub variables: Option<Blob<Variables>>,
     #[serde(default)]
     pub share: Share,
+    #[serde(default)]
+    pub vault_reading: VaultReading,
     #[serde(default)]
     pub reach: Reach,
     /// Goes up with each change of configuration, variable or setting that bears on the diff.
@@ -164,6 +168,9 @@ pub struct Drift {
     /// The first of them.
     pub paths: Vec<String>,
     pub since: Timestamp,
+    /// The workspace's marker has gone too, as when Consul has been rebuilt.
+    #[serde(default)]
+    pub is_marker_missing: bool,
 }
 
 /// How often drift has started a plan lately.
@@ -209,6 +216,7 @@ impl Workspace {
             config: None,
             variables: None,
             share: Share::default(),
+            vault_reading: VaultReading::default(),
             reach: Reach::default(),
             generation: 0,
             uncovered_at: 0,
@@ -273,6 +281,10 @@ impl Workspace {
         if applied.taken != self.share.taken {
             return Some("a change to a variable set is not applied".to_owned());
         }
+        let is_rotated = |(name, value)| self.vault_reading.values.get(name).is_some_and(|newest| newest != value);
+        if applied.vault_values.iter().any(is_rotated) {
+            return Some("a secret has changed in Vault, and is not applied".to_owned());
+        }
         (applied.generation < self.uncovered_at).then(|| "the removal of an `ignore` glob is not applied".to_owned())
     }
 
@@ -328,6 +340,7 @@ impl Workspace {
             settings: _,
             settings_version: _,
             share: _,
+            vault_reading: _,
             generation: _,
             uncovered_at: _,
             editors: _,

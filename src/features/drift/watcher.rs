@@ -20,8 +20,9 @@ use crate::app::events::first_paths;
 use crate::domain::workspace::drift::{self, Sighting, is_comparable};
 use crate::domain::{Destination, Drift, Workspace, WorkspaceId};
 use crate::edit;
+use crate::features::apply::fence::read_markers;
 use crate::jobs::next::Next;
-use crate::model::{Change, Code, Entry, Globs, Key, Live, Prefix, PrefixSet, Script, Target};
+use crate::model::{Action, Change, Code, Entry, Globs, Key, Live, Prefix, PrefixSet, Script, Target};
 use crate::planner::{self, Situation};
 use crate::store::Lease;
 
@@ -323,7 +324,12 @@ impl Watcher {
                         planner::drift(Situation { state: &state, live: &live, rules: &rules, limits, adopt: false }),
                     )
                 });
-                let (sighting, drift) = sighting.await?;
+                let (mut sighting, drift) = sighting.await?;
+                if let Sighting::Drift(found) = &mut sighting
+                    && drift.changes.iter().any(|change| change.action == Action::Delete)
+                {
+                    found.is_marker_missing = is_marker_missing(&self.app, workspace).await?;
+                }
                 watched.has_drifted = matches!(sighting, Sighting::Drift(_));
                 watched.has_failed = false;
                 record(&self.app, &self.lease, workspace, sighting, &drift.changes).await
@@ -339,6 +345,12 @@ impl Watcher {
     }
 }
 
+async fn is_marker_missing(app: &App, workspace: &Workspace) -> Result<bool> {
+    let connection = app.connections.get(&workspace.settings.cluster).await?;
+    let markers = read_markers(&connection, workspace.id, workspace.written_to.iter()).await;
+    Ok(markers.unwrap_or_default().values().any(|found| found.marker.plan.is_none()))
+}
+
 fn sighting_of(app: &App, changes: Vec<Change>) -> (Sighting, Arc<Script>) {
     let count = changes.len();
     let paths = first_paths(&changes);
@@ -346,7 +358,13 @@ fn sighting_of(app: &App, changes: Vec<Change>) -> (Sighting, Arc<Script>) {
         return (Sighting::NoDrift, Arc::default());
     }
     let packed = app.store.pack(Script { changes, ..Script::default() });
-    let drift = Drift { fingerprint: packed.blob.digest, count, paths, since: jiff::Timestamp::now() };
+    let drift = Drift {
+        fingerprint: packed.blob.digest,
+        count,
+        paths,
+        since: jiff::Timestamp::now(),
+        is_marker_missing: false,
+    };
     (Sighting::Drift(drift), packed.value)
 }
 

@@ -1,4 +1,5 @@
-//! Plans a push again whose plan errored because Consul or Vault was away. Nobody asked for that plan, so nobody else would.
+//! Plans a push again whose plan errored, once the cause may be over: Consul or Vault was away, or a variable, a set or a
+//! policy has changed since. Nobody asked for that plan, so nobody else would.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,8 +9,10 @@ use tokio::time::timeout;
 use crate::app::App;
 use crate::app::error::Result;
 use crate::domain::plan::planning;
-use crate::domain::{Plan, Workspace};
+use crate::domain::policy::judgment;
+use crate::domain::{Kind, Plan, Workspace};
 use crate::edit;
+use crate::model::Status;
 use crate::store::{Lease, PlanFilter};
 
 /// Consul may answer and still fail every plan, as when another datacenter is down, and each error is announced.
@@ -46,9 +49,17 @@ async fn push_to_replan(app: &App, workspace: &Workspace) -> Result<Option<Plan>
         return Ok(None);
     }
     let Some(id) = workspace.latest_plan else { return Ok(None) };
-    let Some(latest) = db.plan(id).await?.filter(Plan::is_push_that_met_an_outage) else {
+    let Some(latest) = db.plan(id).await?.filter(|plan| plan.kind == Kind::Push && plan.status == Status::Errored)
+    else {
         return Ok(None);
     };
+    let has_new_inputs = latest.inputs.generation < workspace.generation
+        && latest.inputs.config_version == workspace.desired().config_version;
+    if has_new_inputs || (latest.breaks_policy() && !judgment::are_current(&latest.judgments, workspace)) {
+        return Ok(Some(latest));
+    } else if !latest.is_push_that_met_an_outage() {
+        return Ok(None);
+    }
     let real = PlanFilter { speculative: Some(false), ..PlanFilter::default() };
     let recent = db.plans_before(workspace.id, real, i64::MAX, MOST_TRIES).await?;
     let tries = recent

@@ -115,6 +115,8 @@ fn slack_text(event: &Announcement) -> String {
         "plan.break_glass" => "a responder has broken the glass, so a plan needs no approval".to_owned(),
         "drift.detected" => "Consul has drifted".to_owned(),
         "drift.cleared" => "the drift has cleared".to_owned(),
+        "plan.schedule_missed" => "a plan was not applied at its time".to_owned(),
+        "override.not_released" => "an override's time is up, and it stays until a person releases it".to_owned(),
         "source.failed" => "its git source has an error".to_owned(),
         other => other.replace(['.', '_'], " "),
     };

@@ -11,7 +11,7 @@ use crate::features::plans::json::{Progress, Summary};
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "the service writes it, since notifications carry it too")]
 pub struct Event {
-    /// `plan.` and a status, `plan.progress`, `drift.detected`, `drift.cleared` or `source.failed`.
+    /// `plan.` and a status, `plan.progress`, `plan.schedule_missed`, `override.not_released`, `drift.detected`, `drift.cleared` or `source.failed`.
     event: String,
     #[schema(value_type = String, format = DateTime)]
     time: Timestamp,

@@ -16,6 +16,7 @@ use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::error::{Error, Result};
 use crate::domain::Queue;
+use crate::model::SyncStatus;
 
 /// Why the server should get no requests just now.
 async fn unready(app: &App) -> Option<String> {
@@ -50,10 +51,16 @@ async fn measure(app: &App, caller: &Caller) -> Result<()> {
         ("kvplan_managed_keys", workspaces.iter().map(|workspace| workspace.key_count).sum()),
         ("kvplan_applying_workspaces", workspaces.iter().filter(|workspace| workspace.apply.is_some()).count()),
         ("kvplan_unreadable_workspaces", workspaces.iter().filter(|workspace| workspace.unreadable.is_some()).count()),
+        ("kvplan_overrides", workspaces.iter().map(|workspace| workspace.override_count).sum()),
         ("kvplan_drifted_workspaces", drifted().count()),
         ("kvplan_drifted_keys", drifted().map(|drift| drift.count).sum()),
     ] {
         metrics::gauge!(name).set(value as f64);
+    }
+    let views = super::workspaces::views_of(app, caller, workspaces).await?;
+    for status in SyncStatus::VARIANTS {
+        let count = views.iter().filter(|view| view.standing.status == *status).count();
+        metrics::gauge!("kvplan_workspaces_by_status", "status" => <&str>::from(status)).set(count as f64);
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::views::PlanView;
 use crate::app::configs::compiler::Upload;
 use crate::app::consul::secrecy::ShownChange;
 use crate::app::error::Error;
-use crate::domain::apply::blocker;
+use crate::domain::apply::{blocker, schedule};
 use crate::domain::plan::summary::is_zero;
 use crate::domain::{self, OverrideRequest, PlanId};
 use crate::features::configs::json::{Commit, Config};
@@ -97,7 +97,14 @@ pub struct NewPlan {
     /// For an override of a path that the workspace has in several datacenters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub datacenter: Option<String>,
-    /// Has an override or a pinned revert count as approved. It needs `responder`, and a `comment`.
+    /// For an override: when it ends by itself. Approving the plan approves that release too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
+    /// For a repair: also deletes the keys under an owned prefix that were never applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delete_strays: Option<bool>,
+    /// Has an override, a repair or a pinned revert count as approved. It needs `responder`, and a `comment`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub break_glass: Option<bool>,
     /// Makes `breaks_reader` a warning. Such a plan never applies itself.
@@ -121,6 +128,34 @@ pub struct NewConsent {
     pub comment: Option<String>,
     /// The plan's `revision` when you read it. If it has another now, the answer is 409 `revision_mismatch`.
     pub revision: Option<String>,
+}
+
+/// What applying a plan and starting a rollout take.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({}), json!({"at": "2026-03-04T03:00:00Z"})))]
+pub struct NewStart {
+    pub comment: Option<String>,
+    /// The `revision` when you read it. If it has another now, the answer is 409 `revision_mismatch`.
+    pub revision: Option<String>,
+    /// When to start, if not now. Every gate is checked at that time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub at: Option<Timestamp>,
+}
+
+/// A start at a chosen time.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Schedule {
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    pub by: String,
+}
+
+impl From<&schedule::Schedule> for Schedule {
+    fn from(schedule: &schedule::Schedule) -> Self {
+        Self { at: schedule.at, by: schedule.by.clone() }
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -160,9 +195,13 @@ pub struct Plan {
     /// Null until the apply is over.
     pub verification: Option<Verification>,
     pub rollout: Option<Uuid>,
+    pub schedule: Option<Schedule>,
+    /// When its overrides end by themselves.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
     pub diagnostics: Vec<Diagnostic>,
     pub comment: String,
-    /// `request`, `push`, `pull_request`, `drift` or `verification`.
+    /// `request`, `push`, `pull_request`, `drift`, `verification` or `expiry`.
     pub origin: String,
     pub requested_by: String,
     pub applied_by: Option<String>,
@@ -296,6 +335,8 @@ impl TryFrom<NewPlan> for PlanRequest {
             break_glass: plan.break_glass.unwrap_or(false),
             break_readers: plan.break_readers.unwrap_or(false),
             rollout: None,
+            until: plan.until,
+            deletes_strays: plan.delete_strays.unwrap_or(false),
         })
     }
 }
@@ -305,6 +346,8 @@ impl From<PlanView> for Plan {
         let freeze = view.freeze();
         let PlanView { plan, workspace, outputs, url, blockers, .. } = view;
         Self {
+            schedule: plan.schedule.as_ref().map(Into::into),
+            until: plan.expiry.map(|expiry| expiry.at),
             policies: PolicyResult::all_of(&plan, &workspace.settings),
             freeze: freeze.map(Into::into),
             blockers: blockers.iter().map(Into::into).collect(),

@@ -3,6 +3,7 @@
 pub mod decisions;
 pub mod json;
 pub mod making;
+pub mod on_time;
 pub mod pages;
 pub mod requests;
 pub mod routes;

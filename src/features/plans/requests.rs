@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use super::views::PlanView;
 use crate::app::App;
 use crate::app::access::checked::{Checked, CheckedPlan, may};
 use crate::app::configs::compiler::Upload;
 use crate::app::error::{Error, Result};
 use crate::app::names::{check_comment, check_variable_name};
+use crate::domain::plan::expiry::Expiry;
 use crate::domain::plan::planning;
 use crate::domain::{
     Goal, Kind, OverrideRequest, Permission, Plan, PlanId, Queue, Refusal, RolloutId, Variables, Workspace,
@@ -36,6 +39,9 @@ pub struct PlanRequest {
     /// Holds what a revert puts back, as overrides.
     pub pin: bool,
     pub override_request: OverrideRequest,
+    /// When the overrides that it makes end by themselves.
+    pub until: Option<Timestamp>,
+    pub deletes_strays: bool,
     pub break_glass: bool,
     pub break_readers: bool,
     /// The rollout of the plan that this one replaces.
@@ -72,6 +78,8 @@ pub(super) async fn ask_again(
         break_glass: earlier.break_glass && workspace.caller().can(Permission::BreakGlass, &workspace.name),
         adopt: added == Allowance::Adopt || earlier.adopt,
         break_readers: added == Allowance::BreakReaders || earlier.break_readers,
+        until: earlier.expiry.map(|expiry| expiry.at),
+        deletes_strays: earlier.deletes_strays,
         review_first: true,
         comment: earlier.comment.clone(),
         ..PlanRequest::default()
@@ -140,6 +148,7 @@ async fn queue(
     let goal = match mode {
         Mode::Normal => Goal::Configuration,
         Mode::Destroy => Goal::Nothing,
+        Mode::Repair => Goal::State,
         Mode::Revert if request.pin => Goal::Pinned(applied_plan(&mut locked.tx, current, request.revert).await?),
         Mode::Revert => Goal::Before(current.revertible(request.revert)?),
         Mode::Override => {
@@ -160,6 +169,8 @@ async fn queue(
     plan.authors.extend(repeated.into_iter().flat_map(|earlier| earlier.authors.clone()));
     plan.break_glass = request.break_glass;
     plan.break_readers = request.break_readers;
+    plan.expiry = request.until.map(|at| Expiry { at, release: None });
+    plan.deletes_strays = request.deletes_strays;
     plan.rollout = request.rollout;
     plan.inputs.is_untrusted = is_untrusted;
     // Whoever repeats a request has not written it.
@@ -204,6 +215,7 @@ impl PlanRequest {
             Mode::Revert if self.pin => Permission::Pin,
             Mode::Revert => Permission::Revert,
             Mode::Override => Permission::Override,
+            Mode::Repair => Permission::Pin,
         };
         [to_ask].into_iter().chain(self.break_glass.then_some(Permission::BreakGlass))
     }
@@ -223,8 +235,18 @@ impl PlanRequest {
             Mode::Revert | Mode::Override if names_config || !self.variables.is_empty() => {
                 "a revert or an override takes no configuration and no variables"
             }
-            _ if self.break_glass && (self.speculative || !(mode == Mode::Override || self.pin)) => {
-                "break_glass goes only with an override or a pinned revert that can be applied"
+            Mode::Repair if names_config || !self.variables.is_empty() => {
+                "a repair takes no configuration and no variables"
+            }
+            _ if mode != Mode::Repair && self.deletes_strays => "delete_strays goes only with the mode \"repair\"",
+            _ if self.until.is_some() && !self.override_request.holds_any() => {
+                "until goes only with set, remove or keep"
+            }
+            _ if self.until.is_some_and(|until| until <= Timestamp::now()) => "until has passed already",
+            _ if self.break_glass
+                && (self.speculative || !(matches!(mode, Mode::Override | Mode::Repair) || self.pin)) =>
+            {
+                "break_glass goes only with an override, a repair or a pinned revert that can be applied"
             }
             _ if self.break_glass && self.comment.trim().is_empty() => "break_glass needs a comment that says why",
             Mode::Override => {

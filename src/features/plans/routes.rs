@@ -9,11 +9,10 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use utoipa::{IntoParams, IntoResponses};
-use uuid::Uuid;
 
-use super::json::{Change, NewConsent, NewPlan, NewReview, Plan};
+use super::json::{Change, NewConsent, NewPlan, NewReview, NewStart, Plan};
 use super::views::{self, ChangeFilter};
-use super::{decisions, requests, text};
+use super::{decisions, on_time, requests, text};
 use crate::app::App;
 use crate::app::access::checked::{Checked, CheckedPlan, may};
 use crate::app::error::Error;
@@ -39,6 +38,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(approve))
         .routes(routes!(reject))
         .routes(routes!(apply))
+        .routes(routes!(unschedule))
         .routes(routes!(cancel))
         .routes(routes!(abandon))
         .routes(routes!(end_verification))
@@ -55,7 +55,8 @@ pub struct Asker {
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes what is read as a `CheckedPlan`")]
 pub struct PlanPath {
-    id: Uuid,
+    /// The id, or a unique start of it with at least six digits.
+    id: String,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -155,10 +156,22 @@ async fn reject(plan: CheckedPlan<may::Approve>, asker: Asker, body: Body) -> Re
 /// 409 `approval_required`, `workspace_locked`, `ownership_conflict`, `plan_stale`, `upstream_not_ready` or
 /// `speculative_plan` leaves the plan as it was. Asking again writes nothing twice.
 #[utoipa::path(post, path = "/v1/plans/{id}/apply", tag = "plans", params(PlanPath, WaitQuery),
-    request_body = NewConsent, responses(PlanAnswers<200>))]
+    request_body = NewStart, responses(PlanAnswers<200>))]
 async fn apply(plan: CheckedPlan<may::ApplyOverride>, asker: Asker, body: Body) -> Result<Response> {
-    let NewConsent { revision, .. } = body.at_most(REVIEW_BYTES).json().await?;
-    decisions::apply(&asker.app, &plan, revision.as_deref()).await?;
+    let NewStart { revision, at, .. } = body.at_most(REVIEW_BYTES).json().await?;
+    match at {
+        None => decisions::apply(&asker.app, &plan, revision.as_deref()).await?,
+        Some(at) => on_time::schedule(&asker.app, &plan, revision.as_deref(), at).await?,
+    }
+    asker.answer(plan, StatusCode::OK).await
+}
+
+/// Call off a scheduled apply
+///
+/// Needs the role that the apply does. The plan stays open.
+#[utoipa::path(delete, path = "/v1/plans/{id}/schedule", tag = "plans", params(PlanPath, WaitQuery), responses(PlanAnswers<200>))]
+async fn unschedule(plan: CheckedPlan<may::ApplyOverride>, asker: Asker) -> Result<Response> {
+    on_time::unschedule(&asker.app, &plan).await?;
     asker.answer(plan, StatusCode::OK).await
 }
 

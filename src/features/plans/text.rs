@@ -51,9 +51,16 @@ pub fn changes_text(
     note: impl Fn(&ShownChange) -> Option<&'static str>,
 ) -> String {
     let mut by_scope: BTreeMap<Scope, String> = BTreeMap::new();
-    for shown in changes {
+    let (mut adopted, mut listed): (Vec<_>, Vec<_>) = changes.partition(|shown| shown.change.is_only_adopted());
+    if adopted.len() == 1 {
+        listed.append(&mut adopted);
+    }
+    for shown in listed {
         text::change(by_scope.entry(shown.change.key.scope.clone()).or_default(), &shown.change, tense, note(&shown));
     }
+    let mut counts: BTreeMap<Scope, usize> = BTreeMap::new();
+    adopted.into_iter().for_each(|shown| *counts.entry(shown.change.key.scope).or_default() += 1);
+    counts.into_iter().for_each(|(scope, count)| *by_scope.entry(scope).or_default() += &text::adopted(count));
     by_scope
         .into_iter()
         .map(|(scope, changes)| format!("Datacenter {}\n\n{changes}\n", printable(&scope.to_string())))
@@ -68,7 +75,8 @@ fn heading(plan: &Plan) -> String {
         Kind::Requested(Goal::Pinned(_)) => "Pinned revert plan",
         Kind::Requested(Goal::Overrides) => "Override plan",
         Kind::Recovery(_) => "Automatic revert plan",
-        Kind::Repair => "Repair plan",
+        Kind::Expiry(_) => "Automatic release plan",
+        Kind::Repair | Kind::Requested(Goal::State) => "Repair plan",
         Kind::Requested(_) | Kind::Push => "Plan",
     };
     let mut out = format!("{kind} {} for workspace {}: {}\n", plan.id, plan.workspace, plan.status);
@@ -119,6 +127,9 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
         Status::NoChanges if plan.kind.goal() == Goal::Nothing => {
             return "No changes. The workspace manages nothing to destroy.\n".to_owned();
         }
+        Status::NoChanges if plan.kind.is_requested_repair() => {
+            return "No changes. Consul holds what was applied.\n".to_owned();
+        }
         Status::NoChanges if plan.kind.goal().is_narrow() => return "No changes. No key needs one.\n".to_owned(),
         Status::NoChanges if workspace.override_count > 0 => {
             return "No changes. Consul matches what is declared, but for the overrides.\n".to_owned();
@@ -138,6 +149,9 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
             }
         }
         Status::Approved if view.blockers.is_empty() => "Approved, and ready to apply.".to_owned(),
+        Status::Approved if view.blockers.iter().all(|blocker| blocker.kind() == BlockerKind::Schedule) => {
+            "Approved, and scheduled.".to_owned()
+        }
         Status::Approved if view.blockers.iter().all(Blocker::can_go_ahead) => {
             "Approved. A person can apply it now, but it does not go by itself.".to_owned()
         }
@@ -159,6 +173,13 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
     }
     if writes > 1 && plan.outcome.as_ref().is_some_and(|outcome| outcome.atomic) {
         out += " All writes go in one transaction.";
+    }
+    if let Some(expiry) = plan.expiry {
+        let _ = write!(
+            out,
+            "\nThe override ends by itself at {:.0}. Approving the plan approves that release too.",
+            expiry.at
+        );
     }
     match (&plan.verify, &plan.verification) {
         (_, Some(verification)) => format!("{out}\nApplied, and {}.\n", printable(&verification.in_words())),

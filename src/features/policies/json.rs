@@ -74,7 +74,7 @@ impl PolicyResult {
         let approvals = |Demand { group, count, path }: &Demand| GroupApprovals {
             group: group.clone(),
             path: path.clone(),
-            required: if plan.passes_freezes_and_groups() { 0 } else { *count },
+            required: if plan.needs_no_approval() { 0 } else { *count },
             given: plan.approvals_from(group, settings),
         };
         let results = plan.judgments.iter().map(|judgment| Self {

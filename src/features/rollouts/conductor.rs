@@ -25,7 +25,7 @@ use crate::edit::many::Many;
 use crate::edit::{self, Locked, surroundings};
 use crate::jobs::Run;
 use crate::jobs::next::Next;
-use crate::model::Diagnostic;
+use crate::model::{Diagnostic, RolloutMode};
 use crate::store::{Db, Lease, Signal};
 
 /// Signals come in bursts, and one look does for a whole burst.
@@ -124,11 +124,18 @@ async fn advance(app: &App, rollout: &Rollout, plans: &Plans, around: &Surroundi
         Step::Finish if rollout.start.is_none() => {}
         Step::Halt(_) | Step::Finish => return stop(app, rollout.id, None).await,
         Step::Apply(due) => {
+            let mut halt = None;
             for plan in due {
                 if let Some(refusal) = start_apply(app, rollout.id, plan, around).await? {
-                    let why = format!("{refusal}; mend that, and start the rollout again");
-                    return stop(app, rollout.id, Some(Halt { is_cause_hidden: true, ..Halt::new(plan, why) })).await;
+                    halt = halt.or(Some(Halt::new(plan, format!("{refusal}; mend that, and start the rollout again"))));
+                    // In a repair, one workspace's trouble stops no other.
+                    if rollout.mode != RolloutMode::Repair {
+                        break;
+                    }
                 }
+            }
+            if halt.is_some() {
+                return stop(app, rollout.id, halt).await;
             }
         }
     }

@@ -5,20 +5,23 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{RolloutView, making, save, to_make_again};
+use super::making::{self, Member};
+use super::on_time::StartOnTime;
+use super::{RolloutView, obstacle_to_start, save, to_make_again};
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::error::{Error, Result};
 use crate::app::names::check_comment;
-use crate::domain::apply::blocker::Blocker;
-use crate::domain::apply::blockers;
+use crate::domain::apply::schedule::Schedule;
 use crate::domain::jobs::follow_ups::Conduct;
 use crate::domain::plan::review;
+use crate::domain::promotion::conducting;
 use crate::domain::promotion::decision::{Decision, PassedOver};
-use crate::domain::promotion::rollout::{self, Plans, Rollout, Start};
-use crate::domain::{Permission, Plan, Refusal, RolloutId};
+use crate::domain::promotion::rollout::{self, Plans, Rollout, ScheduledStart, Start};
+use crate::domain::{Goal, Permission, Plan, Refusal, RolloutId};
 use crate::edit::many::Many;
 use crate::edit::{self, surroundings};
+use crate::features::plans::on_time::check_time;
 use crate::features::rollouts;
 use crate::model::{RolloutAction, RolloutStatus};
 use crate::store::Tx;
@@ -28,6 +31,9 @@ pub async fn approve(app: &App, caller: &Caller, id: RolloutId, revision: Option
     check_comment("comment", &comment)?;
     let view = rollouts::get(app, caller, id, Duration::ZERO).await?;
     check_decidable(&view, revision, "approved")?;
+    if view.status == RolloutStatus::Done {
+        return Err(wrong_status(view.status, "approved"));
+    }
     let mut decision = Decision::new(RolloutAction::Approve, &caller.subject, comment.clone(), Timestamp::now());
     let mut refusal = None;
     for seen in view.plans().filter(|plan| plan.status.is_open() || plan.status.has_ended_badly()) {
@@ -65,7 +71,15 @@ async fn record_approval(app: &App, caller: &Caller, id: RolloutId, decision: De
 }
 
 /// If some plans have to be made again, it only does that, and the next start follows their review.
-pub async fn start(app: &App, caller: &Caller, id: RolloutId, revision: Option<&str>, comment: String) -> Result<()> {
+/// With `at`, the start waits for that time, and the gates are checked then.
+pub async fn start(
+    app: &App,
+    caller: &Caller,
+    id: RolloutId,
+    revision: Option<&str>,
+    comment: String,
+    at: Option<Timestamp>,
+) -> Result<()> {
     check_comment("comment", &comment)?;
     let mut many = Many::begin(app, &caller.subject).await?;
     let (mut rollout, plans) = read(&mut many.tx, caller, id).await?;
@@ -75,15 +89,17 @@ pub async fn start(app: &App, caller: &Caller, id: RolloutId, revision: Option<&
     let all = Vec::from_iter(plans.values());
     let left = Vec::from_iter(plans.values().filter(|plan| !rollout::is_through(plan)));
     if view.status == RolloutStatus::Done || (view.status == RolloutStatus::Running && rollout.start.is_some()) {
-        return may_all(caller, &left, &[Permission::Apply]);
+        may_apply_all(caller, &left)?;
+        return if at.is_some() { Err(wrong_status(view.status, "scheduled")) } else { Ok(()) };
     }
     let around = surroundings::surroundings_of_all(&mut many.tx, &all).await?;
     rollout.end_halt(&plans, now);
-    let spoiled = to_make_again(&all, &around);
+    rollout.scheduled = None;
+    let spoiled = to_make_again(&view, &all, &around);
     if !spoiled.is_empty() {
-        may_all(caller, &spoiled, &[Permission::Plan, Permission::Apply])?;
+        may_plan_or_apply_all(caller, &spoiled)?;
         for plan in &spoiled {
-            making::plan_member(&mut many, &rollout, &plan.workspace).await?;
+            making::plan_member(&mut many, &rollout, &Member::again(plan, caller)).await?;
         }
         let workspaces = Vec::from_iter(spoiled.iter().map(|plan| plan.workspace.clone()));
         let detail = json!({"workspaces": workspaces, "comment": comment});
@@ -91,21 +107,39 @@ pub async fn start(app: &App, caller: &Caller, id: RolloutId, revision: Option<&
         return save(many, &rollout, "rollout.replan", detail).await;
     }
 
-    may_all(caller, if left.is_empty() { &all } else { &left }, &[Permission::Apply])?;
+    may_apply_all(caller, if left.is_empty() { &all } else { &left })?;
     if let Some(halt) = rollout.why_halted(&plans) {
         return Err(Error::conflict("wrong_status", halt.seen_by(caller).to_string()));
     }
-    for plan in rollout.next_stage(&plans) {
-        let Some(workspace) = around.order.get(&plan.workspace) else { continue };
-        let blockers = blockers::of_plan(workspace, plan, &around, now);
-        if let Some(blocker) = blockers.into_iter().find(Blocker::keeps_rollout_from_starting) {
-            return Err(Error::conflict(blocker.code(), format!("{}: {}", plan.workspace, blocker.seen_by(caller))));
-        }
+    let start = Start::new(&caller.subject, &plans, now);
+    if let Some(at) = at {
+        check_time(app, at, rollout.created_at)?;
+        let schedule = Schedule { at, by: caller.subject.clone(), since: now };
+        rollout.scheduled = Some(ScheduledStart { schedule, start });
+        many.tx.job_enqueue(&StartOnTime { rollout: id });
+        rollout.record(Decision::new(RolloutAction::Schedule, &caller.subject, comment.clone(), now));
+        return save(many, &rollout, "rollout.schedule", json!({"at": at, "comment": comment})).await;
     }
-    rollout.start = Some(Start::new(&caller.subject, &plans, now));
+    if let Some((plan, blocker)) = obstacle_to_start(&rollout, &plans, &around) {
+        return Err(Error::conflict(blocker.code(), format!("{}: {}", plan.workspace, blocker.seen_by(caller))));
+    }
+    rollout.start = Some(start);
     many.tx.job_enqueue(&Conduct);
     rollout.record(Decision::new(RolloutAction::Start, &caller.subject, comment.clone(), now));
     save(many, &rollout, "rollout.start", json!({"comment": comment})).await
+}
+
+/// Calls off a start that waits for its time. The rollout then waits for a person.
+pub async fn unschedule(app: &App, caller: &Caller, id: RolloutId) -> Result<()> {
+    let mut many = Many::begin(app, &caller.subject).await?;
+    let (mut rollout, plans) = read(&mut many.tx, caller, id).await?;
+    may_apply_all(caller, &Vec::from_iter(plans.values().filter(|plan| !rollout::is_through(plan))))?;
+    if rollout.start.is_some() {
+        return Err(wrong_status(RolloutStatus::Running, "unscheduled"));
+    }
+    let Some(ScheduledStart { schedule, .. }) = rollout.scheduled.take() else { return Ok(()) };
+    rollout.record(Decision::new(RolloutAction::Unschedule, &caller.subject, String::new(), Timestamp::now()));
+    save(many, &rollout, "rollout.unschedule", json!({"at": schedule.at})).await
 }
 
 /// Cancels the plans that have not started. An apply or a verification that has started goes on.
@@ -117,7 +151,7 @@ pub(super) async fn cancel(app: &App, caller: &Caller, id: RolloutId, comment: S
         return Err(wrong_status(RolloutStatus::Done, "canceled"));
     }
     let left: Vec<&Plan> = plans.values().filter(|plan| !rollout::is_through(plan)).collect();
-    may_all(caller, &left, &[Permission::Plan, Permission::Apply])?;
+    may_plan_or_apply_all(caller, &left)?;
     if rollout.canceled_by.is_some() {
         return Ok(());
     }
@@ -134,9 +168,7 @@ pub(super) async fn cancel(app: &App, caller: &Caller, id: RolloutId, comment: S
     if let Some(halt) = rollout.halt_at_a_plan(&plans) {
         rollout.halt(halt, now);
     }
-    rollout.start = None;
-    rollout.canceled_by = Some(caller.subject.clone());
-    rollout.record(Decision::new(RolloutAction::Cancel, &caller.subject, comment.clone(), now));
+    rollout.cancel(Decision::new(RolloutAction::Cancel, &caller.subject, comment.clone(), now));
     save(many, &rollout, "rollout.cancel", json!({"comment": comment})).await
 }
 
@@ -172,18 +204,16 @@ pub(super) fn may_start(view: &RolloutView, caller: &Caller) -> Result<()> {
     }
     let left = Vec::from_iter(view.plans().filter(|plan| !rollout::is_through(plan)));
     if view.must_plan_again {
-        return may_all(caller, &left, &[Permission::Plan, Permission::Apply]);
+        return may_plan_or_apply_all(caller, &left);
     }
-    may_all(caller, &left, &[Permission::Apply])?;
+    may_apply_all(caller, &left)?;
     if view.has_failed_plan {
         return Err(Error::conflict("wrong_status", "the plan that has halted it must be seen to first"));
     }
-    for (plan, blockers) in view.next_stage() {
-        if let Some(blocker) = blockers.iter().find(|blocker| blocker.keeps_rollout_from_starting()) {
-            return Err(Error::conflict(blocker.code(), format!("{}: {blocker}", plan.workspace)));
-        }
+    match conducting::obstacle_to_start(view.rollout.mode, &view.next_stage()) {
+        Some((plan, blocker)) => Err(Error::conflict(blocker.code(), format!("{}: {blocker}", plan.workspace))),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 pub(super) fn may_cancel(view: &RolloutView, caller: &Caller) -> Result<()> {
@@ -191,7 +221,7 @@ pub(super) fn may_cancel(view: &RolloutView, caller: &Caller) -> Result<()> {
         return Err(wrong_status(view.status, "canceled"));
     }
     let left = Vec::from_iter(view.plans().filter(|plan| !rollout::is_through(plan)));
-    may_all(caller, &left, &[Permission::Plan, Permission::Apply])
+    may_plan_or_apply_all(caller, &left)
 }
 
 fn check_decidable(view: &RolloutView, revision: Option<&str>, verb: &str) -> Result<()> {
@@ -204,13 +234,23 @@ fn check_decidable(view: &RolloutView, revision: Option<&str>, verb: &str) -> Re
     }
 }
 
-/// The caller needs one of `permissions` for each plan. The refusal names no workspace that they may not view.
-fn may_all(caller: &Caller, plans: &[&Plan], permissions: &[Permission]) -> Result<()> {
-    let lacking =
-        plans.iter().find(|plan| !permissions.iter().any(|permission| caller.can(*permission, &plan.workspace)));
-    lacking.map_or(Ok(()), |_| {
-        Err(permissions[0].refusal("each workspace of the rollout that is not done".to_owned()).into())
-    })
+pub(super) fn may_apply_all(caller: &Caller, plans: &[&Plan]) -> Result<()> {
+    may_all(caller, plans, |goal| vec![goal.permission_to_apply()])
+}
+
+fn may_plan_or_apply_all(caller: &Caller, plans: &[&Plan]) -> Result<()> {
+    may_all(caller, plans, |goal| vec![goal.permission_to_ask(), goal.permission_to_apply()])
+}
+
+/// The caller needs one of the permissions for each plan. The refusal names no workspace that they may not view.
+fn may_all(caller: &Caller, plans: &[&Plan], permissions: impl Fn(Goal) -> Vec<Permission>) -> Result<()> {
+    for plan in plans {
+        let needed = permissions(plan.kind.goal());
+        if !needed.iter().any(|permission| caller.can(*permission, &plan.workspace)) {
+            return Err(needed[0].refusal("each workspace of the rollout that is not done".to_owned()).into());
+        }
+    }
+    Ok(())
 }
 
 fn wrong_status(status: RolloutStatus, verb: &str) -> Error {

@@ -5,24 +5,36 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::making::RolloutRequest;
 use super::oddities::Oddness;
 use super::{RolloutView, changes};
 use crate::domain;
 use crate::domain::promotion::{decision, halt};
 use crate::features::configs::json::Commit;
-use crate::features::plans::json::{Blocker, Change, Summary};
+use crate::features::plans::json::{Blocker, Change, Schedule, Summary};
 use crate::features::verification::json::Verification;
-use crate::model::{RolloutAction, RolloutStatus, Status};
+use crate::model::{RolloutAction, RolloutMode, RolloutStatus, Status};
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({"workspaces": ["*-web"], "comment": "Raise the timeout"})))]
 pub struct NewRollout {
     /// Names, or globs of them.
+    #[serde(default)]
     pub workspaces: Vec<String>,
     pub comment: Option<String>,
     /// Makes `breaks_reader` a warning in each of its plans.
     pub break_readers: Option<bool>,
+    /// `repair` puts back what was applied, and nothing else. It is `revert` by default if `revert` is given.
+    pub mode: Option<RolloutMode>,
+    /// The rollout to undo, in place of `workspaces`. What it has yet to apply is canceled.
+    pub revert: Option<Uuid>,
+    /// Has a revert hold the old values as overrides.
+    pub pin: Option<bool>,
+    /// Has a repair also delete the keys under an owned prefix that were never applied.
+    pub delete_strays: Option<bool>,
+    /// Has each plan of a repair or a pinned revert count as approved. It needs `responder`, and a `comment`.
+    pub break_glass: Option<bool>,
 }
 
 /// It has only the workspaces that the caller may view.
@@ -30,6 +42,13 @@ pub struct NewRollout {
 pub struct Rollout {
     pub id: Uuid,
     pub status: RolloutStatus,
+    pub mode: RolloutMode,
+    /// The rollout that it undoes.
+    pub revert: Option<Uuid>,
+    /// The counts of all its plans together.
+    pub summary: Summary,
+    /// A start that waits for its time.
+    pub schedule: Option<Schedule>,
     /// Why it is halted.
     pub reason: Option<String>,
     /// What keeps its next plan from starting while it is running, such as a freeze.
@@ -113,10 +132,27 @@ pub struct SharedChange {
     pub lacking_in: Vec<String>,
 }
 
+impl From<NewRollout> for RolloutRequest {
+    fn from(new: NewRollout) -> Self {
+        let usual = if new.revert.is_some() { RolloutMode::Revert } else { RolloutMode::Normal };
+        Self {
+            mode: new.mode.unwrap_or(usual),
+            workspaces: new.workspaces,
+            comment: new.comment.unwrap_or_default(),
+            revert: new.revert.map(domain::RolloutId),
+            pin: new.pin.unwrap_or(false),
+            deletes_strays: new.delete_strays.unwrap_or(false),
+            break_readers: new.break_readers.unwrap_or(false),
+            break_glass: new.break_glass.unwrap_or(false),
+        }
+    }
+}
+
 impl From<RolloutView> for Rollout {
     fn from(view: RolloutView) -> Self {
         let waiting_for = view.waiting_for();
         let revision = view.revision();
+        let summary = view.summary().into();
         let stage = |plans: &Vec<domain::Plan>| Stage {
             workspaces: plans.iter().map(|plan| plan.workspace.clone()).collect(),
             plans: plans.iter().map(|plan| StagePlan::of(plan, &view)).collect(),
@@ -126,6 +162,10 @@ impl From<RolloutView> for Rollout {
         let halt = |halt: &halt::Halt| Halt { reason: halt.to_string(), plan: halt.plan.map(|id| id.0), at: halt.at };
         Self {
             id: rollout.id.0,
+            mode: rollout.mode,
+            revert: rollout.reverts.map(|id| id.0),
+            summary,
+            schedule: rollout.scheduled.as_ref().map(|scheduled| (&scheduled.schedule).into()),
             status,
             reason,
             waiting_for,

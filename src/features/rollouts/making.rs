@@ -1,12 +1,12 @@
 //! Making a rollout: on request, or of the plans that one push has started.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::save;
+use super::{save, undoing};
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::compute::compute;
@@ -16,41 +16,114 @@ use crate::domain::jobs::follow_ups::Conduct;
 use crate::domain::plan::planning;
 use crate::domain::promotion::after::{AfterGraph, is_glob};
 use crate::domain::promotion::rollout::Rollout;
-use crate::domain::{Commit, Goal, Kind, Permission, RolloutId, SYSTEM, Workspace};
+use crate::domain::{Commit, Goal, Kind, Permission, Plan, RolloutId, SYSTEM, Workspace};
 use crate::edit::many::Many;
-use crate::model::{Globs, split_each};
+use crate::model::{Globs, RolloutMode, split_each};
 
 const MOST_WORKSPACES: usize = 1000;
 
-/// Plans each workspace that a glob matches, among those that the caller may view.
-pub async fn create(
-    app: &App,
-    caller: &Caller,
-    globs: &[String],
-    comment: String,
-    break_readers: bool,
-) -> Result<RolloutId> {
-    check_comment("comment", &comment)?;
+#[derive(Default)]
+pub struct RolloutRequest {
+    pub mode: RolloutMode,
+    /// Names, or globs of them. A revert takes none.
+    pub workspaces: Vec<String>,
+    pub comment: String,
+    /// The rollout to undo.
+    pub revert: Option<RolloutId>,
+    pub pin: bool,
+    pub deletes_strays: bool,
+    pub break_glass: bool,
+    pub break_readers: bool,
+}
+
+/// What a rollout plans in one workspace.
+pub(super) struct Member {
+    workspace: String,
+    goal: Goal,
+    deletes_strays: bool,
+    break_glass: bool,
+}
+
+/// Plans each workspace that a glob matches, among those that the caller may view, or each that a rollout has written to.
+pub async fn create(app: &App, caller: &Caller, request: RolloutRequest) -> Result<RolloutId> {
+    request.check()?;
+    let RolloutRequest { mode, workspaces, comment, revert, pin, deletes_strays, break_glass, break_readers } = request;
     let mut many = Many::begin(app, &caller.subject).await?;
     let all = many.tx.workspaces_after("", usize::MAX).await?;
-    let members = chosen(caller, &split_each(globs.to_vec()), &all)?;
-    let stages = stages_of(members.clone(), all).await?;
-    let rollout = Rollout { break_readers, ..new_rollout(&caller.subject, comment, None, stages) };
-    for name in &members {
-        plan_member(&mut many, &rollout, name).await?;
+    let goals = match revert {
+        Some(undone) => undoing::take_back(&mut many, caller, undone, pin).await?,
+        None => chosen(caller, mode, &split_each(workspaces), &all)?,
+    };
+    for (name, goal) in &goals {
+        caller.may(goal.permission_to_ask(), name)?;
+        if break_glass {
+            caller.may(Permission::BreakGlass, name)?;
+        }
     }
-    save(many, &rollout, "rollout.create", json!({"stages": rollout.stages})).await?;
+    let mut stages = stages_of(goals.keys().cloned().collect(), all).await?;
+    // Production matters most, and must not be left with what an earlier stage has given up.
+    if mode != RolloutMode::Normal {
+        stages.reverse();
+    }
+    let rollout =
+        Rollout { mode, reverts: revert, break_readers, ..new_rollout(&caller.subject, comment, None, stages) };
+    for name in rollout.stages.iter().flatten() {
+        let member = Member { workspace: name.clone(), goal: goals[name], deletes_strays, break_glass };
+        plan_member(&mut many, &rollout, &member).await?;
+    }
+    let detail = json!({"stages": rollout.stages, "mode": mode, "revert": revert, "break_glass": break_glass});
+    save(many, &rollout, "rollout.create", detail).await?;
     Ok(rollout.id)
 }
 
-pub(super) async fn plan_member(many: &mut Many, rollout: &Rollout, name: &str) -> Result<()> {
-    let mut locked = many.lock_named(name).await?;
-    let mut plan = planning::draft(&locked.edit, Kind::Requested(Goal::Configuration));
+pub(super) async fn plan_member(many: &mut Many, rollout: &Rollout, member: &Member) -> Result<()> {
+    let mut locked = many.lock_named(&member.workspace).await?;
+    let mut plan = planning::draft(&locked.edit, Kind::Requested(member.goal));
     plan.rollout = Some(rollout.id);
     plan.comment = rollout.comment.clone();
     plan.break_readers = rollout.break_readers;
+    plan.deletes_strays = member.deletes_strays;
+    plan.break_glass = member.break_glass;
     planning::queue(&mut locked.edit, plan)?;
     locked.commit().await.map(drop)
+}
+
+impl Member {
+    /// In place of `earlier`. The glass stays broken only for someone who may break it.
+    pub(super) fn again(earlier: &Plan, caller: &Caller) -> Self {
+        Self {
+            workspace: earlier.workspace.clone(),
+            goal: earlier.kind.goal(),
+            deletes_strays: earlier.deletes_strays,
+            break_glass: earlier.break_glass && caller.can(Permission::BreakGlass, &earlier.workspace),
+        }
+    }
+}
+
+impl RolloutRequest {
+    fn check(&self) -> Result<()> {
+        check_comment("comment", &self.comment)?;
+        let is_revert = self.mode == RolloutMode::Revert;
+        let is_repair = self.mode == RolloutMode::Repair;
+        if is_revert != self.revert.is_some() {
+            Err(Error::field("revert", "names the rollout to undo, and goes with the mode \"revert\""))
+        } else if is_revert && !self.workspaces.is_empty() {
+            Err(Error::field(
+                "workspaces",
+                "does not go with a revert, which takes those of the rollout that it undoes",
+            ))
+        } else if self.pin && !is_revert {
+            Err(Error::field("pin", "goes only with a revert"))
+        } else if self.deletes_strays && !is_repair {
+            Err(Error::field("delete_strays", "goes only with a repair"))
+        } else if self.break_glass && !(is_repair || self.pin) {
+            Err(Error::field("break_glass", "goes only with a repair or a pinned revert"))
+        } else if self.break_glass && self.comment.trim().is_empty() {
+            Err(Error::field("break_glass", "needs a comment that says why"))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// Makes a rollout of a commit's plans, if they have an order and no rollout yet.
@@ -101,6 +174,9 @@ fn new_rollout(subject: &str, comment: String, commit: Option<Commit>, stages: V
         created_at,
         requested_by,
         comment,
+        mode: RolloutMode::Normal,
+        reverts: None,
+        scheduled: None,
         commit,
         break_readers: false,
         stages,
@@ -112,25 +188,26 @@ fn new_rollout(subject: &str, comment: String, commit: Option<Commit>, stages: V
     }
 }
 
-fn chosen(caller: &Caller, globs: &[String], all: &[Workspace]) -> Result<BTreeSet<String>> {
+fn chosen(caller: &Caller, mode: RolloutMode, globs: &[String], all: &[Workspace]) -> Result<BTreeMap<String, Goal>> {
+    let is_repair = mode == RolloutMode::Repair;
+    let can_take_part = |found: &&Workspace| if is_repair { found.state.is_some() } else { found.config.is_some() };
     let invalid = |problem: String| Error::in_field("workspaces", problem);
     let mut members = BTreeSet::new();
     for glob in globs.iter().take(MOST_WORKSPACES + 1) {
         let names = Globs::new([glob]).map_err(|error| invalid(error.to_string()))?;
         let matched =
             all.iter().filter(|found| names.matches(&found.name) && caller.can(Permission::View, &found.name));
-        let matched: Vec<_> = matched.filter(|found| found.config.is_some()).map(|found| found.name.clone()).collect();
+        let matched: Vec<_> = matched.filter(can_take_part).map(|found| found.name.clone()).collect();
         if matched.is_empty() {
             let verb = if is_glob(glob) { "matches" } else { "is" };
-            return Err(invalid(format!(
-                "{glob:?} {verb} no workspace that you may view and that has a configuration"
-            )));
+            let needed = if is_repair { "has applied keys" } else { "has a configuration" };
+            return Err(invalid(format!("{glob:?} {verb} no workspace that you may view and that {needed}")));
         }
         members.extend(matched);
     }
     if members.is_empty() || members.len().max(globs.len()) > MOST_WORKSPACES {
         return Err(invalid(format!("a rollout takes 1 to {MOST_WORKSPACES} workspaces")));
     }
-    members.iter().try_for_each(|name| caller.may(Permission::Plan, name))?;
-    Ok(members)
+    let goal = if is_repair { Goal::State } else { Goal::Configuration };
+    Ok(members.into_iter().map(|name| (name, goal)).collect())
 }

@@ -7,9 +7,11 @@ pub mod decisions;
 pub mod json;
 pub mod making;
 pub mod oddities;
+pub mod on_time;
 pub mod pages;
 pub mod routes;
 pub mod text;
+pub mod undoing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use serde_json::Value;
 
 use crate::app::access::Caller;
 use crate::app::error::{Error, Result};
+use crate::app::names::only_one;
 use crate::app::paging::{Page, PageRequest};
 use crate::app::{App, audit};
 use crate::domain::apply::blocker::Blocker;
@@ -30,7 +33,7 @@ use crate::domain::promotion::rollout::{self, Plans, Rollout};
 use crate::domain::{Permission, Plan, PlanId, RolloutId, Summary, Workspace};
 use crate::edit::many::Many;
 use crate::edit::surroundings;
-use crate::model::{BlockerKind, RolloutStatus};
+use crate::model::{BlockerKind, RolloutMode, RolloutStatus};
 use crate::store::Signal;
 
 /// The overview is drawn at every change, so it reads only the newest rollouts.
@@ -87,7 +90,10 @@ pub async fn unfinished(app: &App, caller: &Caller, open: &[&Plan]) -> Result<Ve
     let waiting = BTreeSet::from_iter(open.iter().filter_map(|plan| plan.rollout));
     let mut views = Vec::new();
     for (_, rollout) in app.store.read().rollouts_before(i64::MAX, MOST_LOOKED_AT).await? {
-        let may_be_unfinished = rollout.halt.is_some() || rollout.start.is_some() || waiting.contains(&rollout.id);
+        let may_be_unfinished = rollout.halt.is_some()
+            || rollout.start.is_some()
+            || rollout.scheduled.is_some()
+            || waiting.contains(&rollout.id);
         if may_be_unfinished && rollout.canceled_by.is_none() {
             let plans = app.store.read().rollout_plans(rollout.id).await?;
             views.extend(is_visible(caller, &plans).then(|| as_seen_by(app, caller, rollout, plans)));
@@ -104,7 +110,7 @@ async fn add_blockers(app: &App, caller: &Caller, views: &mut [RolloutView]) -> 
     let around = Arc::new(surroundings::surroundings_of_all(&mut app.store.read(), &plans).await?);
     let now = Timestamp::now();
     for view in &mut views {
-        view.must_plan_again = !to_make_again(&Vec::from_iter(view.plans()), &around).is_empty();
+        view.must_plan_again = !to_make_again(view, &Vec::from_iter(view.plans()), &around).is_empty();
         for plan in view.stages.iter().flatten() {
             let Some(workspace) = around.order.get(&plan.workspace) else { continue };
             let mut found = blockers::of_plan(workspace, plan, &around, now);
@@ -122,6 +128,20 @@ async fn add_blockers(app: &App, caller: &Caller, views: &mut [RolloutView]) -> 
         }
     }
     Ok(())
+}
+
+/// The rollout that `text` names: its id, or a start of that which only one of the caller's has.
+pub async fn resolve(app: &App, caller: &Caller, text: &str) -> Result<RolloutId> {
+    if let Ok(id) = text.parse() {
+        return Ok(id);
+    }
+    let mut found = Vec::new();
+    for rollout in app.store.read().rollouts_starting_with(text).await? {
+        if is_visible(caller, &app.store.read().rollout_plans(rollout.id).await?) {
+            found.push(rollout.id);
+        }
+    }
+    only_one("rollout", text, found)
 }
 
 async fn find(app: &App, caller: &Caller, id: RolloutId) -> Result<(Rollout, Plans)> {
@@ -173,8 +193,9 @@ impl RolloutView {
 
     /// The plans of the first stage that is not through, each with its blockers.
     pub fn next_stage(&self) -> Vec<(&Plan, &[Blocker])> {
-        let stage = self.stages.iter().find(|stage| !stage.iter().all(rollout::is_through));
-        stage.into_iter().flatten().map(|plan| (plan, self.blockers_of(plan))).collect()
+        let stages = self.stages.iter().filter(|stage| !stage.iter().all(rollout::is_through));
+        let at_once = if self.rollout.mode == RolloutMode::Repair { usize::MAX } else { 1 };
+        stages.take(at_once).flatten().map(|plan| (plan, self.blockers_of(plan))).collect()
     }
 
     /// `None` once the rollout is over.
@@ -211,11 +232,30 @@ impl RolloutView {
     }
 }
 
+/// The next stage's plans, each with its blockers, whoever may view them.
+fn next_with_blockers<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundings) -> Vec<(&'a Plan, Vec<Blocker>)> {
+    let with_blockers = |plan: &'a Plan| {
+        Some((plan, blockers::of_plan(around.order.get(&plan.workspace)?, plan, around, Timestamp::now())))
+    };
+    rollout.next_stage(plans).into_iter().filter_map(with_blockers).collect()
+}
+
+fn obstacle_to_start<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundings) -> Option<(&'a Plan, Blocker)> {
+    let next = next_with_blockers(rollout, plans, around);
+    let borrowed = Vec::from_iter(next.iter().map(|(plan, blockers)| (*plan, &blockers[..])));
+    let (plan, blocker) = conducting::obstacle_to_start(rollout.mode, &borrowed)?;
+    Some((&plans[&plan.workspace], blocker.clone()))
+}
+
 fn is_visible(caller: &Caller, plans: &Plans) -> bool {
     plans.keys().any(|name| caller.can(Permission::View, name))
 }
 
-fn to_make_again<'a>(plans: &[&'a Plan], around: &Surroundings) -> Vec<&'a Plan> {
+fn to_make_again<'a>(view: &RolloutView, plans: &[&'a Plan], around: &Surroundings) -> Vec<&'a Plan> {
+    // A repair first applies the plans that it has.
+    if view.rollout.mode == RolloutMode::Repair && view.status != RolloutStatus::Halted {
+        return Vec::new();
+    }
     let is_spoiled = |plan: &&Plan| {
         around.order.get(&plan.workspace).is_some_and(|workspace| rollout::must_be_made_again(plan, workspace))
     };

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{FromRequestParts, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -15,14 +16,14 @@ use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::paging::PageRequest;
 use crate::domain::RolloutId;
-use crate::features::plans::json::{NewConsent, NewReview};
+use crate::features::plans::json::{NewConsent, NewReview, NewStart};
 use crate::features::plans::routes::{Asker, REVIEW_BYTES};
 use crate::features::rollouts;
 use crate::http::answers::accepted_unless;
 use crate::http::body::Body;
 use crate::http::extract::{PageQuery, Path, WaitQuery};
 use crate::http::json::List;
-use crate::http::problem::Result;
+use crate::http::problem::{Problem, Result};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -33,27 +34,40 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(list_shared_changes))
         .routes(routes!(approve_rollout))
         .routes(routes!(start_rollout))
+        .routes(routes!(unschedule_rollout))
         .routes(routes!(cancel_rollout))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-pub struct RolloutPath {
-    #[param(value_type = String, format = Uuid)]
-    id: RolloutId,
+struct RolloutPath {
+    /// The id, or a unique start of it with at least six digits.
+    id: String,
+}
+
+/// The rollout that the path names.
+struct Chosen(RolloutId);
+
+impl FromRequestParts<App> for Chosen {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        let Path(RolloutPath { id }) = Path::from_request_parts(parts, app).await?;
+        Ok(Self(rollouts::resolve(app, &caller, &id).await?))
+    }
 }
 
 /// Make a rollout
 ///
-/// Needs `planner` on each workspace. It plans each, in stages that follow from their `after` settings.
+/// Needs `planner` on each workspace. It plans each, in stages that follow from their `after` settings. A
+/// repair and a revert go in the opposite order, and need the role that such a plan does.
 #[utoipa::path(post, path = "/v1/rollouts", tag = "plans", params(WaitQuery), request_body = NewRollout, responses(
     (status = 201, description = "The rollout.", content((Rollout = "application/json"), (String = "text/plain"))),
     (status = 202, description = "It is still planning.", content((Rollout = "application/json"), (String = "text/plain")))))]
 async fn create_rollout(caller: Caller, asker: Asker, body: Body) -> Result<Response> {
-    let NewRollout { workspaces, comment, break_readers } = body.at_most(REVIEW_BYTES).json().await?;
-    let id =
-        making::create(&asker.app, &caller, &workspaces, comment.unwrap_or_default(), break_readers.unwrap_or(false))
-            .await?;
+    let request: NewRollout = body.at_most(REVIEW_BYTES).json().await?;
+    let id = making::create(&asker.app, &caller, request.into()).await?;
     answer(&asker, &caller, id, StatusCode::CREATED).await
 }
 
@@ -72,7 +86,7 @@ async fn list_rollouts(State(app): State<App>, caller: Caller, page: PageRequest
 #[utoipa::path(get, path = "/v1/rollouts/{id}", tag = "plans", params(RolloutPath, WaitQuery), responses(
     (status = 200, description = "The rollout.", content((Rollout = "application/json"), (String = "text/plain"))),
     (status = 202, description = "It is planning or running.", content((Rollout = "application/json"), (String = "text/plain")))))]
-async fn get_rollout(caller: Caller, Path(RolloutPath { id }): Path<RolloutPath>, asker: Asker) -> Result<Response> {
+async fn get_rollout(caller: Caller, Chosen(id): Chosen, asker: Asker) -> Result<Response> {
     answer(&asker, &caller, id, StatusCode::OK).await
 }
 
@@ -84,7 +98,7 @@ async fn get_rollout(caller: Caller, Path(RolloutPath { id }): Path<RolloutPath>
 async fn list_shared_changes(
     State(app): State<App>,
     caller: Caller,
-    Path(RolloutPath { id }): Path<RolloutPath>,
+    Chosen(id): Chosen,
     page: PageRequest,
 ) -> Result<Json<List<SharedChange>>> {
     let view = rollouts::get(&app, &caller, id, Duration::ZERO).await?;
@@ -97,12 +111,7 @@ async fn list_shared_changes(
 #[utoipa::path(post, path = "/v1/rollouts/{id}/approve", tag = "plans", params(RolloutPath, WaitQuery), request_body = NewConsent, responses(
     (status = 200, description = "The rollout.", content((Rollout = "application/json"), (String = "text/plain"))),
     (status = 202, description = "It is running.", content((Rollout = "application/json"), (String = "text/plain")))))]
-async fn approve_rollout(
-    caller: Caller,
-    Path(RolloutPath { id }): Path<RolloutPath>,
-    asker: Asker,
-    body: Body,
-) -> Result<Response> {
+async fn approve_rollout(caller: Caller, Chosen(id): Chosen, asker: Asker, body: Body) -> Result<Response> {
     let NewConsent { comment, revision } = body.at_most(REVIEW_BYTES).json().await?;
     decisions::approve(&asker.app, &caller, id, revision.as_deref(), comment.unwrap_or_default()).await?;
     answer(&asker, &caller, id, StatusCode::OK).await
@@ -112,17 +121,22 @@ async fn approve_rollout(
 ///
 /// Needs `operator` on each workspace that is not done. If a plan has to be made again, this only does that, and the
 /// rollout is `planned` again: review it, and start it once more.
-#[utoipa::path(post, path = "/v1/rollouts/{id}/start", tag = "plans", params(RolloutPath, WaitQuery), request_body = NewConsent, responses(
+#[utoipa::path(post, path = "/v1/rollouts/{id}/start", tag = "plans", params(RolloutPath, WaitQuery), request_body = NewStart, responses(
     (status = 200, description = "The rollout.", content((Rollout = "application/json"), (String = "text/plain"))),
     (status = 202, description = "It is planning or running.", content((Rollout = "application/json"), (String = "text/plain")))))]
-async fn start_rollout(
-    caller: Caller,
-    Path(RolloutPath { id }): Path<RolloutPath>,
-    asker: Asker,
-    body: Body,
-) -> Result<Response> {
-    let NewConsent { comment, revision } = body.at_most(REVIEW_BYTES).json().await?;
-    decisions::start(&asker.app, &caller, id, revision.as_deref(), comment.unwrap_or_default()).await?;
+async fn start_rollout(caller: Caller, Chosen(id): Chosen, asker: Asker, body: Body) -> Result<Response> {
+    let NewStart { comment, revision, at } = body.at_most(REVIEW_BYTES).json().await?;
+    decisions::start(&asker.app, &caller, id, revision.as_deref(), comment.unwrap_or_default(), at).await?;
+    answer(&asker, &caller, id, StatusCode::OK).await
+}
+
+/// Call off a scheduled start
+///
+/// Needs the role that the start does. The rollout then waits for a person.
+#[utoipa::path(delete, path = "/v1/rollouts/{id}/schedule", tag = "plans", params(RolloutPath, WaitQuery), responses(
+    (status = 200, description = "The rollout.", content((Rollout = "application/json"), (String = "text/plain")))))]
+async fn unschedule_rollout(caller: Caller, Chosen(id): Chosen, asker: Asker) -> Result<Response> {
+    decisions::unschedule(&asker.app, &caller, id).await?;
     answer(&asker, &caller, id, StatusCode::OK).await
 }
 
@@ -131,12 +145,7 @@ async fn start_rollout(
 /// Needs `planner` or `operator` on each workspace that is not done. An apply that has started goes on.
 #[utoipa::path(post, path = "/v1/rollouts/{id}/cancel", tag = "plans", params(RolloutPath, WaitQuery), request_body = NewReview, responses(
     (status = 200, description = "The rollout.", content((Rollout = "application/json"), (String = "text/plain")))))]
-async fn cancel_rollout(
-    caller: Caller,
-    Path(RolloutPath { id }): Path<RolloutPath>,
-    asker: Asker,
-    body: Body,
-) -> Result<Response> {
+async fn cancel_rollout(caller: Caller, Chosen(id): Chosen, asker: Asker, body: Body) -> Result<Response> {
     let NewReview { comment } = body.at_most(REVIEW_BYTES).json().await?;
     decisions::cancel(&asker.app, &caller, id, comment.unwrap_or_default()).await?;
     answer(&asker, &caller, id, StatusCode::OK).await

@@ -8,7 +8,7 @@ use crate::app::App;
 use crate::app::error::Result;
 use crate::domain::promotion::decision::Decision;
 use crate::features::readers::impacts;
-use crate::model::{RolloutAction, Severity, Status};
+use crate::model::{RolloutAction, RolloutMode, Severity, Status};
 use crate::planner::text::{self, Tense, printable};
 
 pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
@@ -21,10 +21,21 @@ pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
     if !view.rollout.comment.is_empty() {
         let _ = writeln!(out, "Comment: {}", printable(&view.rollout.comment));
     }
+    match (view.rollout.mode, view.rollout.reverts) {
+        (RolloutMode::Repair, _) => out += "A repair: it puts back what was applied, and nothing else.\n",
+        (_, Some(undone)) => out += &format!("It undoes rollout {undone}.\n"),
+        _ => {}
+    }
     for decision in &view.rollout.decisions {
         out.extend(decision_lines(decision).iter().map(|line| format!("{}\n", printable(line))));
     }
-    for group in changes::shared(app, view).await? {
+    let mut groups = changes::shared(app, view).await?;
+    let adopted: usize =
+        groups.extract_if(.., |group| group.shown.change.is_only_adopted()).map(|group| group.workspaces.len()).sum();
+    if adopted > 0 {
+        out += &format!("\n{}", text::adopted(adopted));
+    }
+    for group in groups {
         let scope = &group.shown.change.key.scope;
         let place = if scope.datacenter().is_empty() { String::new() } else { format!("; datacenter {scope}") };
         let _ =
@@ -57,6 +68,7 @@ pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
             out.extend(findings.chain(promise).chain(outcome).map(|line| format!("    {}\n", printable(&line))));
         }
     }
+    let _ = writeln!(out, "\nIn all: {}.", view.summary().in_words());
     let earlier = view.earlier_halts().iter();
     out.extend(earlier.map(|halt| format!("\nEarlier it halted at {}\n", printable(&halt.to_string()))));
     for Aftermath { workspace, words, .. } in aftermath::of(app, &aftermath::plans_ever(app, view).await?).await? {
@@ -71,6 +83,8 @@ fn decision_lines(Decision { action, by, comment, passed_over, .. }: &Decision) 
     let verb = match action {
         RolloutAction::Approve => "Approved",
         RolloutAction::Start => "Started",
+        RolloutAction::Schedule => "Scheduled",
+        RolloutAction::Unschedule => "Its time was called off",
         RolloutAction::Replan => "Planned again",
         RolloutAction::Cancel => "Canceled",
     };

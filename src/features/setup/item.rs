@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::app::error::Result;
+use crate::app::error::{Error, Result};
 use crate::app::names::check_name;
 use crate::domain::{Settings, SettingsPatch};
 use crate::features::workspaces::settings;
-use crate::model::SetupSection;
+use crate::model::{Rules, SetupSection};
 use crate::registry::any_resource::{AnyInput, AnyResource, any_input};
 use crate::registry::resource::{Author, Resource};
 use crate::registry::shape::Shape;
@@ -56,6 +56,7 @@ impl SetupInput {
                 let old = old.and_then(Item::settings).cloned().unwrap_or_default();
                 let new = patch?.over(old.clone());
                 settings::check(&old, &new, &author.limits)?;
+                check_source_prefix(&new)?;
                 Ok(Item::Workspace(Box::new(new)))
             }
         }
@@ -95,4 +96,16 @@ fn of_settings(settings: &Settings) -> Shape {
     Shape::of(json!(settings), &["token", "username", "password", "headers"])
         .with("source", source)
         .with("notifications", Some(receivers))
+}
+
+/// Every plan of such a source would fail, long after the setup has been applied.
+fn check_source_prefix(settings: &Settings) -> Result<()> {
+    let fields = settings.source.as_ref().and_then(|source| serde_json::from_str::<Value>(&source.fields).ok());
+    let rules = Rules { allowed_prefixes: settings.allowed_prefixes.clone(), ..Rules::default() };
+    match fields.as_ref().and_then(|fields| fields["prefix"].as_str()) {
+        Some(prefix) if !rules.allows(prefix) => {
+            Err(Error::field("source.prefix", format!("{prefix:?} is outside allowed_prefixes")))
+        }
+        _ => Ok(()),
+    }
 }

@@ -82,6 +82,9 @@ pub struct Override {
     pub time: Timestamp,
     pub comment: String,
     pub break_glass: bool,
+    /// When it ends by itself.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -164,6 +167,7 @@ impl From<ShownOverride> for Override {
             time: plan.created_at,
             comment: plan.comment.clone(),
             break_glass: plan.break_glass,
+            until: plan.expiry.map(|expiry| expiry.at),
         }
     }
 }

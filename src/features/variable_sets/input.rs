@@ -28,6 +28,8 @@ pub struct SetVariableInput {
     pub json: Option<String>,
     pub sensitive: Option<bool>,
     pub vault: Option<String>,
+    /// It is left out of the set until it has been given a value.
+    pub kept_elsewhere: bool,
 }
 
 #[derive(Clone, Default)]
@@ -46,11 +48,13 @@ impl SetInput {
     /// What would save the set as it is. It holds no secret.
     pub fn keeping(set: &VariableSet) -> Self {
         let variable = |given: &SetVariable| match &given.value {
-            SetValue::Stored(Variable { json, sensitive }) => {
-                SetVariableInput { json: (!sensitive).then(|| json.clone()), sensitive: Some(*sensitive), vault: None }
-            }
+            SetValue::Stored(Variable { json, sensitive }) => SetVariableInput {
+                json: (!sensitive).then(|| json.clone()),
+                sensitive: Some(*sensitive),
+                ..Default::default()
+            },
             SetValue::Vault(reference) => {
-                SetVariableInput { json: None, sensitive: Some(true), vault: Some(reference.clone()) }
+                SetVariableInput { sensitive: Some(true), vault: Some(reference.clone()), ..Default::default() }
             }
         };
         Self {
@@ -62,7 +66,19 @@ impl SetInput {
     }
 
     /// The version goes up if anything differs.
-    pub fn into_record(self, name: &str, old: Option<&VariableSet>, subject: &str) -> Result<VariableSet> {
+    pub fn into_record(mut self, name: &str, old: Option<&VariableSet>, subject: &str) -> Result<VariableSet> {
+        if let Some((name, _)) = self
+            .variables
+            .iter()
+            .find(|(_, given)| given.kept_elsewhere && (given.json.is_some() || given.vault.is_some()))
+        {
+            return Err(Error::field(
+                format!("variables.{name}"),
+                "is kept elsewhere, so it takes no value and no vault",
+            ));
+        }
+        self.variables
+            .retain(|name, given| !given.kept_elsewhere || old.is_some_and(|old| old.variables.contains_key(name)));
         check_name("variable set", name)?;
         let workspaces = split_each(self.workspaces);
         Globs::new(&workspaces).map_err(|error| Error::in_field("workspaces", error))?;
@@ -100,7 +116,13 @@ impl SetVariableInput {
     fn into_value(self, old: Option<&SetValue>, has_vault: bool) -> std::result::Result<SetValue, &'static str> {
         let stored = old.and_then(|old| if let SetValue::Stored(variable) = old { Some(variable) } else { None });
         let was_sensitive = old.is_some() && stored.is_none_or(|stored| stored.sensitive);
-        let sensitive = self.sensitive.unwrap_or(was_sensitive);
+        if self.kept_elsewhere
+            && let Some(SetValue::Vault(reference)) = old
+            && has_vault
+        {
+            return Ok(SetValue::Vault(reference.clone()));
+        }
+        let sensitive = self.kept_elsewhere || self.sensitive.unwrap_or(was_sensitive);
         match (self.json, self.vault) {
             (Some(_), Some(_)) => Err("give value or vault, not both"),
             (Some(json), None) if sensitive && json.trim() == "null" => {

@@ -57,6 +57,9 @@ pub struct SetVariable {
     /// A secret's path as `vault kv get` takes it, and a field: `kv/prod/mq#password`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vault: Option<String>,
+    /// A secret whose value someone sets apart from this. It keeps the value that it has, and may have none yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept_elsewhere: bool,
 }
 
 /// Give `token`, `token_file`, or `role_id` and `secret_id`. A secret that is left out is kept, if the address stays.
@@ -87,8 +90,8 @@ pub struct Vault {
 
 impl From<NewVariableSet> for SetInput {
     fn from(NewVariableSet { workspaces, variables, vault, sops_age_key }: NewVariableSet) -> Self {
-        let variables = variables.into_iter().map(|(name, SetVariable { value, sensitive, vault })| {
-            (name, SetVariableInput { json: value.map(|json| json.get().to_owned()), sensitive, vault })
+        let variables = variables.into_iter().map(|(name, SetVariable { value, sensitive, vault, kept_elsewhere })| {
+            (name, SetVariableInput { json: value.map(|json| json.get().to_owned()), sensitive, vault, kept_elsewhere })
         });
         let vault =
             vault.map(|Vault { address, namespace, ca_cert, token, token_file, role_id, secret_id, approle_mount }| {
@@ -101,9 +104,10 @@ impl From<NewVariableSet> for SetInput {
 impl From<sets::VariableSet> for VariableSet {
     fn from(set: sets::VariableSet) -> Self {
         let SetInput { workspaces, variables, vault, .. } = SetInput::keeping(&set);
-        let variables = variables.into_iter().map(|(name, SetVariableInput { json, sensitive, vault })| {
-            (name, SetVariable { value: json.as_deref().map(raw), sensitive, vault })
-        });
+        let variables =
+            variables.into_iter().map(|(name, SetVariableInput { json, sensitive, vault, kept_elsewhere })| {
+                (name, SetVariable { value: json.as_deref().map(raw), sensitive, vault, kept_elsewhere })
+            });
         let vault =
             vault.map(|VaultInput { address, namespace, ca_cert, token_file, role_id, approle_mount, .. }| Vault {
                 address,

@@ -3,6 +3,7 @@
 pub mod input;
 pub mod json;
 pub mod page;
+pub mod rotations;
 pub mod routes;
 pub mod supply;
 

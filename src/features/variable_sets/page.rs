@@ -113,8 +113,10 @@ fn set_variable(TypedVariable { name, value, sensitive }: TypedVariable, input: 
     let variable = input.variables.entry(name).or_default();
     variable.sensitive = sensitive;
     match value {
-        Some(Given::Json(json)) => *variable = SetVariableInput { json: Some(json), sensitive, vault: None },
-        Some(Given::Vault(place)) => *variable = SetVariableInput { json: None, sensitive, vault: Some(place) },
+        Some(Given::Json(json)) => *variable = SetVariableInput { json: Some(json), sensitive, ..Default::default() },
+        Some(Given::Vault(place)) => {
+            *variable = SetVariableInput { sensitive, vault: Some(place), ..Default::default() }
+        }
         None => {}
     }
 }

@@ -21,7 +21,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(list_variable_sets)).routes(routes!(
+    OpenApiRouter::new().routes(routes!(list_variable_sets)).routes(routes!(check_variable_set)).routes(routes!(
         put_variable_set,
         get_variable_set,
         delete_variable_set
@@ -79,6 +79,21 @@ async fn get_variable_set(
 ) -> Result<impl IntoResponse> {
     let record: sets::VariableSet = registry::get(&app, &caller, &name).await?;
     Ok((etag(registry::version(&app, &record)), Json(VariableSet::from(record))))
+}
+
+/// Look for rotations in Vault
+///
+/// Needs `admin` on `*`. The server also does this every three minutes. `affected` lists the workspaces that have not
+/// applied a secret's newest value.
+#[utoipa::path(post, path = "/v1/variable-sets/{name}/check", tag = "administration", params(Named),
+    responses((status = 200, description = "The variable set.", body = VariableSet)))]
+async fn check_variable_set(
+    State(app): State<App>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+) -> Result<Json<VariableSet>> {
+    let (set, affected) = super::rotations::check(&app, &caller, &name).await?;
+    Ok(Json(VariableSet { affected: Some(affected), ..set.into() }))
 }
 
 /// Delete a variable set

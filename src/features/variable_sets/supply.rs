@@ -11,9 +11,11 @@ use crate::app::consul::withheld::OwnSecrets;
 use crate::app::error::{Error, Result};
 use crate::clients::secrets::sops;
 use crate::config::{self, Secrets};
+use crate::domain::jobs::follow_ups::WatchVaults;
 use crate::domain::plan::inputs::Taken;
-use crate::domain::sets::{Offer, Offers};
-use crate::domain::{Goal, Plan, Secret, Variable, Variables, Workspace};
+use crate::domain::sets::{Offer, Offers, VaultReading};
+use crate::domain::workspace::rotation;
+use crate::domain::{Goal, Kind, Plan, Secret, Variable, Variables, Workspace};
 use crate::model::{Code, Diagnostic, SOPS_KEY};
 
 #[derive(Default)]
@@ -21,6 +23,7 @@ pub struct Supplied {
     /// All of the plan's, from its sets, its workspace and its request.
     pub variables: Variables,
     pub taken: Taken,
+    pub vault_reading: VaultReading,
     /// Who changed those of the values that the workspace has not applied.
     pub editors: BTreeSet<String>,
     pub warnings: Vec<Diagnostic>,
@@ -76,14 +79,25 @@ async fn gather(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Supplie
         let unknown = Variable { json: String::new(), sensitive: true };
         supplied.variables.0.extend(from_vault.map(|name| (name.clone(), unknown.clone())));
     }
-    fill(app, &offers, &supplied.taken, &mut supplied.variables).await?;
+    supplied.vault_reading = fill(app, &offers, &supplied.taken, &mut supplied.variables).await?;
     let is_lost =
         |name: &&String| *name != SOPS_KEY && applied(name).is_some() && !supplied.variables.0.contains_key(*name);
     supplied.warnings = wanted.iter().filter(is_lost).map(|name| no_longer_given(name)).collect();
+    // Where a set has come to name another secret, someone has made that change on purpose.
+    let mut unchanged = supplied.vault_reading.values.clone();
+    unchanged.retain(|name, _| applied(name) == supplied.taken.get(name));
+    let rotations = rotation::warnings(workspace, &unchanged);
+    if !rotations.is_empty() && rotation::is_news(workspace, &unchanged) {
+        // The other workspaces that use the secret are to hear of it now.
+        app.store.job_enqueue_now(&WatchVaults).await?;
+    }
+    if plan.kind == Kind::Push {
+        supplied.warnings.extend(rotations);
+    }
     Ok(supplied)
 }
 
-async fn fill(app: &App, offers: &Offers<'_>, taken: &Taken, variables: &mut Variables) -> Result<()> {
+async fn fill(app: &App, offers: &Offers<'_>, taken: &Taken, variables: &mut Variables) -> Result<VaultReading> {
     let mut conflicts = Vec::new();
     let mut reads = Vec::new();
     for name in taken.keys() {
@@ -99,14 +113,17 @@ async fn fill(app: &App, offers: &Offers<'_>, taken: &Taken, variables: &mut Var
     if !conflicts.is_empty() {
         return Err(Error::Refused(conflicts));
     }
+    let mut reading = VaultReading { values: Taken::new(), at: (!reads.is_empty()).then(jiff::Timestamp::now) };
     while let Some(&(vault, ..)) = reads.first() {
         let (names, references): (Vec<&String>, Vec<&str>) =
             reads.extract_if(.., |(other, ..)| *other == vault).map(|(_, name, reference)| (name, reference)).unzip();
-        let values =
-            app.vaults.read(vault, &references).await?.into_iter().map(|json| Variable { json, sensitive: true });
-        variables.0.extend(names.into_iter().cloned().zip(values));
+        for (name, json) in names.into_iter().zip(app.vaults.read(vault, &references).await?) {
+            let json = json.map_err(|why| Error::Refused(why.into()))?;
+            reading.values.insert(name.clone(), app.store.read().fingerprint(json.as_bytes()));
+            variables.0.insert(name.clone(), Variable { json, sensitive: true });
+        }
     }
-    Ok(())
+    Ok(reading)
 }
 
 impl Supplied {

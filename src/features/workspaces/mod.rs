@@ -6,7 +6,7 @@ pub mod pages;
 pub mod routes;
 pub mod settings;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -111,6 +111,18 @@ async fn list_by_status(
     Ok(page.of(views))
 }
 
+/// By cluster, the caller's workspaces whose drift includes their markers.
+async fn without_markers(app: &App, caller: &Caller) -> Result<BTreeMap<String, Vec<String>>> {
+    let mut lost: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for workspace in app.store.read().workspaces_after("", usize::MAX).await? {
+        if workspace.drift.is_some_and(|drift| drift.is_marker_missing) && caller.can(Permission::View, &workspace.name)
+        {
+            lost.entry(workspace.settings.cluster).or_default().push(workspace.name);
+        }
+    }
+    Ok(lost)
+}
+
 /// Each workspace's name, and whether it is kept from any path.
 pub async fn confinements(app: &App, caller: &Caller) -> Result<Vec<(String, bool)>> {
     caller.may_run_server()?;
@@ -152,13 +164,16 @@ async fn view_of(app: &App, caller: &Caller, workspace: Workspace) -> Result<Wor
     Ok(views_of(app, caller, vec![workspace]).await?.remove(0))
 }
 
-async fn views_of(app: &App, caller: &Caller, workspaces: Vec<Workspace>) -> Result<Vec<WorkspaceView>> {
+pub async fn views_of(app: &App, caller: &Caller, workspaces: Vec<Workspace>) -> Result<Vec<WorkspaceView>> {
     let mut db = app.store.read();
     let unfinished = db.plans_unfinished_in(&Vec::from_iter(workspaces.iter().map(|workspace| workspace.id))).await?;
-    let open_in = |workspace: &Workspace| {
-        let open = unfinished.iter().filter(|plan| plan.workspace_id == workspace.id && plan.status.is_open());
-        open.max_by_key(|plan| plan.created_at)
-    };
+    let mut open = Vec::from_iter(unfinished.iter().filter(|plan| plan.status.is_open()));
+    open.sort_by_key(|plan| plan.created_at);
+    let newest_open: BTreeMap<WorkspaceId, &Plan> = open.into_iter().map(|plan| (plan.workspace_id, plan)).collect();
+    let open_in = |workspace: &Workspace| newest_open.get(&workspace.id).copied();
+    let latest =
+        db.plans_among(&Vec::from_iter(workspaces.iter().filter_map(|workspace| workspace.latest_plan))).await?;
+    let mut latest: BTreeMap<WorkspaceId, Plan> = latest.into_iter().map(|plan| (plan.workspace_id, plan)).collect();
     // The order has nothing to say of a workspace that has nothing to apply.
     let waiting = workspaces.iter().filter(|workspace| !workspace.is_desired_applied() || open_in(workspace).is_some());
     let waiting = waiting.cloned().collect();
@@ -167,10 +182,7 @@ async fn views_of(app: &App, caller: &Caller, workspaces: Vec<Workspace>) -> Res
     let now = Timestamp::now();
     let mut views = Vec::new();
     for workspace in workspaces {
-        let mut latest_plan = unfinished.iter().find(|plan| Some(plan.id) == workspace.latest_plan).cloned();
-        if let (None, Some(id)) = (&latest_plan, workspace.latest_plan) {
-            latest_plan = db.plan(id).await?;
-        }
+        let latest_plan = latest.remove(&workspace.id);
         let open_plan = open_in(&workspace).cloned();
         let blockers = blockers::of_workspace(&workspace, open_plan.as_ref(), &around, now);
         let blockers = Vec::from_iter(blockers.into_iter().map(|blocker| blocker.seen_by(caller)));

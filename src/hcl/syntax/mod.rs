@@ -13,7 +13,7 @@ pub use body::parse_body;
 pub use expression::parse_expression;
 pub use lexer::is_identifier;
 pub use template::parse_template;
-pub use walk::{Node, walk};
+pub use walk::{Node, walk, walk_elements};
 
 use super::{Error, Result, Source, Span};
 use crate::model::Limits;

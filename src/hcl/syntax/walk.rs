@@ -13,20 +13,29 @@ pub enum Node<'a> {
 
 /// Calls `visit` with each node, and whether it is inside `try` or `can`.
 pub fn walk<'a>(expr: &'a Expr, visit: &mut dyn FnMut(Node<'a>, bool)) {
-    Walker { visit, bound: Vec::new(), guarded: false }.expr(expr);
+    Walker { visit, visit_element: &mut |_, _, _| {}, bound: Vec::new(), guarded: false }.expr(expr);
+}
+
+/// Calls `visit` for each use of a `for`'s value, with the collection that it comes from and the steps after it.
+pub fn walk_elements<'a>(expr: &'a Expr, visit: &mut dyn FnMut(&'a Expr, &'a [Step], Span)) {
+    Walker { visit: &mut |_, _| {}, visit_element: visit, bound: Vec::new(), guarded: false }.expr(expr);
 }
 
 struct Walker<'a, 'v> {
     visit: &'v mut dyn FnMut(Node<'a>, bool),
-    bound: Vec<&'a Name>,
+    visit_element: &'v mut dyn FnMut(&'a Expr, &'a [Step], Span),
+    /// The name of a `for`'s value comes with the collection.
+    bound: Vec<(&'a Name, Option<&'a Expr>)>,
     guarded: bool,
 }
 
 impl<'a> Walker<'a, '_> {
     fn expr(&mut self, expr: &'a Expr) {
         if let Some((name, steps)) = expr.as_reference() {
-            if !self.bound.contains(&name) {
-                (self.visit)(Node::Reference(name, steps, expr.span), self.guarded);
+            match self.bound.iter().rfind(|(bound, _)| *bound == name) {
+                None => (self.visit)(Node::Reference(name, steps, expr.span), self.guarded),
+                Some((_, Some(collection))) => (self.visit_element)(collection, steps, expr.span),
+                Some((_, None)) => {}
             }
             return self.steps(steps);
         }
@@ -102,7 +111,8 @@ impl<'a> Walker<'a, '_> {
     fn in_loop(&mut self, head: &'a Loop, body: impl FnOnce(&mut Self)) {
         self.expr(&head.collection);
         let outer = self.bound.len();
-        self.bound.extend(head.key_name.iter().chain([&head.value_name]));
+        self.bound.extend(head.key_name.iter().map(|name| (name, None)));
+        self.bound.push((&head.value_name, Some(&head.collection)));
         body(self);
         self.bound.truncate(outer);
     }

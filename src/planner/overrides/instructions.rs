@@ -21,6 +21,8 @@ pub struct Instruction {
     pub order: Order,
     /// Known to be so from outside the state.
     pub sensitive: bool,
+    /// The override becomes this plan's even if its value stays, since its time to end changes.
+    pub renews: bool,
 }
 
 pub enum Order {
@@ -91,12 +93,12 @@ impl Planner<'_> {
         let wanted = match &instruction.order {
             Order::Set(bytes) => {
                 let flags = live.or(held.or(declared).map(|known| &known.content)).map_or(0, |content| content.flags);
-                self.hold(key, Some(Content::new(bytes.clone(), flags)), sensitive)
+                self.hold(instruction, Some(Content::new(bytes.clone(), flags)), sensitive)
             }
-            Order::Remove => self.hold(key, None, sensitive),
-            Order::Keep => self.hold(key, live.cloned(), sensitive),
+            Order::Remove => self.hold(instruction, None, sensitive),
+            Order::Keep => self.hold(instruction, live.cloned(), sensitive),
             Order::Undo { found, left } if live == left.as_ref() || live == found.as_ref() => {
-                self.hold(key, found.clone(), sensitive)
+                self.hold(instruction, found.clone(), sensitive)
             }
             Order::Undo { .. } => return self.findings.push(changed_since(key)),
             Order::Repair if drift => held.map(|held| held.content.clone()),
@@ -145,10 +147,12 @@ impl Planner<'_> {
     }
 
     /// Records the override, and gives `content` back.
-    fn hold(&mut self, key: &Key, content: Option<Content>, sensitive: bool) -> Option<Content> {
+    fn hold(&mut self, instruction: &Instruction, content: Option<Content>, sensitive: bool) -> Option<Content> {
+        let key = &instruction.key;
         let held = self.at.state.keys.get(key);
         let old = self.at.state.overrides.get(key);
         if old.is_some()
+            && !instruction.renews
             && held.map(|held| (&held.content, held.sensitive)) == content.as_ref().map(|new| (new, sensitive))
         {
             return content;

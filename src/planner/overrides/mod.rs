@@ -1,5 +1,6 @@
 //! Overrides: the plans that make and end them, and how every other plan respects them.
 
+pub mod expiry;
 mod instructions;
 mod respect;
 #[cfg(test)]
@@ -9,6 +10,9 @@ pub use instructions::{Instruction, Order, carry_out, check_instructions};
 pub(super) use respect::{as_declared, held_under, standing};
 
 use crate::model::{Action, Address, Content};
+use crate::planner::text::quoted;
+
+const LONGEST_VALUE_QUOTED: usize = 200;
 
 /// The owner of a key that only an override holds.
 fn owner() -> Address {
@@ -21,5 +25,12 @@ fn write_for(live: Option<&Content>, wanted: Option<&Content>) -> Option<Action>
         (None, _) => Some(Action::Create),
         (_, None) => Some(Action::Delete),
         _ => Some(Action::Update),
+    }
+}
+
+fn in_words(content: &Content) -> String {
+    match content.text() {
+        Some(text) if text.len() <= LONGEST_VALUE_QUOTED => quoted(text),
+        _ => format!("a value of {} bytes", content.bytes.len()),
     }
 }

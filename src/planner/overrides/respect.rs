@@ -2,15 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{owner, write_for};
-use crate::model::{
-    Action, Change, Code, Content, Declaration, Diagnostic, Entry, Key, Live, Override, Rules, State, StateKey,
-};
+use super::{in_words, owner, write_for};
+use crate::model::{Action, Change, Code, Declaration, Diagnostic, Entry, Key, Live, Override, Rules, State, StateKey};
 use crate::planner::declared::Wanted;
-use crate::planner::text::quoted;
 use crate::planner::{Findings, Situation};
-
-const LONGEST_VALUE_QUOTED: usize = 200;
 
 /// The overrides that go on, each with what is declared now. `wanted` is in key order.
 pub fn standing(
@@ -90,10 +85,6 @@ pub fn as_declared(at: Situation<'_>) -> Option<(State, Live)> {
 }
 
 fn overridden(key: &Key, wanted: Option<&Wanted<'_>>, is_secret: bool) -> Diagnostic {
-    let in_words = |content: &Content| match content.text() {
-        Some(text) if text.len() <= LONGEST_VALUE_QUOTED => quoted(text),
-        _ => format!("a value of {} bytes", content.bytes.len()),
-    };
     let would = match wanted.map(|wanted| &wanted.declared) {
         None => "does not declare it".to_owned(),
         Some(declared) if is_secret || declared.sensitive => "would write another sensitive value".to_owned(),

@@ -59,7 +59,8 @@ impl World {
     }
 
     fn order<const N: usize>(&mut self, orders: [(&str, Order); N]) -> Blueprint {
-        let instructions = orders.map(|(path, order)| Instruction { key: key(path), order, sensitive: false });
+        let instructions =
+            orders.map(|(path, order)| Instruction { key: key(path), order, sensitive: false, renews: false });
         self.apply(self.with(|at| carry_out(&instructions, Uuid::nil(), at)).unwrap())
     }
 

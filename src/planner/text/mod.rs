@@ -87,3 +87,8 @@ fn path(path: &str) -> String {
     let plain = printable(path);
     if plain == path && path.trim() == path && !path.starts_with('"') { plain } else { quoted(path) }
 }
+
+/// One line for all the keys that are only adopted, since there is nothing in them to review.
+pub fn adopted(count: usize) -> String {
+    format!("= {count} key{}  (adopted, nothing is written)\n", if count == 1 { "" } else { "s" })
+}

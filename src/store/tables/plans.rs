@@ -25,6 +25,15 @@ impl Db {
         self.record("SELECT record FROM plans WHERE id = $1", args![id]).await
     }
 
+    /// Those of them that exist.
+    pub async fn plans_among(&mut self, ids: &[PlanId]) -> Result<Vec<Plan>> {
+        self.records_among("SELECT record FROM plans WHERE id IN ({list})", ids).await
+    }
+
+    pub async fn plans_starting_with(&mut self, short_id: &str) -> Result<Vec<Plan>> {
+        self.records_starting_with("plans", short_id).await
+    }
+
     /// Empty until the plan is made.
     pub async fn script(&mut self, plan: &Plan) -> Result<Arc<Script>> {
         self.blob_or_empty(plan.workspace_id, plan.outcome.as_ref().map(|outcome| outcome.script)).await

@@ -12,6 +12,10 @@ impl Db {
         self.record("SELECT record FROM rollouts WHERE id = $1", args![id]).await
     }
 
+    pub async fn rollouts_starting_with(&mut self, short_id: &str) -> Result<Vec<Rollout>> {
+        self.records_starting_with("rollouts", short_id).await
+    }
+
     /// Those of them that exist.
     pub async fn rollouts_among(&mut self, ids: &[RolloutId]) -> Result<Vec<Rollout>> {
         self.records_among("SELECT record FROM rollouts WHERE id IN ({list})", ids).await

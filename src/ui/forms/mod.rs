@@ -170,6 +170,13 @@ impl Form {
         }
     }
 
+    /// A time of day is in UTC, and a span counts from now.
+    pub fn future_time(&self, name: &str) -> Result<Option<Timestamp>, Problem> {
+        let time =
+            self.given(name).map(|text| crate::model::future_time(text, &jiff::tz::TimeZone::UTC, Timestamp::now()));
+        time.transpose().map_err(|problem| Error::in_field(name, problem).into())
+    }
+
     pub fn unknown_action(&self) -> Problem {
         Error::Unreadable(format!("this page has no form {:?}", self.action())).into()
     }

@@ -71,6 +71,7 @@ pub fn plan_title(plan: &Plan) -> String {
     let own_words =
         [Some(plan.comment.as_str()), commit].into_iter().flatten().find_map(|text| text.trim().lines().next());
     match (own_words, plan.kind.goal()) {
+        (_, Goal::State) if plan.kind.is_requested_repair() => "Put back what was applied".to_owned(),
         (_, Goal::State) => "Undo drift".to_owned(),
         (Some(words), _) => one_line(words, 120),
         (_, Goal::Nothing) => match plan.summary() {
@@ -102,6 +103,7 @@ pub fn plan_origin(plan: &Plan) -> Markup {
                 Kind::PullRequest(number) => { "For pull request #" (number) }
                 Kind::Repair => "Started by drift",
                 Kind::Recovery(_) => "Started by a failed verification",
+                Kind::Expiry(_) => "Started when an override's time was up",
             }
             " " (ago(plan.created_at))
         }

@@ -69,6 +69,7 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("POST /v1/plans/{id}/approve", Role("approver"), 200),
     ("POST /v1/plans/{id}/reject", Role("approver"), 200),
     ("POST /v1/plans/{id}/apply?wait=60", Role("operator"), 200),
+    ("DELETE /v1/plans/{id}/schedule", Role("operator"), 200),
     ("POST /v1/plans/{id}/cancel", Role("planner"), 200),
     // The plan is not applying.
     ("POST /v1/plans/{id}/abandon", Role("admin"), 409),
@@ -81,6 +82,7 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("GET /v1/rollouts/{id}/changes", AnyToken, 404),
     ("POST /v1/rollouts/{id}/approve", AnyToken, 404),
     ("POST /v1/rollouts/{id}/start", AnyToken, 404),
+    ("DELETE /v1/rollouts/{id}/schedule", AnyToken, 404),
     ("POST /v1/rollouts/{id}/cancel", AnyToken, 404),
     ("GET /v1/tokens", Everywhere("admin"), 200),
     ("POST /v1/tokens", Everywhere("admin"), 201),
@@ -98,6 +100,8 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("GET /v1/variable-sets", Everywhere("admin"), 200),
     ("PUT /v1/variable-sets/{name}", Everywhere("admin"), 201),
     ("GET /v1/variable-sets/{name}", Everywhere("admin"), 200),
+    // The set has no Vault.
+    ("POST /v1/variable-sets/{name}/check", Everywhere("admin"), 422),
     ("DELETE /v1/variable-sets/{name}", Everywhere("admin"), 204),
     ("GET /v1/readers", Everywhere("admin"), 200),
     ("PUT /v1/readers/{name}", Everywhere("admin"), 201),

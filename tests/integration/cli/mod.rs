@@ -2,6 +2,8 @@
 
 mod administration;
 mod files;
+mod many;
+mod mistakes;
 mod overrides;
 mod plans;
 mod policies;

@@ -7,7 +7,7 @@ mod pages;
 
 use serde_json::{Value, json};
 
-use crate::support::{APP, Api, eventually, owning};
+use crate::support::{APP, Api, assert_holds, eventually, owning};
 
 /// Saves a policy that covers `app`, unless it names other workspaces.
 async fn save(api: &Api, name: &str, mut policy: Value) {
@@ -40,10 +40,4 @@ async fn member(api: &Api, subject: &str, group: &str) -> Api {
 
 async fn until_status(api: &Api, plan: &Value, status: &str) {
     eventually(status, async || (api.settled(plan).await["status"] == status).then_some(())).await;
-}
-
-#[track_caller]
-fn assert_holds(text: impl ToString, parts: &[&str]) {
-    let text = text.to_string();
-    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in {text}"));
 }

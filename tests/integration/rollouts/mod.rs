@@ -2,12 +2,15 @@
 
 mod blockers;
 mod halts;
+mod on_time;
 mod order;
 mod page;
 mod prometheus;
 mod promotion;
+mod repair;
 mod review;
 pub mod stages;
+mod undoing;
 mod verification;
 
 use serde_json::{Value, json};
@@ -50,4 +53,26 @@ async fn verdict(api: &Api, plan: &Value) -> Value {
 
 async fn until_keys(consul: &Consul, keys: Value) {
     eventually(&keys.to_string(), async || (consul.keys().await == keys).then_some(())).await;
+}
+
+/// `dev`, `staging` and `prod`, in that order, each as `create` leaves it.
+async fn three_stages(api: &Api) {
+    for (name, after) in [("dev", json!([])), ("staging", json!(["dev"])), ("prod", json!(["staging"]))] {
+        create(api, name, json!({"after": after})).await;
+    }
+}
+
+async fn rollout_action(api: &Api, rollout: &Value, action: &str, body: Value) -> crate::support::Reply {
+    api.post(&format!("/v1/rollouts/{}/{action}?wait=60", rollout["id"].as_str().unwrap()), body).await
+}
+
+/// Makes a rollout, approves it, and starts it. The answer is the rollout when it has stopped.
+async fn roll_out(api: &Api, request: Value) -> Value {
+    let rollout = api.post("/v1/rollouts?wait=60", request).await.ok();
+    rollout_action(api, &rollout, "approve", json!({})).await.ok();
+    rollout_action(api, &rollout, "start", json!({})).await.ok()
+}
+
+fn stage_names(rollout: &Value) -> Value {
+    rollout["stages"].as_array().unwrap().iter().map(|stage| stage["workspaces"][0].clone()).collect()
 }

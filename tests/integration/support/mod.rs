@@ -12,3 +12,9 @@ pub use receiver::Receiver;
 pub use rig::{APP, BATCH, Rig, codes, create_app, numbered, owning};
 pub use server::{ADMIN_TOKEN, Server};
 pub use servers::*;
+
+#[track_caller]
+pub fn assert_holds(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in {text}"));
+}

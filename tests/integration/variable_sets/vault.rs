@@ -237,3 +237,54 @@ async fn a_file_is_taken_from_git_although_its_name_lies_beside_a_value_from_vau
     server.converge("prod-a").await;
     assert_eq!(consul.keys().await, json!({"prod-a/url": "amqp://first-secret"}));
 }
+
+#[tokio::test]
+async fn a_rotation_puts_its_workspaces_out_of_sync_and_no_push_carries_it_along() {
+    let ((consul, server), vault) = (start().await, Vault::start().await);
+    share(&server, json!({"address": vault.address(), "token": ROOT}), "secret/prod/mq#password").await;
+    let file = |name: &str, other: &str| {
+        format!(
+            "variable \"password\" {{}}\nresource \"consul_key_prefix\" \"a\" {{\n path_prefix = \"{name}/\"\n \
+             subkeys = {{ password = var.password, other = \"{other}\" }}\n}}\n"
+        )
+    };
+    let repository = Repository::init();
+    repository.commit("One", &[("a/main.tf", &file("prod-a", "1")), ("b/main.tf", &file("prod-b", "1"))]);
+    server
+        .put("/v1/repositories/infra", json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s"}))
+        .await
+        .ok();
+    for root in ["a", "b"] {
+        let source = json!({"repository": "infra", "format": "terraform", "root": root});
+        let settings = json!({"source": source, "required_approvals": 0, "auto_apply": "always"});
+        server.post("/v1/workspaces", json!({"name": format!("prod-{root}"), "settings": settings})).await.ok();
+    }
+    let until = async |name: &str, status: &str| {
+        crate::support::eventually(status, async || (standing(&server, name).await == status).then_some(())).await;
+    };
+    until("prod-a", "in_sync").await;
+    until("prod-b", "in_sync").await;
+    let check = async || server.post(&format!("{SET}/check"), json!({})).await.ok()["affected"].clone();
+    assert_eq!(check().await, json!([]));
+
+    vault.rotate("second-secret").await;
+    repository.commit("Unrelated", &[("a/main.tf", &file("prod-a", "2"))]);
+    server.post("/v1/workspaces/prod-a/sync?wait=60", json!({})).await.ok();
+    until("prod-a", "waiting_for_approval").await;
+    until("prod-b", "out_of_sync").await;
+    assert_eq!(
+        codes(&server.settled(&server.items("/v1/workspaces/prod-a/plans").await[0]).await),
+        ["secret_rotated", "interrupted"]
+    );
+    assert_eq!(consul.keys().await["prod-a/password"], "first-secret");
+    assert_eq!(check().await, json!(["prod-a", "prod-b"]));
+
+    assert!(
+        server.command().args(["apply", "-w", "prod-a,prod-b", "--auto-approve"]).output().unwrap().status.success()
+    );
+    assert_eq!(consul.keys().await["prod-b/password"], "second-secret");
+    assert_eq!(check().await, json!([]));
+    vault.rotate("third-secret").await;
+    assert_eq!(check().await, json!(["prod-a", "prod-b"]));
+    assert_unseen(&server, &["first-secret", "second-secret", "third-secret"]).await;
+}

@@ -37,6 +37,8 @@ enum Action {
         #[command(flatten)]
         given: Assignment,
     },
+    /// Look in a set's Vault for new values now
+    Check { name: String },
     /// List the sets. --json shows their values
     List,
     /// Delete a set
@@ -61,6 +63,15 @@ impl VariableSets {
                     terminal::note(&format!("The set had no {:?}, so it is new, and is not sensitive.", given.name));
                 }
                 print_saved(&remote, request(Method::PUT, &set).over(version).json(&new).answer().await?)
+            }
+            Action::Check { name } => {
+                let checked = remote.request(Method::POST, &["variable-sets", &name, "check"]).answer().await?;
+                remote.print(&checked, |set: &VariableSet| match set.affected.as_deref().unwrap_or_default() {
+                    [] => "No workspace has a new secret to apply.".to_owned(),
+                    behind => {
+                        format!("These workspaces have a new secret to apply:\n  kvplan apply -w {}", behind.join(","))
+                    }
+                })
             }
             Action::List => {
                 let row = |set: &VariableSet| {

@@ -1,5 +1,6 @@
 //! `kvplan setup`: one file for a server's workspaces and all around them.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,10 +9,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Method;
 use serde_path_to_error::Segment;
 
-use crate::cli::client::arguments::DetailedExit;
+use crate::cli::client::arguments::{Consent, DetailedExit};
 use crate::cli::client::failure::{Failure, Mistakes};
 use crate::cli::client::folder::read_text;
-use crate::cli::client::plans::apply::Consent;
 use crate::cli::client::remote::{Options, Remote};
 use crate::cli::client::terminal;
 use crate::config::{SetupFile, write_setup};
@@ -22,6 +22,8 @@ use crate::http::body;
 use crate::http::json::{Problem, Raw, raw};
 use crate::model::{Code, Diagnostic, SetupAction, SetupSection};
 use crate::planner::text::{self, printable};
+
+const MOST_MISTAKES: usize = 100;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -73,14 +75,7 @@ struct Given {
 impl Setup {
     pub async fn run(self) -> Result<ExitCode> {
         match self.action {
-            Action::Plan { given, exit } => {
-                let text = given.text()?;
-                let file = given.read(&text)?;
-                let remote = self.options.connect()?;
-                let plan = given.send(&remote, &file, None).await?;
-                show(&remote, &plan)?;
-                return Ok(exit.code(!plan.changes.is_empty()));
-            }
+            Action::Plan { given, exit } => return Ok(exit.code(given.plan(&self.options).await?)),
             Action::Apply { given, consent } => given.apply(&self.options, &consent).await?,
             Action::Export { file } => export(&self.options.connect()?, file.as_deref()).await?,
             Action::Schema => terminal::print_exactly(setup::json::Setup::file_schema().as_bytes())?,
@@ -94,30 +89,48 @@ impl Given {
         Ok(read_text(&self.file)?.replace("\r\n", "\n").replace('\r', "\n"))
     }
 
-    fn read<'a>(&self, text: &'a str) -> Result<SetupFile<'a>> {
+    fn read<'a>(&self, text: &'a str, stored: Option<&[String]>) -> Result<SetupFile<'a>> {
         let name = self.file.display().to_string();
-        let file = SetupFile::read(&name, text, &|variable| std::env::var(variable).ok()).map_err(Mistakes)?;
-        let checked = serde_path_to_error::deserialize::<_, setup::json::Setup>(
-            &mut serde_json::Deserializer::from_str(&file.json()),
-        );
-        let Err(mismatch) = checked else { return Ok(file) };
-        let step = |segment: &Segment| {
-            if let Segment::Seq { index } = segment { index.to_string() } else { segment.to_string() }
-        };
-        let steps = Vec::from_iter(mismatch.path().iter().map(step));
-        // An index counts the workspaces that the matrices have made, and would mislead.
-        let summary = body::mismatch(&mismatch).to_string();
-        let summary = summary
-            .strip_prefix("workspaces[")
-            .and_then(|rest| rest.split_once("]."))
-            .map_or(&*summary, |(_, rest)| rest);
-        let place = file.place_of(steps.iter().map(String::as_str));
-        Err(Mistakes(Diagnostic::error(Code::InvalidConfig, summary).at(place).into()).into())
+        let mut file =
+            SetupFile::read(&name, text, &|variable| std::env::var(variable).ok(), stored).map_err(Mistakes)?;
+        let mut mistakes = Vec::new();
+        let mut removed: Vec<Vec<String>> = Vec::new();
+        // serde stops at the first mistake, so each is taken out in turn.
+        while let Some((steps, summary)) = first_mistake(&file) {
+            // A field that is missing only because it was misspelled is no second mistake.
+            if !removed.iter().any(|earlier| earlier.starts_with(&steps)) {
+                mistakes.push(
+                    Diagnostic::error(Code::InvalidConfig, summary).at(file.place_of(steps.iter().map(String::as_str))),
+                );
+            }
+            if mistakes.len() == MOST_MISTAKES || !file.remove(steps.iter().map(String::as_str)) {
+                break;
+            }
+            removed.push(steps);
+        }
+        mistakes.sort_by_key(|mistake| mistake.place.as_ref().map(|place| place.line));
+        if mistakes.is_empty() { Ok(file) } else { Err(Mistakes(mistakes).into()) }
+    }
+
+    async fn plan(&self, options: &Options) -> Result<bool> {
+        let text = self.text()?;
+        // The file's own mistakes are told first, and need no server.
+        let mut file = self.read(&text, Some(&[]))?;
+        let remote = options.connect()?;
+        if !file.unset.is_empty() {
+            let stored = remote.request(Method::GET, &["setup"]).answer::<SetupExport>().await?.value.left_out;
+            file = self.read(&text, Some(&stored))?;
+            let names = Vec::from_iter(BTreeSet::from_iter(file.unset.clone())).join(", ");
+            terminal::note(&format!("These are not set, so their secrets are not compared: {names}."));
+        }
+        let plan = self.send(&remote, &file, None).await?;
+        show(&remote, &plan)?;
+        Ok(!plan.changes.is_empty())
     }
 
     async fn apply(&self, options: &Options, consent: &Consent) -> Result<()> {
         let text = self.text()?;
-        let file = self.read(&text)?;
+        let file = self.read(&text, None)?;
         let remote = options.connect()?;
         let plan = self.send(&remote, &file, None).await?;
         if plan.changes.is_empty() {
@@ -159,6 +172,21 @@ impl Given {
         }
         Ok(plan)
     }
+}
+
+/// Where the file first differs from what the API takes, and how.
+fn first_mistake(file: &SetupFile<'_>) -> Option<(Vec<String>, String)> {
+    let json = file.json();
+    let mismatch =
+        serde_path_to_error::deserialize::<_, setup::json::Setup>(&mut serde_json::Deserializer::from_str(&json))
+            .err()?;
+    let step =
+        |segment: &Segment| if let Segment::Seq { index } = segment { index.to_string() } else { segment.to_string() };
+    // An index counts the workspaces that the matrices have made, and would mislead.
+    let summary = body::mismatch(&mismatch).to_string();
+    let summary =
+        summary.strip_prefix("workspaces[").and_then(|rest| rest.split_once("].")).map_or(&*summary, |(_, rest)| rest);
+    Some((mismatch.path().iter().map(step).collect(), summary.to_owned()))
 }
 
 async fn export(remote: &Remote, file: Option<&Path>) -> Result<()> {

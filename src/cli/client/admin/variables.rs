@@ -71,7 +71,12 @@ impl Assignment {
         let text = self.value.clone().map_or_else(read_value, Ok)?;
         let value = if self.typed { RawValue::from_string(text) } else { to_raw_value(&text) };
         let value = value.map_err(|error| anyhow!("the value is not JSON: {error}"))?;
-        Ok(SetVariable { value: Some(value), sensitive: self.sensitive.then_some(true), vault: None })
+        Ok(SetVariable {
+            value: Some(value),
+            sensitive: self.sensitive.then_some(true),
+            vault: None,
+            kept_elsewhere: false,
+        })
     }
 }
 

@@ -1,22 +1,22 @@
 //! Workspaces, their settings and their locks.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use crate::cli::client::arguments::assignment;
 use crate::cli::client::plans::following::counts;
 use crate::cli::client::reading::readers;
-use crate::cli::client::remote::{Options, Remote};
-use crate::cli::client::terminal;
+use crate::cli::client::remote::{Answer, Options, Remote};
+use crate::cli::client::{many, terminal};
 use crate::domain::SYSTEM;
-use crate::domain::promotion::after::is_glob;
 use crate::domain::workspace::lock::AFTER_RESTORE;
 use crate::features::plans::json::PlanBrief;
 use crate::features::policies::json::ActiveFreeze;
+use crate::features::tokens::json::Identity;
 use crate::features::workspaces::json::{Applied, Dependents, Lock, Workspace};
 use crate::http::json::{List, Raw};
-use crate::model::{Globs, OnDrift, SyncStatus};
+use crate::model::{OnDrift, SyncStatus};
 use crate::planner::text::printable;
 
 #[derive(clap::Args)]
@@ -34,8 +34,12 @@ pub struct Workspaces {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List the workspaces that you may view
-    List,
+    /// List the workspaces that you may view, or those that -w matches if it is a glob
+    List {
+        /// Only those with this status, such as drifted
+        #[arg(long)]
+        status: Option<SyncStatus>,
+    },
     /// Create a workspace
     Create {
         #[command(flatten)]
@@ -54,7 +58,7 @@ enum Action {
     },
     /// Fetch the workspace's branch now
     Sync(Named),
-    /// Lock a workspace, so that no apply starts
+    /// Lock a workspace, or each that a glob matches, so that no apply starts
     Lock {
         #[command(flatten)]
         named: Named,
@@ -63,7 +67,7 @@ enum Action {
     },
     /// End a lock. No policy's freeze is lifted
     Unlock {
-        /// Names, or globs. A glob ends only the locks that a restore has set [default: that of -w]
+        /// Names, or globs. A glob ends the locks that a restore has set, or if there are none, your own [default: that of -w]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
     },
@@ -88,9 +92,9 @@ struct Named {
 impl Workspaces {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
-        let at = |method, name: &str, rest: &[&str]| remote.request(method, &[&["workspaces", name], rest].concat());
+        let at = |method, name: &str, rest: &[&str]| remote.in_named(method, name, rest);
         match self.action {
-            Action::List => remote.print(&remote.request(Method::GET, &["workspaces"]).all().await?, overview),
+            Action::List { status } => list(&remote, status).await,
             Action::Create { named, set } => {
                 let body = json!({"name": named.name(&remote)?, "settings": settings(&set)?});
                 let created = remote.request(Method::POST, &["workspaces"]).json(&body).answer().await?;
@@ -110,6 +114,9 @@ impl Workspaces {
                 let synced = at(Method::POST, named.name(&remote)?, &["sync"]).query("wait", 120).answer().await?;
                 remote.print(&synced, details)?;
                 synced.value.source_status.and_then(|status| status.error).map_or(Ok(()), |error| bail!(error))
+            }
+            Action::Lock { named, reason } if many::names_several(named.name(&remote)?) => {
+                lock_all(&remote, named.name(&remote)?, &reason).await
             }
             Action::Lock { named, reason } => {
                 let request = at(Method::PUT, named.name(&remote)?, &["lock"]).json(&json!({"reason": reason}));
@@ -140,22 +147,49 @@ impl Named {
     }
 }
 
-/// A person's lock may be protecting a hotfix, so only its workspace's name ends it.
+async fn list(remote: &Remote, status: Option<SyncStatus>) -> Result<()> {
+    let mut items = match remote.workspace() {
+        // A single name may come from `KVPLAN_WORKSPACE`, which is not meant for this command.
+        Ok(wanted) if many::names_several(wanted) || std::env::var("KVPLAN_WORKSPACE").as_deref() != Ok(wanted) => {
+            many::matching(remote, wanted).await?
+        }
+        _ => remote.request(Method::GET, &["workspaces"]).all::<Workspace>().await?.value.items,
+    };
+    items.retain(|workspace| status.is_none_or(|status| workspace.sync_status == status));
+    let value = List { items, next: None };
+    remote.print(&Answer { json: serde_json::to_string(&value)?, value }, overview)
+}
+
+/// A lock that is there already stays as it is, with its holder and its reason.
+async fn lock_all(remote: &Remote, glob: &str, reason: &str) -> Result<()> {
+    for Workspace { name, lock, .. } in many::matching(remote, glob).await? {
+        if let (Some(holder), Some(_)) = (lock.holder, lock.reason) {
+            terminal::note(&format!("{name} is locked already, by {holder}."));
+            continue;
+        }
+        remote.in_named(Method::PUT, &name, &["lock"]).json(&json!({"reason": reason})).done().await?;
+        terminal::note(&format!("Locked {name}."));
+    }
+    Ok(())
+}
+
+/// Someone else's lock may be protecting a hotfix, so only its workspace's name ends it. After a restore, so may one's own.
 async fn unlock(remote: &Remote, wanted: &[String]) -> Result<()> {
-    let (globs, mut names): (Vec<String>, Vec<String>) = wanted.iter().cloned().partition(|text| is_glob(text));
+    let (globs, mut names): (Vec<String>, Vec<String>) =
+        wanted.iter().cloned().partition(|text| many::names_several(text));
     if !globs.is_empty() {
-        let matcher = Globs::new(&globs).map_err(|error| anyhow!("{error}"))?;
-        let mut matching = remote.request(Method::GET, &["workspaces"]).all::<Workspace>().await?.value.items;
-        matching.retain(|workspace| matcher.matches(&workspace.name));
-        ensure!(!matching.is_empty(), "no workspace matches {}", globs.join(" or "));
+        let mut matching = many::matching(remote, &globs.join(",")).await?;
         matching.retain(|workspace| !names.contains(&workspace.name));
+        let is_of_restore =
+            |lock: &Lock| (lock.holder.as_deref(), lock.reason.as_deref()) == (Some(SYSTEM), Some(AFTER_RESTORE));
+        let is_after_restore = matching.iter().any(|workspace| is_of_restore(&workspace.lock));
+        let me = remote.request(Method::GET, &["whoami"]).answer::<Identity>().await?.value.subject;
         for Workspace { name, lock, .. } in matching {
-            match lock.holder.zip(lock.reason) {
-                Some((holder, reason)) if holder == SYSTEM && reason == AFTER_RESTORE => names.push(name),
-                Some((holder, reason)) => terminal::note(&printable(&format!(
-                    "{name} stays locked by {holder}, unless you name it: {reason}"
-                ))),
-                None => {}
+            let (Some(holder), Some(reason)) = (&lock.holder, &lock.reason) else { continue };
+            if is_of_restore(&lock) || (!is_after_restore && *holder == me) {
+                names.push(name);
+            } else {
+                terminal::note(&printable(&format!("{name} stays locked by {holder}, unless you name it: {reason}")));
             }
         }
     }
@@ -164,7 +198,7 @@ async fn unlock(remote: &Remote, wanted: &[String]) -> Result<()> {
         terminal::note(&format!("Unlocked {name}."));
     }
     if names.is_empty() {
-        terminal::note("No workspace that matches has a lock from a restore.");
+        terminal::note("No workspace that matches has a lock of yours, or one from a restore.");
     }
     Ok(())
 }
@@ -194,9 +228,10 @@ fn overview(list: &List<Workspace>) -> String {
             key_count.to_string(),
             override_count.to_string(),
             latest_plan,
+            workspace.sync_reason.clone().unwrap_or_default(),
         ]
     });
-    terminal::headed_table(["WORKSPACE", "STATUS", "KEYS", "OVERRIDES", "LATEST PLAN"], rows)
+    terminal::headed_table(["WORKSPACE", "STATUS", "KEYS", "OVERRIDES", "LATEST PLAN", "REASON"], rows)
 }
 
 /// `in_sync` would claim that there is no drift, which nobody knows unless it is watched.

@@ -1,17 +1,16 @@
 //! The commands that write to Consul. Each shows a plan, asks, approves and applies that very plan.
 
 use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 use reqwest::StatusCode;
-use uuid::Uuid;
 
 use super::commands::PlanOptions;
 use super::{following, rollouts, verification};
-use crate::cli::client::arguments::plan_id;
+use crate::cli::client::arguments::{Consent, When, plan_id};
 use crate::cli::client::failure::Failure;
 use crate::cli::client::remote::{Answer, Options, Remote};
-use crate::cli::client::terminal;
-use crate::domain::promotion::after::is_glob;
-use crate::features::plans::json::{NewConsent, NewPlan, NewReview, Plan};
+use crate::cli::client::{many, terminal};
+use crate::features::plans::json::{NewConsent, NewPlan, NewReview, NewStart, Plan};
 use crate::model::{Diagnostic, Mode, Status};
 use crate::planner::text;
 
@@ -21,13 +20,16 @@ use crate::planner::text;
   kvplan apply -w web web.json --auto-approve
   kvplan apply -w web envs/prod --var-file prod.tfvars --var replicas=3
   kvplan apply -w 'prod-*'
+  kvplan apply -w web --at 03:00
   kvplan apply --plan 0198c1f2-7c3e-7d10-a6b4-3f1f6f0c9a52")]
 pub struct Apply {
     /// Apply this plan. If it is approved, there is no question
     #[arg(long, value_name = "ID", value_parser = plan_id, conflicts_with_all = ["path", "adopt", "break_readers", "comment", "var", "var_file"])]
-    plan: Option<Uuid>,
+    plan: Option<String>,
     #[command(flatten)]
     consent: Consent,
+    #[command(flatten)]
+    when: When,
     #[command(flatten)]
     planning: PlanOptions,
     #[command(flatten)]
@@ -38,7 +40,7 @@ pub struct Apply {
 pub struct Revert {
     /// The apply to undo. Without --pin, it must be the workspace's last
     #[arg(value_parser = plan_id)]
-    plan: Option<Uuid>,
+    plan: Option<String>,
     /// Hold the old values as overrides, so that the undo lasts until the configuration is mended
     #[arg(long)]
     pin: bool,
@@ -77,25 +79,19 @@ struct Intent {
     comment: Option<String>,
 }
 
-#[derive(clap::Args)]
-pub struct Consent {
-    /// Do not ask. The workspace's rules for approval still hold
-    #[arg(long)]
-    pub auto_approve: bool,
-}
-
 impl Apply {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
         let Some(id) = self.plan else {
-            let is_rollout = is_glob(remote.workspace()?);
+            let is_rollout = many::names_several(remote.workspace()?);
             self.consent.check_possible()?;
             if is_rollout {
-                return rollouts::apply(&remote, self.planning.for_rollout(&remote)?, !self.consent.auto_approve).await;
+                return rollouts::apply(&remote, self.planning.for_rollout(&remote)?, &self.consent, self.when.at)
+                    .await;
             }
-            return self.consent.plan_and_apply(&remote, self.planning.saved(&remote).await?).await;
+            return self.consent.plan_and_apply(&remote, self.planning.saved(&remote).await?, self.when.at).await;
         };
-        let plan = following::follow(&remote, following::get(&remote, id).answer().await?).await?;
+        let plan = following::follow(&remote, following::get(&remote, &id).answer().await?).await?;
         ensure!(!plan.value.speculative, "plan {id} is speculative, and cannot be applied; make one with --save");
         if plan.value.status == Status::Planned {
             self.consent.check_possible()?;
@@ -103,7 +99,7 @@ impl Apply {
         let must_ask = plan.value.status == Status::Planned && !self.consent.auto_approve;
         preview(&remote, &plan, must_ask).await?;
         ensure!(!must_ask || is_confirmed(&plan.value)?, "nothing was written, and the plan stays open");
-        carry_out(&remote, plan).await
+        carry_out(&remote, plan, self.when.at).await
     }
 }
 
@@ -111,8 +107,13 @@ impl Revert {
     pub async fn run(self) -> Result<()> {
         let pin = self.pin.then_some(true);
         let break_glass = self.break_glass.then_some(true);
-        let request = NewPlan { revert: self.plan, pin, break_glass, ..self.intent.request(Mode::Revert) };
-        self.consent.plan_and_apply(&self.options.connect()?, request).await
+        let remote = self.options.connect()?;
+        let revert = match self.plan {
+            Some(id) => Some(following::get(&remote, id).answer::<Plan>().await?.value.id),
+            None => None,
+        };
+        let request = NewPlan { revert, pin, break_glass, ..self.intent.request(Mode::Revert) };
+        self.consent.plan_and_apply(&remote, request, None).await
     }
 }
 
@@ -120,7 +121,7 @@ impl Destroy {
     pub async fn run(self) -> Result<()> {
         let request =
             NewPlan { break_readers: self.break_readers.then_some(true), ..self.intent.request(Mode::Destroy) };
-        self.consent.plan_and_apply(&self.options.connect()?, request).await
+        self.consent.plan_and_apply(&self.options.connect()?, request, None).await
     }
 }
 
@@ -131,12 +132,7 @@ impl Intent {
 }
 
 impl Consent {
-    pub fn check_possible(&self) -> Result<()> {
-        ensure!(self.auto_approve || terminal::can_ask(), "there is no terminal to ask on; give --auto-approve");
-        Ok(())
-    }
-
-    pub async fn plan_and_apply(&self, remote: &Remote, request: NewPlan) -> Result<()> {
+    pub async fn plan_and_apply(&self, remote: &Remote, request: NewPlan, at: Option<Timestamp>) -> Result<()> {
         self.check_possible()?;
         let plan = following::make(remote, request).await?;
         let must_ask = plan.value.status.is_open() && !self.auto_approve;
@@ -146,7 +142,7 @@ impl Consent {
             following::act(remote, plan.value.id, "cancel", &NewReview::default()).await?;
             bail!("the plan is canceled, and nothing was written");
         }
-        carry_out(remote, plan).await
+        carry_out(remote, plan, at).await
     }
 }
 
@@ -170,10 +166,15 @@ fn is_confirmed(plan: &Plan) -> Result<bool> {
     terminal::confirm(&format!("Apply this plan to workspace {}{deletes}?", plan.workspace))
 }
 
-async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
+async fn carry_out(remote: &Remote, mut plan: Answer<Plan>, at: Option<Timestamp>) -> Result<()> {
     let id = plan.value.id;
     let was_open = plan.value.status.is_open();
     let shown: Vec<Diagnostic> = plan.value.diagnostics.iter().cloned().map(Into::into).collect();
+    // It is scheduled first, or under auto-apply the approval would start it now.
+    if at.is_some() && was_open {
+        let start = NewStart { at, revision: plan.value.revision.clone(), comment: None };
+        plan = following::act(remote, id, "apply", &start).await?;
+    }
     if plan.value.status == Status::Planned {
         match consent_to(remote, &plan.value, "approve").await {
             Ok(approved) => plan = approved,
@@ -185,6 +186,9 @@ async fn carry_out(remote: &Remote, mut plan: Answer<Plan>) -> Result<()> {
             }
             Err(error) => return Err(error),
         }
+    }
+    if at.is_some() && was_open {
+        return remote.print(&plan, following::standing);
     }
     if plan.value.status == Status::Approved {
         plan = consent_to(remote, &plan.value, "apply").await?;

@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use reqwest::{Method, StatusCode};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use uuid::Uuid;
 
 use super::following::{act, check, counts, follow, get, make, show, standing};
 use super::rollouts;
@@ -17,12 +16,11 @@ use crate::cli::client::arguments::{DetailedExit, plan_id};
 use crate::cli::client::failure::Failure;
 use crate::cli::client::remote::{Options, Remote};
 use crate::cli::client::source::Reading;
-use crate::cli::client::terminal;
-use crate::domain::promotion::after::is_glob;
+use crate::cli::client::{many, terminal};
 use crate::features::configs::json::SavedConfig;
 use crate::features::plans::json::{NewConsent, NewPlan, NewReview, Plan};
 use crate::features::rollouts::json::NewRollout;
-use crate::http::json::{List, Object};
+use crate::http::json::Object;
 use crate::model::{Mode, Status};
 
 /// What `plan` and `apply` both take.
@@ -85,7 +83,7 @@ pub struct ListPlans {
 pub struct Chosen {
     /// The plan's id, or its link
     #[arg(value_parser = plan_id)]
-    plan: Uuid,
+    plan: String,
     #[command(flatten)]
     options: Options,
 }
@@ -125,7 +123,12 @@ impl PlanOptions {
             "a rollout plans each workspace's own configuration, so it takes no path, no variable and no --adopt"
         );
         let workspaces = vec![remote.workspace()?.to_owned()];
-        Ok(NewRollout { workspaces, comment: self.comment.clone(), break_readers: Some(self.break_readers) })
+        Ok(NewRollout {
+            workspaces,
+            comment: self.comment.clone(),
+            break_readers: Some(self.break_readers),
+            ..NewRollout::default()
+        })
     }
 
     /// PATH goes with the request, and the workspace's configuration stays.
@@ -168,7 +171,7 @@ impl PlanOptions {
 impl MakePlan {
     pub async fn run(self) -> Result<ExitCode> {
         let remote = self.options.connect()?;
-        if is_glob(remote.workspace()?) {
+        if many::names_several(remote.workspace()?) {
             ensure!(!self.speculative && !self.destroy, "a rollout cannot be speculative, or a destroy");
             return Ok(self.exit.code(rollouts::plan(&remote, self.planning.for_rollout(&remote)?).await?));
         }
@@ -193,17 +196,22 @@ impl MakePlan {
 impl ListPlans {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
-        let request = remote.in_workspace(Method::GET, &["plans"]).query("status", self.status);
-        remote.print(&request.query("limit", self.limit).answer().await?, |plans: &List<Plan>| {
-            let rows = plans.items.iter().map(|plan| {
-                let kind = if plan.speculative { "speculative".to_owned() } else { plan.mode.to_string() };
-                let id = plan.id.to_string();
-                let status = plan.status.to_string();
-                let made = terminal::time(plan.created_at);
-                [id, status, kind, counts(&plan.summary), plan.requested_by.clone(), made, plan.comment.clone()]
-            });
-            terminal::headed_table(["PLAN", "STATUS", "KIND", "CHANGES", "BY", "MADE", "COMMENT"], rows)
-        })
+        let fetch = async |name: &str| {
+            remote
+                .in_named(Method::GET, name, &["plans"])
+                .query("status", &self.status)
+                .query("limit", self.limit)
+                .answer()
+                .await
+        };
+        let row = |plan: &Plan| {
+            let kind = if plan.speculative { "speculative".to_owned() } else { plan.mode.to_string() };
+            let id = plan.id.to_string();
+            let status = plan.status.to_string();
+            let made = terminal::time(plan.created_at);
+            [id, status, kind, counts(&plan.summary), plan.requested_by.clone(), made, plan.comment.clone()]
+        };
+        many::print_lists(&remote, fetch, ["PLAN", "STATUS", "KIND", "CHANGES", "BY", "MADE", "COMMENT"], row).await
     }
 }
 
@@ -220,6 +228,11 @@ impl Chosen {
             terminal::note("The cancel is recorded. Waiting until the apply knows what it wrote, which needs Consul.");
         }
         remote.print(&follow(&remote, plan).await?, standing)
+    }
+
+    pub async fn unschedule(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        remote.print(&remote.request(Method::DELETE, &["plans", &self.plan, "schedule"]).answer().await?, standing)
     }
 
     async fn decide(self, verdict: &str, body: &impl Serialize) -> Result<()> {

@@ -1,10 +1,11 @@
 //! Asking for a plan, following it to its end, and saying where it stands.
 
+use std::fmt::Display;
+
 use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::Method;
 use serde::Serialize;
-use uuid::Uuid;
 
 use crate::cli::client::remote::{Answer, Remote, Request};
 use crate::cli::client::terminal;
@@ -17,11 +18,11 @@ pub async fn make(remote: &Remote, request: NewPlan) -> Result<Answer<Plan>> {
     follow(remote, remote.in_workspace(Method::POST, &["plans"]).json(&request).answer().await?).await
 }
 
-pub fn get(remote: &Remote, id: Uuid) -> Request<'_> {
+pub fn get(remote: &Remote, id: impl Display) -> Request<'_> {
     remote.request(Method::GET, &["plans", &id.to_string()])
 }
 
-pub async fn act(remote: &Remote, id: Uuid, action: &str, body: &impl Serialize) -> Result<Answer<Plan>> {
+pub async fn act(remote: &Remote, id: impl Display, action: &str, body: &impl Serialize) -> Result<Answer<Plan>> {
     remote.request(Method::POST, &["plans", &id.to_string(), action]).json(body).answer().await
 }
 
@@ -71,6 +72,21 @@ pub fn standing(plan: &Plan) -> String {
     let total = plan.progress.total;
     let is_behind = plan.diagnostics.iter().any(|diagnostic| diagnostic.code == Code::StateBehind.to_string());
     let rest = match plan.status {
+        status
+            if status.is_open()
+                && let Some(schedule) = &plan.schedule =>
+        {
+            let approval = if status == Status::Planned {
+                format!(", if it is approved by then at {}", plan.url)
+            } else {
+                String::new()
+            };
+            format!(
+                "will be applied at {}{approval}. `kvplan unschedule {}` calls that off",
+                terminal::time(schedule.at),
+                plan.id
+            )
+        }
         Status::Planned => {
             let groups = plan.policies.iter().flat_map(|policy| &policy.approvals);
             let groups =

@@ -6,13 +6,13 @@ use anyhow::{Result, bail};
 use reqwest::Method;
 use serde_json::value::to_raw_value;
 
-use super::apply::Consent;
 use crate::cli::client::admin::variables::read_value;
+use crate::cli::client::arguments::{Consent, future_time};
 use crate::cli::client::remote::{Options, Remote};
-use crate::cli::client::terminal;
+use crate::cli::client::{many, terminal};
 use crate::features::plans::json::{Change, NewPlan};
 use crate::features::state::json::Override;
-use crate::http::json::{List, Object};
+use crate::http::json::Object;
 use crate::model::Mode;
 
 #[derive(clap::Args)]
@@ -53,6 +53,8 @@ enum Action {
         #[command(flatten)]
         intent: Intent,
     },
+    /// Give overrides a new time to end, with --for
+    Extend(Paths),
     /// Give keys back to the applied configuration
     Release(Paths),
     /// Undo the drift of these keys alone
@@ -74,6 +76,9 @@ struct Intent {
     /// Tell others why
     #[arg(short = 'm', long, value_name = "TEXT")]
     comment: Option<String>,
+    /// End the override by itself after a span such as 2h, or at a time such as 03:00
+    #[arg(long = "for", visible_alias = "until", value_name = "TIME", value_parser = future_time)]
+    until: Option<jiff::Timestamp>,
     /// For a path that the workspace has in several
     #[arg(long, value_name = "NAME")]
     datacenter: Option<String>,
@@ -105,6 +110,11 @@ impl Overrides {
                 )
             }
             Action::Remove(Paths { paths, intent }) => (NewPlan { remove: Some(paths), ..none }, intent),
+            Action::Extend(Paths { intent: Intent { until: None, .. }, .. }) => bail!("give the new time with --for"),
+            Action::Extend(Paths { paths, intent }) => {
+                check_held(&remote, &paths).await?;
+                (NewPlan { keep: Some(paths), ..none }, intent)
+            }
             Action::Release(Paths { paths, intent }) => (NewPlan { release: Some(paths), ..none }, intent),
             Action::Repair(Paths { paths, intent }) => (NewPlan { repair: Some(paths), ..none }, intent),
             Action::Keep { paths, all: false, intent } => (NewPlan { keep: Some(paths), ..none }, intent),
@@ -115,12 +125,16 @@ impl Overrides {
                 }
             },
         };
-        let Intent { comment, datacenter, break_glass, break_readers, consent } = intent;
+        let Intent { comment, until, datacenter, break_glass, break_readers, consent } = intent;
         let break_readers = break_readers.then_some(true);
         let mode = Some(Mode::Override);
         let break_glass = Some(break_glass);
         consent
-            .plan_and_apply(&remote, NewPlan { mode, comment, datacenter, break_glass, break_readers, ..request })
+            .plan_and_apply(
+                &remote,
+                NewPlan { mode, comment, until, datacenter, break_glass, break_readers, ..request },
+                None,
+            )
             .await
     }
 }
@@ -137,14 +151,22 @@ async fn drifted(remote: &Remote, wanted: Option<&str>) -> Result<Option<(String
 }
 
 async fn list(remote: &Remote) -> Result<()> {
-    remote.print(&remote.in_workspace(Method::GET, &["overrides"]).all().await?, |list: &List<Override>| {
-        let rows =
-            list.items.iter().map(|Override { location, held, declared, requested_by, time, comment, .. }| {
-                let [held, declared] = [held, declared].map(|side| terminal::value(side.as_ref()));
-                let path = location.path.clone();
-                let datacenter = location.datacenter.clone();
-                [path, datacenter, held, declared, requested_by.clone(), terminal::time(*time), comment.clone()]
-            });
-        terminal::headed_table(["PATH", "DATACENTER", "HELD AT", "DECLARED", "BY", "SINCE", "WHY"], rows)
-    })
+    let fetch = async |name: &str| remote.in_named(Method::GET, name, &["overrides"]).all().await;
+    let row = |Override { location, held, declared, requested_by, time, until, comment, .. }: &Override| {
+        let [held, declared] = [held, declared].map(|side| terminal::value(side.as_ref()));
+        let path = location.path.clone();
+        let datacenter = location.datacenter.clone();
+        let until = until.map(terminal::time).unwrap_or_default();
+        [path, datacenter, held, declared, requested_by.clone(), terminal::time(*time), until, comment.clone()]
+    };
+    many::print_lists(remote, fetch, ["PATH", "DATACENTER", "HELD AT", "DECLARED", "BY", "SINCE", "UNTIL", "WHY"], row)
+        .await
+}
+
+async fn check_held(remote: &Remote, paths: &[String]) -> Result<()> {
+    let held = remote.in_workspace(Method::GET, &["overrides"]).all::<Override>().await?.value.items;
+    match paths.iter().find(|path| held.iter().all(|one| one.location.path != **path)) {
+        Some(path) => bail!("no override holds {path:?}, so there is none to extend"),
+        None => Ok(()),
+    }
 }

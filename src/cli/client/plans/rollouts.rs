@@ -1,19 +1,21 @@
 //! One review for many workspaces.
 
+use std::fmt::Display;
+
 use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 use reqwest::{Method, StatusCode};
-use uuid::Uuid;
 
 use super::following::counts;
 use super::verification;
-use crate::cli::client::arguments::plan_id;
+use crate::cli::client::arguments::{Consent, When, plan_id};
 use crate::cli::client::failure::Failure;
 use crate::cli::client::remote::{Answer, Options, Remote, Request};
 use crate::cli::client::terminal;
-use crate::features::plans::json::{NewConsent, NewReview};
+use crate::features::plans::json::{NewConsent, NewReview, NewStart};
 use crate::features::rollouts::json::{NewRollout, Rollout, StagePlan};
 use crate::http::json::List;
-use crate::model::{RolloutStatus, Status};
+use crate::model::{RolloutMode, RolloutStatus, Status};
 
 #[derive(clap::Args)]
 pub struct Rollouts {
@@ -41,7 +43,24 @@ enum Action {
         revision: Option<String>,
     },
     /// Apply stage after stage, or go on after a halt
-    Start(Commented),
+    Start {
+        #[command(flatten)]
+        commented: Commented,
+        #[command(flatten)]
+        when: When,
+    },
+    /// Call off a start that waits for its time
+    Unschedule(Chosen),
+    /// Undo all that a rollout has applied, last stage first, and cancel the rest of it
+    Revert {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Hold the old values as overrides, so that the undo lasts until the configuration is mended
+        #[arg(long)]
+        pin: bool,
+        #[command(flatten)]
+        intent: Intent,
+    },
     /// Cancel the plans that have not started
     Cancel(Commented),
 }
@@ -50,7 +69,56 @@ enum Action {
 struct Chosen {
     /// The rollout's id, or its link
     #[arg(value_parser = |text: &str| plan_id(text).map_err(|_| "it is not a rollout's id or link"))]
-    rollout: Uuid,
+    rollout: String,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kvplan repair -w '*'
+  kvplan repair -w 'prod-*' --break-glass -m 'Consul was rebuilt'")]
+pub struct Repair {
+    /// Also delete the keys under an owned prefix that were never applied
+    #[arg(long)]
+    delete_strays: bool,
+    #[command(flatten)]
+    intent: Intent,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// What a repair and a revert both take.
+#[derive(clap::Args)]
+struct Intent {
+    /// Tell reviewers why
+    #[arg(short = 'm', long, value_name = "TEXT")]
+    comment: Option<String>,
+    /// Do not wait for approval. It needs the responder role, and is announced
+    #[arg(long, requires = "comment")]
+    break_glass: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Repair {
+    pub async fn run(self) -> Result<()> {
+        let remote = self.options.connect()?;
+        let workspaces = vec![remote.workspace()?.to_owned()];
+        let request = NewRollout {
+            workspaces,
+            mode: Some(RolloutMode::Repair),
+            delete_strays: Some(self.delete_strays),
+            ..NewRollout::default()
+        };
+        self.intent.carry_out(&remote, request).await
+    }
+}
+
+impl Intent {
+    async fn carry_out(self, remote: &Remote, request: NewRollout) -> Result<()> {
+        self.consent.check_possible()?;
+        let request = NewRollout { comment: self.comment, break_glass: Some(self.break_glass), ..request };
+        apply(remote, request, &self.consent, None).await
+    }
 }
 
 #[derive(clap::Args)]
@@ -75,15 +143,20 @@ impl Rollouts {
             }
             Action::Show(Chosen { rollout }) => show(&remote, &get(&remote, rollout).answer().await?).await,
             Action::Approve { chosen, comment, revision } => {
-                let approved = act(&remote, chosen.rollout, "approve", NewConsent { comment, revision }).await?;
+                let approved = act(&remote, chosen.rollout, "approve", &NewConsent { comment, revision }).await?;
                 remote.print(&approved, |rollout| passed_over(rollout) + &standing(rollout))
             }
-            Action::Start(Commented { chosen, comment }) => {
-                start(&remote, chosen.rollout, NewConsent { comment, revision: None }).await
+            Action::Start { commented: Commented { chosen, comment }, when } => {
+                start(&remote, chosen.rollout, NewStart { comment, revision: None, at: when.at }).await
+            }
+            Action::Unschedule(Chosen { rollout }) => remote
+                .print(&remote.request(Method::DELETE, &["rollouts", &rollout, "schedule"]).answer().await?, standing),
+            Action::Revert { chosen, pin, intent } => {
+                let revert = Some(get(&remote, chosen.rollout).answer::<Rollout>().await?.value.id);
+                intent.carry_out(&remote, NewRollout { revert, pin: Some(pin), ..NewRollout::default() }).await
             }
             Action::Cancel(Commented { chosen, comment }) => {
-                let canceled = remote.request(Method::POST, &["rollouts", &chosen.rollout.to_string(), "cancel"]);
-                remote.print(&canceled.json(&NewReview { comment }).answer().await?, standing)
+                remote.print(&act(&remote, chosen.rollout, "cancel", &NewReview { comment }).await?, standing)
             }
         }
     }
@@ -100,7 +173,8 @@ pub async fn plan(remote: &Remote, request: NewRollout) -> Result<bool> {
     Ok(status != RolloutStatus::Done)
 }
 
-pub async fn apply(remote: &Remote, request: NewRollout, must_ask: bool) -> Result<()> {
+pub async fn apply(remote: &Remote, request: NewRollout, consent: &Consent, at: Option<Timestamp>) -> Result<()> {
+    let must_ask = !consent.auto_approve;
     let rollout = make(remote, request).await?;
     if rollout.value.status != RolloutStatus::Planned {
         return show(remote, &rollout).await.and(check(rollout.value).map(drop));
@@ -118,32 +192,44 @@ pub async fn apply(remote: &Remote, request: NewRollout, must_ask: bool) -> Resu
         remote.request(Method::POST, &["rollouts", &id.to_string(), "cancel"]).done().await?;
         bail!("the rollout is canceled, and nothing was written");
     }
-    let rollout = match act(remote, *id, "approve", NewConsent { comment: None, revision: Some(revision.clone()) })
-        .await
-    {
-        Err(error) if matches!(error.downcast_ref(), Some(Failure::Refused { status: StatusCode::FORBIDDEN, .. })) => {
-            terminal::note(&format!("\nYou cannot approve it: {error}"));
-            rollout.value
+    let needs_approval = |rollout: &Rollout| plans(rollout).any(|plan| plan.status == Status::Planned);
+    let consent = NewConsent { comment: None, revision: Some(revision.clone()) };
+    let mut rollout = rollout.value;
+    if needs_approval(&rollout) {
+        match act(remote, rollout.id, "approve", &consent).await {
+            Err(error)
+                if matches!(error.downcast_ref(), Some(Failure::Refused { status: StatusCode::FORBIDDEN, .. })) =>
+            {
+                terminal::note(&format!("\nYou cannot approve it: {error}"));
+            }
+            approved => rollout = approved?.value,
         }
-        approved => approved?.value,
-    };
-    let is_approved = plans(&rollout).all(|plan| plan.status != Status::Planned);
+    }
+    // A repair puts back what it can, and a chosen time leaves room for the approvals.
+    let can_start_without = at.is_some()
+        || (rollout.mode == RolloutMode::Repair && plans(&rollout).any(|plan| plan.status == Status::Approved));
     ensure!(
-        is_approved,
+        can_start_without || !needs_approval(&rollout),
         "the rollout waits for approval at {}; then run `kvplan rollout start {}`",
         rollout.url,
         rollout.id
     );
-    start(remote, rollout.id, NewConsent { comment: None, revision: Some(rollout.revision) }).await
+    start(remote, rollout.id, NewStart { comment: None, revision: consent.revision, at }).await
 }
 
 async fn make(remote: &Remote, request: NewRollout) -> Result<Answer<Rollout>> {
     follow(remote, remote.request(Method::POST, &["rollouts"]).json(&request).answer().await?).await
 }
 
-async fn start(remote: &Remote, id: Uuid, consent: NewConsent) -> Result<()> {
-    let rollout = follow(remote, act(remote, id, "start", consent).await?).await?;
-    if rollout.value.status == RolloutStatus::Planned {
+async fn start(remote: &Remote, id: impl Display, request: NewStart) -> Result<()> {
+    let rollout = follow(remote, act(remote, id, "start", &request).await?).await?;
+    let id = rollout.value.id;
+    if let Some(schedule) = &rollout.value.schedule {
+        let at = terminal::time(schedule.at);
+        return remote.print(&rollout, |_| {
+            format!("Rollout {id} will start at {at}. `kvplan rollout unschedule {id}` calls that off.")
+        });
+    } else if rollout.value.status == RolloutStatus::Planned {
         show(remote, &rollout).await?;
         bail!("some plans had to be made again; review them at {}, and start the rollout once more", rollout.value.url);
     }
@@ -154,7 +240,7 @@ async fn start(remote: &Remote, id: Uuid, consent: NewConsent) -> Result<()> {
 /// Waits while it is planning or running, and tells of each step of an apply.
 async fn follow(remote: &Remote, mut rollout: Answer<Rollout>) -> Result<Answer<Rollout>> {
     while rollout.value.status.is_running() {
-        let known: Vec<String> = plans(&rollout.value).map(step).collect();
+        let known: std::collections::HashSet<String> = plans(&rollout.value).map(step).collect();
         let known_wait = rollout.value.waiting_for.take();
         rollout = get(remote, rollout.value.id).query("wait", 1).answer_patiently().await?;
         if let Some(wait) = rollout.value.waiting_for.as_ref().filter(|wait| known_wait.as_ref() != Some(wait)) {
@@ -192,12 +278,12 @@ async fn show(remote: &Remote, rollout: &Answer<Rollout>) -> Result<()> {
     }
 }
 
-fn get(remote: &Remote, id: Uuid) -> Request<'_> {
+fn get(remote: &Remote, id: impl Display) -> Request<'_> {
     remote.request(Method::GET, &["rollouts", &id.to_string()])
 }
 
-async fn act(remote: &Remote, id: Uuid, action: &str, consent: NewConsent) -> Result<Answer<Rollout>> {
-    remote.request(Method::POST, &["rollouts", &id.to_string(), action]).json(&consent).answer().await
+async fn act(remote: &Remote, id: impl Display, action: &str, body: &impl serde::Serialize) -> Result<Answer<Rollout>> {
+    remote.request(Method::POST, &["rollouts", &id.to_string(), action]).json(body).answer().await
 }
 
 fn plans(rollout: &Rollout) -> impl Iterator<Item = &StagePlan> {
@@ -209,7 +295,10 @@ fn overview(list: &List<Rollout>) -> String {
         let Rollout { id, status, requested_by, created_at, comment, .. } = rollout;
         let workspaces = plans(rollout).count().to_string();
         let made = terminal::time(*created_at);
-        [id.to_string(), status.to_string(), workspaces, requested_by.clone(), made, comment.clone()]
+        let commit = rollout.commit.as_ref();
+        let words = commit.and_then(|commit| commit.message.lines().next()).unwrap_or(comment).to_owned();
+        let commit = commit.map(|commit| format!("{:.10}", commit.id)).unwrap_or_default();
+        [id.to_string(), status.to_string(), workspaces, requested_by.clone(), made, commit, words]
     });
-    terminal::headed_table(["ROLLOUT", "STATUS", "WORKSPACES", "BY", "MADE", "COMMENT"], rows)
+    terminal::headed_table(["ROLLOUT", "STATUS", "WORKSPACES", "BY", "MADE", "COMMIT", "COMMENT"], rows)
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use uuid::Uuid;
 
 use super::following;
 use crate::cli::client::arguments::plan_id;
@@ -17,7 +16,7 @@ use crate::model::VerificationStatus;
 pub struct Verify {
     /// The plan's id, or its link
     #[arg(value_parser = plan_id)]
-    plan: Uuid,
+    plan: String,
     #[arg(value_parser = ["passed", "failed"])]
     verdict: String,
     /// Tell others why

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use reqwest::Method;
-use uuid::Uuid;
 
 use crate::cli::client::arguments::past_time;
 use crate::cli::client::arguments::plan_id;
@@ -23,7 +22,7 @@ pub struct Audit {
     #[arg(long)]
     action: Option<String>,
     #[arg(long, value_name = "ID", value_parser = plan_id)]
-    plan: Option<Uuid>,
+    plan: Option<String>,
     #[arg(long)]
     subject: Option<String>,
     #[arg(long, default_value_t = 100, value_name = "N")]

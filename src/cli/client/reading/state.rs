@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cli::client::arguments::DetailedExit;
-use crate::cli::client::remote::Options;
-use crate::cli::client::terminal;
+use crate::cli::client::remote::{Options, Remote};
+use crate::cli::client::{many, terminal};
 use crate::features::drift::routes::DRIFTED_KEYS;
 use crate::features::state;
 use crate::http::json::Raw;
@@ -71,17 +71,48 @@ struct TerraformExport {
 impl Drift {
     pub async fn run(self) -> Result<ExitCode> {
         let remote = self.options.connect()?;
-        let request = remote.in_workspace(Method::GET, &["drift"]);
-        if remote.as_json {
-            let changes = request.all::<Raw>().await?;
-            terminal::print_json(&changes.json)?;
-            return Ok(self.exit.code(!changes.value.items.is_empty()));
+        let wanted = remote.workspace()?;
+        if !many::names_several(wanted) {
+            let (printed, has_drift) = read_drift(&remote, wanted).await?;
+            if remote.as_json {
+                terminal::print_json(&printed)?
+            } else {
+                terminal::print_diff(&printed)?
+            }
+            return Ok(self.exit.code(has_drift));
         }
-        // One reading gives the text and the exit code, so that they cannot disagree.
-        let reply = request.text_with_headers().await?;
-        terminal::print_diff(&reply.text)?;
-        Ok(self.exit.code(reply.headers.get(DRIFTED_KEYS).is_none_or(|count| count != "0")))
+        let all = many::matching(&remote, wanted).await?;
+        let mut drifted = Vec::new();
+        let mut unread = 0;
+        for workspace in &all {
+            match read_drift(&remote, &workspace.name).await {
+                Ok((printed, has_drift)) => drifted.extend(has_drift.then_some((&*workspace.name, printed))),
+                Err(error) => {
+                    terminal::note(&format!("error: {}: {error}", workspace.name));
+                    unread += 1;
+                }
+            }
+        }
+        if remote.as_json {
+            many::print_json(drifted.iter().map(|(name, json)| (*name, &**json)))?;
+        } else {
+            let texts: String = drifted.iter().map(|(name, text)| format!("Workspace {name}\n\n{text}\n")).collect();
+            terminal::print_diff(&format!("{texts}Drift in {} of {} workspaces.", drifted.len(), all.len() - unread))?;
+        }
+        ensure!(unread == 0, "the drift of {unread} of the workspaces could not be read");
+        Ok(self.exit.code(!drifted.is_empty()))
     }
+}
+
+/// What to print, and whether there is drift. One reading gives both, so that they cannot disagree.
+async fn read_drift(remote: &Remote, workspace: &str) -> Result<(String, bool)> {
+    let request = remote.in_named(Method::GET, workspace, &["drift"]);
+    if remote.as_json {
+        let changes = request.all::<Raw>().await?;
+        return Ok((changes.json, !changes.value.items.is_empty()));
+    }
+    let reply = request.text_with_headers().await?;
+    Ok((reply.text, reply.headers.get(DRIFTED_KEYS).is_none_or(|count| count != "0")))
 }
 
 impl Output {

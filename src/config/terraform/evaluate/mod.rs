@@ -6,6 +6,7 @@ mod evaluator;
 mod expander;
 mod ignored;
 mod nodes;
+mod origins;
 mod prepared;
 mod reads;
 mod rehearsal;

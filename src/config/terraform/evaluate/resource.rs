@@ -45,6 +45,7 @@ impl<'a> Evaluator<'a> {
                     written.stage = graph_node.stage;
                     written.place = place.clone();
                     self.declare_keys(resource, &mut pending.arguments, &mut written)?;
+                    self.note_origins(resource, &self.scope(frame, index).with(&pending.instance), &mut written);
                     pending.written = Some(written);
                 }
                 all.push(pending);

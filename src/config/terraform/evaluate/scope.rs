@@ -95,7 +95,7 @@ impl<'a> InstanceScope<'a> {
         }
     }
 
-    fn module(&self) -> &'a crate::config::terraform::module::Module {
+    pub(super) fn module(&self) -> &'a crate::config::terraform::module::Module {
         let configuration = self.evaluator.configuration;
         &configuration.modules[configuration.dependencies.frames[self.frame].module]
     }

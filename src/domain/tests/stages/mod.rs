@@ -141,7 +141,13 @@ impl Story {
             12 => {
                 stage.consul.insert(stage.key(key), (*good.to_string()).into());
                 let fingerprint = Digest([good as u8; 16]);
-                let found = Drift { fingerprint, count: 1, paths: Vec::new(), since: Timestamp::UNIX_EPOCH };
+                let found = Drift {
+                    fingerprint,
+                    count: 1,
+                    paths: Vec::new(),
+                    since: Timestamp::UNIX_EPOCH,
+                    is_marker_missing: false,
+                };
                 stage.run(SYSTEM, |edit| {
                     drift::record(edit, drift::Sighting::Drift(found));
                     drift::plan_repair(edit)

@@ -23,7 +23,7 @@ use crate::model::{
     Script, State, Status, Target, VerificationStatus, Written,
 };
 use crate::planner::overrides::{self, Instruction, Order};
-use crate::planner::{self, Blueprint, Combined, Situation, Strays, Undone};
+use crate::planner::{self, Blueprint, Combined, Repairing, Situation, Undone};
 
 /// The first two come from git, and the last from a variable.
 pub const KEYS: [&str; 3] = ["a", "b", "v"];
@@ -302,11 +302,11 @@ impl Stage {
                     at,
                 )
             }
-            Goal::State => planner::repair(Strays::Leave, at),
+            Goal::State => planner::repair(Repairing::Leave, at),
             Goal::Overrides => {
                 let (name, value) = orders[&plan.id];
                 let order = value.map_or(Order::Release, |value| Order::Set(value.to_string().as_bytes().into()));
-                let instructions = [Instruction { key: self.key(name), order, sensitive: false }];
+                let instructions = [Instruction { key: self.key(name), order, sensitive: false, renews: false }];
                 overrides::check_instructions(&instructions, at)?;
                 overrides::carry_out(&instructions, plan.id.0, at)
             }

@@ -19,16 +19,16 @@ use crate::app::error::{Error, Result};
 use crate::config::{Compiled, Inputs};
 use crate::domain::plan::readers::Survey;
 use crate::domain::policy::judgment::Judged;
-use crate::domain::{Goal, OverrideRequest, Plan, PlanId, Refusal, Workspace};
+use crate::domain::{Goal, Kind, OverrideRequest, Plan, PlanId, Refusal, Workspace};
 use crate::features::readers::survey::Surveyor;
 use crate::features::variable_sets::supply::Supplied;
 use crate::features::workspaces::confinement::Confinement;
 use crate::model::{
     Code, Declaration, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, Script, State, Target, Withheld, Written,
 };
-use crate::planner::overrides::{self, Instruction};
+use crate::planner::overrides::{self, Instruction, expiry};
 use crate::planner::preview::{self, Uncompared};
-use crate::planner::{self, Blueprint, Combined, Findings, Situation, Strays, Undone};
+use crate::planner::{self, Blueprint, Combined, Findings, Repairing, Situation, Undone};
 use crate::policy::{Places, no_longer_parsing};
 use crate::store::Store;
 
@@ -48,11 +48,23 @@ pub struct Evaluated {
 enum Aim {
     Configuration(Arc<Compiled>),
     Nothing(Option<Arc<Compiled>>),
-    Before { script: Arc<Script>, written: Written, state: Arc<State> },
+    Before {
+        script: Arc<Script>,
+        written: Written,
+        state: Arc<State>,
+    },
     WayBack(Box<Combined>),
-    State(Strays),
-    Overrides(Arc<OverrideRequest>),
-    Pinned { script: Arc<Script>, written: Written },
+    State(Repairing),
+    Overrides {
+        request: Arc<OverrideRequest>,
+        renews: bool,
+    },
+    /// With the plan that made the overrides, and the state that it left.
+    Expiry(PlanId, Arc<State>),
+    Pinned {
+        script: Arc<Script>,
+        written: Written,
+    },
 }
 
 /// It owns what it uses, since it moves to a blocking thread.
@@ -135,13 +147,37 @@ impl Evaluation {
                 let state = db.blob_or_empty(workspace.id, state).await?;
                 Aim::Before { script: db.script(&undone).await?, written: undone.written(), state }
             }
-            Goal::State => Aim::State(if workspace.half_applied.is_some() { Strays::Leave } else { Strays::Delete }),
-            Goal::Overrides => Aim::Overrides(db.blob_or_empty(workspace.id, self.plan.override_request).await?),
+            Goal::State => {
+                let is_requested = self.plan.kind.is_requested_repair();
+                // After an apply that stopped midway, a stray may be a key that the apply was about to take over.
+                let deletes_strays =
+                    if is_requested { self.plan.deletes_strays } else { workspace.half_applied.is_none() };
+                Aim::State(Repairing { deletes_strays, refills_ignored: is_requested })
+            }
+            Goal::Overrides => self.aim_of_overrides().await?,
             Goal::Pinned(id) => {
                 let undone = db.plan(id).await?.ok_or(Refusal::NoPlan(id))?;
                 Aim::Pinned { script: db.script(&undone).await?, written: undone.written() }
             }
         })
+    }
+
+    async fn aim_of_overrides(&self) -> Result<Aim> {
+        let mut db = self.store.read();
+        let workspace = self.plan.workspace_id;
+        if let Kind::Expiry(id) = self.plan.kind {
+            let outcome = db.plan(id).await?.ok_or(Refusal::NoPlan(id))?.outcome;
+            return Ok(Aim::Expiry(id, db.blob_or_empty(workspace, outcome.and_then(|outcome| outcome.state)).await?));
+        }
+        let request: Arc<OverrideRequest> = db.blob_or_empty(workspace, self.plan.override_request).await?;
+        let overrides = &self.state.overrides;
+        let keys = request.paths().flat_map(|(_, path)| Key::named(path, overrides));
+        let earlier: BTreeSet<PlanId> = keys.map(|key| PlanId(overrides[key].plan)).collect();
+        let mut renews = self.plan.expiry.is_some();
+        for id in earlier {
+            renews |= db.plan(id).await?.is_some_and(|plan| plan.expiry.is_some());
+        }
+        Ok(Aim::Overrides { request, renews })
     }
 
     /// What the automatic revert of this plan undoes.
@@ -170,7 +206,8 @@ impl Evaluation {
     }
 
     async fn confinement(&self, compiler: &Compiler, workspace: &Workspace) -> Result<Option<Confinement>> {
-        if self.plan.inputs.is_vouched {
+        // A repair reads only what the workspace manages.
+        if self.plan.inputs.is_vouched || self.plan.kind.goal() == Goal::State {
             return Ok(None);
         }
         let asked = self.plan.inputs.document.map(|document| (document, self.supplied.variables.clone()));
@@ -247,15 +284,28 @@ impl Evaluation {
         let rules = &self.rules;
         let limits = &self.limits;
         let mut declaration = match aim {
-            Aim::State(strays) => {
-                return planner::repair(*strays, Situation { state, live: &reader.live, rules, limits, adopt: false });
+            Aim::State(repairing) => {
+                return planner::repair(
+                    *repairing,
+                    Situation { state, live: &reader.live, rules, limits, adopt: false },
+                );
             }
             Aim::Before { script, written, state: state_before } => {
                 return self.revert(Undone { script, written, state_before, spares_changes: false }, reader);
             }
             Aim::WayBack(combined) => return self.revert(combined.undone(), reader),
-            Aim::Overrides(override_request) => {
-                return self.narrow(&instructions::of_override(override_request, state, reader)?, reader);
+            Aim::Overrides { request, renews } => {
+                let mut blueprint =
+                    self.narrow(&instructions::of_override(request, *renews, state, reader)?, reader)?;
+                if self.plan.expiry.is_some() {
+                    blueprint.warnings.extend(expiry::warnings(&blueprint.script.changes, &blueprint.state));
+                }
+                return Ok(blueprint);
+            }
+            Aim::Expiry(made_by, then) => {
+                let releases = expiry::releases(state, made_by.0);
+                let blueprint = self.narrow(&releases, reader)?;
+                return expiry::check_unchanged(&releases, then, state, &reader.live).map(|()| blueprint);
             }
             Aim::Pinned { script, written } => {
                 return self.narrow(&instructions::of_undone(&written.among(script), reader)?, reader);

@@ -9,6 +9,7 @@ type Result<T> = std::result::Result<T, Diagnostic>;
 /// In key order.
 pub(super) fn of_override(
     override_request: &OverrideRequest,
+    renews: bool,
     state: &State,
     consul: &mut dyn Reader,
 ) -> Result<Vec<Instruction>> {
@@ -26,6 +27,7 @@ pub(super) fn of_override(
             sensitive: override_request.sensitive || consul.is_sensitive(&key)?,
             key,
             order,
+            renews,
         });
     }
     instructions.sort_by(|a, b| a.key.cmp(&b.key));
@@ -38,6 +40,7 @@ pub(super) fn of_undone(writes: &[&Change], consul: &mut dyn Reader) -> Result<V
         Ok(Instruction {
             key: write.key.clone(),
             order,
+            renews: false,
             sensitive: write.sensitive || consul.is_sensitive(&write.key)?,
         })
     };

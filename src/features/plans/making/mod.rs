@@ -122,7 +122,13 @@ async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
                 Some(survey) => Some(survey::store(app, &mut locked.tx, base.id, survey).await?),
                 None => None,
             };
-            planning::note_sets(&mut locked.edit, id, supplied.taken.clone(), supplied.editors.clone())?;
+            planning::note_sets(
+                &mut locked.edit,
+                id,
+                supplied.taken.clone(),
+                supplied.editors.clone(),
+                supplied.vault_reading.clone(),
+            )?;
             withhold_source_lines(&base.settings, &mut warnings);
             let found = Found { outcome, changes_nothing, warnings, judged, survey, touched, failed_upstream };
             planning::finish(&mut locked.edit, id, found)?;

@@ -8,10 +8,10 @@ use super::request;
 use super::shared::{self, Button, activity_entry, verdict_in_words};
 use crate::app::access::Caller;
 use crate::domain::plan::review;
-use crate::domain::{Goal, Permission, Plan, Refusal, Settings};
-use crate::features::plans::decisions;
+use crate::domain::{Goal, Kind, Permission, Plan, Refusal, Settings};
 use crate::features::plans::requests::{self, Allowance, PlanRequest};
 use crate::features::plans::views::{self, PlanView};
+use crate::features::plans::{decisions, on_time};
 use crate::model::{Code, Status};
 use crate::ui::Result;
 use crate::ui::forms::Form;
@@ -30,6 +30,8 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
         "approve" => decisions::approve(app, &visit.plan().await?, revision, comment).await?,
         "reject" => decisions::reject(app, &visit.plan().await?, comment).await?,
         "apply" => decisions::apply(app, &visit.plan().await?, revision).await?,
+        "schedule" => on_time::schedule(app, &visit.plan().await?, revision, shared::chosen_time(form)?).await?,
+        "unschedule" => on_time::unschedule(app, &visit.plan().await?).await?,
         "cancel" => decisions::cancel(app, &visit.plan().await?).await?,
         verdict @ ("pass" | "fail") => {
             decisions::end_verification(app, &visit.plan().await?, verdict == "pass", form.text("why")).await?
@@ -80,6 +82,12 @@ pub(super) fn panel(visit: &Visit, view: &PlanView, form: &Form) -> Markup {
             @if applies_itself && plan.status == Status::Planned {
                 p.hint { "Auto-apply is on, so the last approval may start the apply." }
             }
+            @if let Some(expiry) = plan.expiry {
+                p.hint #until { "The override ends by itself at " (format!("{:.0}", expiry.at)) ". Approving the plan approves that release too." }
+            }
+            @if is_open {
+                (shared::scheduling(form, "apply", plan.schedule.is_some(), visit.caller.may(plan.kind.goal().permission_to_apply(), &plan.workspace)))
+            }
             @for button in others { (parts::action(button.action, &button.label, button.style, button.allowed)) }
             (parts::once())
             @if let Some(revision) = plan.revision() { input type="hidden" name="revision" value=(revision); }
@@ -112,11 +120,15 @@ fn other_buttons(PlanView { plan, workspace, .. }: &PlanView, caller: &Caller) -
     use Status::*;
     let status = plan.status;
     let mut buttons = Vec::new();
-    if matches!(status, Errored | Failed | Stale | Canceled | Rejected | NoChanges) && !plan.kind.is_speculative() {
+    if matches!(status, Errored | Failed | Stale | Canceled | Rejected | NoChanges)
+        && !plan.kind.is_speculative()
+        && !matches!(plan.kind, Kind::Expiry(_))
+    {
         let label = match plan.kind.goal() {
             Goal::Configuration | Goal::Overrides => "Plan again",
             Goal::Nothing => "Plan the destroy again",
             Goal::Before(_) | Goal::Pinned(_) => "Plan the revert again",
+            Goal::State if plan.kind.is_requested_repair() => "Plan the repair again",
             Goal::State => "Plan the newest configuration",
         };
         let may_plan = || caller.may(plan.kind.goal().permission_to_ask(), &plan.workspace);

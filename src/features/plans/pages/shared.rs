@@ -8,6 +8,7 @@ use crate::model::Change;
 use crate::planner::text::printable;
 use crate::ui::Result;
 use crate::ui::changes::{self, Kind};
+use crate::ui::forms::Form;
 use crate::ui::parts::{self, Icon, Tone, ago, count, number, prose};
 use crate::ui::visit::{Visit, address};
 
@@ -151,4 +152,28 @@ pub fn verdict_in_words(verb: &str, Approval { subject, comment, time, .. }: &Ap
         b { (subject) } " " (verb) " " span.muted { (ago(*time)) }
         @if !comment.is_empty() { blockquote.prose { (prose(comment)) } }
     }
+}
+
+/// Choosing a time to `verb`, or calling that off.
+pub fn scheduling(
+    form: &Form,
+    verb: &str,
+    is_scheduled: bool,
+    allowed: std::result::Result<(), impl ToString>,
+) -> Markup {
+    html! {
+        @if is_scheduled { (parts::action("unschedule", &format!("Call off the scheduled {verb}"), "", allowed)) } @else if allowed.is_ok() {
+            details #later .more open[form.action() == "schedule"] {
+                summary { "Schedule the " (verb) }
+                .stack {
+                    (form.line("at", "Time").placeholder("03:00").hint("In UTC, or a span such as 2h. Every gate is checked at that time."))
+                    (parts::action("schedule", "Schedule", "", allowed))
+                }
+            }
+        }
+    }
+}
+
+pub fn chosen_time(form: &Form) -> Result<jiff::Timestamp> {
+    form.future_time("at")?.ok_or_else(|| crate::app::error::Error::field("at", "is empty").into())
 }

@@ -40,6 +40,8 @@ fn decided(Decision { action, by, at, comment, workspaces, passed_over }: &Decis
     let (tone, icon, verb) = match action {
         RolloutAction::Approve => (Tone::Good, Icon::Check, format!("approved {}", which(workspaces))),
         RolloutAction::Start => (Tone::Neutral, Icon::Commit, "started it".to_owned()),
+        RolloutAction::Schedule => (Tone::Neutral, Icon::Commit, "scheduled its start".to_owned()),
+        RolloutAction::Unschedule => (Tone::Neutral, Icon::Cross, "called its time off".to_owned()),
         RolloutAction::Replan => (Tone::Neutral, Icon::Commit, format!("planned {} again", which(workspaces))),
         RolloutAction::Cancel => (Tone::Neutral, Icon::Cross, "canceled it".to_owned()),
     };

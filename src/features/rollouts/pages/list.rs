@@ -2,14 +2,18 @@
 
 use maud::{Markup, html};
 
-use crate::features::rollouts::{self, RolloutView, making};
-use crate::model::{RolloutAction, RolloutStatus, Status, split_names};
+use crate::features::rollouts::making::{self, RolloutRequest};
+use crate::features::rollouts::{self, RolloutView};
+use crate::model::{RolloutAction, RolloutMode, RolloutStatus, Status, split_names};
 use crate::ui::Result;
 use crate::ui::forms::Form;
 use crate::ui::forms::submit::Done;
 use crate::ui::layout::Page;
 use crate::ui::parts::{self, Tone, ago, count, one_line, with_short_ids};
 use crate::ui::visit::Visit;
+
+const MODES: [(&str, &str); 2] =
+    [("normal", "Apply each configuration, stage by stage"), ("repair", "Repair: put back what was applied")];
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let page = rollouts::list(&visit.app, &visit.caller, &visit.page(30)?).await?;
@@ -28,6 +32,9 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 h2 { "Plan a rollout" }
                 (parts::once())
                 (form.line("workspaces", "Workspaces").placeholder("*-web").hint("Names or globs.").required())
+                (form.choice("mode", "What to do", MODES))
+                (form.check("delete_strays", "In a repair, delete strays too"))
+                (form.check("break_glass", "In a repair, break the glass").hint("No plan needs approval. It takes the responder role and a comment, and is announced."))
                 (form.line("comment", "Comment").placeholder("Optional"))
                 .action { button.primary #do-create name="do" value="create" { "Plan" } }
             }
@@ -37,8 +44,15 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
 }
 
 pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
-    let globs = split_names(form.get("workspaces"));
-    let id = making::create(&visit.app, &visit.caller, &globs, form.get("comment").trim().to_owned(), false).await?;
+    let request = RolloutRequest {
+        mode: form.parsed("mode")?.unwrap_or_default(),
+        workspaces: split_names(form.get("workspaces")),
+        comment: form.get("comment").trim().to_owned(),
+        deletes_strays: form.has("delete_strays"),
+        break_glass: form.has("break_glass"),
+        ..RolloutRequest::default()
+    };
+    let id = making::create(&visit.app, &visit.caller, request).await?;
     Ok(Done::GoTo(format!("/rollouts/{id}")))
 }
 
@@ -61,7 +75,13 @@ pub fn row(view: &RolloutView) -> Markup {
 
 pub fn title(RolloutView { rollout, .. }: &RolloutView) -> String {
     let words = rollout.commit.as_ref().map_or(&rollout.comment, |commit| &commit.message);
-    words.trim().lines().next().map_or("Rollout".to_owned(), |line| one_line(line, 120))
+    let words = words.trim().lines().next().map(|line| one_line(line, 120));
+    let kind = match rollout.mode {
+        RolloutMode::Normal => return words.unwrap_or_else(|| "Rollout".to_owned()),
+        RolloutMode::Repair => "Repair",
+        RolloutMode::Revert => "Revert of a rollout",
+    };
+    words.map_or_else(|| kind.to_owned(), |words| format!("{kind}: {words}"))
 }
 
 pub(super) fn facts(view: &RolloutView) -> Markup {
@@ -75,6 +95,8 @@ pub(super) fn facts(view: &RolloutView) -> Markup {
                 None => span { "Asked for by " b { (rollout.requested_by) } " " (ago(rollout.created_at)) },
             }
             span { (count(view.plans().count(), "workspace")) " in " (count(view.stages.len(), "stage")) }
+            @if let Some(undone) = rollout.reverts { span { "Undoes " a href={ "/rollouts/" (undone) } { (parts::short(&undone.to_string())) } } }
+            @if let Some(scheduled) = &rollout.scheduled { span { "Starts at " b { (format!("{:.0}", scheduled.schedule.at)) } } }
             @if let Some(subject) = starter { span { "Started by " b { (subject) } } }
             @if let Some(subject) = &rollout.canceled_by { span { "Canceled by " b { (subject) } } }
         }

@@ -2,10 +2,11 @@
 
 use maud::{Markup, html};
 
+use crate::domain::Permission;
 use crate::domain::promotion::decision::{Decision, PassedOver};
 use crate::features::plans::pages::shared::{self, Button};
 use crate::features::rollouts::{RolloutView, decisions};
-use crate::model::{BlockerKind, RolloutAction, Status};
+use crate::model::{BlockerKind, RolloutAction, RolloutStatus, Status};
 use crate::ui::forms::Form;
 use crate::ui::parts::{self, Tone, count, prose};
 use crate::ui::visit::Visit;
@@ -37,6 +38,14 @@ pub(super) fn panel(visit: &Visit, view: &RolloutView, form: &Form) -> Markup {
                 p.caution #obstacle { (parts::Icon::Warning) "As things stand, it would halt at " (prose(obstacle)) "." }
             }
             @if is_open { (form.area("comment", "Comment", 2).placeholder("Optional").hint("It goes with each of the buttons.")) }
+            @if is_open && view.rollout.start.is_none() && !view.must_plan_again {
+                (shared::scheduling(form, "start", view.rollout.scheduled.is_some(), decisions::may_apply_all(caller, &open)))
+            }
+            @if view.status != RolloutStatus::Running && view.plans().any(|plan| matches!(plan.status, Status::Applied | Status::Failed)) {
+                @let may = |permission| view.plans().try_for_each(|plan| caller.may(permission, &plan.workspace));
+                (parts::action("revert", "Plan a revert of all of it", "", may(Permission::Revert)))
+                (parts::action("pin", "Plan a revert that lasts", "", may(Permission::Pin)))
+            }
             (parts::once())
             input type="hidden" name="revision" value=(view.revision());
             (parts::ask("cancel", "Cancel the plans that have not started? What is applied stays."))

@@ -5,15 +5,14 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::{activity, list, review, stages};
-use crate::app::error::Error;
-use crate::domain::RolloutId;
 use crate::features::plans::pages::shared;
 use crate::features::readers;
 use crate::features::rollouts::aftermath::{self, Aftermath};
 use crate::features::rollouts::changes::{self, SharedChange};
+use crate::features::rollouts::making::{self, RolloutRequest};
 use crate::features::rollouts::oddities::Oddness;
 use crate::features::rollouts::{self, RolloutView, decisions};
-use crate::model::{Action, RolloutStatus, Status};
+use crate::model::{Action, RolloutMode, RolloutStatus, Status};
 use crate::planner::text::printable;
 use crate::ui::changes::{Kind, Style};
 use crate::ui::forms::Form;
@@ -27,7 +26,9 @@ const ODDITIES_NAMED: usize = 6;
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let app = &visit.app;
-    let view = rollouts::get(app, &visit.caller, id(visit)?, Duration::ZERO).await?;
+    let view =
+        rollouts::get(app, &visit.caller, rollouts::resolve(app, &visit.caller, &visit.name).await?, Duration::ZERO)
+            .await?;
     let plans_ever = aftermath::plans_ever(app, &view).await?;
     let aftermath = aftermath::of(app, &plans_ever).await?;
     let groups = changes::shared(app, &view).await?;
@@ -65,20 +66,28 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
 
 pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let Visit { app, caller, .. } = visit;
-    let id = id(visit)?;
+    let id = rollouts::resolve(app, caller, &visit.name).await?;
     let revision = form.given("revision");
     let comment = form.text("comment").trim().to_owned();
     match form.action() {
         "approve" => decisions::approve(app, caller, id, revision, comment).await?,
-        "start" => decisions::start(app, caller, id, revision, comment).await?,
+        "start" => decisions::start(app, caller, id, revision, comment, None).await?,
+        "schedule" => decisions::start(app, caller, id, revision, comment, Some(shared::chosen_time(form)?)).await?,
+        "unschedule" => decisions::unschedule(app, caller, id).await?,
+        action @ ("revert" | "pin") => {
+            let request = RolloutRequest {
+                mode: RolloutMode::Revert,
+                revert: Some(id),
+                pin: action == "pin",
+                comment,
+                ..RolloutRequest::default()
+            };
+            return Ok(Done::GoTo(format!("/rollouts/{}", making::create(app, caller, request).await?)));
+        }
         "cancel" => decisions::cancel(app, caller, id, comment).await?,
         _ => return Err(form.unknown_action()),
     }
     Ok(Done::GoTo(visit.here()))
-}
-
-fn id(visit: &Visit) -> Result<RolloutId> {
-    Ok(visit.name.parse().map_err(|_| Error::NotFound(format!("rollout {:?}", visit.name)))?)
 }
 
 fn kind(view: &RolloutView) -> Kind {

@@ -91,6 +91,7 @@ pub async fn edit(visit: &Visit, form: &Form) -> Result<Page> {
             #kept .if-keep { (kept) }
             @if !is_secret { .if-set.if-keep { (form.check("sensitive", "The value is a secret")) } }
             (form.line("datacenter", "Datacenter").initial(datacenter.unwrap_or_default()).placeholder("The key's own"))
+            (form.line("until", "For").placeholder("Until it is released").hint("A span such as 2h, or a time in UTC. The key then goes back by itself."))
             (form.line("comment", "Why"))
             @if visit.caller.can(Permission::BreakGlass, &visit.name) {
                 (form.check("break_glass", "Break the glass").hint("The plan needs no approval. That is announced and audited."))
@@ -148,7 +149,14 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     request::start(
         visit,
         &visit.name,
-        PlanRequest { mode, override_request, comment, break_glass, ..PlanRequest::default() },
+        PlanRequest {
+            mode,
+            override_request,
+            comment,
+            break_glass,
+            until: form.future_time("until")?,
+            ..PlanRequest::default()
+        },
     )
     .await
 }
@@ -193,9 +201,11 @@ fn row(workspace: &str, shown: &ShownOverride, may_override: bool) -> Markup {
                 p.meta { span { "Held: " (value(held)) } span { "Declared: " (value(declared)) } }
                 p.meta {
                     span { "By " b { (plan.requested_by) } " " a href={ "/plans/" (plan.id) } { (ago(plan.created_at)) } }
+                    @if let Some(expiry) = plan.expiry { span { "Ends at " (format!("{:.0}", expiry.at)) } }
                     @if !plan.comment.is_empty() { span { (one_line(&plan.comment, 200)) } }
                 }
             }
+            @if may_override && plan.expiry.is_some() { a.button.small href=(key_address(workspace, key, "keep")) { "Extend" } }
             @if may_override { a.button.small href=(key_address(workspace, key, "release")) { "Release" } }
         }
     }

@@ -1,5 +1,7 @@
 //! The first page: the rollouts and the plans that wait for the visitor, and then every workspace.
 
+use std::collections::BTreeMap;
+
 use maud::{Markup, html};
 
 use super::frame;
@@ -11,7 +13,7 @@ use crate::features::workspaces::{self, WorkspaceView};
 use crate::model::{BlockerKind, RolloutStatus, SyncStatus};
 use crate::ui::Result;
 use crate::ui::layout::Page;
-use crate::ui::parts::{self, Icon, ago, number};
+use crate::ui::parts::{self, Icon, Tone, ago, number};
 use crate::ui::visit::Visit;
 
 const PLANS_PER_PAGE: usize = 10;
@@ -51,6 +53,7 @@ pub async fn show(visit: &Visit) -> Result<Page> {
             }
             (parts::new_workspace_link(caller))
         }
+        (lost_markers(workspaces::without_markers(app, caller).await?))
         (rollouts(visit, unfinished)?)
         (plans(visit, "awaiting", "To approve", to_approve)?)
         (plans(visit, "ready", "Ready to apply", to_apply)?)
@@ -80,6 +83,26 @@ pub async fn show(visit: &Visit) -> Result<Page> {
         }
     };
     Ok(Page::new("Workspaces", body).following("*"))
+}
+
+/// `lost` has the workspaces whose markers have gone, by cluster.
+fn lost_markers(lost: BTreeMap<String, Vec<String>>) -> Markup {
+    html! {
+        section #lost .stack data-live {
+            @for (cluster, names) in lost {
+                @let title = format!("The cluster {cluster} has lost the markers and keys of {}.", parts::count(names.len(), "workspace"));
+                (parts::notice(Tone::Bad, &title, html! {
+                    p { "That is how a rebuilt Consul looks. A repair puts back what was applied, and nothing else." }
+                    form method="post" action="/rollouts" {
+                        (parts::once())
+                        input type="hidden" name="mode" value="repair";
+                        input type="hidden" name="workspaces" value=(names.join(" "));
+                        button name="do" value="create" { "Plan the repair" }
+                    }
+                }))
+            }
+        }
+    }
 }
 
 /// Each is one row, in place of its plans. The halted ones come first.

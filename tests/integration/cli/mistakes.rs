@@ -1,0 +1,112 @@
+//! Each mistake is told where it was made, and as early as it can be.
+
+use serde_json::json;
+
+use super::Shell;
+use crate::support::{Repository, eventually};
+
+const PORTS: &str = "workspaces: ['*']\nvalues: [{paths: '**/port', parse: json, schema: {maximum: 65535}}]\n";
+
+#[tokio::test]
+async fn a_breach_names_the_var_file_although_another_key_needs_a_secret() {
+    let shell = Shell::start().await;
+    shell.write("ports.yaml", PORTS);
+    let variables = "variable \"port\" {}\nvariable \"password\" { sensitive = true }\n";
+    let call = "module \"m\" {\n source = \"./m\"\n port = var.port\n password = var.password\n}\n";
+    let resource = "resource \"consul_key_prefix\" \"a\" {\n path_prefix = \"web/\"\n \
+                    subkeys = merge({ port = var.port }, { password = var.password })\n}\n";
+    shell.write("tf/main.tf", [variables, call].concat());
+    shell.write("tf/m/main.tf", [variables, resource].concat());
+    shell.write("tf/terraform.tfvars", "# Production\nport = 80800\n");
+    shell.run("validate tf --policy ports.yaml").fails_with("terraform.tfvars:2").fails_with("\"web/password\"");
+
+    shell.run("policy set ports ports.yaml").exits(0);
+    shell.run("plan tf --var password=x").exits(1).prints("terraform.tfvars:2");
+    shell.run("plan tf --var password=x --var port=90900").exits(1).prints("m/main.tf:3");
+}
+
+#[tokio::test]
+async fn a_policy_is_saved_as_it_is_shown_unless_a_rule_is_misspelled() {
+    let shell = Shell::start().await;
+    shell.write("ports.yaml", PORTS);
+    shell.run("policy set ports ports.yaml").exits(0);
+    shell.write("shown.json", shell.run("policy show ports --json").out);
+    shell.run("policy set copy shown.json").exits(0);
+    for (condition, wrong) in [
+        ("alltrue([for c in plan.changes : c.acton != \"delete\"])", Some("acton")),
+        ("length([for c in [for c in plan.changes : c if c.drift] : c.after.val]) == 0", Some("val")),
+        ("!contains(plan.changes[*].pth, \"a\")", Some("pth")),
+        ("alltrue([for c in plan.changes : alltrue([for c in [{x = true}] : c.x])])", None),
+    ] {
+        let saved = shell
+            .server
+            .put("/v1/policies/rule", json!({"workspaces": ["*"], "rules": [{"condition": condition}]}))
+            .await;
+        match wrong {
+            Some(name) => assert!(saved.problem(422, "invalid_request")["detail"].as_str().unwrap().contains(name)),
+            None => drop(saved.ok()),
+        }
+    }
+}
+
+#[tokio::test]
+async fn setup_names_every_mistake_and_plans_without_its_secrets() {
+    let shell = Shell::start().await;
+    let workspaces =
+        "workspaces:\n- name: 'a{n}'\n  matrix: {n: [1, 2]}\n  settings:\n    auto_aply: always\n    ignor: []\n";
+    shell.write("kvplan.yaml", format!("groups:\n  dba: {{grant: []}}\n{workspaces}"));
+    let failed =
+        shell.run("setup plan").fails_with("kvplan.yaml:2").fails_with("kvplan.yaml:7").fails_with("kvplan.yaml:8");
+    assert_eq!(failed.err.matches("error[").count(), 3, "{failed:?}");
+
+    let repository = Repository::init();
+    let file = |prefix: &str| {
+        format!(
+            "repositories:\n  infra: {{url: '{}', forge: gitea, webhook_secret: {{from_env: HOOK}}}}\n\
+             variable_sets:\n  prod:\n    workspaces: ['*']\n    variables:\n      mq: {{kept_elsewhere: true}}\n      \
+             db: {{value: {{from_env: DB}}}}\nworkspaces:\n- name: a\n  settings:\n    allowed_prefixes: [a/]\n    \
+             source: {{repository: infra, format: tree, prefix: {prefix}}}\n",
+            repository.url()
+        )
+    };
+    shell.write("kvplan.yaml", file("b/"));
+    shell.run("setup plan").fails_with("outside allowed_prefixes").fails_with("kvplan.yaml:13");
+    shell.write("kvplan.yaml", file("a/"));
+    shell.run("setup plan").exits(0).prints("+ repository infra");
+    shell.run("setup apply --auto-approve").fails_with("\"HOOK\" is not set");
+    super::Ran::of(shell.command("setup apply --auto-approve").envs([("HOOK", "s"), ("DB", "d")]), "").exits(0);
+    shell.run("variable-set value prod mq rotated --sensitive").exits(0);
+    let plan = shell.run("setup plan --detailed-exitcode").exits(0);
+    assert!(plan.err.contains("not compared: DB, HOOK"), "{plan:?}");
+}
+
+#[tokio::test]
+async fn a_push_that_errored_is_planned_again_when_a_set_or_a_policy_mends_it() {
+    let shell = Shell::start().await;
+    let server = &shell.server;
+    let repository = Repository::init();
+    let resource = "resource \"consul_keys\" \"a\" {\n key {\n  path = \"web/port\"\n  value = var.port\n }\n}\n";
+    repository.commit("One", &[("main.tf", &format!("variable \"port\" {{}}\n{resource}"))]);
+    shell.write("ports.yaml", PORTS);
+    shell.run("policy set ports ports.yaml").exits(0);
+    let saved = json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s", "poll_seconds": 0});
+    server.put("/v1/repositories/infra", saved).await.ok();
+    server
+        .patch("/v1/workspaces/web/settings", json!({"source": {"repository": "infra", "format": "terraform"}}))
+        .await
+        .ok();
+    let until = async |statuses: &[&str]| {
+        let found = async || {
+            Vec::from_iter(server.items("/v1/workspaces/web/plans").await.iter().map(|plan| plan["status"].clone()))
+        };
+        eventually("the plans", async || (found().await == statuses).then_some(())).await;
+    };
+    until(&["errored"]).await;
+    server
+        .put("/v1/variable-sets/all", json!({"workspaces": ["*"], "variables": {"port": {"value": 80800}}}))
+        .await
+        .ok();
+    until(&["errored", "errored"]).await;
+    shell.run("policy delete ports").exits(0);
+    until(&["planned", "errored", "errored"]).await;
+}

@@ -1,0 +1,48 @@
+//! Undoing a whole rollout.
+
+use serde_json::json;
+
+use super::{roll_out, stage_names, three_stages, upload};
+use crate::support::{Consul, Server, assert_holds};
+
+#[tokio::test]
+async fn a_rollout_is_reverted_in_the_opposite_order_and_only_once() {
+    let consul = Consul::start().await;
+    let server = Server::start(&consul.address()).await;
+    three_stages(&server).await;
+    let before = consul.keys().await;
+    for name in ["dev", "staging", "prod"] {
+        upload(&server, name, "new", "old").await;
+    }
+    server.put("/v1/workspaces/prod/lock", json!({"reason": "Not today"})).await.ok();
+    let rollout = roll_out(&server, json!({"workspaces": ["*"]})).await;
+    assert_eq!(rollout["status"], "halted");
+
+    let revert = roll_out(&server, json!({"revert": rollout["id"]})).await;
+    assert_eq!((&revert["status"], &revert["mode"]), (&json!("done"), &json!("revert")), "{revert}");
+    assert_eq!(stage_names(&revert), json!(["staging", "dev"]));
+    assert_eq!(consul.keys().await, before);
+    let short_id = &rollout["id"].as_str().unwrap()[..8];
+    assert_eq!(server.get(&format!("/v1/rollouts/{short_id}")).await.ok()["status"], "canceled");
+    server.post("/v1/rollouts", json!({"revert": rollout["id"]})).await.problem(409, "nothing_to_revert");
+}
+
+#[tokio::test]
+async fn after_a_later_apply_it_takes_a_pinned_revert_which_leaves_that_apply_alone() {
+    let consul = Consul::start().await;
+    let server = Server::start(&consul.address()).await;
+    three_stages(&server).await;
+    for name in ["dev", "staging", "prod"] {
+        upload(&server, name, "new", "old").await;
+    }
+    let rollout = roll_out(&server, json!({"workspaces": ["*"]})).await;
+    upload(&server, "dev", "new", "later").await;
+    server.converge("dev").await;
+
+    let refusal = server.post("/v1/rollouts", json!({"revert": rollout["id"]})).await.problem(409, "wrong_status");
+    assert_holds(refusal, &["dev", "--pin"]);
+    assert_eq!(roll_out(&server, json!({"revert": rollout["id"], "pin": true})).await["status"], "done");
+    let keys = consul.keys().await;
+    assert_eq!([&keys["dev/a"], &keys["dev/b"], &keys["prod/a"]], ["old", "later", "old"]);
+    assert_eq!(server.items("/v1/workspaces/staging/overrides").await.len(), 1);
+}
