@@ -12,6 +12,7 @@ mod onlookers;
 mod peer;
 mod policies;
 mod readers;
+mod repair;
 mod setup;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/mod.rs"]
@@ -76,6 +77,9 @@ async fn main() {
     }
     if is_wanted("readers") {
         readers::run().await;
+    }
+    if is_wanted("repair") {
+        repair::run().await;
     }
     if is_wanted("setup") {
         setup::run("SQLite", None).await;

@@ -302,7 +302,7 @@ impl Stage {
                     at,
                 )
             }
-            Goal::State => planner::repair(Repairing::Leave, at),
+            Goal::State => planner::repair(Repairing { deletes_strays: false, refills_ignored: false }, at),
             Goal::Overrides => {
                 let (name, value) = orders[&plan.id];
                 let order = value.map_or(Order::Release, |value| Order::Set(value.to_string().as_bytes().into()));
