@@ -291,12 +291,13 @@ impl Consequences<'_> {
         if rollout.is_some() && status.has_ended_badly() {
             self.enqueue(Conduct);
         }
-        let plan = self.edit.plan(id)?;
-        if matches!(kind, Kind::Expiry(_)) && status.has_ended_badly() && !expiring::is_tried_again(plan) {
+        if let Kind::Expiry(made_by) = kind
+            && expiring::note_end(self.edit, id, made_by)?
+        {
             self.effects.push(Effect::Announce(Topic::NotReleased, Some(id)));
         }
         if matches!(status, Status::Stale | Status::Errored)
-            && let Some(schedule) = &plan.schedule
+            && let Some(schedule) = &self.edit.plan(id)?.schedule
         {
             let at = schedule.at;
             // A plan that takes its place is not scheduled, so nothing will be written at that time.
@@ -318,8 +319,8 @@ impl Consequences<'_> {
         let applied = self.edit.plan(id)?.clone();
         let goal = applied.kind.goal();
         let is_whole = applied.status == Status::Applied;
-        if applied.expiry.is_some() {
-            self.enqueue(ReleaseOnTime { plan: id });
+        for plan in expiring::overdue_after(self.edit, &applied).into_iter().chain(applied.expiry.map(|_| id)) {
+            self.enqueue(ReleaseOnTime { plan });
         }
         if let Kind::Requested(Goal::Before(_)) = applied.kind {
             // Auto-apply is turned off, so that the next push does not write again what has just been undone.

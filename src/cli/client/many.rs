@@ -1,6 +1,6 @@
 //! Asking about each workspace that `-w` matches, when that is a glob or a list.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -16,12 +16,16 @@ pub fn names_several(text: &str) -> bool {
     is_glob(text) || text.contains(',')
 }
 
-/// Those that the caller may view, in order of name. It is an error if there are none, since that may be a typo.
+/// Those that the caller may view, in order of name. A name or a glob that matches none may be a typo, so it is an error.
 pub async fn matching(remote: &Remote, text: &str) -> Result<Vec<Workspace>> {
-    let globs = Globs::new(split_names(text)).map_err(|error| anyhow!("{error}"))?;
+    let globs = Globs::new(split_names(text))?;
     let mut all = remote.request(Method::GET, &["workspaces"]).all::<Workspace>().await?.value.items;
     all.retain(|workspace| globs.matches(&workspace.name));
-    ensure!(!all.is_empty(), "no workspace matches {text}");
+    for pattern in globs.patterns() {
+        let glob = Globs::new([pattern])?;
+        ensure!(all.iter().any(|workspace| glob.matches(&workspace.name)), "no workspace matches {pattern}");
+    }
+    ensure!(!all.is_empty(), "{text:?} names no workspace");
     Ok(all)
 }
 

@@ -91,7 +91,8 @@ pub fn present_cause(halt: Halt, next: &[(&Plan, &[Blocker])]) -> Halt {
 fn halt_for(plan: &Plan, blocker: &Blocker) -> Option<Halt> {
     let remedy = match blocker {
         Blocker::Locked { .. } => "; unlock it, and start the rollout again",
-        Blocker::Order(_) | Blocker::Warning(_) => ", and start the rollout again",
+        Blocker::Order(_) => ", and start the rollout again",
+        Blocker::Warning(_) => "; apply that plan by hand, or start the rollout again",
         _ => "",
     };
     let halts = blocker.needs_person() && blocker.kind() != BlockerKind::Freeze;

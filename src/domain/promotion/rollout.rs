@@ -9,7 +9,7 @@ use super::decision::Decision;
 use super::halt::Halt;
 use crate::domain::apply::schedule::Schedule;
 use crate::domain::{Actor, Commit, Permission, Plan, PlanId, RolloutId, Workspace};
-use crate::model::{RolloutAction, RolloutMode, RolloutStatus, Status, VerificationStatus};
+use crate::model::{Code, Diagnostic, RolloutAction, RolloutMode, RolloutStatus, Status, VerificationStatus};
 
 const MOST_HALTS: usize = 100;
 const MOST_DECISIONS: usize = 500;
@@ -165,6 +165,7 @@ impl Rollout {
 
     pub(super) fn halt_at(&self, plan: &Plan) -> Option<Halt> {
         let is_replaced = !is_through(plan) && self.start.as_ref().is_some_and(|start| !start.covers(plan));
+        let is_superseded = |diagnostic: &Diagnostic| diagnostic.code == Code::Superseded;
         let why = match (plan.status, &plan.verification) {
             (_, Some(found)) if found.status == VerificationStatus::Failed => {
                 let remedy = if found.revert.is_some() { "" } else { " or pass the verification," };
@@ -172,6 +173,10 @@ impl Rollout {
             }
             (_, Some(found)) if found.status == VerificationStatus::Inconclusive => {
                 format!("{}; give it a verdict, and start the rollout again", found.in_words())
+            }
+            (Status::Errored, _) if self.mode == RolloutMode::Revert && plan.diagnostics.iter().any(is_superseded) => {
+                "another apply has followed the one to undo; cancel this rollout, and ask for a pinned revert"
+                    .to_owned()
             }
             _ if plan.status.has_ended_badly() && !self.is_overtaken(plan) => {
                 let cause = plan.diagnostics.iter().find(|diagnostic| diagnostic.is_error());

@@ -44,6 +44,9 @@ pub struct Workspace {
     pub share: Share,
     #[serde(default)]
     pub vault_reading: VaultReading,
+    /// The plans whose overrides have outlasted their time, since the release was refused.
+    #[serde(default)]
+    pub overdue: BTreeSet<PlanId>,
     #[serde(default)]
     pub reach: Reach,
     /// Goes up with each change of configuration, variable or setting that bears on the diff.
@@ -217,6 +220,7 @@ impl Workspace {
             variables: None,
             share: Share::default(),
             vault_reading: VaultReading::default(),
+            overdue: BTreeSet::new(),
             reach: Reach::default(),
             generation: 0,
             uncovered_at: 0,
@@ -341,6 +345,7 @@ impl Workspace {
             settings_version: _,
             share: _,
             vault_reading: _,
+            overdue: _,
             generation: _,
             uncovered_at: _,
             editors: _,

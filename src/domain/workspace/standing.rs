@@ -27,10 +27,14 @@ impl Standing {
             (SyncStatus::Drifted, None)
         } else if let Some(unapplied) = workspace.unapplied() {
             (SyncStatus::OutOfSync, Some(unapplied))
+        } else if !workspace.overdue.is_empty() {
+            (SyncStatus::OutOfSync, None)
         } else {
             (SyncStatus::InSync, None)
         };
-        let reasons = Vec::from_iter(reverted_failure(workspace).into_iter().chain(reason));
+        let overdue =
+            workspace.overdue.iter().map(|plan| format!("the overrides of plan {plan} have outlasted their time"));
+        let reasons = Vec::from_iter(reverted_failure(workspace).into_iter().chain(reason).chain(overdue));
         Self { status, reason: (!reasons.is_empty()).then(|| reasons.join("; ")) }
     }
 }

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use crate::app::App;
 use crate::app::access::checked::{CheckedPlan, may};
 use crate::app::error::{Error, Result};
-use crate::domain::Refusal;
 use crate::domain::apply::gates::Applier;
 use crate::domain::apply::schedule::{LONGEST_DELAY, Timing};
 use crate::domain::apply::scheduling;
 use crate::domain::jobs::follow_ups::{ApplyOnTime, ReleaseOnTime};
 use crate::domain::workspace::expiring::{self, Release};
+use crate::domain::{Plan, Refusal};
 use crate::edit::{self, Locked};
 use crate::jobs::Run;
 use crate::jobs::next::Next;
@@ -39,6 +39,14 @@ pub async fn schedule(
 
 pub async fn unschedule(app: &App, plan: &CheckedPlan<may::ApplyOverride>) -> Result<()> {
     let mut locked = lock_to_apply(app, plan).await?;
+    if let Plan { rollout: Some(id), schedule: None, .. } = *locked.edit.plan(plan.id())?
+        && locked.tx.rollout(id).await?.is_some_and(|rollout| rollout.scheduled.is_some())
+    {
+        return Err(Error::conflict(
+            "wrong_status",
+            format!("the time is that of rollout {id}, so unschedule the rollout"),
+        ));
+    }
     scheduling::unschedule(&mut locked.edit, plan.id())?;
     locked.commit().await.map(drop)
 }

@@ -11,7 +11,7 @@ use crate::app::compute::compute;
 use crate::app::consul::secrecy::{Secrecy, ShownChange};
 use crate::app::error::Result;
 use crate::domain::Plan;
-use crate::model::{Action, Change, Content, Key, Scope};
+use crate::model::{Action, Change, Content, Key, RolloutMode, Scope};
 
 /// Fewer than these are best named.
 const FEWEST_COUNTED: usize = 4;
@@ -52,9 +52,11 @@ pub(super) async fn shared(app: &App, view: &RolloutView) -> Result<Vec<SharedCh
         }
         members.stages.push(start..members.names.len());
     }
+    // A repair gives each workspace its own keys back, so nobody expects them to be alike.
+    let is_repair = view.rollout.mode == RolloutMode::Repair;
     compute(move || {
         let keys = Vec::from_iter(by_key.values().map(variants));
-        let odd = oddities::find(&members.stages, &keys);
+        let odd = if is_repair { vec![Vec::new(); keys.len()] } else { oddities::find(&members.stages, &keys) };
         let groups = by_key.into_values().zip(odd).flat_map(|(alike, odd)| members.describe(alike.into_values(), odd));
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|group| (!group.is_odd(), group.odd.is_empty()));

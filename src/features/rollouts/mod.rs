@@ -30,10 +30,10 @@ use crate::domain::apply::blockers::{self, Surroundings};
 use crate::domain::promotion::conducting;
 use crate::domain::promotion::halt::Halt;
 use crate::domain::promotion::rollout::{self, Plans, Rollout};
-use crate::domain::{Permission, Plan, PlanId, RolloutId, Summary, Workspace};
+use crate::domain::{Goal, Permission, Plan, PlanId, RolloutId, Summary, Workspace};
 use crate::edit::many::Many;
 use crate::edit::surroundings;
-use crate::model::{BlockerKind, RolloutMode, RolloutStatus};
+use crate::model::{AutoApply, BlockerKind, RolloutMode, RolloutStatus};
 use crate::store::Signal;
 
 /// The overview is drawn at every change, so it reads only the newest rollouts.
@@ -201,6 +201,13 @@ impl RolloutView {
     /// `None` once the rollout is over.
     pub fn workspace_of(&self, plan: &Plan) -> Option<&Workspace> {
         self.around.order.get(&plan.workspace)
+    }
+
+    /// Whether a revert that is yet to be applied will turn `auto_apply` off in its workspace.
+    pub fn turns_auto_apply_off(&self) -> bool {
+        self.plans().filter(|plan| plan.status.is_open() && matches!(plan.kind.goal(), Goal::Before(_))).any(|plan| {
+            self.workspace_of(plan).is_some_and(|workspace| workspace.settings.auto_apply != AutoApply::Off)
+        })
     }
 
     /// The counts of all its plans together.

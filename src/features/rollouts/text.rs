@@ -26,6 +26,9 @@ pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
         (_, Some(undone)) => out += &format!("It undoes rollout {undone}.\n"),
         _ => {}
     }
+    if view.turns_auto_apply_off() {
+        out += "It turns auto_apply off where it writes, or the next push would write again what it undoes.\n";
+    }
     for decision in &view.rollout.decisions {
         out.extend(decision_lines(decision).iter().map(|line| format!("{}\n", printable(line))));
     }

@@ -13,7 +13,6 @@ use crate::domain::promotion::decision::Decision;
 use crate::domain::{Goal, Permission, Plan, RolloutId};
 use crate::edit::many::Many;
 use crate::model::{RolloutAction, RolloutStatus, Status};
-use crate::store::Db;
 
 /// Cancels what the rollout has yet to apply, and gives the revert of each of its applies that still stands.
 pub(super) async fn take_back(
@@ -41,7 +40,7 @@ pub(super) async fn take_back(
             review::cancel(&mut locked.edit, plan.id)?;
         } else if plan.status == Status::Applying {
             return Err(refusal(&plan, "is being applied; wait for that, or cancel it"));
-        } else if still_stands(&mut locked.tx, &plan).await? {
+        } else if has_written(&plan) && !locked.tx.is_undone(&plan).await? {
             let goal = if pin { Goal::Pinned(plan.id) } else { Goal::Before(plan.id) };
             if !pin && locked.edit.workspace.revertible(Some(plan.id)).is_err() {
                 return Err(refusal(
@@ -74,12 +73,8 @@ pub(super) async fn take_back(
     Ok(goals)
 }
 
-/// Whether the plan has changed the state, and no revert has undone that.
-async fn still_stands(db: &mut Db, plan: &Plan) -> Result<bool> {
-    let is_undone_by = |next: Plan| next.kind.reverts() == Some(plan.id) && next.status == Status::Applied;
-    let has_written = plan.status == Status::Applied || (plan.status == Status::Failed && plan.written().count() > 0);
-    let was_reverted_by_itself = plan.verification.as_ref().is_some_and(|verification| verification.is_reverted);
-    Ok(has_written && !was_reverted_by_itself && !db.history_next(plan).await?.is_some_and(is_undone_by))
+fn has_written(plan: &Plan) -> bool {
+    plan.status == Status::Applied || (plan.status == Status::Failed && plan.written().count() > 0)
 }
 
 fn refusal(plan: &Plan, why: &str) -> Error {

@@ -21,26 +21,28 @@ pub fn check_unchanged(
     live: &Live,
 ) -> Result<(), Vec<Diagnostic>> {
     let change = |Instruction { key, .. }: &Instruction| {
-        let what = if live.get(key).map(|entry| &entry.content) != then.keys.get(key).map(|held| &held.content) {
-            "has been written outside kvplan"
-        } else if declared(now, key) != declared(then, key) {
-            "has another value in the configuration"
-        } else {
-            return None;
-        };
+        let (what, remedy) =
+            if live.get(key).map(|entry| &entry.content) != then.keys.get(key).map(|held| &held.content) {
+                ("has changed outside kvplan", "Repair the key, and it is released then. Or keep it as it is.")
+            } else if declared(now, key) != declared(then, key) {
+                ("has another value in the configuration", "Release it yourself, or keep it.")
+            } else {
+                return None;
+            };
         let summary = format!("the key {key} {what} since it was overridden, so the override stays");
-        Some(Diagnostic::error(Code::ChangedSince, summary).detail("Release it yourself, or keep it.").about(&key.path))
+        Some(Diagnostic::error(Code::ChangedSince, summary).detail(remedy).about(&key.path))
     };
     let changes = Vec::from_iter(releases.iter().filter_map(change));
     if changes.is_empty() { Ok(()) } else { Err(changes) }
 }
 
 /// Says what the release will write, wherever that is not the value which the plan replaces. `next` is the plan's state.
-pub fn warnings(changes: &[Change], next: &State) -> Vec<Diagnostic> {
+pub fn warnings(changes: &[Change], now: &State, next: &State) -> Vec<Diagnostic> {
     let warning = |change: &Change| {
         let key = &change.key;
         let declared = declared(next, key);
-        if !next.overrides.contains_key(key) || declared == change.before.as_ref() {
+        let is_only_extended = now.overrides.contains_key(key) && change.before == change.after && !change.drift;
+        if !next.overrides.contains_key(key) || declared == change.before.as_ref() || is_only_extended {
             return None;
         }
         let detail = match declared {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use crate::domain::{Plan, PlanId, Workspace, WorkspaceId};
-use crate::model::{Change, Script};
+use crate::model::{Change, Script, Status};
 use crate::store::formats::Stored;
 use crate::store::sql::args;
 use crate::store::{Db, Error, Result, Tx};
@@ -42,6 +42,13 @@ impl Db {
                      AND serial > (SELECT MAX(serial) FROM history WHERE workspace_id = $1 AND plan_id = $2)
                    ORDER BY serial LIMIT 1";
         self.record(sql, args![plan.workspace_id, plan.id]).await
+    }
+
+    /// Whether a revert has taken back what the plan wrote.
+    pub async fn is_undone(&mut self, plan: &Plan) -> Result<bool> {
+        let undoes_it = |next: Plan| next.kind.reverts() == Some(plan.id) && next.status == Status::Applied;
+        let was_reverted_by_itself = plan.verification.as_ref().is_some_and(|verification| verification.is_reverted);
+        Ok(was_reverted_by_itself || self.history_next(plan).await?.is_some_and(undoes_it))
     }
 
     /// The first plan that changed the state after `time`.

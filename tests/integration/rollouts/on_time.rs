@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{create, rollout_action, three_stages, until_keys, upload};
+use super::{create, roll_out, rollout_action, three_stages, until_keys, upload};
 use crate::support::{Api, Consul, Postgres, Receiver, Server, codes, eventually};
 
 fn in_seconds(seconds: i64) -> Timestamp {
@@ -94,7 +94,9 @@ async fn a_rollout_starts_at_its_time_unless_a_plan_of_it_has_gone_stale() {
     let start_in =
         async |seconds| rollout_action(&server, &rollout, "start", json!({"at": in_seconds(seconds)})).await.ok();
     rollout_action(&server, &rollout, "approve", json!({})).await.ok();
-    assert_eq!(start_in(3600).await["stages"][0]["plans"][0]["blockers"][0]["kind"], "schedule");
+    let first = &start_in(3600).await["stages"][0]["plans"][0];
+    assert_eq!(first["blockers"][0]["kind"], "schedule");
+    server.delete(&Api::plan_path(first, "/schedule")).await.problem(409, "wrong_status");
     assert!(server.delete(&format!("{path}/schedule")).await.ok()["schedule"].is_null());
 
     start_in(5).await;
@@ -137,4 +139,24 @@ async fn an_override_stays_if_its_key_or_its_configuration_has_changed_or_if_it_
         .post("/v1/workspaces/written/plans", json!({"release": ["written/a"], "until": in_seconds(9)}))
         .await
         .problem(422, "invalid_request");
+}
+
+#[tokio::test]
+async fn an_override_whose_time_ran_out_in_an_empty_consul_is_released_after_the_repair() {
+    let consul = Consul::start().await;
+    let server = Server::start(&consul.address()).await;
+    create(&server, "web", json!({})).await;
+    let configured = consul.keys().await;
+    let held = server.plan("web", json!({"set": {"web/a": "held"}, "until": in_seconds(4)})).await;
+    assert_eq!(server.apply(&held).await["status"], "applied");
+    server.put("/v1/workspaces/web/lock", json!({"reason": "Until Consul is empty"})).await.ok();
+    consul.wipe().await;
+    server.delete("/v1/workspaces/web/lock").await.ok();
+    let is_overdue =
+        async || server.get("/v1/workspaces/web").await.ok()["sync_reason"].to_string().contains("outlasted");
+    eventually("the release to be refused", async || is_overdue().await.then_some(())).await;
+
+    assert_eq!(roll_out(&server, json!({"workspaces": ["web"], "mode": "repair"})).await["status"], "done");
+    until_keys(&consul, configured).await;
+    assert!(!is_overdue().await);
 }

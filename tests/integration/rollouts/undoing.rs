@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{roll_out, stage_names, three_stages, upload};
+use super::{roll_out, rollout_action, stage_names, three_stages, upload};
 use crate::support::{Consul, Server, assert_holds};
 
 #[tokio::test]
@@ -45,4 +45,39 @@ async fn after_a_later_apply_it_takes_a_pinned_revert_which_leaves_that_apply_al
     let keys = consul.keys().await;
     assert_eq!([&keys["dev/a"], &keys["dev/b"], &keys["prod/a"]], ["old", "later", "old"]);
     assert_eq!(server.items("/v1/workspaces/staging/overrides").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_workspace_that_another_revert_has_reached_first_counts_as_done() {
+    let consul = Consul::start().await;
+    let server = Server::start(&consul.address()).await;
+    three_stages(&server).await;
+    let before = consul.keys().await;
+    for name in ["dev", "staging", "prod"] {
+        upload(&server, name, "new", "old").await;
+    }
+    let rollout = roll_out(&server, json!({"workspaces": ["*"]})).await;
+    let revert = server.post("/v1/rollouts?wait=60", json!({"revert": rollout["id"]})).await.ok();
+    rollout_action(&server, &revert, "approve", json!({})).await.ok();
+    assert_eq!(server.apply(&server.plan("prod", json!({"mode": "revert"})).await).await["status"], "applied");
+
+    assert_eq!(rollout_action(&server, &revert, "start", json!({})).await.ok()["status"], "planned");
+    assert_eq!(rollout_action(&server, &revert, "start", json!({})).await.ok()["status"], "done");
+    assert_eq!(consul.keys().await, before);
+}
+
+#[tokio::test]
+async fn the_revert_of_a_repair_brings_back_a_hotfix_and_does_not_empty_consul_again() {
+    let consul = Consul::start().await;
+    let server = Server::start(&consul.address()).await;
+    three_stages(&server).await;
+    let mut keys = consul.keys().await;
+    consul.wipe().await;
+    consul.put("prod/a", "hotfix").await;
+    let repair = roll_out(&server, json!({"workspaces": ["*"], "mode": "repair"})).await;
+    assert_eq!(consul.keys().await, keys);
+
+    assert_eq!(roll_out(&server, json!({"revert": repair["id"]})).await["status"], "done");
+    keys["prod/a"] = json!("hotfix");
+    assert_eq!(consul.keys().await, keys);
 }

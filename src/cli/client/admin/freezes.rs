@@ -9,8 +9,10 @@ use crate::cli::client::remote::{Options, Remote};
 use crate::cli::client::terminal;
 use crate::domain::policy::Policy as NewPolicy;
 use crate::domain::policy::freeze::Window;
+use crate::domain::promotion::after::is_glob;
 use crate::features::policies::json::Policy;
 use crate::features::workspaces::json::Workspace;
+use crate::model::split_names;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -49,8 +51,13 @@ impl Freeze {
             .map_err(|(flag, problem)| anyhow!("--{flag}: {problem}"))?;
         let done = format!("Frozen {freeze}. `kvplan unfreeze '{}'` ends it sooner.", self.workspaces);
         let (name, policy) = NewPolicy::of_freeze(&self.workspaces, freeze);
-        let saved = remote.request(Method::PUT, &["policies", &name]).json(&policy).answer::<Policy>().await?;
         let all = remote.request(Method::GET, &["workspaces"]).all::<Workspace>().await?;
+        // A glob may be meant for workspaces to come, but an unknown name is a typo.
+        let is_unknown = |name: &String| !is_glob(name) && all.value.items.iter().all(|found| found.name != *name);
+        if let Some(unknown) = split_names(&self.workspaces).into_iter().find(is_unknown) {
+            bail!("there is no workspace {unknown:?}");
+        }
+        let saved = remote.request(Method::PUT, &["policies", &name]).json(&policy).answer::<Policy>().await?;
         let names = policy.names();
         let covered = all.value.items.iter().map(|found| &*found.name).filter(|name| names.matches(name));
         remote.print(&saved, |_| match Vec::from_iter(covered).join(", ") {

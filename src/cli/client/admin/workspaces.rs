@@ -1,8 +1,10 @@
 //! Workspaces, their settings and their locks.
 
 use anyhow::{Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
+use strum::VariantArray;
 
 use crate::cli::client::arguments::assignment;
 use crate::cli::client::plans::following::counts;
@@ -16,7 +18,7 @@ use crate::features::policies::json::ActiveFreeze;
 use crate::features::tokens::json::Identity;
 use crate::features::workspaces::json::{Applied, Dependents, Lock, Workspace};
 use crate::http::json::{List, Raw};
-use crate::model::{OnDrift, SyncStatus};
+use crate::model::{OnDrift, SyncStatus, split_each};
 use crate::planner::text::printable;
 
 #[derive(clap::Args)]
@@ -36,8 +38,8 @@ pub struct Workspaces {
 enum Action {
     /// List the workspaces that you may view, or those that -w matches if it is a glob
     List {
-        /// Only those with this status, such as drifted
-        #[arg(long)]
+        /// Only those with this status
+        #[arg(long, value_parser = PossibleValuesParser::new(SyncStatus::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse::<SyncStatus>()))]
         status: Option<SyncStatus>,
     },
     /// Create a workspace
@@ -176,7 +178,7 @@ async fn lock_all(remote: &Remote, glob: &str, reason: &str) -> Result<()> {
 /// Someone else's lock may be protecting a hotfix, so only its workspace's name ends it. After a restore, so may one's own.
 async fn unlock(remote: &Remote, wanted: &[String]) -> Result<()> {
     let (globs, mut names): (Vec<String>, Vec<String>) =
-        wanted.iter().cloned().partition(|text| many::names_several(text));
+        split_each(wanted.to_vec()).into_iter().partition(|text| many::names_several(text));
     if !globs.is_empty() {
         let mut matching = many::matching(remote, &globs.join(",")).await?;
         matching.retain(|workspace| !names.contains(&workspace.name));
@@ -189,7 +191,9 @@ async fn unlock(remote: &Remote, wanted: &[String]) -> Result<()> {
             if is_of_restore(&lock) || (!is_after_restore && *holder == me) {
                 names.push(name);
             } else {
-                terminal::note(&printable(&format!("{name} stays locked by {holder}, unless you name it: {reason}")));
+                terminal::note(&printable(&format!(
+                    "{name} stays locked by {holder} ({reason}). To end that lock, name the workspace."
+                )));
             }
         }
     }

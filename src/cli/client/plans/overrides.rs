@@ -156,7 +156,8 @@ async fn list(remote: &Remote) -> Result<()> {
         let [held, declared] = [held, declared].map(|side| terminal::value(side.as_ref()));
         let path = location.path.clone();
         let datacenter = location.datacenter.clone();
-        let until = until.map(terminal::time).unwrap_or_default();
+        let overdue = if until.is_some_and(|end| end < jiff::Timestamp::now()) { " (overdue)" } else { "" };
+        let until = until.map(terminal::time).unwrap_or_default() + overdue;
         [path, datacenter, held, declared, requested_by.clone(), terminal::time(*time), until, comment.clone()]
     };
     many::print_lists(remote, fetch, ["PATH", "DATACENTER", "HELD AT", "DECLARED", "BY", "SINCE", "UNTIL", "WHY"], row)

@@ -239,13 +239,14 @@ async fn start(remote: &Remote, id: impl Display, request: NewStart) -> Result<(
 
 /// Waits while it is planning or running, and tells of each step of an apply.
 async fn follow(remote: &Remote, mut rollout: Answer<Rollout>) -> Result<Answer<Rollout>> {
+    let mut told_wait = None;
     while rollout.value.status.is_running() {
         let known: std::collections::HashSet<String> = plans(&rollout.value).map(step).collect();
-        let known_wait = rollout.value.waiting_for.take();
         rollout = get(remote, rollout.value.id).query("wait", 1).answer_patiently().await?;
-        if let Some(wait) = rollout.value.waiting_for.as_ref().filter(|wait| known_wait.as_ref() != Some(wait)) {
+        if let Some(wait) = rollout.value.waiting_for.as_ref().filter(|wait| told_wait.as_ref() != Some(*wait)) {
             terminal::note(wait);
         }
+        told_wait.clone_from(&rollout.value.waiting_for);
         let started = plans(&rollout.value).filter(|plan| matches!(plan.status, Status::Applying | Status::Applied));
         started.map(step).filter(|line| !known.contains(line)).for_each(|line| terminal::note(&line));
     }
@@ -298,7 +299,17 @@ fn overview(list: &List<Rollout>) -> String {
         let commit = rollout.commit.as_ref();
         let words = commit.and_then(|commit| commit.message.lines().next()).unwrap_or(comment).to_owned();
         let commit = commit.map(|commit| format!("{:.10}", commit.id)).unwrap_or_default();
-        [id.to_string(), status.to_string(), workspaces, requested_by.clone(), made, commit, words]
+        let at = rollout.schedule.as_ref().map(|schedule| format!(", starts at {}", terminal::time(schedule.at)));
+        let mode = if rollout.mode == RolloutMode::Normal { String::new() } else { format!(" ({})", rollout.mode) };
+        [
+            id.to_string(),
+            format!("{status}{mode}{}", at.unwrap_or_default()),
+            workspaces,
+            requested_by.clone(),
+            made,
+            commit,
+            words,
+        ]
     });
     terminal::headed_table(["ROLLOUT", "STATUS", "WORKSPACES", "BY", "MADE", "COMMIT", "COMMENT"], rows)
 }

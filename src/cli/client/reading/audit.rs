@@ -3,12 +3,14 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use reqwest::Method;
+use uuid::Uuid;
 
 use crate::cli::client::arguments::past_time;
 use crate::cli::client::arguments::plan_id;
 use crate::cli::client::remote::Options;
 use crate::cli::client::terminal;
 use crate::features::audit::json::AuditEntry;
+use crate::features::plans::json::Plan;
 use crate::http::json::List;
 
 #[derive(clap::Args)]
@@ -37,11 +39,18 @@ pub struct Audit {
 impl Audit {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
+        // The log may outlive a plan, so only the start of an id is looked up.
+        let plan = match self.plan {
+            Some(start) if start.parse::<Uuid>().is_err() => {
+                Some(remote.request(Method::GET, &["plans", &start]).answer::<Plan>().await?.value.id.to_string())
+            }
+            whole => whole,
+        };
         let request = (remote.request(Method::GET, &["audit"]).query("workspaces", remote.workspace().ok()))
             .query("since", self.since)
             .query("until", self.until)
             .query("action", self.action)
-            .query("plan", self.plan)
+            .query("plan", plan)
             .query("subject", self.subject);
         if self.csv {
             return terminal::print_data(&request.query("format", "csv").text().await?);

@@ -315,6 +315,7 @@ impl Stage {
                     key: write.key.clone(),
                     order: Order::Undo { found: write.before.clone(), left: write.after.clone() },
                     sensitive: false,
+                    renews: false,
                 });
                 overrides::carry_out(&Vec::from_iter(instructions), plan.id.0, at)
             }

@@ -24,13 +24,14 @@ use crate::features::readers::survey::Surveyor;
 use crate::features::variable_sets::supply::Supplied;
 use crate::features::workspaces::confinement::Confinement;
 use crate::model::{
-    Code, Declaration, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, Script, State, Target, Withheld, Written,
+    Action, Code, Declaration, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, Script, State, Target, Withheld,
+    Written,
 };
 use crate::planner::overrides::{self, Instruction, expiry};
 use crate::planner::preview::{self, Uncompared};
 use crate::planner::{self, Blueprint, Combined, Findings, Repairing, Situation, Undone};
 use crate::policy::{Places, no_longer_parsing};
-use crate::store::Store;
+use crate::store::{Db, Store};
 
 /// Each refusal's command allows them all.
 const MOST_REFUSALS: usize = 10;
@@ -138,14 +139,20 @@ impl Evaluation {
                 Aim::WayBack(self.way_back(workspace, id).await?.into())
             }
             Goal::Before(id) => {
-                let undone = if workspace.revertible(Some(id)).is_ok() { db.plan(id).await? } else { None };
-                let Some(undone) = undone else {
+                let undone = db.plan(id).await?;
+                if let Some(undone) = undone.as_ref().filter(|_| self.plan.rollout.is_some())
+                    && db.is_undone(undone).await?
+                {
+                    // Another revert has come first. That is what the rollout wants, so it goes on.
+                    return Ok(Aim::Pinned { script: Arc::default(), written: Written::first(0) });
+                }
+                let Some(undone) = undone.filter(|_| workspace.revertible(Some(id)).is_ok()) else {
                     let summary = format!("another apply has followed plan {id}, so it can no longer be reverted");
                     return Err(Error::Refused(Diagnostic::error(Code::Superseded, summary).into()));
                 };
                 let state = undone.outcome.as_ref().and_then(|outcome| outcome.base_state);
                 let state = db.blob_or_empty(workspace.id, state).await?;
-                Aim::Before { script: db.script(&undone).await?, written: undone.written(), state }
+                Aim::Before { script: to_undo(&mut db, &undone).await?, written: undone.written(), state }
             }
             Goal::State => {
                 let is_requested = self.plan.kind.is_requested_repair();
@@ -157,7 +164,7 @@ impl Evaluation {
             Goal::Overrides => self.aim_of_overrides().await?,
             Goal::Pinned(id) => {
                 let undone = db.plan(id).await?.ok_or(Refusal::NoPlan(id))?;
-                Aim::Pinned { script: db.script(&undone).await?, written: undone.written() }
+                Aim::Pinned { script: to_undo(&mut db, &undone).await?, written: undone.written() }
             }
         })
     }
@@ -298,7 +305,7 @@ impl Evaluation {
                 let mut blueprint =
                     self.narrow(&instructions::of_override(request, *renews, state, reader)?, reader)?;
                 if self.plan.expiry.is_some() {
-                    blueprint.warnings.extend(expiry::warnings(&blueprint.script.changes, &blueprint.state));
+                    blueprint.warnings.extend(expiry::warnings(&blueprint.script.changes, state, &blueprint.state));
                 }
                 return Ok(blueprint);
             }
@@ -430,6 +437,15 @@ fn without_secret_keys<'a>(
         preview::list_uncompared(&mut blueprint, uncompared, &Withheld::default(), &|key| secret_keys.has_live(key));
     }
     blueprint
+}
+
+/// The keys that a requested repair has refilled are left out, or its revert would empty Consul again.
+async fn to_undo(db: &mut Db, undone: &Plan) -> Result<Arc<Script>> {
+    let mut script = db.script(undone).await?;
+    if undone.kind.is_requested_repair() {
+        Arc::make_mut(&mut script).changes.retain(|change| change.action != Action::Create);
+    }
+    Ok(script)
 }
 
 /// A destroy hides what the configuration marks as sensitive, applied or not. If that cannot be evaluated, it may be any.

@@ -40,6 +40,11 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
         @if !groups.is_empty() { (shared::tiles(visit, &view.summary(), kind(&view))) }
         (deletes(visit, &view, &groups))
         (readers)
+        @if view.turns_auto_apply_off() {
+            (parts::notice(Tone::Warning, "It turns auto-apply off where it writes.", html! {
+                " Otherwise the next push would write again what it undoes."
+            }))
+        }
         @if !view.status.is_over() { (oddities(visit, &groups)) }
         @if let Some((_, rest)) = view.rollout.comment.trim().split_once('\n') { blockquote.prose { (prose(rest.trim())) } }
         @if !view.status.is_over() { a.button.to-review href="#review" { "Go to the review" } }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use maud::{Markup, html};
 
 use crate::app::access::checked::may;
 use crate::app::consul::secrecy::ShownKey;
 use crate::app::error::Error;
+use crate::domain::plan::expiry::Expiry;
 use crate::domain::{OverrideRequest, Permission};
 use crate::features::plans::pages::request;
 use crate::features::plans::requests::PlanRequest;
@@ -201,7 +203,11 @@ fn row(workspace: &str, shown: &ShownOverride, may_override: bool) -> Markup {
                 p.meta { span { "Held: " (value(held)) } span { "Declared: " (value(declared)) } }
                 p.meta {
                     span { "By " b { (plan.requested_by) } " " a href={ "/plans/" (plan.id) } { (ago(plan.created_at)) } }
-                    @if let Some(expiry) = plan.expiry { span { "Ends at " (format!("{:.0}", expiry.at)) } }
+                    @match plan.expiry {
+                        Some(Expiry { at, .. }) if at < Timestamp::now() => { (parts::tag(Tone::Warning, &format!("overdue since {at:.0}"))) }
+                        Some(Expiry { at, .. }) => { span { (format!("Ends at {at:.0}")) } }
+                        None => {}
+                    }
                     @if !plan.comment.is_empty() { span { (one_line(&plan.comment, 200)) } }
                 }
             }
