@@ -4,13 +4,14 @@
 #![no_main]
 #![allow(dead_code, unused_imports)]
 
+#[path = "../../src/config/mod.rs"]
+mod config;
 #[path = "../../src/hcl/mod.rs"]
 mod hcl;
 #[path = "../../src/model/mod.rs"]
 mod model;
-
-#[path = "../../src/config/mod.rs"]
-mod config;
+#[path = "../../src/readers/mod.rs"]
+mod readers;
 
 use std::time::{Duration, Instant};
 
