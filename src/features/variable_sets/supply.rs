@@ -11,7 +11,6 @@ use crate::app::consul::withheld::OwnSecrets;
 use crate::app::error::{Error, Result};
 use crate::clients::secrets::sops;
 use crate::config::{self, Secrets};
-use crate::domain::jobs::follow_ups::WatchVaults;
 use crate::domain::plan::inputs::Taken;
 use crate::domain::sets::{Offer, Offers, VaultReading};
 use crate::domain::workspace::rotation;
@@ -86,13 +85,8 @@ async fn gather(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Supplie
     // Where a set has come to name another secret, someone has made that change on purpose.
     let mut unchanged = supplied.vault_reading.values.clone();
     unchanged.retain(|name, _| applied(name) == supplied.taken.get(name));
-    let rotations = rotation::warnings(workspace, &unchanged);
-    if !rotations.is_empty() && rotation::is_news(workspace, &unchanged) {
-        // The other workspaces that use the secret are to hear of it now.
-        app.store.job_enqueue_now(&WatchVaults).await?;
-    }
     if plan.kind == Kind::Push {
-        supplied.warnings.extend(rotations);
+        supplied.warnings.extend(rotation::warnings(workspace, &unchanged));
     }
     Ok(supplied)
 }

@@ -20,7 +20,7 @@ use crate::app::consul::connection::{Connection, slow_to_answer};
 use crate::app::consul::secrecy::withhold_source_lines;
 use crate::app::error::{Error, Result};
 use crate::app::events::first_paths;
-use crate::domain::jobs::follow_ups::{MakePlan, SettleApply};
+use crate::domain::jobs::follow_ups::{MakePlan, SettleApply, WatchVaults};
 use crate::domain::plan::planning::{self, Found};
 use crate::domain::plan::readers::Survey;
 use crate::domain::policy::judgment::{self, Judged};
@@ -122,6 +122,10 @@ async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
                 Some(survey) => Some(survey::store(app, &mut locked.tx, base.id, survey).await?),
                 None => None,
             };
+            // The others that use the secret are to hear of it now. Any sooner, the news would outdate this plan too.
+            if warnings.iter().any(|warning| warning.code == Code::SecretRotated) {
+                locked.tx.job_enqueue(&WatchVaults);
+            }
             planning::note_sets(
                 &mut locked.edit,
                 id,
