@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::effect::{Effect, Impact, MOST_PATHS};
 use super::keys::{Found, Keys, Moment};
-use super::reader::{Reader, Reading, Task, is_declared};
+use super::reader::{Program, Reader, Task, is_declared};
 use super::template::{ChangeMode, Outcome, Template, TemplateSpec};
 use super::traefik::{self, Kind, Problem};
 use crate::model::{Globs, Key, Prefix, Scope, Target};
@@ -27,13 +27,13 @@ enum Reason<'a> {
 
 /// `None` if the changes leave the reader alone. `home` is where it reads a path that names no datacenter.
 pub fn impact(reader: &Reader, home: &Scope, keys: &Keys<'_>) -> Option<Impact> {
-    let mut findings = match &reader.reading {
-        Reading::Templates(tasks) => tasks.iter().filter_map(|task| of_task(task, home, keys)).collect(),
-        Reading::Traefik { root, instances } => {
+    let mut findings = match &reader.program {
+        Program::Templates(tasks) => tasks.iter().filter_map(|task| of_task(task, home, keys)).collect(),
+        Program::Traefik { root, instances } => {
             let finding = of_traefik(&traefik::prefix(home, root), keys)?;
             vec![Finding { instances: *instances, ..finding }]
         }
-        Reading::Declared { needs, reads } => vec![of_declared(needs, reads, home, keys)?],
+        Program::Declared { needs, reads } => vec![of_declared(needs, reads, home, keys)?],
     };
     findings.sort_by_key(Finding::rank);
     let worst = findings.first()?;

@@ -67,21 +67,16 @@ impl Changes {
 
     /// In whatever scope.
     pub(super) fn matching<'a>(&'a self, pattern: &'a Pattern) -> impl Iterator<Item = &'a Key> {
-        pattern.select(&self.0)
+        pattern.among(self.0.range(pattern.least_key()..).map(|(key, _)| key))
     }
 
     pub(super) fn at<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Key> {
-        at(target, &self.0)
+        let (named, under) = match target {
+            Target::Key(key) => (self.0.get_key_value(key), None),
+            Target::Prefix(prefix) => (None, Some(prefix.select(&self.0))),
+        };
+        named.into_iter().chain(under.into_iter().flatten()).map(|(key, _)| key)
     }
-}
-
-/// Those of `keys` that the target names.
-pub(super) fn at<'a, T>(target: &'a Target, keys: &'a BTreeMap<Key, T>) -> impl Iterator<Item = &'a Key> {
-    let (named, under) = match target {
-        Target::Key(key) => (keys.get_key_value(key), None),
-        Target::Prefix(prefix) => (None, Some(prefix.select(keys))),
-    };
-    named.into_iter().chain(under.into_iter().flatten()).map(|(key, _)| key)
 }
 
 impl<'a> Keys<'a> {

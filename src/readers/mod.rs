@@ -17,6 +17,6 @@ mod usage;
 pub use effect::{Effect, Impact, MOST_PATHS};
 pub use foresight::impact;
 pub use keys::{Changes, Keys, Privacy};
-pub use reader::{Reader, Reading, Task};
+pub use reader::{Program, Reader, Task};
 pub use template::{Template, TemplateSpec};
 pub use usage::Usage;

@@ -1,6 +1,6 @@
 //! The paths that a template may read.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use crate::model::{Key, Scope};
@@ -28,9 +28,19 @@ impl Pattern {
     }
 
     /// Those of `keys` whose path fits, in whatever scope.
-    pub fn select<'a, T>(&'a self, keys: &'a BTreeMap<Key, T>) -> impl Iterator<Item = &'a Key> {
+    pub fn select<'a>(&'a self, keys: &'a BTreeSet<Key>) -> impl Iterator<Item = &'a Key> {
+        self.among(keys.range(self.least_key()..))
+    }
+
+    /// No key that fits comes before this one.
+    pub fn least_key(&self) -> Key {
         let (Self::Exact(start) | Self::Between { start, .. }) = self;
-        let from_start = keys.range(LEAST_SCOPE.key(&**start)..).map(|(key, _)| key);
+        LEAST_SCOPE.key(&**start)
+    }
+
+    /// Those that fit, of the keys in order from [`Pattern::least_key`] on.
+    pub fn among<'a>(&'a self, from_start: impl Iterator<Item = &'a Key>) -> impl Iterator<Item = &'a Key> {
+        let (Self::Exact(start) | Self::Between { start, .. }) = self;
         let candidates = from_start.take_while(move |key| match self {
             Self::Exact(path) => *key.path == **path,
             Self::Between { .. } => key.path.starts_with(start),

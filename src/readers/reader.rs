@@ -12,12 +12,12 @@ use crate::model::Globs;
 #[derive(Clone, Debug)]
 pub struct Reader {
     pub name: String,
-    pub reading: Reading,
+    pub program: Program,
 }
 
 /// How a program comes by its keys.
 #[derive(Clone, Debug)]
-pub enum Reading {
+pub enum Program {
     /// One task for each of its versions that counts.
     Templates(Vec<Task>),
     Traefik {
@@ -40,32 +40,43 @@ pub struct Task {
 
 impl Reader {
     pub fn instances(&self) -> Option<u32> {
-        match &self.reading {
-            Reading::Templates(tasks) => tasks.iter().map(|task| task.instances).sum(),
-            Reading::Traefik { instances, .. } => *instances,
-            Reading::Declared { .. } => None,
+        match &self.program {
+            Program::Templates(tasks) => tasks.iter().map(|task| task.instances).sum(),
+            Program::Traefik { instances, .. } => *instances,
+            Program::Declared { .. } => None,
         }
     }
 
     /// A quick test that needs no keys. It is true of each reader that the changes affect, and of some others.
     pub fn may_read(&self, changes: &Changes) -> bool {
-        match &self.reading {
-            Reading::Templates(tasks) => {
+        match &self.program {
+            Program::Templates(tasks) => {
                 tasks.iter().flat_map(|task| &task.templates).any(|template| template.may_read(changes))
             }
-            Reading::Traefik { root, .. } => changes.matching(&Pattern::under(root)).next().is_some(),
-            Reading::Declared { needs, reads } => changes.keys().any(|key| is_declared(&key.path, needs, reads)),
+            Program::Traefik { root, .. } => changes.matching(&Pattern::under(root)).next().is_some(),
+            Program::Declared { needs, reads } => changes.keys().any(|key| is_declared(&key.path, needs, reads)),
+        }
+    }
+
+    /// The paths that it names outright. Without the key at one of them, it may be blocked.
+    pub fn named_paths(&self) -> Vec<&str> {
+        match &self.program {
+            Program::Templates(tasks) => {
+                tasks.iter().flat_map(|task| &task.templates).flat_map(|template| template.named_paths()).collect()
+            }
+            Program::Traefik { .. } => Vec::new(),
+            Program::Declared { needs, .. } => needs.iter().map(String::as_str).collect(),
         }
     }
 
     /// Like [`Reader::may_read`], for any path that starts with `start`.
     pub fn may_read_under(&self, start: &str) -> bool {
-        match &self.reading {
-            Reading::Templates(tasks) => {
+        match &self.program {
+            Program::Templates(tasks) => {
                 tasks.iter().flat_map(|task| &task.templates).any(|template| template.may_read_under(start))
             }
-            Reading::Traefik { root, .. } => root.starts_with(start) || start.starts_with(root),
-            Reading::Declared { .. } => true,
+            Program::Traefik { root, .. } => root.starts_with(start) || start.starts_with(root),
+            Program::Declared { .. } => true,
         }
     }
 }

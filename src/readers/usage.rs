@@ -1,10 +1,10 @@
 //! What a reader reads of the keys as they are now.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::keys::{Keys, Moment};
 use super::pattern::Pattern;
-use super::reader::{Reader, Reading};
+use super::reader::{Program, Reader};
 use super::traefik;
 use crate::model::{Globs, Key, Scope, Target};
 
@@ -22,8 +22,8 @@ impl Usage {
     /// `home` is where the reader reads a path that names no datacenter.
     pub fn of(reader: &Reader, home: &Scope, keys: &Keys<'_>) -> Self {
         let mut usage = Self::default();
-        match &reader.reading {
-            Reading::Templates(tasks) => {
+        match &reader.program {
+            Program::Templates(tasks) => {
                 for template in tasks.iter().flat_map(|task| &task.templates) {
                     let outcome = template.render(home, keys, Moment::Before);
                     usage.targets.extend(outcome.targets);
@@ -31,8 +31,8 @@ impl Usage {
                     usage.missing.extend(outcome.missing.into_iter().filter_map(|missing| missing.key));
                 }
             }
-            Reading::Traefik { root, .. } => usage.targets.extend([Target::Prefix(traefik::prefix(home, root))]),
-            Reading::Declared { needs, reads } => {
+            Program::Traefik { root, .. } => usage.targets.extend([Target::Prefix(traefik::prefix(home, root))]),
+            Program::Declared { needs, reads } => {
                 usage.targets.extend(needs.iter().map(|path| Target::Key(home.key(&**path))));
                 usage.globs = Some((home.clone(), reads.clone()));
                 usage.missing.extend(keys.absent(needs, home, Moment::Before));
@@ -42,21 +42,29 @@ impl Usage {
     }
 
     /// Those of `keys` that it reads. One may come twice.
-    pub fn read_among<'a, T>(&'a self, keys: &'a BTreeMap<Key, T>) -> impl Iterator<Item = &'a Key> {
+    pub fn read_among<'a>(&'a self, keys: &'a BTreeSet<Key>) -> impl Iterator<Item = &'a Key> {
         let by_globs = self
             .globs
             .iter()
-            .flat_map(|(scope, globs)| keys.keys().filter(move |key| key.scope == *scope && globs.matches(&key.path)));
-        self.targets.iter().flat_map(|target| super::keys::at(target, keys)).chain(by_globs)
+            .flat_map(|(scope, globs)| keys.iter().filter(move |key| key.scope == *scope && globs.matches(&key.path)));
+        self.targets.iter().flat_map(|target| named_by(target, keys)).chain(by_globs)
     }
 
     /// Those of `keys` that fit a path which it computes from something unknown.
-    pub fn guessed_among<'a, T>(&'a self, keys: &'a BTreeMap<Key, T>) -> impl Iterator<Item = &'a Key> {
+    pub fn guessed_among<'a>(&'a self, keys: &'a BTreeSet<Key>) -> impl Iterator<Item = &'a Key> {
         self.guesses.iter().flat_map(|guess| guess.select(keys))
     }
 
     /// Like [`Usage::guessed_among`], but a path of which nothing at all is known does not count.
-    pub fn likely_among<'a, T>(&'a self, keys: &'a BTreeMap<Key, T>) -> impl Iterator<Item = &'a Key> {
+    pub fn likely_among<'a>(&'a self, keys: &'a BTreeSet<Key>) -> impl Iterator<Item = &'a Key> {
         self.guesses.iter().filter(|guess| **guess != Pattern::anything()).flat_map(|guess| guess.select(keys))
     }
+}
+
+fn named_by<'a>(target: &'a Target, keys: &'a BTreeSet<Key>) -> impl Iterator<Item = &'a Key> {
+    let (named, under) = match target {
+        Target::Key(key) => (keys.get(key), None),
+        Target::Prefix(prefix) => (None, Some(prefix.among(keys))),
+    };
+    named.into_iter().chain(under.into_iter().flatten())
 }

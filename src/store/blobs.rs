@@ -15,7 +15,7 @@ use fastcdc::v2020::FastCDC;
 
 use super::chunks::{CHUNKS_PER_QUERY, DATA, LIST, listed_in, missing_chunk};
 use super::formats::Stored;
-use super::reading::Reading;
+use super::reading::BlobReader;
 use super::sql::args;
 use super::{Db, Error, Result, Store, Tx};
 use crate::domain::{Blob, Digest, WorkspaceId};
@@ -85,13 +85,13 @@ impl Db {
 
     /// Callers that ask at the same time get one copy between them.
     pub async fn blob<T: Stored>(&mut self, workspace: WorkspaceId, blob: Blob<T>) -> Result<Arc<T>> {
-        self.blob_among(&mut Reading::of([(workspace, blob.digest)]), workspace, blob).await
+        self.blob_among(&mut BlobReader::of([(workspace, blob.digest)]), workspace, blob).await
     }
 
-    /// The same, for one of the blobs that `reading` expects.
+    /// The same, for one of the blobs that `reader` expects.
     pub(super) async fn blob_among<T: Stored>(
         &mut self,
-        reading: &mut Reading,
+        reader: &mut BlobReader,
         workspace: WorkspaceId,
         blob: Blob<T>,
     ) -> Result<Arc<T>> {
@@ -107,7 +107,7 @@ impl Db {
         if let Some(value) = loaded.clone().and_then(|value| value.downcast().ok()) {
             return Ok(value);
         }
-        let (value, size) = decode::<T>(reading.take(self, workspace).await?).await?;
+        let (value, size) = decode::<T>(reader.take(self, workspace).await?).await?;
         metrics::counter!("kvplan_blob_loads_total").increment(1);
         let value = Arc::new(value);
         self.store.0.blobs.insert(blob.digest, value.clone(), size);
@@ -129,7 +129,7 @@ impl Db {
 
     /// The value and its stored size, past the cache.
     pub async fn blob_load<T: Stored>(&mut self, workspace: WorkspaceId, blob: Blob<T>) -> Result<(T, usize)> {
-        decode(Reading::of([(workspace, blob.digest)]).take(self, workspace).await?).await
+        decode(BlobReader::of([(workspace, blob.digest)]).take(self, workspace).await?).await
     }
 }
 

@@ -8,7 +8,7 @@ use crate::domain::{Digest, WorkspaceId};
 
 /// What is left to read of some blobs, at most one for each workspace. Lists nest two deep, so it is never more than
 /// three queries ahead.
-pub(super) struct Reading(VecDeque<(WorkspaceId, Part)>);
+pub(super) struct BlobReader(VecDeque<(WorkspaceId, Part)>);
 
 enum Part {
     Unread(Digest),
@@ -18,7 +18,7 @@ enum Part {
     Data(Vec<u8>),
 }
 
-impl Reading {
+impl BlobReader {
     pub fn of(blobs: impl IntoIterator<Item = ChunkId>) -> Self {
         Self(blobs.into_iter().map(|(workspace, digest)| (workspace, Part::Unread(digest))).collect())
     }
@@ -55,7 +55,7 @@ impl Reading {
         unread.take(CHUNKS_PER_QUERY).collect()
     }
 
-    /// `chunks` answers [`Reading::wanted`].
+    /// `chunks` answers [`BlobReader::wanted`].
     fn fill(&mut self, chunks: Vec<Option<Vec<u8>>>) {
         let mut filled = Vec::new();
         for chunk in chunks {
@@ -107,11 +107,11 @@ mod tests {
             digest
         }
 
-        fn take(&mut self, reading: &mut Reading, workspace: WorkspaceId) -> Result<Vec<u8>> {
+        fn take(&mut self, reader: &mut BlobReader, workspace: WorkspaceId) -> Result<Vec<u8>> {
             let mut bytes = Vec::new();
-            while !reading.append(workspace, &mut bytes)? {
-                reading.fill(reading.wanted().iter().map(|(_, digest)| self.chunks.get(digest).cloned()).collect());
-                let held = reading.0.iter().filter(|(_, part)| matches!(part, Part::Data(_))).count();
+            while !reader.append(workspace, &mut bytes)? {
+                reader.fill(reader.wanted().iter().map(|(_, digest)| self.chunks.get(digest).cloned()).collect());
+                let held = reader.0.iter().filter(|(_, part)| matches!(part, Part::Data(_))).count();
                 (self.queries, self.most_held) = (self.queries + 1, self.most_held.max(held));
             }
             Ok(bytes)
@@ -125,9 +125,9 @@ mod tests {
         ) {
             let mut table = Table::default();
             let blobs = Vec::from_iter(shapes.iter().map(|(lists, _)| table.blob(lists)));
-            let mut reading = Reading::of(blobs.iter().map(|(id, _)| *id));
+            let mut reader = BlobReader::of(blobs.iter().map(|(id, _)| *id));
             for (((workspace, _), bytes), _) in blobs.iter().zip(&shapes).filter(|(_, (_, is_wanted))| *is_wanted) {
-                prop_assert_eq!(&table.take(&mut reading, *workspace).unwrap(), bytes);
+                prop_assert_eq!(&table.take(&mut reader, *workspace).unwrap(), bytes);
             }
             prop_assert!(table.most_held <= 3 * CHUNKS_PER_QUERY);
         }
@@ -137,8 +137,8 @@ mod tests {
     fn small_blobs_share_queries() {
         let mut table = Table::default();
         let blobs = Vec::from_iter((0..1000).map(|_| table.blob(&[6]).0));
-        let mut reading = Reading::of(blobs.clone());
-        blobs.iter().for_each(|(workspace, _)| drop(table.take(&mut reading, *workspace).unwrap()));
+        let mut reader = BlobReader::of(blobs.clone());
+        blobs.iter().for_each(|(workspace, _)| drop(table.take(&mut reader, *workspace).unwrap()));
         assert!(table.queries <= table.chunks.len() / CHUNKS_PER_QUERY + 3, "{} queries", table.queries);
     }
 
@@ -147,9 +147,9 @@ mod tests {
         let mut table = Table::default();
         let [before, gone, after] = [(); 3].map(|()| table.blob(&[3, 1]));
         table.chunks.remove(&gone.0.1);
-        let mut reading = Reading::of([before.0, gone.0, after.0]);
-        assert_eq!(table.take(&mut reading, before.0.0).unwrap(), before.1);
-        assert!(matches!(table.take(&mut reading, gone.0.0), Err(Error::Corrupt(_))));
-        assert_eq!(table.take(&mut reading, after.0.0).unwrap(), after.1);
+        let mut reader = BlobReader::of([before.0, gone.0, after.0]);
+        assert_eq!(table.take(&mut reader, before.0.0).unwrap(), before.1);
+        assert!(matches!(table.take(&mut reader, gone.0.0), Err(Error::Corrupt(_))));
+        assert_eq!(table.take(&mut reader, after.0.0).unwrap(), after.1);
     }
 }

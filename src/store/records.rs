@@ -1,7 +1,6 @@
 //! The records that belong to no workspace. As those of `domain`, they are a stored format.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -203,7 +202,7 @@ pub struct KnownReaders {
     pub tasks: Vec<(String, Task)>,
 }
 
-pub type KnownByOrigin = BTreeMap<String, Arc<KnownReaders>>;
+pub type KnownByOrigin = BTreeMap<String, KnownReaders>;
 
 /// Kept in plain columns, so it must hold no secret.
 #[derive(Clone)]

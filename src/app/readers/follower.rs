@@ -1,6 +1,6 @@
 //! Keeps up with one source of readers. Whoever asks waits only so long, and then takes what was last known.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,15 +8,16 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout_at};
 
+use super::known::{Known, News};
 use super::nomad_jobs::NomadJobs;
 use super::template_files;
 use crate::app::compute::compute;
 use crate::app::configs::mirrors::Mirrors;
 use crate::app::consul::connection::globs;
 use crate::app::error::Result;
-use crate::readers::{Reader, Reading, Task};
+use crate::readers::{Program, Reader};
 use crate::store::Store;
-use crate::store::records::{KnownByOrigin, ReaderKind, ReaderSource};
+use crate::store::records::{ReaderKind, ReaderSource};
 
 /// A forge can take seconds for a fetch, so a branch that was fetched this recently counts as known meanwhile.
 const BRANCH_STAYS_FRESH: Duration = Duration::from_secs(120);
@@ -31,15 +32,15 @@ pub struct Follower {
 }
 
 struct Remote {
-    known: KnownByOrigin,
-    /// As the database has it, as far as this server knows.
-    stored: KnownByOrigin,
+    known: Known,
+    /// The origins whose change the database does not have yet.
+    unstored: BTreeSet<String>,
     nomad: Option<NomadJobs>,
 }
 
 #[derive(Default)]
 struct Status {
-    readers: Arc<Vec<Reader>>,
+    readers: Arc<[Arc<Reader>]>,
     /// When the last refresh that has ended began. It has seen all that happened before then.
     as_of: Option<Instant>,
     /// Why that refresh failed.
@@ -71,37 +72,35 @@ pub struct Asked {
 
 pub struct Answer {
     /// In order of name.
-    pub readers: Arc<Vec<Reader>>,
+    pub readers: Arc<[Arc<Reader>]>,
     /// Set if the readers are only those that were last known.
     pub problem: Option<String>,
 }
 
 impl Follower {
     pub async fn load(source: ReaderSource, store: Store, mirrors: Mirrors) -> Result<Self> {
-        let named = |reading| vec![Reader { name: source.name.clone(), reading }];
+        let named = |program| Arc::from([Arc::new(Reader { name: source.name.clone(), program })]);
         let mut remote = None;
         let readers = match &source.kind {
             ReaderKind::Traefik { root, api } => {
                 let instances = u32::try_from(api.len()).ok().filter(|count| *count > 0);
-                named(Reading::Traefik { root: root.clone(), instances })
+                named(Program::Traefik { root: root.clone(), instances })
             }
             ReaderKind::Declared { needs, reads } => {
-                named(Reading::Declared { needs: needs.clone(), reads: globs(reads)? })
+                named(Program::Declared { needs: needs.clone(), reads: globs(reads)? })
             }
             ReaderKind::Templates(templates) if templates.repository.is_none() => {
                 let templates = templates.clone();
-                readers_of(&source.name, &compute(move || template_files::given(&templates)).await?)
+                Known::new(&source.name, compute(move || template_files::given(&templates)).await?).readers()
             }
             ReaderKind::Templates(_) | ReaderKind::Nomad(_) => {
-                let stored = store.read().known_readers(&source.name).await?;
-                let known: KnownByOrigin =
-                    stored.into_iter().map(|known| (known.origin.clone(), Arc::new(known))).collect();
-                let readers = readers_of(&source.name, &known);
-                remote = Some(Mutex::new(Remote { stored: known.clone(), known, nomad: None }));
+                let known = Known::new(&source.name, store.read().known_readers(&source.name).await?);
+                let readers = known.readers();
+                remote = Some(Mutex::new(Remote { known, unstored: BTreeSet::new(), nomad: None }));
                 readers
             }
         };
-        let status = watch::Sender::new(Status { readers: Arc::new(readers), ..Status::default() });
+        let status = watch::Sender::new(Status { readers, ..Status::default() });
         Ok(Self { source, store, mirrors, remote, status })
     }
 
@@ -126,31 +125,30 @@ impl Follower {
         }
         let began = Instant::now();
         self.status.send_modify(|status| status.busy_since = Some(began));
-        let (found, problem) = match self.read(&mut remote).await {
-            Ok(found) => (found, None),
-            Err(problem) => (None, Some(problem)),
+        let (news, problem) = match self.read(&mut remote).await {
+            Ok(news) => (news, None),
+            Err(problem) => (News::default(), Some(problem)),
         };
-        let readers = found.as_ref().map(|found| Arc::new(readers_of(&self.source.name, found)));
+        let has_news = news.origins().next().is_some();
+        remote.unstored.extend(news.origins().cloned());
+        remote.known.take_in(news);
         self.status.send_modify(|status| {
             if let Some(problem) = problem.as_ref().filter(|_| status.problem.is_none()) {
                 tracing::warn!(source = self.source.name, problem, "a source of readers does not answer");
             }
-            if let Some(readers) = readers {
-                status.readers = readers;
+            if has_news {
+                status.readers = remote.known.readers();
             }
             status.as_of = Some(began);
             status.problem = problem;
             status.busy_since = None;
         });
-        let Some(found) = found else { return };
-        remote.known = found;
         if let Err(error) = self.store_changes(&mut remote).await {
             tracing::warn!(source = self.source.name, %error, "what is known of its readers could not be stored");
         }
     }
 
-    /// `None` if nothing has changed.
-    async fn read(&self, remote: &mut Remote) -> std::result::Result<Option<KnownByOrigin>, String> {
+    async fn read(&self, remote: &mut Remote) -> std::result::Result<News, String> {
         match &self.source.kind {
             ReaderKind::Nomad(access) => {
                 let jobs = match &mut remote.nomad {
@@ -159,32 +157,28 @@ impl Follower {
                 };
                 let index = jobs.index().await.map_err(|error| error.to_string())?;
                 self.status.send_modify(|status| status.last_sign = Some(Instant::now()));
-                jobs.read(index, &remote.known).await.map_err(|error| error.to_string())
+                jobs.read(index, remote.known.by_origin()).await.map_err(|error| error.to_string())
             }
             ReaderKind::Templates(templates) => {
-                template_files::fetch(&self.store, &self.mirrors, templates, &remote.known).await
+                template_files::fetch(&self.store, &self.mirrors, templates, remote.known.by_origin()).await
             }
-            ReaderKind::Traefik { .. } | ReaderKind::Declared { .. } => Ok(None),
+            ReaderKind::Traefik { .. } | ReaderKind::Declared { .. } => Ok(News::default()),
         }
     }
 
     async fn store_changes(&self, remote: &mut Remote) -> Result<()> {
-        let Remote { known, stored, .. } = remote;
-        let gone = Vec::from_iter(stored.keys().filter(|origin| !known.contains_key(*origin)));
-        let is_stored = |origin: &String| stored.get(origin).is_some_and(|old| Arc::ptr_eq(old, &known[origin]));
-        let changed = Vec::from_iter(known.values().filter(|found| !is_stored(&found.origin)));
-        if gone.is_empty() && changed.is_empty() {
+        if remote.unstored.is_empty() {
             return Ok(());
         }
         let mut tx = self.store.begin().await?;
-        for origin in gone {
-            tx.known_readers_delete(&self.source.name, origin).await?;
-        }
-        for found in changed {
-            tx.known_readers_put(&self.source.name, found).await?;
+        for origin in &remote.unstored {
+            match remote.known.by_origin().get(origin) {
+                Some(found) => tx.known_readers_put(&self.source.name, found).await?,
+                None => tx.known_readers_delete(&self.source.name, origin).await?,
+            }
         }
         tx.commit().await?;
-        *stored = known.clone();
+        remote.unstored.clear();
         Ok(())
     }
 }
@@ -208,14 +202,4 @@ impl Asked {
             .map(drop)?;
         timeout_at(self.deadline, status.wait_for(|status| status.as_of >= since)).await.map(drop)
     }
-}
-
-/// The versions and the runs of a job share the names of their tasks, and each name is one reader.
-fn readers_of(source: &str, known: &KnownByOrigin) -> Vec<Reader> {
-    let mut by_name: BTreeMap<&str, Vec<Task>> = BTreeMap::new();
-    for (name, task) in known.values().flat_map(|found| &found.tasks) {
-        by_name.entry(name).or_default().push(task.clone());
-    }
-    let reader = |(name, tasks)| Reader { name: format!("{source}/{name}"), reading: Reading::Templates(tasks) };
-    by_name.into_iter().map(reader).collect()
 }

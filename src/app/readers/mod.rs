@@ -1,6 +1,7 @@
 //! What this server knows of the programs that read keys, from each source that an admin has named.
 
 pub mod follower;
+pub mod known;
 pub mod nomad_jobs;
 pub mod template_files;
 

@@ -1,11 +1,14 @@
 //! Follows Nomad's indexes, so that only the jobs which have changed are read.
+//!
+//! Only the whole list says for certain which those are. Nomad's filters cannot compare indexes, and its list in order of
+//! change, `/v1/jobs/statuses`, leaves out purged jobs and, in Nomad 1.11, jobs that changed together.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::known::News;
 use crate::app::compute::compute;
 use crate::clients::consul::ClientSettings;
 use crate::clients::nomad::{Allocation, Client, Error, ListedJob};
@@ -47,27 +50,29 @@ impl NomadJobs {
         self.client.jobs_index(self.namespaces.first().map_or("*", String::as_str)).await
     }
 
-    /// All jobs, of which those that have not changed are taken from `known`. `None` if `index` says that none has.
-    pub async fn read(&mut self, index: u64, known: &KnownByOrigin) -> Result<Option<KnownByOrigin>, Error> {
+    /// How the jobs differ from `known`. Nothing is asked if `index` says that none has changed.
+    pub async fn read(&mut self, index: u64, known: &KnownByOrigin) -> Result<News, Error> {
         if self.listed.is_some_and(|(seen, time)| seen == index && time.elapsed() < LIST_AT_LEAST_EVERY) {
-            return Ok(None);
+            return Ok(News::default());
         }
-        let mut found = KnownByOrigin::new();
+        let mut present = HashSet::with_capacity(known.len());
         let mut changed = Vec::new();
         for namespace in &self.namespaces {
             for job in self.client.jobs(namespace).await?.into_iter().filter(counts) {
-                match known.get(&origin(&job)).filter(|old| is_current(old, &job)) {
-                    Some(old) => drop(found.insert(old.origin.clone(), old.clone())),
-                    None => changed.push(job),
+                let origin = origin(&job);
+                if known.get(&origin).is_some_and(|old| is_current(old, &job)) {
+                    present.insert(origin);
+                } else {
+                    changed.push(job);
                 }
             }
         }
         let reads = stream::iter(changed).map(|job| read_job(&self.client, job)).buffer_unordered(READS_AT_ONCE);
-        for job in reads.try_collect::<Vec<_>>().await?.into_iter().flatten() {
-            found.insert(job.origin.clone(), Arc::new(job));
-        }
+        let found = Vec::from_iter(reads.try_collect::<Vec<_>>().await?.into_iter().flatten());
+        present.extend(found.iter().map(|job| job.origin.clone()));
+        let gone = known.keys().filter(|origin| !present.contains(*origin)).cloned().collect();
         self.listed = Some((index, Instant::now()));
-        Ok(Some(found))
+        Ok(News { found, gone })
     }
 }
 

@@ -19,7 +19,7 @@ use clap::Subcommand;
 pub use failure::report;
 pub use terminal::print_exactly;
 
-use self::admin::{freezes, identity, login, policies, sets, setup, tokens, variables, workspaces};
+use self::admin::{freezes, identity, login, policies, reader_sources, sets, setup, tokens, variables, workspaces};
 use self::plans::{apply, commands, overrides, rollouts, verification};
 use self::reading::{audit, diff, lookup, readers, state};
 
@@ -102,6 +102,8 @@ pub enum Command {
     Variable(variables::Variables),
     /// Save, list and delete the variables that many workspaces share
     VariableSet(sets::VariableSets),
+    /// Set, list and delete the sources from which kvplan learns of readers
+    ReaderSource(reader_sources::ReaderSources),
     /// Create, list and revoke tokens
     Token(tokens::Tokens),
     /// Set, list and delete the grants of groups
@@ -148,6 +150,7 @@ impl Command {
             Self::Variable(variables) => variables.run().await?,
             Self::VariableSet(sets) => sets.run().await?,
             Self::Setup(setup) => return setup.run().await,
+            Self::ReaderSource(sources) => sources.run().await?,
             Self::Token(tokens) => tokens.run().await?,
             Self::Group(groups) => groups.run().await?,
             Self::Issuer(issuers) => issuers.run().await?,

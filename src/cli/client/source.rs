@@ -26,7 +26,7 @@ const UPLOAD_LIMITS: Limits =
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Reading PATH")]
-pub struct Reading {
+pub struct ReadOptions {
     /// Detected if it is left out
     #[arg(long, requires = "path", value_parser = PossibleValuesParser::new(Format::VARIANTS).try_map(|name| name.parse::<Format>()))]
     format: Option<Format>,
@@ -65,7 +65,7 @@ pub struct Validate {
     #[command(flatten)]
     variables: Given,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadOptions,
 }
 
 pub struct Upload {
@@ -117,7 +117,7 @@ impl Validate {
     }
 }
 
-impl Reading {
+impl ReadOptions {
     /// The workspace and the variables may choose its files.
     pub async fn upload(&self, path: &Path, workspace: &str, variables: Variables) -> Result<Upload> {
         let reading = self.clone();

@@ -1,19 +1,20 @@
 //! Who reads a workspace's keys now, and who is blocked on one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::reading::{Reading, home_of};
+use super::deleted_keys;
+use super::fetching::{KeyFetcher, home_of};
 use crate::app::App;
 use crate::app::access::checked::{Checked, may};
 use crate::app::compute::compute;
 use crate::app::consul::secrecy::ClusterSecrecy;
 use crate::app::error::{Error, Result};
 use crate::app::readers::follower::Patience;
-use crate::model::{Action, Key, PrefixSet, State, common_start};
+use crate::model::{Key, PrefixSet, State, common_start};
 use crate::readers::{Changes, MOST_PATHS, Privacy, Usage};
 
 const CONSUL_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,8 +30,8 @@ pub struct Readership {
     has_missed_consul: bool,
     /// In order of name.
     readers: Vec<Evaluated>,
-    /// Those that it manages, holds absent, or has deleted in its last apply.
-    own_keys: BTreeMap<Key, ()>,
+    /// Those that it manages, holds absent, or has deleted.
+    own_keys: BTreeSet<Key>,
     own_prefixes: PrefixSet,
 }
 
@@ -60,15 +61,14 @@ pub async fn readership(app: &App, workspace: &Checked<may::View>, patience: Pat
     let asked = Vec::from_iter(followers.into_iter().map(|follower| follower.ask(patience)));
     let mut db = app.store.read();
     let state = db.state(workspace).await?;
-    let mut deleted = Vec::new();
-    if let Some(last) = &workspace.last_apply
-        && let Some(plan) = db.plan(last.plan).await?.filter(|plan| plan.summary().delete > 0)
-    {
-        let script = db.script(&plan).await?;
-        deleted.extend(
-            script.changes.iter().filter(|change| change.action == Action::Delete).map(|change| change.key.clone()),
-        );
+    let mut answers = Vec::new();
+    for asked in asked {
+        answers.push((asked.answer().await, asked.follower));
     }
+    let named = answers.iter().flat_map(|(answer, _)| answer.readers.iter()).flat_map(|reader| reader.named_paths());
+    let not_held: HashSet<&str> = named.filter(|path| Key::named(path, &state.keys).next().is_none()).collect();
+    let mut deleted = deleted_keys::among(&mut db, workspace, not_held).await?;
+    deleted.extend(deleted_keys::by_last_apply(&mut db, workspace).await?);
     let secrecy = ClusterSecrecy::of(&app.store, cluster).await?;
     let connection = app.connections.get(cluster).await?;
     let app = app.clone();
@@ -78,18 +78,16 @@ pub async fn readership(app: &App, workspace: &Checked<may::View>, patience: Pat
         // Which key a template goes on to read must tell nothing of a secret.
         let privacy =
             Privacy { is_private: &|key| !state.keys.contains_key(key), is_withheld: &|key| secrecy.hides(key) };
-        let mut reading = Reading::new(&connection, CONSUL_PATIENCE);
-        for asked in asked {
-            let answer = Handle::current().block_on(asked.answer());
-            let home =
-                Handle::current().block_on(tokio::time::timeout(CONSUL_PATIENCE, home_of(&app, &asked.follower)));
+        let mut fetcher = KeyFetcher::new(&connection, CONSUL_PATIENCE);
+        for (answer, follower) in answers {
+            let home = Handle::current().block_on(tokio::time::timeout(CONSUL_PATIENCE, home_of(&app, &follower)));
             let home = home.ok().flatten();
             if answer.problem.is_some() || home.is_none() {
-                found.unanswered.push(asked.follower.source.name.clone());
+                found.unanswered.push(follower.source.name.clone());
             }
             let Some(home) = home else { continue };
             let concerned = Vec::from_iter(answer.readers.iter().filter(|reader| reader.may_read_under(&start)));
-            found.readers.extend(reading.ask_each(&concerned, &Changes::default(), privacy, |reader, keys| {
+            found.readers.extend(fetcher.ask_each(&concerned, &Changes::default(), privacy, |reader, keys| {
                 Evaluated {
                     name: reader.name.clone(),
                     instances: reader.instances(),
@@ -98,15 +96,14 @@ pub async fn readership(app: &App, workspace: &Checked<may::View>, patience: Pat
             }));
         }
         found.readers.sort_by(|a, b| a.name.cmp(&b.name));
-        Readership { has_missed_consul: reading.has_missed_consul, ..found }
+        Readership { has_missed_consul: fetcher.has_missed_consul, ..found }
     })
     .await
 }
 
 impl Readership {
     fn of_keys(state: &Arc<State>, deleted: Vec<Key>) -> Self {
-        let keys = state.keys.keys().chain(state.overrides.keys()).cloned().chain(deleted);
-        let own_keys = keys.map(|key| (key, ())).collect();
+        let own_keys = state.keys.keys().chain(state.overrides.keys()).cloned().chain(deleted).collect();
         Self { has_sources: true, own_keys, own_prefixes: state.prefixes().cloned().collect(), ..Self::default() }
     }
 
@@ -116,13 +113,12 @@ impl Readership {
         let is_asked = |key: &Key| {
             *key.path == *path || key.path.strip_prefix(path).is_some_and(|rest| is_folder || rest.starts_with('/'))
         };
-        let mut asked: BTreeMap<Key, ()> =
-            self.own_keys.keys().filter(|key| is_asked(key)).map(|key| (key.clone(), ())).collect();
+        let mut asked: BTreeSet<Key> = self.own_keys.iter().filter(|key| is_asked(key)).cloned().collect();
         // A key that is absent can have readers too.
         let in_own_prefixes = self.own_prefixes.iter().map(|prefix| prefix.scope.key(path));
-        asked.extend(in_own_prefixes.filter(|key| !is_folder && self.own_prefixes.holds(key)).map(|key| (key, ())));
+        asked.extend(in_own_prefixes.filter(|key| !is_folder && self.own_prefixes.holds(key)));
         let missing = self.readers.iter().flat_map(|reader| &reader.usage.missing);
-        asked.extend(missing.filter(|key| is_asked(key) && self.own_prefixes.holds(key)).map(|key| (key.clone(), ())));
+        asked.extend(missing.filter(|key| is_asked(key) && self.own_prefixes.holds(key)).cloned());
 
         let first_paths =
             |keys: &mut dyn Iterator<Item = &Key>| keys.take(MOST_PATHS).map(|key| key.path.to_string()).collect();
@@ -161,8 +157,8 @@ impl Readership {
 
     /// What all of the workspace's paths start with. `None` if it has none.
     fn common_start(&self) -> Option<String> {
-        let ends = [self.own_keys.first_key_value(), self.own_keys.last_key_value()];
-        let paths = ends.into_iter().flatten().map(|(key, ())| &*key.path);
+        let ends = [self.own_keys.first(), self.own_keys.last()];
+        let paths = ends.into_iter().flatten().map(|key| &*key.path);
         let paths = paths.chain(self.own_prefixes.iter().map(|prefix| &*prefix.path));
         paths.reduce(|start, path| common_start(start, path)).map(str::to_owned)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::reading::{Reading, home_of};
+use super::fetching::{KeyFetcher, home_of};
 use crate::app::App;
 use crate::app::compute::compute;
 use crate::app::configs::judges::deadline;
@@ -90,7 +90,7 @@ impl Surveyor {
         let datacenters = BTreeSet::from_iter(changes.keys().map(|key| key.scope.datacenter()));
         let start = changes.common_start();
         let consul_patience = if self.is_urgent { CONSUL_PATIENCE_IN_HASTE } else { CONSUL_PATIENCE };
-        let mut reading = Reading::new(&self.connection, consul_patience);
+        let mut fetcher = KeyFetcher::new(&self.connection, consul_patience);
         let out_of_time = deadline(&self.app.limits);
         for asked in &self.asked {
             let source = format!("the source of readers {:?}", asked.follower.source.name);
@@ -102,7 +102,7 @@ impl Surveyor {
             // The first test is the cheaper one, and most plans stay within one folder.
             let nearby = answer.readers.iter().filter(|reader| reader.may_read_under(start));
             let concerned = Vec::from_iter(nearby.filter(|reader| reader.may_read(&changes)));
-            let impacts = reading.ask_each(&concerned, &changes, privacy, |reader, keys| {
+            let impacts = fetcher.ask_each(&concerned, &changes, privacy, |reader, keys| {
                 if out_of_time() { Some(Impact::unexamined(reader)) } else { readers::impact(reader, &home, keys) }
             });
             let impacts = Vec::from_iter(impacts.into_iter().flatten());
@@ -111,7 +111,7 @@ impl Surveyor {
             }
             survey.impacts.extend(impacts);
         }
-        if reading.has_missed_consul {
+        if fetcher.has_missed_consul {
             survey.unanswered.push("Consul, asked for the other keys of the readers,".to_owned());
         }
         survey.impacts.sort_by_key(Impact::rank);

@@ -1,6 +1,6 @@
 //! Where a value lives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -104,6 +104,13 @@ impl Prefix {
         map.range((Bound::Included(Scope::least().key(path.clone())), Bound::Unbounded))
             .take_while(move |(key, _)| key.path.starts_with(&*path))
             .filter(move |(key, _)| key.scope == scope)
+    }
+
+    /// Those of `keys` that lie under this prefix, in path order.
+    pub fn among<'a>(&'a self, keys: &'a BTreeSet<Key>) -> impl Iterator<Item = &'a Key> {
+        keys.range(Scope::least().key(self.path.clone())..)
+            .take_while(|key| key.path.starts_with(&*self.path))
+            .filter(|key| key.scope == self.scope)
     }
 }
 

@@ -106,6 +106,13 @@ impl Template {
         self.reach.iter().flat_map(|pattern| changes.matching(pattern))
     }
 
+    pub(super) fn named_paths(&self) -> impl Iterator<Item = &str> {
+        self.reach.iter().filter_map(|pattern| match pattern {
+            Pattern::Exact(path) => Some(&**path),
+            Pattern::Between { .. } => None,
+        })
+    }
+
     pub(super) fn may_read_under(&self, start: &str) -> bool {
         self.reach.iter().any(|pattern| match pattern {
             Pattern::Exact(path) => path.starts_with(start),

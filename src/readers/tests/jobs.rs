@@ -12,7 +12,7 @@ fn deleting(path: &str, text: &str, mut job: Value, mut task: Value) -> Option<E
     job["TaskGroups"] = json!([{"Name": "app", "Meta": {"tier": "group"}, "Tasks": [task]}]);
     let job: nomad::Job = serde_json::from_value(job).unwrap();
     let tasks = job.tasks(|_| 1).into_iter().map(|(_, task)| task).collect();
-    impact(Reading::Templates(tasks), &values(&[(path, "1")]), &Values::new()).map(|impact| impact.effect)
+    impact(Program::Templates(tasks), &values(&[(path, "1")]), &Values::new()).map(|impact| impact.effect)
 }
 
 #[test]
@@ -39,11 +39,11 @@ fn a_path_is_computed_from_what_is_the_same_in_each_instance() {
 fn the_versions_of_a_task_are_one_reader_with_the_worst_effect() {
     let version =
         |text: &str, instances| Task { instances: Some(instances), templates: vec![Arc::new(spec(text).into())] };
-    let reading =
-        || Reading::Templates(vec![version(r#"{{ keyOrDefault "a" "" }}"#, 3), version(r#"{{ key "a" }}"#, 2)]);
+    let program =
+        || Program::Templates(vec![version(r#"{{ keyOrDefault "a" "" }}"#, 3), version(r#"{{ key "a" }}"#, 2)]);
     let before = values(&[("a", "1")]);
-    let deleted = impact(reading(), &before, &Values::new()).unwrap();
+    let deleted = impact(program(), &before, &Values::new()).unwrap();
     assert_eq!((deleted.effect, deleted.instances), (Effect::Blocks, Some(2)));
-    let changed = impact(reading(), &before, &values(&[("a", "2")])).unwrap();
+    let changed = impact(program(), &before, &values(&[("a", "2")])).unwrap();
     assert_eq!(changed.reason, "local/app changes, which restarts all 5 instances within 5 s");
 }

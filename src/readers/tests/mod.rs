@@ -29,16 +29,16 @@ fn spec(text: &str) -> TemplateSpec {
     }
 }
 
-fn task(spec: TemplateSpec) -> Reading {
-    Reading::Templates(vec![Task { instances: Some(12), templates: vec![Arc::new(spec.into())] }])
+fn task(spec: TemplateSpec) -> Program {
+    Program::Templates(vec![Task { instances: Some(12), templates: vec![Arc::new(spec.into())] }])
 }
 
-fn traefik_at(root: &str) -> Reading {
-    Reading::Traefik { root: root.to_owned(), instances: None }
+fn traefik_at(root: &str) -> Program {
+    Program::Traefik { root: root.to_owned(), instances: None }
 }
 
 /// A key is sensitive if its path has `secret` in it.
-fn impact(reading: Reading, before: &Values, after: &Values) -> Option<Impact> {
+fn impact(program: Program, before: &Values, after: &Values) -> Option<Impact> {
     let home = Scope::of_datacenter("dc1");
     let content = |values: &Values, path: &str| values.get(path).map(|value| Content::from(&**value));
     let mut changes = Changes::default();
@@ -51,7 +51,7 @@ fn impact(reading: Reading, before: &Values, after: &Values) -> Option<Impact> {
     let entries = before.iter().map(|(path, value)| (home.key(&**path), Entry::new(Content::from(&**value), 1)));
     live.record(&[Target::Prefix(home.prefix(""))], entries.collect());
     let privacy = Privacy { is_private: &|key: &Key| key.path.contains("secret"), is_withheld: &|_| false };
-    let reader = Reader { name: "reader".to_owned(), reading };
+    let reader = Reader { name: "reader".to_owned(), program };
     let impact = super::impact(&reader, &home, &Keys::new(&live, &changes, privacy));
     let may_read = reader.may_read_under(changes.common_start()) && reader.may_read(&changes);
     assert!(impact.is_none() || may_read, "the quick tests have missed {impact:?}");
@@ -61,8 +61,8 @@ fn impact(reading: Reading, before: &Values, after: &Values) -> Option<Impact> {
 #[test]
 fn a_declared_reader_blocks_only_on_what_it_needs() {
     let effect = |after: &[(&str, &str)]| {
-        let reading = Reading::Declared { needs: vec!["a".to_owned()], reads: Globs::new(["b/**"]).unwrap() };
-        impact(reading, &values(&[("a", "1"), ("b/c", "1")]), &values(after)).map(|impact| impact.effect)
+        let program = Program::Declared { needs: vec!["a".to_owned()], reads: Globs::new(["b/**"]).unwrap() };
+        impact(program, &values(&[("a", "1"), ("b/c", "1")]), &values(after)).map(|impact| impact.effect)
     };
     assert_eq!(effect(&[("b/c", "1")]), Some(Effect::Blocks));
     assert_eq!(effect(&[("a", "1")]), Some(Effect::Unknown));
@@ -90,8 +90,8 @@ fn a_folder_that_could_not_be_read_is_never_taken_for_an_unchanged_one() {
     changes.insert(home.key("t/http/routers/a/rule"), None, Some("x".into()));
     let unread = Live::default();
     let keys = Keys::new(&unread, &changes, Privacy { is_private: &|_| false, is_withheld: &|_| false });
-    for reading in [traefik_at("t"), task(spec(r#"{{ range tree "t" }}{{ .Value }}{{ end }}"#))] {
-        let found = super::impact(&Reader { name: "reader".to_owned(), reading }, &home, &keys);
+    for program in [traefik_at("t"), task(spec(r#"{{ range tree "t" }}{{ .Value }}{{ end }}"#))] {
+        let found = super::impact(&Reader { name: "reader".to_owned(), program }, &home, &keys);
         assert_eq!(found.map(|impact| impact.effect), Some(Effect::Unknown));
     }
 }

@@ -63,9 +63,9 @@ fn a_restart_says_how_many_and_how_soon() {
 
 #[test]
 fn a_path_made_of_a_secret_is_not_quoted() {
-    let reading = task(spec(r#"{{ key (print "db/" (key "secret")) }}"#));
+    let program = task(spec(r#"{{ key (print "db/" (key "secret")) }}"#));
     let before = values(&[("secret", "x"), ("db/x", "1")]);
-    let found = impact(reading, &before, &values(&[("secret", "hunter2"), ("db/x", "1")])).unwrap();
+    let found = impact(program, &before, &values(&[("secret", "hunter2"), ("db/x", "1")])).unwrap();
     assert!(found.breaks() && !format!("{found:?}").contains("hunter2"), "{found:?}");
 }
 

@@ -1,6 +1,6 @@
 //! What has happened to a workspace's keys: the applies, and the drift that the watcher saw between them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -83,6 +83,28 @@ impl Db {
                 })
             })
             .collect()
+    }
+
+    /// The applies that may have changed any of `paths`, newest first, each with those paths.
+    pub async fn history_touching<'a>(
+        &mut self,
+        workspace: WorkspaceId,
+        paths: &HashSet<&'a str>,
+    ) -> Result<Vec<(PlanId, Vec<&'a str>)>> {
+        let mut by_hash: HashMap<[u8; 4], Vec<&str>> = HashMap::new();
+        for path in paths {
+            by_hash.entry(path_hash(path)).or_default().push(path);
+        }
+        let sql = "SELECT plan_id, touched FROM history WHERE workspace_id = $1 ORDER BY serial DESC";
+        let mut applies = Vec::new();
+        for row in self.run(sql, args![workspace]).await? {
+            let hashes = row.get::<&[u8]>(1)?.as_chunks().0;
+            let touched = Vec::from_iter(hashes.iter().filter_map(|hash| by_hash.get(hash)).flatten().copied());
+            if !touched.is_empty() {
+                applies.push((row.get::<&str>(0)?.parse().map_err(Error::corrupt)?, touched));
+            }
+        }
+        Ok(applies)
     }
 
     pub async fn sighting(&mut self, number: i64) -> Result<Script> {

@@ -6,7 +6,7 @@ use futures_util::{Stream, stream};
 
 use crate::domain::{ConfigVersion, Workspace, WorkspaceId};
 use crate::model::State;
-use crate::store::reading::Reading;
+use crate::store::reading::BlobReader;
 use crate::store::sql::args;
 use crate::store::{Db, Error, Result, Signal, Tx};
 
@@ -42,14 +42,14 @@ impl Db {
     /// One after another, in far fewer queries than one by one. It leaves out the workspaces that have no state, or
     /// have been deleted meanwhile.
     pub fn states(self, workspaces: Vec<Workspace>) -> impl Stream<Item = Result<(Workspace, Arc<State>)>> {
-        let reading =
-            Reading::of(workspaces.iter().filter_map(|workspace| Some((workspace.id, workspace.state?.digest))));
-        stream::try_unfold((self, reading, workspaces.into_iter()), |(mut db, mut reading, mut rest)| async move {
+        let reader =
+            BlobReader::of(workspaces.iter().filter_map(|workspace| Some((workspace.id, workspace.state?.digest))));
+        stream::try_unfold((self, reader, workspaces.into_iter()), |(mut db, mut reader, mut rest)| async move {
             while let Some(workspace) = rest.next() {
                 let Some(blob) = workspace.state else { continue };
-                match db.blob_among(&mut reading, workspace.id, blob).await {
+                match db.blob_among(&mut reader, workspace.id, blob).await {
                     Err(Error::Corrupt(_)) if db.workspace(workspace.id).await?.is_none() => {}
-                    state => return Ok(Some(((workspace, state?), (db, reading, rest)))),
+                    state => return Ok(Some(((workspace, state?), (db, reader, rest)))),
                 }
             }
             Ok(None)

@@ -1,6 +1,6 @@
 //! Who reads a key, which keys have no known reader, and who is blocked now.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{start, templates};
 use crate::support::{ADMIN_TOKEN, APP};
@@ -51,4 +51,28 @@ async fn the_api_the_commands_and_the_pages_say_who_reads_a_key() {
     for shown in pages.into_iter().chain([run("readers"), run("workspace show")]) {
         assert!(shown.to_lowercase().contains("blocked") && shown.contains("files/web"), "{shown}");
     }
+}
+
+#[tokio::test]
+async fn a_reader_stays_listed_while_it_is_blocked_on_a_key_that_was_deleted_long_ago() {
+    let (consul, server) = start(&json!({"app/a": "0"})).await;
+    let apply = async |loose_keys: Value, value: &str| {
+        let config = json!({"format": "kv", "prefixes": {"app/": {"a": value}}, "keys": loose_keys});
+        server.put(&format!("{APP}/config"), config).await.ok();
+        let plan = server.apply(&server.plan("app", json!({})).await).await;
+        assert_eq!(plan["status"], "applied", "{plan}");
+    };
+    apply(json!({"shared/gone": "1", "shared/needed": "1"}), "0").await;
+    apply(json!({}), "0").await;
+    apply(json!({}), "1").await;
+    templates(&server, json!({"web": r#"{{ key "shared/gone" }}"#, "theirs": r#"{{ key "shared/never" }}"#})).await;
+    server.put("/v1/readers/spring", json!({"kind": "declared", "needs": ["shared/needed"]})).await.ok();
+
+    let blocked = async || -> Value {
+        let readers = server.items(&format!("{APP}/readers")).await;
+        readers.iter().map(|reader| (reader["name"].as_str().unwrap(), reader["blocked_on"].clone())).collect()
+    };
+    assert_eq!(blocked().await, json!({"files/web": ["shared/gone"], "spring": ["shared/needed"]}));
+    consul.put("shared/gone", "by hand").await;
+    assert_eq!(blocked().await["files/web"], json!([]));
 }

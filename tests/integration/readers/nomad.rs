@@ -81,6 +81,8 @@ async fn an_older_version_counts_while_it_runs_and_a_run_counts_as_its_parent() 
     newer["TaskGroups"][0]["Count"] = json!(0);
     nomad.register(newer).await;
     assert_eq!(effects(&server, &server.plan("app", json!({})).await).await, ["blocks prod/default/report/app/main"]);
+    nomad.call(Method::DELETE, "/v1/job/report?purge=true", Value::Null).await;
+    assert_eq!(server.plan("app", json!({})).await["status"], "approved");
 }
 
 #[tokio::test]
@@ -104,4 +106,37 @@ async fn a_token_needs_only_to_list_and_read_jobs() {
     assert_eq!(codes(&plan(&server, &json!({"app/other": "1"}), json!({})).await), ["readers_unknown"]);
     assert_eq!(source(r#"["list-jobs", "read-job"]"#).await["readers"], 1);
     assert_eq!(codes(&server.plan("app", json!({})).await), ["breaks_reader"]);
+}
+
+#[tokio::test]
+async fn a_nomad_with_mutual_tls_is_read_only_with_the_right_certificates() {
+    let (consul, server) = start(&json!({"app/host": "a", "app/other": "1"})).await;
+    let nomad = Nomad::start_with_mutual_tls(&consul.address()).await;
+    nomad.register(idle(&nomad, "report", NEEDS_HOST)).await;
+    let save = async |changes: Value| {
+        let mut source = nomad.tls_fields();
+        source["kind"] = json!("nomad");
+        source["address"] = json!(nomad.url());
+        source.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        server.put("/v1/readers/prod", source).await.ok();
+        let answer = async || server.get("/v1/readers/prod").await.ok();
+        eventually("an answer in time", async || {
+            Some(answer().await).filter(|it| it["problem"] != "it has not answered in time")
+        })
+        .await
+    };
+    for wrong in [
+        json!({"ca_cert": null}),
+        json!({"client_cert": null, "client_key": null}),
+        json!({"tls_server_name": "server.elsewhere.nomad"}),
+        json!({"address": nomad.address()}),
+    ] {
+        let saved = save(wrong.clone()).await;
+        assert!(saved["problem"].is_string() && saved["readers"] == 0, "{wrong}: {saved}");
+    }
+    for right in [json!({}), json!({"tls_server_name": "server.global.nomad"})] {
+        let saved = save(right.clone()).await;
+        assert!(saved["problem"].is_null() && saved["readers"] == 1, "{right}: {saved}");
+    }
+    assert_eq!(codes(&plan(&server, &json!({"app/other": "1"}), json!({})).await), ["breaks_reader"]);
 }

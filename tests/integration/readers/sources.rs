@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{effects, plan, start, templates};
-use crate::support::{ADMIN_TOKEN, Consul, Postgres, Repository, Server, codes, create_app};
+use crate::support::{ADMIN_TOKEN, Consul, Port, Postgres, Repository, Server, codes, create_app};
 
 #[tokio::test]
 async fn a_wrong_source_is_refused_with_its_field() {
@@ -24,6 +24,30 @@ async fn a_wrong_source_is_refused_with_its_field() {
         assert!(reply.status == 422 && reply.text.contains(words), "{words}: {}", reply.text);
     }
     assert!(server.items("/v1/readers").await.is_empty());
+}
+
+#[tokio::test]
+async fn the_command_saves_lists_and_deletes_a_source() {
+    let (_consul, server) = start(&json!({"app/a": "1"})).await;
+    let nobody = Port::claim();
+    let run = |line: &str| {
+        let output = server.command().arg("reader-source").args(line.split(' ')).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    server.process.write("spring.json", "\u{feff}{\"kind\": \"declared\", \"needs\": [\"app/a\"]}\r\n");
+    server
+        .process
+        .write("nomad.json", json!({"kind": "nomad", "address": nobody.address(), "token": "its-token"}).to_string());
+    server.process.write("wrong.json", json!({"kind": "nomad"}).to_string());
+    assert!(run("set spring spring.json").0 && run("set prod nomad.json").0);
+    let (is_saved, refusal) = run("set wrong wrong.json");
+    assert!(!is_saved && refusal.contains("address is needed"), "{refusal}");
+
+    let list = run("list").1;
+    assert!(list.contains("declared") && list.contains("cannot be reached") && list.lines().count() == 3, "{list}");
+    assert!(!run("list --json").1.contains("its-token"));
+    assert!(run("delete prod").0 && !run("delete prod").0);
+    assert_eq!(codes(&plan(&server, &json!({"app/b": "1"}), json!({})).await), ["breaks_reader"]);
 }
 
 #[tokio::test]

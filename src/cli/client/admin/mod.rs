@@ -4,6 +4,7 @@ pub mod freezes;
 pub mod identity;
 pub mod login;
 pub mod policies;
+pub mod reader_sources;
 pub mod sets;
 pub mod setup;
 pub mod tokens;

@@ -15,7 +15,7 @@ use crate::cli::client::admin::variables::{Given, as_variables};
 use crate::cli::client::arguments::{DetailedExit, plan_id};
 use crate::cli::client::failure::Failure;
 use crate::cli::client::remote::{Options, Remote};
-use crate::cli::client::source::Reading;
+use crate::cli::client::source::ReadOptions;
 use crate::cli::client::{many, terminal};
 use crate::features::configs::json::SavedConfig;
 use crate::features::plans::json::{NewConsent, NewPlan, NewReview, Plan};
@@ -40,7 +40,7 @@ pub struct PlanOptions {
     #[command(flatten)]
     variables: Given,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadOptions,
 }
 
 #[derive(clap::Args)]

@@ -3,29 +3,47 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::process::{Port, Process, eventually, http_client, program};
+use super::process::{Port, Process, eventually, http_client, http_client_builder, program, run};
 
 const MANAGEMENT_TOKEN: &str = "2b778dd9-f5f1-4f29-b4b4-9a5fa948757a";
+const AUTHORITY: &str = "nomad-agent-ca.pem";
+const CLIENT_CERT: &str = "global-cli-nomad.pem";
+const CLIENT_KEY: &str = "global-cli-nomad-key.pem";
 
 pub struct Nomad {
     pub process: Process,
     ports: [Port; 3],
+    url: String,
+    http: reqwest::Client,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Guard {
+    None,
+    Acls,
+    MutualTls,
 }
 
 impl Nomad {
     pub async fn start(consul_address: &str) -> Self {
-        Self::launch(consul_address, false).await
+        Self::launch(consul_address, Guard::None).await
     }
 
     pub async fn start_with_acls(consul_address: &str) -> Self {
-        Self::launch(consul_address, true).await
+        Self::launch(consul_address, Guard::Acls).await
     }
 
-    async fn launch(consul_address: &str, has_acls: bool) -> Self {
+    /// It takes only HTTPS, from clients with the certificate in [`Nomad::tls_fields`].
+    pub async fn start_with_mutual_tls(consul_address: &str) -> Self {
+        Self::launch(consul_address, Guard::MutualTls).await
+    }
+
+    async fn launch(consul_address: &str, guard: Guard) -> Self {
+        let has_acls = guard == Guard::Acls;
         let mut process = Process::new("Nomad");
         let ports = [Port::claim(), Port::claim(), Port::claim()];
         let [http, rpc, serf] = &ports;
-        let config = json!({
+        let mut config = json!({
             "data_dir": process.folder().join("data"),
             "log_level": "WARN",
             "disable_update_check": true,
@@ -50,20 +68,36 @@ impl Nomad {
             },
             "plugin": [{"raw_exec": [{"config": [{"enabled": true}]}]}],
         });
+        let mut url = format!("http://{}", http.address());
+        let mut client = http_client();
+        if guard == Guard::MutualTls {
+            for arguments in [&["ca", "create"][..], &["cert", "create", "-server"], &["cert", "create", "-cli"]] {
+                run(process.command(program("nomad")).arg("tls").args(arguments));
+            }
+            config["tls"] = json!({
+                "http": true, "verify_https_client": true, "ca_file": AUTHORITY,
+                "cert_file": "global-server-nomad.pem", "key_file": "global-server-nomad-key.pem",
+            });
+            url = format!("https://{}", http.address());
+            let authority = reqwest::Certificate::from_pem(read(&process, AUTHORITY).as_bytes()).unwrap();
+            let identity = read(&process, CLIENT_CERT) + &read(&process, CLIENT_KEY);
+            let identity = reqwest::Identity::from_pem(identity.as_bytes()).unwrap();
+            client = http_client_builder().tls_certs_only([authority]).identity(identity).build().unwrap();
+        }
         process.write("agent.json", config.to_string());
         process.spawn(process.command(program("nomad")).args(["agent", "-config", "agent.json"]));
-        let nodes = format!("http://{}/v1/nodes", http.address());
-        let bootstrap = format!("http://{}/v1/acl/bootstrap", http.address());
+        let nodes = format!("{url}/v1/nodes");
+        let bootstrap = format!("{url}/v1/acl/bootstrap");
         let is_ready = async || {
             if has_acls {
                 // It is refused until there is a leader, and again once it has worked.
-                let _ = http_client().post(&bootstrap).json(&json!({"BootstrapSecret": MANAGEMENT_TOKEN})).send().await;
+                let _ = client.post(&bootstrap).json(&json!({"BootstrapSecret": MANAGEMENT_TOKEN})).send().await;
             }
-            let Ok(reply) = http_client().get(&nodes).bearer_auth(MANAGEMENT_TOKEN).send().await else { return false };
+            let Ok(reply) = client.get(&nodes).bearer_auth(MANAGEMENT_TOKEN).send().await else { return false };
             reply.json::<Value>().await.is_ok_and(|nodes| nodes[0]["Status"] == "ready")
         };
         process.until(is_ready).await;
-        Self { process, ports }
+        Self { process, ports, url, http: client }
     }
 
     pub fn address(&self) -> String {
@@ -71,7 +105,13 @@ impl Nomad {
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.address())
+        self.url.clone()
+    }
+
+    /// As a source of readers takes them.
+    pub fn tls_fields(&self) -> Value {
+        let [authority, cert, key] = [AUTHORITY, CLIENT_CERT, CLIENT_KEY].map(|name| read(&self.process, name));
+        json!({"ca_cert": authority, "client_cert": cert, "client_key": key})
     }
 
     /// A new token with these rules.
@@ -83,7 +123,7 @@ impl Nomad {
     }
 
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Value {
-        let request = http_client().request(method, format!("{}{path}", self.url())).bearer_auth(MANAGEMENT_TOKEN);
+        let request = self.http.request(method, format!("{}{path}", self.url())).bearer_auth(MANAGEMENT_TOKEN);
         let reply = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
         assert!(reply.status().is_success(), "{path}: {}", reply.text().await.unwrap());
         // Some routes answer with no body.
@@ -132,4 +172,8 @@ impl Nomad {
         self.call(Method::DELETE, &format!("/v1/job/{job}"), Value::Null).await;
         self.until_running(job, 0).await;
     }
+}
+
+fn read(process: &Process, name: &str) -> String {
+    std::fs::read_to_string(process.folder().join(name)).unwrap()
 }

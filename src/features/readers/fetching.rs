@@ -18,7 +18,7 @@ use crate::readers::{Changes, Keys, Privacy};
 const MOST_ROUNDS: usize = 8;
 
 /// It blocks while it reads.
-pub struct Reading<'a> {
+pub struct KeyFetcher<'a> {
     connection: &'a Connection,
     patience: Duration,
     live: Live,
@@ -38,7 +38,7 @@ pub async fn home_of(app: &App, follower: &Arc<Follower>) -> Option<Scope> {
     Some(client.scope(&datacenter, "", ""))
 }
 
-impl<'a> Reading<'a> {
+impl<'a> KeyFetcher<'a> {
     /// `patience` is for each round.
     pub fn new(connection: &'a Connection, patience: Duration) -> Self {
         Self { connection, patience, live: Live::default(), refused: BTreeSet::new(), has_missed_consul: false }
