@@ -13,7 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{
-    audit, clusters, configs, drift, groups, issuers, operations, plans, policies, readers, repositories, rollouts,
+    audit, clusters, configs, drift, operations, plans, policies, readers, repositories, rollouts,
     setup, state, tokens, variable_sets, variables, workspaces,
 };
 use crate::app::App;
@@ -77,7 +77,7 @@ pub fn router(app: App, metrics: PrometheusHandle) -> Router {
         .merge(page)
         .route(
             "/setup.schema.json",
-            get(async || ([(header::CONTENT_TYPE, "application/json")], setup::json::Setup::file_schema())),
+            get(async || ([(header::CONTENT_TYPE, "application/json")], setup::sections::Setup::file_schema())),
         )
         .route("/docs", get(async || Redirect::to("/docs/")))
         .route("/docs/", get(async || Html(include_str!("docs.html"))))
@@ -89,13 +89,13 @@ pub fn router(app: App, metrics: PrometheusHandle) -> Router {
 }
 
 fn api_routes() -> OpenApiRouter<App> {
-    OpenApiRouter::with_openapi(Outline::openapi())
+    let outline = OpenApiRouter::with_openapi(Outline::openapi());
+    let with_resources = super::resources().into_iter().fold(outline, |router, kind| router.merge((kind.routes)()));
+    with_resources
         .merge(audit::routes::routes())
         .merge(clusters::routes::routes())
         .merge(configs::routes::routes())
         .merge(drift::routes::routes())
-        .merge(groups::routes::routes())
-        .merge(issuers::routes::routes())
         .merge(operations::routes::routes())
         .merge(plans::routes::routes())
         .merge(policies::routes::routes())

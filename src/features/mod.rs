@@ -43,7 +43,28 @@ use crate::domain::jobs::follow_ups::{
     ApplyOnTime, ApplyPlan, AwaitReaders, Conduct, DeleteMarkers, JudgePlan, MakePlan, Notify, PlanRepair,
     ReleaseOnTime, ReportInvalid, ReportPlan, SettleApply, SyncRepository, VerifyApply, WatchVaults, WriteComment,
 };
+use crate::domain::policy::SavedPolicy;
+use crate::domain::sets::VariableSet;
 use crate::jobs::JobKinds;
+use crate::registry::kinds::{EachKind, Kind};
+use crate::store::records::{Cluster, Group, Issuer, ReaderSource, Repository};
+
+/// The named resources. Each gets its routes and its section of a setup file from this list.
+pub fn each_resource(each: &mut impl EachKind) {
+    each.visit::<Cluster>();
+    each.visit::<Repository>();
+    each.visit::<Group>();
+    each.visit::<Issuer>();
+    each.visit::<SavedPolicy>();
+    each.visit::<VariableSet>();
+    each.visit::<ReaderSource>();
+}
+
+pub fn resources() -> Vec<Kind> {
+    let mut kinds = Vec::new();
+    each_resource(&mut kinds);
+    kinds
+}
 
 /// The kinds of job that the features bring.
 pub fn jobs() -> JobKinds {

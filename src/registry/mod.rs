@@ -1,8 +1,10 @@
 //! Putting, getting, listing and deleting the things that admins define by name, each of which is a [`Resource`].
 
 pub mod any_resource;
+pub mod kinds;
 pub mod probes;
 pub mod resource;
+pub mod routes;
 pub mod shape;
 
 use serde_json::json;

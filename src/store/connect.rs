@@ -29,7 +29,7 @@ macro_rules! migration {
 }
 
 /// A released one never changes. A release that adds a field to a record adds one, so that older servers stop.
-pub(super) const MIGRATIONS: [(&str, &str, &str); 16] = [
+pub(super) const MIGRATIONS: &[(&str, &str, &str)] = &[
     migration!("0001", "initial"),
     migration!("0002", "applied_side"),
     migration!("0003", "checks"),
@@ -208,7 +208,7 @@ async fn check_writable(connection: &mut PgConnection) -> sqlx::Result<()> {
 }
 
 fn migrator(text: fn((&'static str, &'static str, &'static str)) -> &'static str) -> Migrator {
-    let migrations = (1..).zip(MIGRATIONS).map(|(version, migration)| {
+    let migrations = (1..).zip(MIGRATIONS).map(|(version, &migration)| {
         Migration::new(version, migration.0.into(), MigrationType::Simple, text(migration).into_sql_str(), false)
     });
     Migrator::with_migrations(migrations.collect())

@@ -11,29 +11,7 @@ use super::connect::create_private;
 use super::peers::SERVERS_LOCK;
 use super::sql::args;
 use super::tables::MARK_AS_BACKUP;
-use super::{EncryptionKey, Error, Location, Result, Store};
-
-/// Every table with a `record` column, which is sealed. A test keeps this equal to the schema.
-const SEALED_TABLES: [&str; 18] = [
-    "keyring",
-    "clusters",
-    "repositories",
-    "checks",
-    "tokens",
-    "user_groups",
-    "issuers",
-    "policies",
-    "variable_sets",
-    "reader_sources",
-    "known_readers",
-    "workspaces",
-    "configs",
-    "plans",
-    "chunks",
-    "jobs",
-    "rollouts",
-    "sightings",
-];
+use super::{EncryptionKey, Error, Location, Result, Store, Tx};
 
 /// Writes a consistent copy of a SQLite database, which a server may be using, to a new file. A server that is started
 /// on the copy can tell that it was restored.
@@ -77,7 +55,7 @@ pub async fn rotate_key(location: &Location, old: EncryptionKey, new: &Encryptio
         }
     }
     let mut count = 0;
-    for table in SEALED_TABLES {
+    for table in sealed_tables(&mut tx).await? {
         let select = format!("SELECT seq, record FROM {table} WHERE seq > $1 ORDER BY seq LIMIT 100");
         let update = format!("UPDATE {table} SET record = $2 WHERE seq = $1");
         let mut after = 0i64;
@@ -104,21 +82,15 @@ pub async fn rotate_key(location: &Location, old: EncryptionKey, new: &Encryptio
     Ok(count)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn rotation_knows_every_sealed_table() {
-        let folder = tempfile::tempdir().unwrap();
-        let location = Location::Sqlite(folder.path().join("kvplan.db"));
-        let store = Store::open(&location, EncryptionKey::generate(), Duration::from_secs(15)).await.unwrap();
-        let sql = "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE c.name = 'record'";
-        let rows = store.read().run(sql, args![]).await.unwrap();
-        let mut found: Vec<&str> = rows.iter().map(|row| row.get(0).unwrap()).collect();
-        let mut known = SEALED_TABLES;
-        found.sort_unstable();
-        known.sort_unstable();
-        assert_eq!(found, known);
-    }
+/// Every table with a `record` column, which is sealed.
+async fn sealed_tables(tx: &mut Tx) -> Result<Vec<String>> {
+    let sql = if tx.is_postgres() {
+        // Other programs may keep tables in the same schema, and a table of theirs has no such pair of columns.
+        "SELECT CAST(table_name AS TEXT) FROM information_schema.columns
+         WHERE table_schema = current_schema() AND (column_name, data_type) IN (('seq', 'bigint'), ('record', 'bytea'))
+         GROUP BY table_name HAVING COUNT(*) = 2"
+    } else {
+        "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE c.name = 'record'"
+    };
+    tx.run(sql, args![]).await?.iter().map(|row| row.get(0)).collect()
 }

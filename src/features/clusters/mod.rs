@@ -20,6 +20,7 @@ use crate::edit::many::Many;
 use crate::model::{DEFAULT_FENCE_PREFIX, SetupSection, TransactionLimits};
 use crate::registry::probes;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::routes::{Docs, Served};
 use crate::registry::shape::Shape;
 use crate::store::Db;
 use crate::store::records::{Cluster, Probe, ReaderSource};
@@ -91,6 +92,25 @@ impl Resource for Cluster {
             return Err(Error::conflict("cluster_reserved", message));
         }
         Ok(())
+    }
+}
+
+impl Served for Cluster {
+    const DOCS: Docs = Docs {
+        tag: "administration",
+        ids: ["cluster", "clusters"],
+        nouns: ["a cluster", "clusters"],
+        list: "Needs `admin` on `*`.",
+        put: "Needs `admin` on `*`. 422 unless it answers. The cluster `default` comes from the server's environment.",
+        get: "Needs `admin` on `*`. Its secrets are never shown.",
+        delete: "Needs `admin` on `*`. 409 while a workspace uses it.",
+    };
+    type Body = NewCluster;
+    type Shown = json::Cluster;
+
+    async fn show(self, app: &App) -> Result<Self::Shown> {
+        let same_as = aliases(app, &self).await?;
+        Ok(json::Cluster::new(self, same_as))
     }
 }
 

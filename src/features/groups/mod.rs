@@ -2,16 +2,17 @@
 
 pub mod json;
 pub mod page;
-pub mod routes;
 
 use serde_json::json;
 
 use super::tokens::{check_grants, check_plain};
+use crate::app::App;
 use crate::app::error::Result;
 use crate::domain::Grant;
 use crate::edit::many::Many;
 use crate::model::SetupSection;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::routes::{Docs, Served};
 use crate::registry::shape::Shape;
 use crate::store::records::Group;
 use serde_json::Value;
@@ -38,5 +39,23 @@ impl Resource for Group {
     async fn follow(many: &mut Many, _: Replacement<'_, Self>) -> Result<Affected> {
         many.tx.grants_changed();
         Ok(Affected::default())
+    }
+}
+
+impl Served for Group {
+    const DOCS: Docs = Docs {
+        tag: "administration",
+        ids: ["group", "groups"],
+        nouns: ["a group", "groups"],
+        list: "Needs `admin` on `*`.",
+        put: "Needs `admin` on `*`. The name is the one that the provider sends. A change counts at once.",
+        get: "Needs `admin` on `*`.",
+        delete: "Needs `admin` on `*`. Its members lose its grants at once.",
+    };
+    type Body = json::NewGroup;
+    type Shown = json::Group;
+
+    async fn show(self, _: &App) -> Result<Self::Shown> {
+        Ok(self.into())
     }
 }

@@ -2,7 +2,6 @@
 
 pub mod json;
 pub mod page;
-pub mod routes;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -20,6 +19,7 @@ use crate::edit::many::Many;
 use crate::model::SetupSection;
 use crate::planner::text::printable;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::routes::{Docs, Served};
 use crate::registry::shape::Shape;
 use crate::store::records::{Issuer, Origin, Token};
 use serde_json::Value;
@@ -53,6 +53,24 @@ impl Resource for Issuer {
                 .await?;
         }
         Ok(Affected::default())
+    }
+}
+
+impl Served for Issuer {
+    const DOCS: Docs = Docs {
+        tag: "administration",
+        ids: ["issuer", "issuers"],
+        nouns: ["an issuer", "issuers"],
+        list: "Needs `admin` on `*`.",
+        put: "Needs `admin` on `*`. A change ends the tokens that its jobs hold.",
+        get: "Needs `admin` on `*`.",
+        delete: "Needs `admin` on `*`. The tokens that its jobs hold end with it.",
+    };
+    type Body = NewIssuer;
+    type Shown = json::Issuer;
+
+    async fn show(self, _: &App) -> Result<Self::Shown> {
+        Ok(self.into())
     }
 }
 

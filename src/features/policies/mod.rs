@@ -28,6 +28,7 @@ use crate::model::{Limits, SetupSection};
 use crate::policy::{self, Compiled};
 use crate::registry;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::routes::{Docs, Served};
 use crate::registry::shape::Shape;
 use crate::store::{Db, Signal};
 
@@ -119,6 +120,24 @@ impl Resource for SavedPolicy {
     /// Someone has declared such a freeze during an incident, and a pipeline must not lift it.
     fn reason_to_keep(&self) -> Option<&'static str> {
         self.policy.is_single_freeze(&self.name).then_some("it is a freeze")
+    }
+}
+
+impl Served for SavedPolicy {
+    const DOCS: Docs = Docs {
+        tag: "policies",
+        ids: ["policy", "policies"],
+        nouns: ["a policy", "policies"],
+        list: "Those that cover a workspace which the caller may view. `admin` on `*` sees all.",
+        put: "Needs `admin` on `*`. It holds at once, also for the plans that are open.",
+        get: "Needs `viewer` on a workspace that it covers, or `admin` on `*`.",
+        delete: "Needs `admin` on `*`. Its freezes end, and no workspace's lock does.",
+    };
+    type Body = Policy;
+    type Shown = json::Policy;
+
+    async fn show(self, _: &App) -> Result<Self::Shown> {
+        Ok(self.into())
     }
 }
 

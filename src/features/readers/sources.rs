@@ -16,6 +16,7 @@ use crate::edit::many::Many;
 use crate::features::clusters::split_pem;
 use crate::model::{Globs, SetupSection, path_problem};
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::routes::{Docs, Served};
 use crate::registry::shape::Shape;
 use crate::store::records::{Cluster, NomadAccess, ReaderKind, ReaderSource, Repository, TemplateFiles};
 
@@ -76,6 +77,25 @@ impl Resource for ReaderSource {
     async fn after_delete(&self, app: &App, _: &Affected) -> Result<()> {
         app.readers.forget(&self.name).await;
         Ok(())
+    }
+}
+
+impl Served for ReaderSource {
+    const DOCS: Docs = Docs {
+        tag: "readers",
+        ids: ["source", "sources"],
+        nouns: ["a source of readers", "the sources of readers"],
+        list: "Needs `admin` on `*`.",
+        put: "Needs `admin` on `*`. One that does not answer is saved too, and `problem` says why.",
+        get: "Needs `admin` on `*`. Its secrets and its templates are never shown.",
+        delete: "Needs `admin` on `*`. Plans no longer heed its readers.",
+    };
+    type Body = NewReaderSource;
+    type Shown = super::json::ReaderSource;
+
+    async fn show(self, app: &App) -> Result<Self::Shown> {
+        let answer = app.readers.of(self.clone()).await?.ask(PATIENCE).answer().await;
+        Ok((self, answer).into())
     }
 }
 

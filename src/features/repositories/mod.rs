@@ -24,6 +24,7 @@ use crate::edit;
 use crate::edit::many::Many;
 use crate::model::{Globs, SetupSection};
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::routes::{Docs, Served};
 use crate::registry::shape::Shape;
 use crate::registry::{self, probes};
 use crate::store::Signal;
@@ -82,6 +83,24 @@ impl Resource for Repository {
     async fn after_delete(&self, app: &App, _: &Affected) -> Result<()> {
         app.mirrors.remove(&self.name).await;
         Ok(())
+    }
+}
+
+impl Served for Repository {
+    const DOCS: Docs = Docs {
+        tag: "administration",
+        ids: ["repository", "repositories"],
+        nouns: ["a repository", "repositories"],
+        list: "Needs `admin` on `*`.",
+        put: "Needs `admin` on `*`.",
+        get: "Needs `admin` on `*`. Its secrets are never shown.",
+        delete: "Needs `admin` on `*`. 409 while a workspace takes its configuration from it.",
+    };
+    type Body = NewRepository;
+    type Shown = json::Repository;
+
+    async fn show(self, app: &App) -> Result<Self::Shown> {
+        Ok(json::Repository::new(self, app))
     }
 }
 

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::item::{Declared, Item, Key};
 use crate::app::error::{Error, Result};
-use crate::domain::policy::SavedPolicy;
 use crate::domain::promotion::after::{AfterGraph, is_glob};
 use crate::domain::sets::{Sets, VariableSet};
 use crate::domain::{Settings, Workspace};
+use crate::features;
 use crate::model::SetupSection::{Clusters, Repositories, VariableSets, Workspaces};
 use crate::model::{Code, Diagnostic, SetupSection};
 use crate::registry::any_resource::downcast;
-use crate::registry::resource::{Author, Resource};
+use crate::registry::resource::Author;
 use crate::registry::shape::Shape;
 use crate::store::Db;
-use crate::store::records::{Cluster, Group, Issuer, ReaderSource, Repository};
+use crate::store::records::ReaderSource;
 
 #[derive(Clone)]
 pub struct Fleet {
@@ -36,13 +36,10 @@ pub struct Unlisted {
 impl Fleet {
     pub async fn load(db: &mut Db) -> Result<Self> {
         let mut items = BTreeMap::new();
-        items.extend(load_section::<Cluster>(db).await?);
-        items.extend(load_section::<Repository>(db).await?);
-        items.extend(load_section::<Group>(db).await?);
-        items.extend(load_section::<Issuer>(db).await?);
-        items.extend(load_section::<SavedPolicy>(db).await?);
-        items.extend(load_section::<VariableSet>(db).await?);
-        items.extend(load_section::<ReaderSource>(db).await?);
+        for kind in features::resources() {
+            let records = (kind.load)(db).await?.into_iter();
+            items.extend(records.map(|(name, record)| ((kind.section, name), Item::Resource(record))));
+        }
         let all = db.workspaces_after("", usize::MAX).await?;
         items.extend(
             all.iter().map(|it| ((Workspaces, it.name.clone()), Item::Workspace(Box::new(it.settings.clone())))),
@@ -174,9 +171,4 @@ fn links(item: &Item) -> Vec<(&'static str, Key)> {
     };
     let cluster = (cluster != Settings::DEFAULT_CLUSTER).then(|| ("cluster", (Clusters, cluster.clone())));
     cluster.into_iter().chain(repository.map(|name| (field, (Repositories, name.clone())))).collect()
-}
-
-async fn load_section<R: Resource>(db: &mut Db) -> Result<Vec<(Key, Item)>> {
-    let entry = |record: R| ((R::SECTION, record.name().to_owned()), Item::Resource(std::sync::Arc::new(record)));
-    Ok(db.registry_all::<R>().await?.into_iter().map(entry).collect())
 }

@@ -1,6 +1,5 @@
 //! The things that a setup file declares: named resources, and workspaces.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -10,8 +9,8 @@ use crate::app::names::check_name;
 use crate::domain::{Settings, SettingsPatch};
 use crate::features::workspaces::settings;
 use crate::model::{Rules, SetupSection};
-use crate::registry::any_resource::{AnyInput, AnyResource, any_input};
-use crate::registry::resource::{Author, Resource};
+use crate::registry::any_resource::{AnyInput, AnyResource};
+use crate::registry::resource::Author;
 use crate::registry::shape::Shape;
 
 pub type Key = (SetupSection, String);
@@ -35,16 +34,6 @@ pub struct Declared {
     /// Those that it has, empty or not.
     pub sections: Vec<SetupSection>,
     pub inputs: Vec<(Key, SetupInput)>,
-}
-
-impl Declared {
-    pub fn add_section<R: Resource>(&mut self, section: Option<BTreeMap<String, impl Into<R::Input>>>) {
-        let Some(entries) = section else { return };
-        self.sections.push(R::SECTION);
-        for (name, input) in entries {
-            self.inputs.push(((R::SECTION, name.clone()), SetupInput::Resource(any_input::<R>(name, input.into()))));
-        }
-    }
 }
 
 impl SetupInput {

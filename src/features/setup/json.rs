@@ -7,21 +7,12 @@ use serde_json::{Value, json};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::fleet;
-use super::item::{Declared, SetupInput};
-use crate::domain::policy::{Policy as NewPolicy, SavedPolicy};
-use crate::domain::sets::VariableSet;
-use crate::features::clusters::json::NewCluster;
-use crate::features::groups::json::NewGroup;
-use crate::features::issuers::json::NewIssuer;
-use crate::features::readers::json::NewReaderSource;
-use crate::features::repositories::json::NewRepository;
+use super::sections::{Setup, SetupWorkspace};
 use crate::features::setup;
-use crate::features::variable_sets::json::NewVariableSet;
 use crate::features::workspaces::json::SettingsPatch;
 use crate::http::json::{Diagnostic, Raw, raw};
 use crate::model::{SetupAction, SetupSection};
 use crate::registry::shape::FieldChange;
-use crate::store::records;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,36 +24,6 @@ pub struct SetupRequest {
     pub prune: bool,
     /// For an apply: the ids of the changes that the plan showed. If there is any other by now, the answer is 412.
     pub approved: Option<BTreeSet<String>>,
-}
-
-/// Each map is by name, and each entry replaces the record of its name.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Setup {
-    #[schema(nullable = false)]
-    clusters: Option<BTreeMap<String, NewCluster>>,
-    #[schema(nullable = false)]
-    repositories: Option<BTreeMap<String, NewRepository>>,
-    #[schema(nullable = false)]
-    groups: Option<BTreeMap<String, NewGroup>>,
-    #[schema(nullable = false)]
-    issuers: Option<BTreeMap<String, NewIssuer>>,
-    #[schema(nullable = false)]
-    policies: Option<BTreeMap<String, NewPolicy>>,
-    #[schema(nullable = false)]
-    variable_sets: Option<BTreeMap<String, NewVariableSet>>,
-    #[schema(nullable = false)]
-    readers: Option<BTreeMap<String, NewReaderSource>>,
-    #[schema(nullable = false)]
-    workspaces: Option<Vec<SetupWorkspace>>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SetupWorkspace {
-    name: String,
-    #[serde(default)]
-    settings: SettingsPatch,
 }
 
 /// Give `name` or `match`. The command line makes workspaces of these entries.
@@ -126,25 +87,6 @@ pub struct SetupExport {
 }
 
 impl Setup {
-    pub fn into_declared(self) -> Declared {
-        let mut declared = Declared::default();
-        declared.add_section::<records::Cluster>(self.clusters);
-        declared.add_section::<records::Repository>(self.repositories);
-        declared.add_section::<records::Group>(self.groups);
-        declared.add_section::<records::Issuer>(self.issuers);
-        declared.add_section::<SavedPolicy>(self.policies);
-        declared.add_section::<VariableSet>(self.variable_sets);
-        declared.add_section::<records::ReaderSource>(self.readers);
-        if let Some(workspaces) = self.workspaces {
-            declared.sections.push(SetupSection::Workspaces);
-            for SetupWorkspace { name, settings } in workspaces {
-                let input = SetupInput::Workspace(settings.try_into().map(Box::new));
-                declared.inputs.push(((SetupSection::Workspaces, name), input));
-            }
-        }
-        declared
-    }
-
     /// That of the API's own types, with what the command line adds: matrices, and texts from the environment.
     pub fn file_schema() -> String {
         let mut named = vec![(WorkspaceEntry::name().into_owned(), WorkspaceEntry::schema())];

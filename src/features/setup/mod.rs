@@ -4,6 +4,7 @@ pub mod fleet;
 pub mod item;
 pub mod json;
 pub mod routes;
+pub mod sections;
 
 use std::collections::{BTreeMap, BTreeSet};
 

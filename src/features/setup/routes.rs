@@ -35,7 +35,7 @@ async fn export_setup(State(app): State<App>, caller: Caller) -> Result<Json<Set
 async fn plan_setup(State(app): State<App>, caller: Caller, body: Body) -> Result<Json<SetupPlan>> {
     caller.may_run_server()?;
     let SetupRequest { setup, prune, .. } = body.json().await?;
-    Ok(Json(setup::make_plan(&app, &caller, setup.into_declared(), prune).await?.into()))
+    Ok(Json(setup::make_plan(&app, &caller, setup.0, prune).await?.into()))
 }
 
 /// Apply a setup
@@ -46,7 +46,7 @@ async fn plan_setup(State(app): State<App>, caller: Caller, body: Body) -> Resul
 async fn apply_setup(State(app): State<App>, caller: Caller, body: Body) -> Result<Json<SetupPlan>> {
     caller.may_run_server()?;
     let SetupRequest { setup, prune, approved } = body.json().await?;
-    let plan = setup::make_plan(&app, &caller, setup.into_declared(), prune).await?;
+    let plan = setup::make_plan(&app, &caller, setup.0, prune).await?;
     setup::apply(&app, &caller, &plan, approved.as_ref()).await?;
     Ok(Json(plan.into()))
 }

@@ -22,7 +22,9 @@ use crate::domain::{Variable, Workspace};
 use crate::edit::many::Many;
 use crate::edit::{self, Locked};
 use crate::model::{Globs, SetupSection};
+use crate::registry::Saved;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
+use crate::registry::routes::{Docs, Served};
 use crate::registry::shape::Shape;
 use crate::store::Db;
 use serde_json::Value;
@@ -67,6 +69,29 @@ impl Resource for VariableSet {
 
     fn version(&self, _: &Db) -> u64 {
         self.version
+    }
+}
+
+impl Served for VariableSet {
+    const DOCS: Docs = Docs {
+        tag: "administration",
+        ids: ["variable_set", "variable_sets"],
+        nouns: ["a variable set", "variable sets"],
+        list: "Needs `admin` on `*`. Secrets are left out.",
+        put: "Needs `admin` on `*`. The workspaces that use a variable that changes go out of sync, and their open \
+              plans go stale.",
+        get: "Needs `admin` on `*`. Secrets are left out.",
+        delete: "Needs `admin` on `*`. The workspaces that use it go out of sync, and their keys stay as they are.",
+    };
+    type Body = json::NewVariableSet;
+    type Shown = json::VariableSet;
+
+    async fn show(self, _: &App) -> Result<Self::Shown> {
+        Ok(self.into())
+    }
+
+    async fn show_saved(saved: Saved<Self>, _: &App) -> Result<Self::Shown> {
+        Ok(saved.into())
     }
 }
 

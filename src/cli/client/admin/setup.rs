@@ -15,8 +15,8 @@ use crate::cli::client::folder::read_text;
 use crate::cli::client::remote::{Options, Remote};
 use crate::cli::client::terminal;
 use crate::config::{SetupFile, write_setup};
-use crate::features::setup;
 use crate::features::setup::json::{SetupChange, SetupExport, SetupField, SetupPlan};
+use crate::features::{self, setup};
 use crate::http;
 use crate::http::body;
 use crate::http::json::{Problem, Raw, raw};
@@ -78,7 +78,7 @@ impl Setup {
             Action::Plan { given, exit } => return Ok(exit.code(given.plan(&self.options).await?)),
             Action::Apply { given, consent } => given.apply(&self.options, &consent).await?,
             Action::Export { file } => export(&self.options.connect()?, file.as_deref()).await?,
-            Action::Schema => terminal::print_exactly(setup::json::Setup::file_schema().as_bytes())?,
+            Action::Schema => terminal::print_exactly(setup::sections::Setup::file_schema().as_bytes())?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -178,7 +178,7 @@ impl Given {
 fn first_mistake(file: &SetupFile<'_>) -> Option<(Vec<String>, String)> {
     let json = file.json();
     let mismatch =
-        serde_path_to_error::deserialize::<_, setup::json::Setup>(&mut serde_json::Deserializer::from_str(&json))
+        serde_path_to_error::deserialize::<_, setup::sections::Setup>(&mut serde_json::Deserializer::from_str(&json))
             .err()?;
     let step =
         |segment: &Segment| if let Segment::Seq { index } = segment { index.to_string() } else { segment.to_string() };
@@ -249,7 +249,8 @@ fn in_words(SetupPlan { changes, unlisted, affected, diagnostics }: &SetupPlan) 
 fn change_in_words(SetupChange { section, name, action, fields, .. }: &SetupChange) -> String {
     let json = |side: &Raw| printable(&side.get().replace("\"(sensitive)\"", "(sensitive)")).to_string();
     let field = |SetupField { field, before, after }: &SetupField| {
-        let (sign, sides) = match (before.as_ref().filter(|_| *action != SetupAction::Create), after) {
+        let before = if *action == SetupAction::Create { None } else { before.as_ref() };
+        let (sign, sides) = match (before, after) {
             (Some(before), Some(after)) => ('~', format!("{} -> {}", json(before), json(after))),
             (Some(before), None) => ('-', json(before)),
             (None, after) => ('+', after.as_ref().map_or("null".to_owned(), json)),
@@ -265,14 +266,5 @@ fn change_in_words(SetupChange { section, name, action, fields, .. }: &SetupChan
 }
 
 fn noun(section: SetupSection) -> &'static str {
-    match section {
-        SetupSection::Clusters => "cluster",
-        SetupSection::Repositories => "repository",
-        SetupSection::Groups => "group",
-        SetupSection::Issuers => "issuer",
-        SetupSection::Policies => "policy",
-        SetupSection::VariableSets => "variable set",
-        SetupSection::Readers => "reader",
-        SetupSection::Workspaces => "workspace",
-    }
+    features::resources().iter().find(|kind| kind.section == section).map_or("workspace", |kind| kind.noun)
 }
