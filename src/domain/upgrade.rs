@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::plan::planning;
+use super::policy::{SavedPolicy, freeze_name};
 use super::promotion::evidence::{Touched, Trust};
 use super::verification::WayBack;
 use super::verification::health::{Check, Health};
@@ -108,6 +109,17 @@ pub fn open_plan(edit: &mut Edit, plan: &Plan, overwrites: bool) -> Result<(), R
     Ok(())
 }
 
+/// Up to 0.2.0, only its name said that a policy was a spot freeze. Returns such a policy, marked as one.
+pub fn spot_freeze(saved: &SavedPolicy) -> Option<SavedPolicy> {
+    let policy = &saved.policy;
+    if policy.spot_freeze || policy.judges() || saved.name != freeze_name(&policy.workspaces) {
+        return None;
+    }
+    let mut marked = saved.clone();
+    marked.policy.spot_freeze = true;
+    Some(marked)
+}
+
 /// Format 1 planned for drift from the newest configuration.
 fn is_repair_with_configuration(plan: &Plan) -> bool {
     plan.kind == Kind::Repair && plan.inputs.document.is_some()
@@ -150,6 +162,17 @@ fn lost_entries<'a>(allowed: &[String], in_use: impl Iterator<Item = &'a str>) -
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_freeze_of_an_earlier_release_is_known_by_its_name() {
+        let saved = |name: &str| -> SavedPolicy {
+            let policy = serde_json::json!({"workspaces": ["prod-*"], "freezes": [{"to": "2199-01-01"}]});
+            serde_json::from_value(serde_json::json!({"name": name, "revision": null, "policy": policy})).unwrap()
+        };
+        let marked = spot_freeze(&saved(&freeze_name(&["prod-*".to_owned()]))).unwrap();
+        assert!(marked.cover().is_spot_freeze && spot_freeze(&marked).is_none());
+        assert!(spot_freeze(&saved("freeze-prod")).is_none());
+    }
 
     #[test]
     fn an_entry_is_added_for_each_neighbour_that_is_in_use() {

@@ -36,7 +36,10 @@ pub struct Compiled {
 }
 
 pub fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled, Mistake> {
-    let Policy { workspaces, values, rules, approvals, freezes } = policy;
+    let Policy { workspaces, values, rules, approvals, freezes, spot_freeze } = policy;
+    if *spot_freeze && policy.judges() {
+        return Err(Mistake::new("spot_freeze", "such a policy has no values, rules or approvals"));
+    }
     if serde_json::to_vec(policy).map_or(true, |json| json.len() > MOST_BYTES) {
         return Err(Mistake::new("the policy", format!("it is larger than {MOST_BYTES} bytes")));
     }

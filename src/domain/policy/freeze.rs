@@ -260,7 +260,7 @@ mod tests {
 
     fn holding(ranges: &[&str], time: &str) -> Option<InForce> {
         let freezes = ranges.iter().map(|range| window(range)).collect();
-        in_force(&[Cover { policy: "p".to_owned(), revision: None, freezes }], at(time))
+        in_force(&[Cover { policy: "p".to_owned(), revision: None, freezes, is_spot_freeze: false }], at(time))
     }
 
     /// Times are in UTC. In 2026, January 5 is a Monday, and Berlin's clocks change on March 29 and October 25.

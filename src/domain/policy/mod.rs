@@ -13,8 +13,6 @@ use uuid::Uuid;
 use self::freeze::{InForce, MOST_IN_A_ROW, Schedule, Window};
 use crate::model::{Globs, PolicySeverity, PolicyStatus, Syntax, split_each, split_names};
 
-const FREEZE_PREFIX: &str = "freeze-";
-
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = NewPolicy, examples(json!({
@@ -35,6 +33,10 @@ pub struct Policy {
     pub approvals: Vec<GroupApproval>,
     #[serde(default)]
     pub freezes: Vec<Window>,
+    /// It is a freeze on the spot, as `kvplan freeze` saves one. Such a policy has nothing but `freezes`, cannot be
+    /// shortened, is never pruned by a setup, and is deleted when it has run out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spot_freeze: bool,
 }
 
 /// What each value that a plan writes to a matching path must be.
@@ -94,16 +96,18 @@ pub struct Cover {
     pub policy: String,
     pub revision: Option<Uuid>,
     pub freezes: Vec<Window>,
+    #[serde(default)]
+    pub is_spot_freeze: bool,
 }
 
 impl Policy {
-    /// The policy that holds a single freeze of these workspaces, and its name. A second freeze replaces the first.
+    /// A freeze of these workspaces on the spot, and its name. A second freeze has the same name, and replaces the first.
     pub fn of_freeze(workspaces: &str, freeze: Window) -> (String, Self) {
         let workspaces = Self::frozen_by(workspaces);
-        (freeze_name(&workspaces), Self { workspaces, freezes: vec![freeze], ..Self::default() })
+        (freeze_name(&workspaces), Self { workspaces, freezes: vec![freeze], spot_freeze: true, ..Self::default() })
     }
 
-    /// The `workspaces` of a single freeze of this list, in whichever order it is given.
+    /// The `workspaces` of a spot freeze of this list, in whichever order it is given.
     pub fn frozen_by(list: &str) -> Vec<String> {
         Vec::from_iter(BTreeSet::from_iter(split_names(list)))
     }
@@ -124,16 +128,11 @@ impl Policy {
         }
     }
 
-    /// Whether it is as [`Policy::of_freeze`] makes them, so that deleting it ends a freeze and nothing else.
-    pub fn is_single_freeze(&self, name: &str) -> bool {
-        name == freeze_name(&self.workspaces) && !self.judges()
-    }
-
     pub fn names(&self) -> Globs {
         Globs::new(&self.workspaces).unwrap_or_default()
     }
 
-    fn judges(&self) -> bool {
+    pub fn judges(&self) -> bool {
         !(self.values.is_empty() && self.rules.is_empty() && self.approvals.is_empty())
     }
 }
@@ -149,29 +148,29 @@ impl SavedPolicy {
         Self { name: name.to_owned(), revision, policy, text: None }
     }
 
-    /// Whether it is a single freeze that has run out, and so can go.
+    /// Whether it is a spot freeze that has run out, and so can go.
     pub fn is_ended_freeze(&self, now: Timestamp) -> bool {
-        self.policy.is_single_freeze(&self.name) && self.cover().is_ended_freeze(now)
+        self.cover().is_ended_freeze(now)
     }
 
     pub fn cover(&self) -> Cover {
-        Cover { policy: self.name.clone(), revision: self.revision, freezes: self.policy.freezes.clone() }
+        Cover { policy: self.name.clone(), revision: self.revision, freezes: self.policy.freezes.clone(), is_spot_freeze: self.policy.spot_freeze }
     }
 }
 
 impl Cover {
     pub fn is_ended_freeze(&self, now: Timestamp) -> bool {
         let has_ended = !self.freezes.is_empty() && self.freezes.iter().all(|freeze| freeze.is_over(now));
-        self.revision.is_none() && self.policy.starts_with(FREEZE_PREFIX) && has_ended
+        self.is_spot_freeze && has_ended
     }
 }
 
 /// The hash keeps `prod` and `prod-*` apart.
-fn freeze_name(workspaces: &[String]) -> String {
+pub(super) fn freeze_name(workspaces: &[String]) -> String {
     let workspaces = workspaces.join(" ");
     let words = workspaces.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let words: String = words.flat_map(|word| [word, "-"]).collect();
-    format!("{FREEZE_PREFIX}{words:.60}{:.8}", blake3::hash(workspaces.as_bytes()).to_hex().as_str())
+    format!("freeze-{words:.60}{:.8}", blake3::hash(workspaces.as_bytes()).to_hex().as_str())
 }
 
 fn one() -> u32 {

@@ -165,7 +165,7 @@ fn the_status_says_what_is_applied() {
 /// Puts the workspace under a policy that freezes it up to the end of this day.
 fn cover(world: &mut World, revision: Option<Uuid>, day: &str) {
     let freezes = vec![freeze::Window { from: None, to: day.into(), zone: "UTC".into(), reason: String::new() }];
-    let cover = policy::Cover { policy: "p".into(), revision, freezes };
+    let cover = policy::Cover { policy: "p".into(), revision, freezes, is_spot_freeze: false };
     world.change("root", |edit| drop(judgment::set_cover(edit, "p", Some(cover))));
 }
 

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use crate::app::App;
 use crate::app::error::Result;
+use crate::domain::policy::SavedPolicy;
 use crate::domain::{Plan, Reverted, SYSTEM, Workspace, upgrade};
 use crate::edit::Locked;
 use crate::edit::many::Many;
 use crate::model::Status;
+use crate::registry::resource::{Replacement, Resource};
 use crate::store::{AuditFilter, PlanFilter, Store, Tx};
 
 pub async fn run(app: &App) -> Result<()> {
@@ -26,7 +28,22 @@ pub async fn run(app: &App) -> Result<()> {
         many.commit().await?;
         tracing::info!(workspace = workspace.name, format, "upgraded");
     }
-    Ok(())
+    mark_spot_freezes(app).await
+}
+
+async fn mark_spot_freezes(app: &App) -> Result<()> {
+    let seen: Vec<SavedPolicy> = app.store.read().registry_all().await?;
+    // A server must be able to start on a full disk.
+    if seen.iter().all(|saved| upgrade::spot_freeze(saved).is_none()) {
+        return Ok(());
+    }
+    let mut many = Many::begin(app, SYSTEM).await?;
+    for old in many.tx.registry_all::<SavedPolicy>().await? {
+        let Some(new) = upgrade::spot_freeze(&old) else { continue };
+        many.tx.registry_put(&new).await?;
+        SavedPolicy::follow(&mut many, Replacement { name: &old.name, old: Some(&old), new: Some(&new) }).await?;
+    }
+    many.commit().await
 }
 
 async fn from_format_1(store: &Store, tx: &mut Tx, workspace: &mut Workspace) -> Result<()> {

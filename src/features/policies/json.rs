@@ -19,6 +19,8 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     pub approvals: Vec<GroupApproval>,
     pub freezes: Vec<Window>,
+    /// It is a freeze on the spot, as `kvplan freeze` saves one.
+    pub spot_freeze: bool,
 }
 
 /// What one policy has made of a plan. Each breach is among the plan's diagnostics, as `policy_violation`.
@@ -89,19 +91,20 @@ impl PolicyResult {
 }
 
 impl Policy {
-    pub fn new(name: String, NewPolicy { workspaces, values, rules, approvals, freezes }: NewPolicy) -> Self {
-        Self { name, workspaces, values, rules, approvals, freezes }
+    pub fn new(name: String, NewPolicy { workspaces, values, rules, approvals, freezes, spot_freeze }: NewPolicy) -> Self {
+        Self { name, workspaces, values, rules, approvals, freezes, spot_freeze }
     }
 
     /// As it would be saved again.
     pub fn definition(&self) -> NewPolicy {
-        let Self { workspaces, values, rules, approvals, freezes, name: _ } = self;
+        let Self { workspaces, values, rules, approvals, freezes, spot_freeze, name: _ } = self;
         NewPolicy {
             workspaces: workspaces.clone(),
             values: values.clone(),
             rules: rules.clone(),
             approvals: approvals.clone(),
             freezes: freezes.clone(),
+spot_freeze: *spot_freeze,
         }
     }
 }

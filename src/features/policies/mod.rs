@@ -61,7 +61,7 @@ impl Resource for SavedPolicy {
             return Err(Error::Invalid(format!("the policy's text is longer than {MOST_TEXT_BYTES} bytes")));
         }
         compile(name, &policy, old.map(|old| &old.policy), &author.limits)?;
-        if let Some(old) = old.filter(|old| old.policy.is_single_freeze(name)) {
+        if let Some(old) = old.filter(|old| old.policy.spot_freeze) {
             policy.check_replaces(&old.policy, jiff::Timestamp::now()).map_err(Error::Invalid)?;
         }
         let text = input.text.or_else(|| old.filter(|old| old.policy == policy)?.text.clone());
@@ -119,7 +119,7 @@ impl Resource for SavedPolicy {
 
     /// Someone has declared such a freeze during an incident, and a pipeline must not lift it.
     fn reason_to_keep(&self) -> Option<&'static str> {
-        self.policy.is_single_freeze(&self.name).then_some("it is a freeze")
+        self.policy.spot_freeze.then_some("it is a freeze")
     }
 }
 
@@ -141,7 +141,7 @@ impl Served for SavedPolicy {
     }
 }
 
-/// Deletes the single freezes that have run out.
+/// Deletes the spot freezes that have run out.
 pub async fn prune(app: &App) -> Result<()> {
     let is_ended = |saved: &SavedPolicy| saved.is_ended_freeze(jiff::Timestamp::now());
     if !app.store.read().registry_all::<SavedPolicy>().await?.iter().any(is_ended) {
@@ -175,7 +175,7 @@ fn compile(name: &str, policy: &Policy, saved: Option<&Policy>, limits: &Limits)
 
 /// The audit log is stored in the clear, and a schema or a condition may spell a value out.
 fn audited(old: Option<&SavedPolicy>, new: &SavedPolicy) -> Value {
-    let Policy { workspaces, values, rules, approvals, freezes } = &new.policy;
+    let Policy { workspaces, values, rules, approvals, freezes, spot_freeze: _ } = &new.policy;
     json!({
         "workspaces": workspaces, "approvals": approvals, "freezes": freezes,
         "values": Vec::from_iter(values.iter().map(|check| &check.paths)),

@@ -35,7 +35,8 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     policies.items.retain(|saved| !saved.is_ended_freeze(Timestamp::now()));
     let known = WorkspaceNames::load(visit).await?;
     let is_admin = caller.may_run_server().is_ok();
-    let edited = edited(visit).await?.filter(|_| is_admin);
+    let edited = edited(visit).await?;
+    let edited = if is_admin { edited } else { None };
     let editor = if form.action() == "test" { form } else { form.of("save") };
     let freezer = form.of("freeze");
     let trial = match form.action() {
@@ -208,7 +209,7 @@ fn row(
                     }
                 }
             }
-            @if is_admin && policy.is_single_freeze(name) {
+            @if is_admin && policy.spot_freeze {
                 (parts::row_button("delete", name, "Unfreeze", Some("End this freeze? Plans that wait for it then apply themselves.")))
             } @else if is_admin {
                 (resources::edit_and_delete(visit, "policy", name))

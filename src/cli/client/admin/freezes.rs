@@ -70,7 +70,7 @@ impl Freeze {
 impl Unfreeze {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
-        let freezes = single_freezes(&remote).await?;
+        let freezes = spot_freezes(&remote).await?;
         let holds = |policy: &&Policy| policy.freezes.iter().any(|freeze| freeze.holds_at(Timestamp::now()));
         let is_meant = |policy: &&Policy| match &self.workspaces {
             Some(given) => {
@@ -99,7 +99,7 @@ impl Unfreeze {
     }
 }
 
-async fn single_freezes(remote: &Remote) -> Result<Vec<Policy>> {
+async fn spot_freezes(remote: &Remote) -> Result<Vec<Policy>> {
     let all = remote.request(Method::GET, &["policies"]).all::<Policy>().await?.value.items;
-    Ok(all.into_iter().filter(|policy| policy.definition().is_single_freeze(&policy.name)).collect())
+    Ok(all.into_iter().filter(|policy| policy.spot_freeze).collect())
 }

@@ -53,7 +53,7 @@ impl Policies {
     pub async fn run(self) -> Result<()> {
         let remote = self.options.connect()?;
         let heading = ["NAME", "WORKSPACES", "VALUES", "RULES", "APPROVALS", "FREEZES"];
-        let row = |Policy { name, workspaces, values, rules, approvals, freezes }: &Policy| {
+        let row = |Policy { name, workspaces, values, rules, approvals, freezes, .. }: &Policy| {
             let [values, rules, approvals] = [values.len(), rules.len(), approvals.len()].map(|it| it.to_string());
             let freezes = Vec::from_iter(freezes.iter().map(ToString::to_string)).join("; ");
             [name.clone(), workspaces.join(" "), values, rules, approvals, freezes]
