@@ -40,9 +40,10 @@ pub fn announcement(links: &Links, topic: Topic, workspace: &Workspace, plan: Op
         plan: plan.map(|plan| plan.id),
         summary: outcome.map(|outcome| outcome.summary),
         paths,
-        progress: plan
-            .filter(|_| topic == Topic::Progress)
-            .map(|plan| (plan.written().count(), plan.summary().writes())),
+        progress: match (topic, plan) {
+            (Topic::Progress, Some(plan)) => Some((plan.written().count(), plan.summary().writes())),
+            _ => None,
+        },
     }
 }
 

@@ -62,3 +62,8 @@ pub fn only_one<T>(noun: &str, short_id: &str, mut found: Vec<T>) -> Result<T> {
     }
     found.pop().ok_or_else(|| Error::not_found(noun, short_id))
 }
+
+/// The text without the whitespace around it. A blank one counts as not given.
+pub fn given(text: Option<String>) -> Option<String> {
+    text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+}

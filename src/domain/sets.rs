@@ -153,9 +153,9 @@ impl<'a> Offers<'a> {
     pub fn share(&self, wanted: BTreeSet<String>, own: &Variables, fingerprint: impl Fn(&[u8]) -> Digest) -> Share {
         let mut share = Share::default();
         for name in wanted.iter().filter(|name| !own.0.contains_key(*name)) {
-            let sources = match self.sops_keys().filter(|_| name == SOPS_KEY) {
-                Some(keys) => [vec![keys.expose().to_owned()]].into(),
-                None => self.sources(name),
+            let sources = match self.sops_keys() {
+                Some(keys) if name == SOPS_KEY => [vec![keys.expose().to_owned()]].into(),
+                _ => self.sources(name),
             };
             if !sources.is_empty() {
                 let described = serde_json::json!([sources, self.is_secret(name)]).to_string();

@@ -13,8 +13,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{
-    audit, clusters, configs, drift, operations, plans, policies, readers, repositories, rollouts,
-    setup, state, tokens, variable_sets, variables, workspaces,
+    audit, clusters, configs, drift, operations, plans, policies, readers, repositories, rollouts, setup, state,
+    tokens, variable_sets, variables, workspaces,
 };
 use crate::app::App;
 use crate::http::problem::Problem;

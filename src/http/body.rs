@@ -167,7 +167,8 @@ pub fn mismatch(error: &serde_path_to_error::Error<serde_json::Error>) -> Error 
     // The path names the place, also for a client that wrote the JSON on the user's behalf.
     let message = message.trim_end_matches(&format!(" at line {} column {}", inner.line(), inner.column()));
     let is_mismatch = message.starts_with("invalid type: ") || message.starts_with("invalid value: ");
-    let message = match message.rsplit_once(", expected ").filter(|_| is_mismatch) {
+    let sides = if is_mismatch { message.rsplit_once(", expected ") } else { None };
+    let message = match sides {
         Some((_, "u32" | "u64" | "usize")) => "expected a whole number that is not negative".to_owned(),
         Some((_, "a sequence")) => r#"expected a list, such as ["a", "b"]"#.to_owned(),
         Some((_, expected)) => format!("expected {expected}"),

@@ -159,7 +159,7 @@ impl Job {
 
         let mut meta: BTreeMap<&String, &String> =
             [&self.meta, &group.meta, &task.meta].into_iter().flatten().flatten().collect();
-        if let Some(parameters) = self.parameterized_job.as_ref().filter(|_| is_parent) {
+        if is_parent && let Some(parameters) = self.parameterized_job.as_ref() {
             for given_at_dispatch in
                 [&parameters.meta_required, &parameters.meta_optional].into_iter().flatten().flatten()
             {

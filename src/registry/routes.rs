@@ -162,9 +162,11 @@ fn describe(
 
     let path = format!("/v1/{section}").replace('_', "-");
     let operations = [(HttpMethod::Put, saving), (HttpMethod::Get, getting), (HttpMethod::Delete, deleting)];
-    OpenApiRouter::new()
-        .routes((vec![(list_name, list)], paths(&path, [(HttpMethod::Get, listing)]), of_all))
-        .routes(([body, shown].concat(), paths(&format!("{path}/{{name}}"), operations), of_one))
+    OpenApiRouter::new().routes((vec![(list_name, list)], paths(&path, [(HttpMethod::Get, listing)]), of_all)).routes((
+        [body, shown].concat(),
+        paths(&format!("{path}/{{name}}"), operations),
+        of_one,
+    ))
 }
 
 fn paths(path: &str, operations: impl IntoIterator<Item = (HttpMethod, impl Into<Operation>)>) -> Paths {

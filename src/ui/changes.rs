@@ -134,7 +134,7 @@ fn change(shown: &ShownChange, style: &Style, deadline: Instant) -> Markup {
                 @if style.kind == Kind::PartlyApplied && action.writes() {
                     @if shown.applied { (tag(Tone::Good, "written")) } @else { (tag(Tone::Neutral, "not written")) }
                 }
-                @if let Some(resource) = resource.as_ref().filter(|_| style.shows_resource) {
+                @if style.shows_resource && let Some(resource) = resource.as_ref() {
                     code.resource { (printable(resource.as_str())) }
                 }
                 @if let Some(workspace) = &style.decided_in {
@@ -148,7 +148,7 @@ fn change(shown: &ShownChange, style: &Style, deadline: Instant) -> Markup {
             @if !action.writes() {
                 p.remark {
                     (without_a_write(&shown.change))
-                    @if shown.change.keeps_drift() { " " (preview(after.as_ref().filter(|_| !sensitive))) }
+                    @if shown.change.keeps_drift() { " " (preview(if *sensitive { None } else { after.as_ref() })) }
                 }
             } @else if let Some(difference) = difference {
                 (difference.markup)

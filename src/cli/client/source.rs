@@ -207,9 +207,9 @@ impl ReadOptions {
             fields["root"] = format!("{}/{given_root}", folder.root).into();
             let selection = Selection::new(&fields.to_string(), limits).map_err(Mistakes)?;
             let selected = selection.gather(&folder, None, rehearsal, Margin::Folders);
-            match folder.widened().filter(|_| selected.led_outside) {
-                Some(wider) => folder = wider,
-                None => return Ok(selected.document.map_err(Mistakes)?),
+            match folder.widened() {
+                Some(wider) if selected.led_outside => folder = wider,
+                _ => return Ok(selected.document.map_err(Mistakes)?),
             }
         }
     }

@@ -184,8 +184,8 @@ impl<'a> Client<'a> {
         let mount = &mount.unwrap_or_default()["data"];
         // Reading from another engine could make a credential for each plan.
         let is_kv = matches!(mount["type"].as_str(), Some("kv" | "generic"));
-        let within =
-            mount["path"].as_str().and_then(|mount| Some((mount, path.strip_prefix(mount)?))).filter(|_| is_kv);
+        let engine = if is_kv { mount["path"].as_str() } else { None };
+        let within = engine.and_then(|engine| Some((engine, path.strip_prefix(engine)?)));
         let (engine, rest) = within.ok_or_else(|| self.refusal(format!("has no KV engine that holds {path:?}")))?;
         let fields = if mount["options"]["version"] == "2" {
             let found = self.get::<Wrapped<Wrapped<Fields>>>(token, &format!("{engine}data/{rest}"), what).await?;

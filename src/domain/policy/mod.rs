@@ -154,7 +154,12 @@ impl SavedPolicy {
     }
 
     pub fn cover(&self) -> Cover {
-        Cover { policy: self.name.clone(), revision: self.revision, freezes: self.policy.freezes.clone(), is_spot_freeze: self.policy.spot_freeze }
+        Cover {
+            policy: self.name.clone(),
+            revision: self.revision,
+            freezes: self.policy.freezes.clone(),
+            is_spot_freeze: self.policy.spot_freeze,
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::consul::connection::connect;
 use crate::app::error::{Error, Result};
-use crate::app::names::check_name;
+use crate::app::names::{check_name, given};
 use crate::domain::workspace::desired;
 use crate::domain::{Secret, Settings};
 use crate::edit::many::Many;
@@ -136,7 +136,6 @@ impl NewCluster {
         // A stored credential is never sent to a new address.
         let (old_token, old_key) =
             old.filter(|old| old.address == self.address).map_or((None, None), |old| (old.token, old.client_key));
-        let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let (client_cert, key_beside_it) = split_pem(&self.client_cert.unwrap_or_default());
         let limits = TransactionLimits::default();
         Ok(Cluster {

@@ -91,7 +91,10 @@ impl PolicyResult {
 }
 
 impl Policy {
-    pub fn new(name: String, NewPolicy { workspaces, values, rules, approvals, freezes, spot_freeze }: NewPolicy) -> Self {
+    pub fn new(
+        name: String,
+        NewPolicy { workspaces, values, rules, approvals, freezes, spot_freeze }: NewPolicy,
+    ) -> Self {
         Self { name, workspaces, values, rules, approvals, freezes, spot_freeze }
     }
 
@@ -104,7 +107,7 @@ impl Policy {
             rules: rules.clone(),
             approvals: approvals.clone(),
             freezes: freezes.clone(),
-spot_freeze: *spot_freeze,
+            spot_freeze: *spot_freeze,
         }
     }
 }

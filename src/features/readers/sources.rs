@@ -6,7 +6,7 @@ use super::json::{NewReaderSource, SourceKind};
 use super::survey::PATIENCE;
 use crate::app::App;
 use crate::app::error::{Error, Result};
-use crate::app::names::check_name;
+use crate::app::names::{check_name, given};
 use crate::app::readers::follower::Answer;
 use crate::app::readers::nomad_jobs::NomadJobs;
 use crate::app::readers::template_files;
@@ -171,7 +171,7 @@ fn nomad(input: NewReaderSource, old: Option<&ReaderKind>) -> Result<NomadAccess
         token: Secret::given_or(input.token, old_token),
         namespaces,
         ca_cert: input.ca_cert.and_then(|pem| split_pem(&pem).0),
-        client_key: Secret::given_or(input.client_key.or(key_beside_it), old_key.filter(|_| client_cert.is_some())),
+        client_key: Secret::given_or(input.client_key.or(key_beside_it), client_cert.as_ref().and(old_key)),
         client_cert,
         tls_server_name: given(input.tls_server_name),
         tls_verify: input.tls_verify.unwrap_or(true),
@@ -253,8 +253,4 @@ fn declared(input: NewReaderSource) -> Result<ReaderKind> {
 
 fn check_path(field: &str, path: &str) -> Result<()> {
     path_problem(path).map_or(Ok(()), |problem| Err(Error::in_field(field, format!("the path {problem}"))))
-}
-
-fn given(text: Option<String>) -> Option<String> {
-    text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
 }

@@ -60,8 +60,11 @@ pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
                 plan.id
             );
             out.extend(impacts::lines(app, plan).await?.iter().map(|line| format!("    {line}\n")));
-            let promise =
-                plan.verify.as_ref().filter(|_| plan.status != Status::Applied).map(|verify| verify.in_words());
+            let promise = if plan.status == Status::Applied {
+                None
+            } else {
+                plan.verify.as_ref().map(|verify| verify.in_words())
+            };
             let outcome = plan.verification.as_ref().map(|verification| verification.in_words());
             let findings = plan.diagnostics.iter().map(|found| {
                 let severity = if found.severity == Severity::Error { "error" } else { "warning" };

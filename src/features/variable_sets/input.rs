@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::app::error::{Error, Result};
-use crate::app::names::{check_name, check_variable_name};
+use crate::app::names::{check_name, check_variable_name, given};
 use crate::clients::secrets::{sops, vault};
 use crate::config;
 use crate::domain::sets::{SetValue, SetVariable, VariableSet, Vault, VaultLogin};
@@ -172,7 +172,6 @@ impl VaultInput {
             Some(VaultLogin::AppRole { secret_id, .. }) => (None, Some(secret_id.clone())),
             _ => (None, None),
         };
-        let given = |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
         let login = match (given(self.token.clone()), given(self.token_file), given(self.role_id)) {
             (_, _, None) if given(self.secret_id.clone()).is_some() => return Err("secret_id needs a role_id"),
             (_, None, None) => VaultLogin::Token(Secret::given_or(self.token, old_token).ok_or(

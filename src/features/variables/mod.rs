@@ -107,7 +107,7 @@ async fn list(app: &App, workspace: &Checked<may::Configure>, page: &PageRequest
             (None, _) => (VariableOrigin::Conflict, None, None),
         };
         let sensitive = is_secret(name) || variable.as_ref().map_or(offers.is_secret(name), |given| given.sensitive);
-        let json = variable.filter(|_| !sensitive).map(|variable| variable.json);
+        let json = if sensitive { None } else { variable.map(|variable| variable.json) };
         ShownVariable { name: name.to_owned(), json, sensitive, origin, sets: offers.sets_giving(name), vault }
     };
     let mut names = offers.names();

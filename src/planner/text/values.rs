@@ -195,7 +195,10 @@ fn around_change(difference: &Difference<'_>, line: &[u8], other: Option<&[u8]>)
 
 /// Text has no marks, so it says where a long word starts to differ, and how.
 fn point_at_change(out: &mut String, difference: &Difference<'_>, line: &[u8], other: Option<&[u8]>) {
-    let Some(other) = other.filter(|_| line.len() > LONGEST_SEARCHED_WORD) else { return };
+    let Some(other) = other else { return };
+    if line.len() <= LONGEST_SEARCHED_WORD {
+        return;
+    }
     let [old, new] = [other, line].map(|side| difference.spelling.glyphs(side));
     let start = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
     let is_in_word = |glyph: &&Glyph| matches!(glyph, Glyph::Character(character) if character.is_alphanumeric());

@@ -123,9 +123,9 @@ impl Tx {
     /// Keeps those of `changes` that are not part of the workspace's known drift.
     pub async fn sighting_insert(&mut self, workspace: &Workspace, time: Timestamp, changes: &[Change]) -> Result<()> {
         let sql = "SELECT standing FROM sightings WHERE workspace_id = $1 AND standing IS NOT NULL";
-        let known = match self.run(sql, args![workspace.id]).await?.first().filter(|_| workspace.drift.is_some()) {
-            Some(row) => row.get::<&[u8]>(0)?.as_chunks().0.iter().copied().collect(),
-            None => HashSet::<[u8; 8]>::new(),
+        let known = match self.run(sql, args![workspace.id]).await?.first() {
+            Some(row) if workspace.drift.is_some() => row.get::<&[u8]>(0)?.as_chunks().0.iter().copied().collect(),
+            _ => HashSet::<[u8; 8]>::new(),
         };
         let keyring = &self.store.0.keyring;
         let fingerprint = |change: &Change| {

@@ -44,7 +44,9 @@ pub async fn answer(
     act: impl Future<Output = Result<Done>>,
     show: impl Future<Output = Result<Page>>,
 ) -> Response {
-    if let Some(question) = form.given(&format!("ask-{}", form.action())).filter(|_| !form.has("confirmed")) {
+    if !form.has("confirmed")
+        && let Some(question) = form.given(&format!("ask-{}", form.action()))
+    {
         return visit.respond(Ok(ask(visit, form, question)));
     }
     match once(visit, form, act).await {

@@ -38,7 +38,8 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
         (draft, theirs) = merge_with(visit, &workspace, draft, seen(form), config.clone()).await?;
     }
     let source = workspace.settings.source.as_ref();
-    let id = shown.filter(|_| shown != newest).map_or("editor".to_owned(), |version| format!("editor-{version}"));
+    let older = if shown == newest { None } else { shown };
+    let id = older.map_or("editor".to_owned(), |version| format!("editor-{version}"));
     let is_too_large = draft.is_too_large() && !form.is_posted();
     let body = html! {
         .with-side {
@@ -48,7 +49,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                     (parts::notice(Tone::Neutral, &format!("The configuration comes from {}.", source.repository), html! {
                         " Push a commit to change it. Here you can try an edit, in a plan that cannot be applied."
                     }))
-                } @else if let Some(version) = shown.filter(|_| shown != newest) {
+                } @else if let Some(version) = older {
                     (parts::notice(Tone::Neutral, &format!("This is version {version}."), html! { " Saving makes it the newest again, with the secrets that it had." }))
                 }
                 .stack data-base {

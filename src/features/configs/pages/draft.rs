@@ -95,13 +95,14 @@ impl Draft {
         }
         for upload in form.uploads() {
             // A folder's files come under the folder's own name.
-            let inside = upload.path.split_once('/').filter(|_| upload.field == "folder");
+            let inside = if upload.field == "folder" { upload.path.split_once('/') } else { None };
             let path = inside.map_or(&*upload.path, |(_, inside)| inside);
             let text = str::from_utf8(&upload.bytes).ok();
-            match text.filter(|_| draft.format.is_none() && form.uploads().len() == 1 && is_json_name(path)) {
-                Some(text) => draft.json = text.replace("\r\n", "\n"),
-                None if inside.is_some() && path.split('/').any(|name| name.starts_with('.')) => {}
-                None => {
+            let is_whole_json = draft.format.is_none() && form.uploads().len() == 1 && is_json_name(path);
+            match text {
+                Some(text) if is_whole_json => draft.json = text.replace("\r\n", "\n"),
+                _ if inside.is_some() && path.split('/').any(|name| name.starts_with('.')) => {}
+                _ => {
                     let text = text.filter(|text| !text.contains(['\r', '\0'])).map(|text| Content::Text(text.into()));
                     draft.add(path.to_owned(), text.unwrap_or_else(|| Content::Bytes(upload.bytes.to_vec())));
                 }
@@ -160,7 +161,8 @@ impl Draft {
     pub fn placed(&self, mut problem: Problem) -> Problem {
         for diagnostic in &mut problem.diagnostics {
             let Some(place) = &mut diagnostic.place else { continue };
-            let text = match self.content(&place.file).filter(|_| self.format.is_some()) {
+            let content = if self.format.is_some() { self.content(&place.file) } else { None };
+            let text = match content {
                 Some(Content::Text(text)) => text,
                 None if *place.file == *JSON_NAME && self.format.is_none() => &self.json,
                 None if *place.file == *JSON_NAME => {
@@ -184,13 +186,10 @@ impl Draft {
             serde_json::from_str(if self.format.is_some() { &self.options } else { &self.json }).unwrap_or_default();
         let names =
             |field: &str| json[field].as_object().into_iter().flat_map(|members| members.keys().map(String::as_str));
-        let texts =
-            self.files.values().filter(|_| self.format == Some(Format::Terraform)).filter_map(|file| {
-                match &file.content {
-                    Content::Text(text) => Some(text),
-                    _ => None,
-                }
-            });
+        let texts = self.files.values().filter_map(|file| match &file.content {
+            Content::Text(text) if self.format == Some(Format::Terraform) => Some(text),
+            _ => None,
+        });
         let in_files = texts
             .flat_map(|text| NAMED.captures_iter(text))
             .map(|found| found.get(1).map_or("", |start| start.as_str()));

@@ -140,13 +140,14 @@ impl Evaluation {
             }
             Goal::Before(id) => {
                 let undone = db.plan(id).await?;
-                if let Some(undone) = undone.as_ref().filter(|_| self.plan.rollout.is_some())
+                if self.plan.rollout.is_some()
+                    && let Some(undone) = undone.as_ref()
                     && db.is_undone(undone).await?
                 {
                     // Another revert has come first. That is what the rollout wants, so it goes on.
                     return Ok(Aim::Pinned { script: Arc::default(), written: Written::first(0) });
                 }
-                let Some(undone) = undone.filter(|_| workspace.revertible(Some(id)).is_ok()) else {
+                let (Some(undone), Ok(_)) = (undone, workspace.revertible(Some(id))) else {
                     let summary = format!("another apply has followed plan {id}, so it can no longer be reverted");
                     return Err(Error::Refused(Diagnostic::error(Code::Superseded, summary).into()));
                 };

@@ -52,7 +52,7 @@ fn facts(view: &RolloutView, plan: &Plan, is_odd: bool) -> Markup {
     html! {
         p.meta {
             (parts::counts(&plan.summary()))
-            @if let Some(workspace) = view.workspace_of(plan).filter(|_| plan.status.is_open()) {
+            @if plan.status.is_open() && let Some(workspace) = view.workspace_of(plan) {
                 span.approvals.lacking[plan.status == Status::Planned] {
                     (shared::approvals(plan, &workspace.settings))
                     @if !approvers.is_empty() { " (" (one_line(&approvers, 80)) ")" }
@@ -73,7 +73,9 @@ fn notes(view: &RolloutView, plan: &Plan) -> Vec<Markup> {
             .push(html! { p.hint { "And " (plan.diagnostics.len() - MOST_DIAGNOSTICS) " more, on the plan's page." } });
     }
     notes.extend(blockers_to_tell(view, plan).into_iter().map(|blocker| parts::blockers([blocker])));
-    if let Some(verify) = plan.verify.as_ref().filter(|_| plan.status.is_open()) {
+    if plan.status.is_open()
+        && let Some(verify) = plan.verify.as_ref()
+    {
         notes.push(html! { p.hint { (verify.in_words()) } });
     }
     notes

@@ -159,7 +159,7 @@ impl Tree {
             let rest = &entry.path()[start..];
             let inner =
                 if matches!(entry, TreeEntry::Folder { .. }) { rest.strip_suffix('/').unwrap_or(rest) } else { rest };
-            inner.find('/').filter(|_| depth < MOST_LEVELS).map(|slash| rest[..=slash].to_owned())
+            if depth < MOST_LEVELS { inner.find('/').map(|slash| rest[..=slash].to_owned()) } else { None }
         };
         html! {
             @for group in entries.chunk_by(|a, b| folder_of(a).is_some() && folder_of(a) == folder_of(b)) {

@@ -51,7 +51,7 @@ pub fn frame(visit: &Visit, view: &WorkspaceView, tab: &str, body: Markup) -> Pa
                     span { a #override-count href={ (home) "/overrides" } { (count(workspace.override_count, "override")) } }
                 }
                 @if let Some(config) = &workspace.config { span { "Configuration version " (config.version) ", " (config.format) } }
-                @if let Some(applied) = workspace.applied.as_ref().filter(|_| !workspace.is_desired_applied()) {
+                @if !workspace.is_desired_applied() && let Some(applied) = workspace.applied.as_ref() {
                     span { "Applied: " a href={ "/plans/" (applied.plan) } { "version " (applied.inputs.config_version.unwrap_or_default()) } }
                 }
                 @if let Some(source) = &workspace.settings.source {
@@ -73,7 +73,7 @@ pub fn frame(visit: &Visit, view: &WorkspaceView, tab: &str, body: Markup) -> Pa
                     @if visit.caller.can(deed, name) {
                         a href={ (home) (end) } aria-current=[(label == tab).then_some("page")] {
                             (label)
-                            @if let Some(drift) = workspace.drift.as_ref().filter(|_| label == "Drift") {
+                            @if label == "Drift" && let Some(drift) = workspace.drift.as_ref() {
                                 span.tag.warning { (number(drift.count)) }
                             }
                         }
@@ -116,7 +116,7 @@ fn banners(WorkspaceView { workspace, latest_plan, open_plan, standing, blockers
                 _ => {}
             }
         }
-        @if let Some(reason) = standing.reason.as_ref().filter(|_| is_unexplained) {
+        @if is_unexplained && let Some(reason) = standing.reason.as_ref() {
             @let tone = if standing.status == SyncStatus::Failing { Tone::Bad } else { Tone::Warning };
             #standing { (parts::notice(tone, &parts::sentence(reason), html! {})) }
         }

@@ -103,7 +103,7 @@ pub(super) fn read(form: &Form) -> Result<Option<Source>> {
     let given = [
         ("format", json!(form.given("source_format"))),
         ("root", json!(form.given("root"))),
-        ("prefix", json!(form.given("source_prefix").filter(|_| has_prefix))),
+        ("prefix", if has_prefix { json!(form.given("source_prefix")) } else { Value::Null }),
         ("expand", json!((is_tree && form.has("expand")).then_some(true))),
         ("include", json!(list("include"))),
         ("exclude", json!(list("exclude"))),
