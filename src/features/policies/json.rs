@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::trial::{Trial, TriedWorkspace};
 use crate::domain::policy::freeze::{InForce, Window};
 use crate::domain::policy::{Demand, GroupApproval, Policy as NewPolicy, Rule, SavedPolicy, ValueCheck};
 use crate::domain::{self, Settings};
@@ -121,18 +120,5 @@ impl From<SavedPolicy> for Policy {
 impl From<InForce> for ActiveFreeze {
     fn from(InForce { policy, reason, until, .. }: InForce) -> Self {
         Self { policy, reason, until }
-    }
-}
-
-impl From<Trial> for PolicyTest {
-    fn from(trial: Trial) -> Self {
-        let tested = |TriedWorkspace { name, checked, errors, warnings, diagnostics }| TestedWorkspace {
-            name,
-            checked,
-            errors,
-            warnings,
-            diagnostics: diagnostics.iter().map(Into::into).collect(),
-        };
-        Self { workspaces: trial.workspaces.into_iter().map(tested).collect() }
     }
 }

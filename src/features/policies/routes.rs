@@ -5,8 +5,8 @@ use axum::extract::State;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::json::PolicyTest;
-use super::trial;
+use super::json::{PolicyTest, TestedWorkspace};
+use super::trial::{self, Trial, TriedWorkspace};
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::domain::policy::Policy as NewPolicy;
@@ -33,4 +33,17 @@ async fn test_policy(
     caller.may_run_server()?;
     let policy: NewPolicy = body.json().await?;
     Ok(Json(trial::try_out(&app, &caller, &name, &policy).await?.into()))
+}
+
+impl From<Trial> for PolicyTest {
+    fn from(trial: Trial) -> Self {
+        let tested = |TriedWorkspace { name, checked, errors, warnings, diagnostics }| TestedWorkspace {
+            name,
+            checked,
+            errors,
+            warnings,
+            diagnostics: diagnostics.iter().map(Into::into).collect(),
+        };
+        Self { workspaces: trial.workspaces.into_iter().map(tested).collect() }
+    }
 }
