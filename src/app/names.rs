@@ -52,6 +52,16 @@ pub fn given_glob(field: &str, glob: Option<&str>) -> Result<Option<crate::model
     glob.filter(|glob| !glob.is_empty()).map(compile).transpose()
 }
 
+/// For a field that takes an id, or a start of one.
+pub fn check_id(field: &str, text: &str) -> Result<()> {
+    let digits = text.replace('-', "");
+    let is_start = (6..=32).contains(&digits.len()) && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    if is_start || text.parse::<uuid::Uuid>().is_ok() {
+        return Ok(());
+    }
+    Err(Error::field(field, "must be an id, or at least the first six digits of one"))
+}
+
 /// `found` are the things whose id starts with `short_id`.
 pub fn only_one<T>(noun: &str, short_id: &str, mut found: Vec<T>) -> Result<T> {
     if found.len() > 1 {

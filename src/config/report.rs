@@ -112,6 +112,11 @@ impl<'a> Report<'a> {
         Some(Place { file: file.clone(), line, column, width: 1, source_line: None })
     }
 
+    pub fn file_with_several_lines(&self) -> Option<Arc<str>> {
+        let (file, text) = self.source.as_ref()?;
+        text.trim_end().contains('\n').then(|| file.clone())
+    }
+
     /// Unlike [`Report::place`], it is cheap enough to ask for every key.
     pub fn line(&self, offset: usize) -> u32 {
         let text = self.source.as_ref().map_or("", |(_, text)| text);

@@ -65,7 +65,7 @@ pub fn with_picked(fields: &str, Picked { sent, modules, source_variables }: Pic
     fields.retain(|_, value| !value.is_null());
     let mut fields = serde_json::Value::Object(fields);
     fields.sort_all_objects();
-    Document { format: crate::model::Format::Terraform, fields: fields.to_string(), files: sent.files }
+    Document { format: crate::model::Format::Terraform, fields: fields.to_string(), files: sent.files, key_lines: None }
 }
 
 fn read(document: &Document, limits: &Limits) -> Result<(Options, Sent), Vec<Diagnostic>> {

@@ -28,6 +28,7 @@ pub use declaration::{Declaration, DeclaredKey, Output, Outputs, Resource, SOPS_
 pub use diagnostic::{Code, Diagnostic, Place, Severity, has_errors, nearest_name};
 pub use files::document::{Document, Files, Format};
 pub use files::file_source::{FileKind, FileSource, files_in};
+pub use files::key_lines::KeyLines;
 pub use files::links::LinkedTree;
 pub use files::text::decode_text;
 pub use glob::{Globs, split_each, split_names};

@@ -13,8 +13,8 @@ use super::{Error, Result};
 use crate::domain::promotion::evidence::Evidence;
 use crate::domain::{Journal, OverrideRequest, Reverted, Variables};
 use crate::model::{
-    Address, Change, Claims, Content, Document, Globs, Key, Output, OutputChange, Override, Prefix, Read, Scope,
-    Script, State, StateKey, StateResource, Target,
+    Address, Change, Claims, Content, Document, Globs, Key, KeyLines, Output, OutputChange, Override, Prefix, Read,
+    Scope, Script, State, StateKey, StateResource, Target,
 };
 use crate::readers::Impact;
 
@@ -285,7 +285,33 @@ impl Stored for Document {
     fn decode(bytes: &[u8]) -> Result<Self> {
         let DocumentV1 { format, fields, files } = read(bytes)?;
         let files = files.into_iter().map(|(path, content)| (path.into(), content.0.into())).collect();
-        Ok(Self { format: format.parse().map_err(Error::corrupt)?, fields: fields.into(), files })
+        Ok(Self { format: format.parse().map_err(Error::corrupt)?, fields: fields.into(), files, key_lines: None })
+    }
+}
+
+/// The file, and each path with the step from the line before. A new line thus changes few of the stored bytes.
+type KeyLinesV1<'a> = (&'a str, Vec<(&'a str, i32)>);
+
+impl Stored for KeyLines {
+    const HAS_VERSIONS: bool = true;
+
+    fn encode(&self) -> Vec<u8> {
+        let mut last = 0;
+        let step = |line: u32| line.wrapping_sub(std::mem::replace(&mut last, line)).cast_signed();
+        let paths = self.lines().iter().map(|(path, _)| &**path);
+        let steps = self.lines().iter().map(|(_, line)| *line).map(step);
+        let stored: KeyLinesV1<'_> = (&self.file, paths.zip(steps).collect());
+        write(&stored)
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let (file, steps): KeyLinesV1<'_> = read(bytes)?;
+        let mut line = 0u32;
+        let entry = |(path, step): (&str, i32)| {
+            line = line.wrapping_add_signed(step);
+            (path.into(), line)
+        };
+        Ok(Self::new(file.into(), steps.into_iter().map(entry).collect()))
     }
 }
 

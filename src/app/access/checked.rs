@@ -50,14 +50,18 @@ impl Access {
         Ok(Checked { workspace, caller: caller.clone(), permission: PhantomData })
     }
 
-    /// `text` is a plan's id, or a start of that which only one of the caller's plans has.
     pub async fn plan_named<P: may::Needed>(&self, caller: &Caller, text: &str) -> Result<CheckedPlan<P>> {
+        self.plan(caller, self.plan_id(caller, text).await?).await
+    }
+
+    /// `text` is a plan's id, or a start of that which only one of the caller's plans has.
+    pub async fn plan_id(&self, caller: &Caller, text: &str) -> Result<PlanId> {
         if let Ok(id) = text.parse() {
-            return self.plan(caller, id).await;
+            return Ok(id);
         }
         let mut found = self.store.read().plans_starting_with(text).await?;
         found.retain(|plan| caller.can(Permission::View, &plan.workspace));
-        self.plan(caller, only_one("plan", text, found)?.id).await
+        Ok(only_one("plan", text, found)?.id)
     }
 
     pub async fn plan<P: may::Needed>(&self, caller: &Caller, id: PlanId) -> Result<CheckedPlan<P>> {

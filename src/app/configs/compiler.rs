@@ -12,8 +12,8 @@ use crate::config::terraform::FetchedModule;
 use crate::config::{self, Compiled, Foreseen, Rehearsal};
 use crate::domain::sets::Sets;
 use crate::domain::{Blob, ModuleCommit, Variables, Workspace, WorkspaceId};
-use crate::model::{Document, Limits};
-use crate::store::{Cache, Db, Packed, Store};
+use crate::model::{Document, KeyLines, Limits};
+use crate::store::{Cache, Db, Packed, Store, Tx};
 
 const CACHE_BYTES: usize = 24 << 20;
 /// How many uploads are parsed at once, which bounds the memory that they take.
@@ -44,6 +44,7 @@ pub enum Upload {
 /// A valid configuration that is not stored yet.
 pub struct PreparedConfig {
     pub document: Packed<Document>,
+    pub key_lines: Option<Packed<KeyLines>>,
     pub compiled: Arc<Compiled>,
 }
 
@@ -69,6 +70,11 @@ impl Upload {
 }
 
 impl PreparedConfig {
+    pub async fn store_key_lines(&self, tx: &mut Tx, workspace: WorkspaceId) -> Result<Option<Blob<KeyLines>>> {
+        let Some(packed) = &self.key_lines else { return Ok(None) };
+        Ok(Some(tx.blob_insert(workspace, packed).await?))
+    }
+
     pub fn modules(&self) -> Vec<ModuleCommit> {
         modules_of(&self.compiled)
     }
@@ -100,7 +106,9 @@ impl Compiler {
         compute(move || {
             let document = compiler.store.pack(read(&compiler.limits)?);
             let compiled = compiler.compile(document.blob, &document.value, document.size())?;
-            Ok(PreparedConfig { document, compiled })
+            let key_lines = document.value.key_lines.clone().map(|key_lines| compiler.store.pack(key_lines));
+            key_lines.iter().for_each(|packed| compiler.store.keep_warm(packed));
+            Ok(PreparedConfig { document, key_lines, compiled })
         })
         .await?
     }

@@ -14,7 +14,7 @@ use crate::clients::git::{Footprint, Revision, Snapshot};
 use crate::config::{self, Margin, Rehearsal, Selection};
 use crate::domain::plan::inputs::Taken;
 use crate::domain::{Blob, Commit, Plan, Source, Variables, Workspace, WorkspaceId};
-use crate::model::{self, Code, Diagnostic, Document, Limits};
+use crate::model::{self, Code, Diagnostic, Document, KeyLines, Limits};
 use crate::store::Store;
 
 #[derive(Clone)]
@@ -34,6 +34,7 @@ struct Known {
     taken: Taken,
     footprint: Footprint,
     document: Blob<Document>,
+    key_lines: Option<Blob<KeyLines>>,
 }
 
 /// A commit's files, and the modules that have been fetched for it.
@@ -46,6 +47,8 @@ pub struct Checkout {
 pub enum Loaded {
     /// The configuration that it has already.
     Same,
+    /// That configuration too, with its keys on other lines.
+    Rearranged(PreparedConfig),
     Other(PreparedConfig, Footprint),
     Invalid(Vec<Diagnostic>),
 }
@@ -146,6 +149,7 @@ impl Gatherer {
         let is_same = |known: &Known| {
             (&known.source, known.variables, Some(known.document))
                 == (source, workspace.variables, workspace.desired().document)
+                && known.key_lines == workspace.key_lines
                 && known.taken == workspace.share.taken
                 && checkout.snapshot.has(&known.footprint)
         };
@@ -176,6 +180,7 @@ impl Gatherer {
         let (document, footprint) = self.pick(&workspace.name, source, variables, checkout).await?;
         let config = self.compiler.prepare(|_| Ok(document)).await?;
         let document = config.document.blob;
+        let key_lines = config.key_lines.as_ref().map(|packed| packed.blob);
         let current = workspace.desired().document;
         // A module's ref can move without a change to this commit's files.
         if config.modules().is_empty() {
@@ -185,6 +190,7 @@ impl Gatherer {
                 taken: workspace.share.taken.clone(),
                 footprint: footprint.clone(),
                 document,
+                key_lines,
             };
             self.known.lock().unwrap_or_else(PoisonError::into_inner).insert(workspace.id, known);
         } else if let Some(current) = current.filter(|current| *current != document) {
@@ -193,7 +199,11 @@ impl Gatherer {
                 return Ok(Loaded::Same);
             }
         }
-        Ok(if Some(document) == current { Loaded::Same } else { Loaded::Other(config, footprint) })
+        Ok(match purpose {
+            _ if Some(document) != current => Loaded::Other(config, footprint),
+            Purpose::Plan if key_lines != workspace.key_lines => Loaded::Rearranged(config),
+            Purpose::Plan | Purpose::Preview => Loaded::Same,
+        })
     }
 
     async fn pick(

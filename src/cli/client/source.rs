@@ -93,7 +93,8 @@ impl Validate {
             let evaluated = compiled.as_terraform().map(|configuration| configuration.rehearse(&rehearsal));
             let mut found = [&evaluated.unwrap_or_default(), compiled.warnings()].concat();
             if !self.policy.is_empty() && !has_errors(&found) {
-                found.extend(policies::check_offline(&self.policy, &compiled, &rehearsal)?);
+                let key_lines = document.key_lines.unwrap_or_default();
+                found.extend(policies::check_offline(&self.policy, &compiled, &key_lines, &rehearsal)?);
             }
             ensure!(!has_errors(&found), Mistakes(found));
             anyhow::Ok((document.format, found))

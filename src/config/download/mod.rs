@@ -12,7 +12,7 @@ use super::compiled::Form;
 use super::data::json::{self, Order};
 use super::data::{Member, Node, Value};
 use super::exported::Exported;
-use super::flat::Flat;
+use super::flat::{Flat, lines};
 use super::report::{Report, quoted};
 use super::upload::format_member;
 use super::{Compiled, terraform};
@@ -20,7 +20,11 @@ use crate::model::{Code, Diagnostic, Document, Files, Format, Globs, Limits, Pre
 
 /// The JSON that [`from_json`](super::from_json) reads as `document`, secrets included.
 pub fn to_json(document: &Document) -> String {
-    write(document.format, stored_fields(document), &document.files, &HashSet::new())
+    let json = write(document.format, stored_fields(document), &document.files, &HashSet::new());
+    match (&document.key_lines, json.strip_suffix('}')) {
+        (Some(key_lines), Some(members)) => format!("{members},{:?}:{}}}", lines::FIELD, lines::to_send(key_lines)),
+        _ => json,
+    }
 }
 
 /// As [`to_json`], with `{"sensitive": true}` in place of each sensitive value and each file that holds one.

@@ -54,7 +54,8 @@ mod tests {
     #[test]
     fn a_key_changes_where_it_is_declared_and_keeps_its_other_fields() {
         let before = json!({"prefixes": {"a/": {"b/x": {"base64": "AA==", "flags": 3}}, "a/b/": {}}, "keys": {"z": 1}});
-        let document = Document { format: Format::Kv, fields: before.to_string(), files: Default::default() };
+        let document =
+            Document { format: Format::Kv, fields: before.to_string(), files: Default::default(), key_lines: None };
         for (path, value, pointer, expected) in [
             ("a/b/x", Some("1"), "/prefixes/a~1/b~1x", json!({"value": "1", "flags": 3})),
             ("a/b/y", Some("1"), "/prefixes/a~1b~1", json!({"y": "1"})),

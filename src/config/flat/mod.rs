@@ -3,6 +3,7 @@
 pub mod consul_export;
 pub mod kv;
 pub mod kv_edit;
+pub mod lines;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

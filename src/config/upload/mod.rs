@@ -11,7 +11,7 @@ use strum::VariantNames;
 use super::data::json::{self, Order};
 use super::data::{Broken, Member, Node, Value};
 use super::fields::{self, Fields};
-use super::flat::{consul_export, kv};
+use super::flat::{consul_export, kv, lines};
 use super::report::{Report, quoted};
 use super::terraform::is_terraform_file;
 use super::{paths, terraform_document, tree};
@@ -174,9 +174,13 @@ fn from_node(
     limits.check_files(&files).map_err(Rejection::TooLarge)?;
 
     let mut folder = String::new();
+    let mut key_lines = None;
     match format {
-        Format::Kv => drop(kv::read(&root, limits, &mut report)),
-        Format::ConsulExport => drop(consul_export::read(&root, limits, &mut report)),
+        Format::Kv | Format::ConsulExport => {
+            let sent = take(members, lines::FIELD).filter(|node| !matches!(node.value, Value::Null));
+            let read = if format == Format::Kv { kv::read } else { consul_export::read };
+            key_lines = lines::read(&read(&root, limits, &mut report), sent.as_ref(), &mut report).map(Arc::new);
+        }
         Format::Tree => folder = tree::Options::read(&root, limits, &mut report).root,
         Format::Terraform => folder = terraform_document::options(&root, &mut report).root,
     }
@@ -189,7 +193,7 @@ fn from_node(
         members.retain(|member| member.name != "root" && !matches!(member.node.value, Value::Null));
         members.extend((!folder.is_empty()).then(|| Member::new("root", Value::String(folder.into()))));
     }
-    Ok(Document { format, fields: json::to_string(&root.value, Order::ByName), files })
+    Ok(Document { format, fields: json::to_string(&root.value, Order::ByName), files, key_lines })
 }
 
 /// An array is most likely meant as what `consul kv export` prints.

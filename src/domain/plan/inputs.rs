@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::blob::digest;
 use crate::domain::{Blob, Digest, PlanId};
-use crate::model::{self, Document};
+use crate::model::{self, Document, KeyLines};
 
 /// What a plan is made from.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Inputs {
     pub generation: u64,
     pub config_version: Option<u64>,
     pub document: Option<Blob<Document>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_lines: Option<Blob<KeyLines>>,
     pub commit: Option<Commit>,
     /// The workspace's variables, with the request's laid over them.
     pub variables: Option<Blob<Variables>>,
@@ -79,6 +81,7 @@ impl Inputs {
     pub(in crate::domain) fn blobs(&self) -> impl Iterator<Item = Digest> {
         let Self {
             document,
+            key_lines,
             variables,
             own_variables,
             generation: _,
@@ -91,7 +94,7 @@ impl Inputs {
             is_untrusted: _,
             is_vouched: _,
         } = self;
-        [digest(document), digest(variables), digest(own_variables)].into_iter().flatten()
+        [digest(document), digest(key_lines), digest(variables), digest(own_variables)].into_iter().flatten()
     }
 }
 

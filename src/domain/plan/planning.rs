@@ -15,7 +15,7 @@ use crate::domain::{
     Plan, PlanId, Refusal, RolloutId, SYSTEM, Trouble, Variables, Workspace,
 };
 use crate::model::VerificationStatus::Running;
-use crate::model::{Code, Diagnostic, Document, Status};
+use crate::model::{Code, Diagnostic, Document, KeyLines, Status};
 
 /// What planning has found.
 pub struct Found {
@@ -88,8 +88,14 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
 }
 
 /// Has a speculative plan look at a configuration that is not saved.
-pub fn use_own_document(plan: &mut Plan, document: Blob<Document>, commit: Option<Commit>) {
+pub fn use_own_document(
+    plan: &mut Plan,
+    document: Blob<Document>,
+    key_lines: Option<Blob<KeyLines>>,
+    commit: Option<Commit>,
+) {
     plan.inputs.document = Some(document);
+    plan.inputs.key_lines = key_lines;
     plan.inputs.config_version = None;
     plan.inputs.commit = commit;
     plan.inputs.is_vouched = false;
@@ -98,6 +104,7 @@ pub fn use_own_document(plan: &mut Plan, document: Blob<Document>, commit: Optio
 pub fn use_version(plan: &mut Plan, config: ConfigVersion, workspace: &Workspace) {
     if plan.inputs.config_version != Some(config.version) {
         plan.authors.insert(config.created_by);
+        plan.inputs.key_lines = None;
         plan.inputs.is_vouched = config.is_vouched && workspace.has_vouched_variables();
     }
     plan.inputs.document = Some(config.document);

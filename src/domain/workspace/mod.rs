@@ -26,7 +26,7 @@ use super::{
     Applied, Blob, Caution, Commit, Destination, Digest, Goal, Inputs, Plan, PlanId, Refusal, Reverted, Settings,
     Variables, WorkspaceId,
 };
-use crate::model::{Diagnostic, Document, Script, State, Status};
+use crate::model::{Diagnostic, Document, KeyLines, Script, State, Status};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Workspace {
@@ -39,6 +39,9 @@ pub struct Workspace {
     #[serde(default)]
     pub settings_version: u64,
     pub config: Option<ConfigVersion>,
+    /// Those of `config`, in the layout in which it last came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_lines: Option<Blob<KeyLines>>,
     pub variables: Option<Blob<Variables>>,
     #[serde(default)]
     pub share: Share,
@@ -217,6 +220,7 @@ impl Workspace {
             settings: Settings::default(),
             settings_version: 1,
             config: None,
+            key_lines: None,
             variables: None,
             share: Share::default(),
             vault_reading: VaultReading::default(),
@@ -257,6 +261,7 @@ impl Workspace {
         Inputs {
             config_version: config.map(|config| config.version),
             document: config.map(|config| config.document),
+            key_lines: self.key_lines,
             commit: config.and_then(|config| config.commit.clone()),
             variables: self.variables,
             own_variables: self.variables,
@@ -332,6 +337,7 @@ impl Workspace {
             config,
             variables,
             applied,
+            key_lines,
             state,
             last_apply,
             reverted,
@@ -370,8 +376,9 @@ impl Workspace {
         let before_last = last_apply.iter().flat_map(|last| &last.applied_before);
         let way_back = unverified.iter().flat_map(|it| &it.way_back).flat_map(|way_back| &way_back.applied);
         let sides = applied.iter().chain(before_last).chain(way_back).flat_map(|side| side.inputs.blobs());
-        let own =
-            [digest(variables), digest(state), digest(reverted), digest(&promotion.evidence)].into_iter().flatten();
+        let own = [digest(key_lines), digest(variables), digest(state), digest(reverted), digest(&promotion.evidence)]
+            .into_iter()
+            .flatten();
         let reach = [digest(vouched_document), digest(applied_script)].into_iter().flatten();
         own.chain(reach).chain(sides).chain(config.iter().flat_map(ConfigVersion::blobs))
     }

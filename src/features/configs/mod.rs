@@ -160,6 +160,7 @@ pub async fn save(
     if is_vouched {
         locked.edit.workspace.vouch_for_config();
     }
+    locked.edit.workspace.key_lines = prepared.store_key_lines(&mut locked.tx, id).await?;
     let Some(config) = saved else { return Ok(false) };
     locked.tx.blob_insert(id, document).await?;
     locked.tx.config_insert(id, &ConfigVersion { is_vouched, ..config }).await?;

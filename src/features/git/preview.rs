@@ -145,11 +145,12 @@ async fn record_preview(locked: &mut Locked<'_>, number: u64, head: &Commit, loa
     let edit = &mut locked.edit;
     let mut preview = Preview { commit: head.id.clone(), plan: None, errors: Vec::new() };
     match loaded {
-        Loaded::Same => {}
+        Loaded::Same | Loaded::Rearranged(_) => {}
         Loaded::Other(config, _) => {
             let mut plan = planning::draft(edit, Kind::PullRequest(number));
             let document = tx.blob_insert(edit.workspace.id, &config.document).await?;
-            planning::use_own_document(&mut plan, document, Some(head.clone()));
+            let key_lines = config.store_key_lines(tx, edit.workspace.id).await?;
+            planning::use_own_document(&mut plan, document, key_lines, Some(head.clone()));
             preview.plan = Some(planning::queue(edit, plan)?);
         }
         Loaded::Invalid(errors) => {

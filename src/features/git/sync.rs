@@ -205,6 +205,10 @@ async fn record_sync(
             source::record_authors(&mut locked.edit, authors);
             source::record_head(&mut locked.edit, head, is_new)?;
         }
+        (Loaded::Rearranged(config), Some(head)) => {
+            locked.edit.workspace.key_lines = config.store_key_lines(&mut locked.tx, seen.id).await?;
+            source::record_head(&mut locked.edit, head, false)?;
+        }
         (Loaded::Same, Some(head)) => source::record_head(&mut locked.edit, head, false)?,
         (_, None) => {}
     }

@@ -14,7 +14,7 @@ use crate::app::consul::secrecy::ShownChange;
 use crate::app::error::Error;
 use crate::domain::apply::{blocker, schedule};
 use crate::domain::plan::summary::is_zero;
-use crate::domain::{self, OverrideRequest, PlanId};
+use crate::domain::{self, OverrideRequest};
 use crate::features::configs::json::{Commit, Config};
 use crate::features::policies::json::{ActiveFreeze, PolicyResult};
 use crate::features::verification::json::{Verification, Verify};
@@ -71,7 +71,8 @@ pub struct NewPlan {
     /// An earlier version to plan from.
     pub config_version: Option<u64>,
     /// The plan to undo. Without `pin`, it must be the workspace's last applied or failed one.
-    pub revert: Option<Uuid>,
+    /// A unique start of the id will do.
+    pub revert: Option<String>,
     /// Has a revert hold the old values as overrides, so that it lasts until the configuration is mended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pin: Option<bool>,
@@ -321,7 +322,7 @@ impl TryFrom<NewPlan> for PlanRequest {
             config: plan.config.map(|config| Upload::json(text(config))),
             speculative: plan.speculative.unwrap_or(false),
             config_version: plan.config_version,
-            revert: plan.revert.map(PlanId),
+            revert: plan.revert,
             pin: plan.pin.unwrap_or(false),
             override_request: OverrideRequest {
                 datacenter,

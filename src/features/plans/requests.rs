@@ -9,7 +9,7 @@ use crate::app::App;
 use crate::app::access::checked::{Checked, CheckedPlan, may};
 use crate::app::configs::compiler::Upload;
 use crate::app::error::{Error, Result};
-use crate::app::names::{check_comment, check_variable_name};
+use crate::app::names::{check_comment, check_id, check_variable_name};
 use crate::domain::plan::expiry::Expiry;
 use crate::domain::plan::planning;
 use crate::domain::{
@@ -34,8 +34,8 @@ pub struct PlanRequest {
     /// Only to look at, also without a `config`.
     pub speculative: bool,
     pub config_version: Option<u64>,
-    /// The apply to undo. Without `pin`, it must be the workspace's last.
-    pub revert: Option<PlanId>,
+    /// The id of the apply to undo, or a start of it. Without `pin`, it must be the workspace's last.
+    pub revert: Option<String>,
     /// Holds what a revert puts back, as overrides.
     pub pin: bool,
     pub override_request: OverrideRequest,
@@ -72,7 +72,7 @@ pub(super) async fn ask_again(
     let inputs = &earlier.inputs;
     let mut request = PlanRequest {
         mode: Some(earlier.kind.mode()),
-        revert: earlier.kind.reverts(),
+        revert: earlier.kind.reverts().map(|id| id.to_string()),
         pin: earlier.kind.pins(),
         override_request: OverrideRequest::clone(&*db.blob_or_empty(workspace.id, earlier.override_request).await?),
         break_glass: earlier.break_glass && workspace.caller().can(Permission::BreakGlass, &workspace.name),
@@ -143,14 +143,19 @@ async fn queue(
         None => None,
     };
 
+    let undone = match &request.revert {
+        Some(text) => Some(app.access.plan_id(workspace.caller(), text).await?),
+        None => None,
+    };
+
     let mut locked = edit::lock_workspace(app, workspace).await?;
     let current = &locked.edit.workspace;
     let goal = match mode {
         Mode::Normal => Goal::Configuration,
         Mode::Destroy => Goal::Nothing,
         Mode::Repair => Goal::State,
-        Mode::Revert if request.pin => Goal::Pinned(applied_plan(&mut locked.tx, current, request.revert).await?),
-        Mode::Revert => Goal::Before(current.revertible(request.revert)?),
+        Mode::Revert if request.pin => Goal::Pinned(applied_plan(&mut locked.tx, current, undone).await?),
+        Mode::Revert => Goal::Before(current.revertible(undone)?),
         Mode::Override => {
             check_held(&mut locked.tx, current, &request.override_request).await.map(|()| Goal::Overrides)?
         }
@@ -181,7 +186,9 @@ async fn queue(
             Some(locked.tx.blob_insert(workspace.id, &app.store.pack(request.override_request)).await?);
     }
     if let Some(config) = own_config {
-        planning::use_own_document(&mut plan, locked.tx.blob_insert(workspace.id, &config.document).await?, None);
+        let document = locked.tx.blob_insert(workspace.id, &config.document).await?;
+        let key_lines = config.store_key_lines(&mut locked.tx, workspace.id).await?;
+        planning::use_own_document(&mut plan, document, key_lines, None);
         plan.inputs.is_vouched = can_vouch && locked.edit.workspace.has_vouched_variables();
     }
     if let Some(version) = request.config_version {
@@ -222,6 +229,7 @@ impl PlanRequest {
 
     fn check(&self) -> Result<()> {
         check_comment("comment", &self.comment)?;
+        self.revert.iter().try_for_each(|text| check_id("revert", text))?;
         self.variables.keys().try_for_each(|name| check_variable_name(name))?;
         let mode = self.mode();
         let names_config = self.config.is_some() || self.config_version.is_some();

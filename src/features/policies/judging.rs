@@ -58,6 +58,7 @@ pub async fn judge_stored(app: &App, judge: Judge, plan: Plan, readers: Arc<Vec<
         (Goal::Configuration, Some(document)) => Some(app.compiler.compiled(plan.workspace_id, document).await?),
         _ => None,
     };
+    let key_lines = db.blob_or_empty(plan.workspace_id, plan.inputs.key_lines).await?;
     compute(move || {
         let foreseen = LazyCell::new(|| {
             let rehearsal = Rehearsal {
@@ -67,7 +68,9 @@ pub async fn judge_stored(app: &App, judge: Judge, plan: Plan, readers: Arc<Vec<
                 limits: &judge.limits,
                 out_of_time: &deadline(&judge.limits),
             };
-            compiled.and_then(|compiled| compiled.foresee(&rehearsal).ok()).unwrap_or_default()
+            let mut foreseen = compiled.and_then(|compiled| compiled.foresee(&rehearsal).ok()).unwrap_or_default();
+            key_lines.mark(&mut foreseen.resources);
+            foreseen
         });
         let places = LazyCell::new(|| Places::new(&foreseen.resources));
         judge.judge(&plan, &script.changes, &readers, &|key| places.of(key))

@@ -28,7 +28,8 @@ pub struct NewRollout {
     /// `repair` puts back what was applied, and nothing else. It is `revert` by default if `revert` is given.
     pub mode: Option<RolloutMode>,
     /// The rollout to undo, in place of `workspaces`. What it has yet to apply is canceled.
-    pub revert: Option<Uuid>,
+    /// A unique start of the id will do.
+    pub revert: Option<String>,
     /// Has a revert hold the old values as overrides.
     pub pin: Option<bool>,
     /// Has a repair also delete the keys under an owned prefix that were never applied.
@@ -139,7 +140,7 @@ impl From<NewRollout> for RolloutRequest {
             mode: new.mode.unwrap_or(usual),
             workspaces: new.workspaces,
             comment: new.comment.unwrap_or_default(),
-            revert: new.revert.map(domain::RolloutId),
+            revert: new.revert,
             pin: new.pin.unwrap_or(false),
             deletes_strays: new.delete_strays.unwrap_or(false),
             break_readers: new.break_readers.unwrap_or(false),

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{save, undoing};
+use super::{resolve, save, undoing};
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::compute::compute;
 use crate::app::error::{Error, Result};
-use crate::app::names::check_comment;
+use crate::app::names::{check_comment, check_id};
 use crate::domain::jobs::follow_ups::Conduct;
 use crate::domain::plan::planning;
 use crate::domain::promotion::after::{AfterGraph, is_glob};
@@ -28,8 +28,8 @@ pub struct RolloutRequest {
     /// Names, or globs of them. A revert takes none.
     pub workspaces: Vec<String>,
     pub comment: String,
-    /// The rollout to undo.
-    pub revert: Option<RolloutId>,
+    /// The id of the rollout to undo, or a start of it.
+    pub revert: Option<String>,
     pub pin: bool,
     pub deletes_strays: bool,
     pub break_glass: bool,
@@ -48,6 +48,10 @@ pub(super) struct Member {
 pub async fn create(app: &App, caller: &Caller, request: RolloutRequest) -> Result<RolloutId> {
     request.check()?;
     let RolloutRequest { mode, workspaces, comment, revert, pin, deletes_strays, break_glass, break_readers } = request;
+    let revert = match revert {
+        Some(text) => Some(resolve(app, caller, &text).await?),
+        None => None,
+    };
     let mut many = Many::begin(app, &caller.subject).await?;
     let all = many.tx.workspaces_after("", usize::MAX).await?;
     let goals = match revert {
@@ -103,6 +107,7 @@ impl Member {
 impl RolloutRequest {
     fn check(&self) -> Result<()> {
         check_comment("comment", &self.comment)?;
+        self.revert.iter().try_for_each(|text| check_id("revert", text))?;
         let is_revert = self.mode == RolloutMode::Revert;
         let is_repair = self.mode == RolloutMode::Repair;
         if is_revert != self.revert.is_some() {

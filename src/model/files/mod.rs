@@ -2,5 +2,6 @@
 
 pub mod document;
 pub mod file_source;
+pub mod key_lines;
 pub mod links;
 pub mod text;

@@ -75,6 +75,14 @@ impl History {
         counts
     }
 
+    /// How many repairs, and how many applies at a chosen time, have written a key.
+    pub fn repairs_and_scheduled(&self) -> (usize, usize) {
+        let has_written = |attempt: &&Attempt| self.writes(attempt).next().is_some();
+        let repairs = self.teams.iter().flatten().filter(|round| round.orders.is_repair).flat_map(|round| &round.plans);
+        let scheduled = self.attempts().filter(|attempt| attempt.not_before.is_some());
+        (repairs.filter(has_written).count(), scheduled.filter(has_written).count())
+    }
+
     /// Guarantees 1, 2 and 5, and that deletes come last.
     fn check_writes(&self, round: &Round, attempt: &Attempt) -> Vec<String> {
         let (mut wrongs, mut written) = (Vec::new(), BTreeSet::new());
@@ -92,8 +100,15 @@ impl History {
                 Some(_) => {}
                 None => wrongs.push(format!("wrote {path} without an approval")),
             }
-            if !round.orders.is_empty() && !round.orders.names(path) {
+            if round.orders.is_repair {
+                if !self.is_erased(round) && round.state_before.get(path) != after.as_ref() {
+                    wrongs.push(format!("is a repair, and wrote {after:?} to {path}, which was not applied"));
+                }
+            } else if !round.orders.is_empty() && !round.orders.names(path) {
                 wrongs.push(format!("is an override, and wrote {path}, which it does not name"));
+            }
+            if attempt.not_before.is_some_and(|time| *at < time) {
+                wrongs.push(format!("wrote {path} before its time"));
             }
             match after {
                 Some(_) => unwritten = unwritten.saturating_sub(1),

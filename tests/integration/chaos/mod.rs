@@ -98,6 +98,9 @@ async fn no_fault_breaks_the_promise() {
     let (done, reverted) = pipeline.counts(&staged);
     println!("{} batches went in lanes", history.record.batches_in_lanes);
     assert!(history.record.batches_in_lanes > 0);
+    let (repairs, scheduled) = history.repairs_and_scheduled();
+    println!("{repairs} repairs and {scheduled} applies at a chosen time wrote keys");
+    assert!(repairs + scheduled > 0);
     println!("{done} rollouts were done, and automatic reverts made {reverted} writes");
     assert!(done > 1 && reverted > 0);
     println!(

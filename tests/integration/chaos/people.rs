@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +15,8 @@ use super::{Held, Keys, TEAMS};
 use crate::support::{Api, codes, eventually};
 
 const KEYS: usize = 24;
+/// How far ahead an apply is scheduled.
+const DELAY: Duration = Duration::from_millis(300);
 
 /// Both servers, as a load balancer offers them.
 #[derive(Clone, Copy)]
@@ -33,9 +36,10 @@ pub struct Round {
     pub workspace: String,
     pub span: Range<Instant>,
     pub declared: Keys,
-    /// If there are any, its plans are overrides, and the configuration is only uploaded.
+    /// If there are any, its plans are overrides or repairs, and the configuration is only uploaded.
     pub orders: Orders,
     pub plans: Vec<Attempt>,
+    pub state_before: Keys,
     pub state_after: Keys,
     pub held_before: Held,
     pub held_after: Held,
@@ -45,11 +49,13 @@ pub struct Round {
 pub struct Orders {
     pub hold: Held,
     pub release: Vec<String>,
+    /// To put back what was applied. It goes with no other order.
+    pub is_repair: bool,
 }
 
 impl Orders {
     pub fn is_empty(&self) -> bool {
-        self.hold.is_empty() && self.release.is_empty()
+        self.hold.is_empty() && self.release.is_empty() && !self.is_repair
     }
 
     pub fn names(&self, path: &String) -> bool {
@@ -59,6 +65,8 @@ impl Orders {
     fn request(&self) -> Value {
         if self.is_empty() {
             return json!({});
+        } else if self.is_repair {
+            return json!({"mode": "repair"});
         }
         let (set, remove): (Held, Held) = self.hold.clone().into_iter().partition(|(_, value)| value.is_some());
         json!({"mode": "override", "set": set, "remove": Vec::from_iter(remove.keys()), "release": self.release})
@@ -71,6 +79,8 @@ pub struct Attempt {
     pub approved: Option<Vec<Value>>,
     pub shown_at: Instant,
     pub has_started: bool,
+    /// The time that was chosen for its apply.
+    pub not_before: Option<Instant>,
     /// When it was seen to have ended, or to be gone.
     pub ended_at: Instant,
     /// What kvplan said of it then, and what it says when the run is over. None if it was not found.
@@ -107,6 +117,8 @@ impl<'a> Team<'a> {
                 orders.release.retain(|released| *released != key);
                 orders.hold.insert(key, (self.rng.usize(..3) > 0).then_some(value));
             }
+        } else {
+            orders.is_repair = self.rng.usize(..5) == 0;
         }
         let rivals = [self.rng.fork(), self.rng.fork()].map(Some);
         self.play(orders, rivals.into()).await.plans.iter().filter(|attempt| attempt.has_started).count() as u64
@@ -138,10 +150,10 @@ impl<'a> Team<'a> {
         self.until_unlocked(&workspace).await;
         self.client.ask(Method::PUT, &format!("{workspace}/config"), config).await.unwrap();
         let held_before = self.held().await;
+        let state_before = self.state().await;
         let plans = join_all(whims.into_iter().map(|whim| self.attempt(orders.request(), whim))).await;
         self.until_unlocked(&workspace).await;
-        let state = self.client.list(&format!("{workspace}/state/keys")).await.unwrap();
-        let text = |key: &Value, field: &str| key[field].as_str().unwrap().to_owned();
+        let state_after = self.state().await;
         let held_after = self.held().await;
         self.rounds.push_mut(Round {
             orders,
@@ -151,11 +163,12 @@ impl<'a> Team<'a> {
             span: start..Instant::now(),
             declared: self.declared.clone(),
             plans: plans.into_iter().flatten().collect(),
-            state_after: state.iter().map(|key| (text(key, "path"), text(key, "value"))).collect(),
+            state_before,
+            state_after,
         })
     }
 
-    /// On a whim, it adopts unasked, applies without an approval, or cancels. None if no plan was taken on.
+    /// On a whim, it adopts unasked, applies without an approval or at a chosen time, or cancels. None if no plan was taken on.
     async fn attempt(&self, mut request: Value, mut whim: Option<Rng>) -> Option<Attempt> {
         let mut one_in = |odds: usize| whim.as_mut().is_some_and(|rng| rng.usize(..odds) == 0);
         request["adopt"] = json!(one_in(3) || self.was_told_to_adopt());
@@ -170,7 +183,15 @@ impl<'a> Team<'a> {
         if approved.is_some() {
             act("approve", read.clone()).await;
         }
-        let has_started = act("apply", read).await.is_some_and(|plan| !plan["applied_by"].is_null());
+        let not_before = one_in(5).then(|| Instant::now() + DELAY);
+        let answer = match not_before {
+            Some(_) => {
+                act("apply", json!({"revision": read["revision"], "at": Timestamp::now() + DELAY})).await;
+                self.client.when_its_time_has_come(&path).await
+            }
+            None => act("apply", read).await,
+        };
+        let has_started = answer.is_some_and(|plan| !plan["applied_by"].is_null());
         if one_in(5) {
             tokio::time::sleep(Duration::from_millis(whim.unwrap().u64(..150))).await;
             act("cancel", json!({})).await;
@@ -179,7 +200,7 @@ impl<'a> Team<'a> {
         let told = plan
             .zip(self.client.list(&format!("{path}/changes")).await)
             .map(|(plan, changes)| Account { plan, changes });
-        Some(Attempt { id, approved, shown_at, has_started, ended_at, told, kept: None })
+        Some(Attempt { id, approved, shown_at, has_started, not_before, ended_at, told, kept: None })
     }
 
     /// A restore may have brought back an apply of an earlier round, even in that round's last moment.
@@ -188,6 +209,12 @@ impl<'a> Team<'a> {
             (self.client.ask(Method::GET, workspace, Value::Null).await?["lock"]["locked"] == false).then_some(())
         })
         .await;
+    }
+
+    async fn state(&self) -> Keys {
+        let keys = self.client.list(&format!("/v1/workspaces/{}/state/keys", self.name)).await.unwrap();
+        let text = |key: &Value, field: &str| key[field].as_str().unwrap().to_owned();
+        keys.iter().map(|key| (text(key, "path"), text(key, "value"))).collect()
     }
 
     async fn held(&self) -> Held {
@@ -213,6 +240,17 @@ impl Client<'_> {
         eventually("a plan to end", async || {
             let plan = self.ask(Method::GET, &format!("{path}?wait=5"), Value::Null).await;
             (!plan.as_ref().is_some_and(is_running)).then_some(plan)
+        })
+        .await
+    }
+
+    async fn when_its_time_has_come(&self, path: &str) -> Option<Value> {
+        let waits = |plan: &Value| {
+            matches!(plan["status"].as_str().unwrap(), "planned" | "approved") && !plan["schedule"].is_null()
+        };
+        eventually("a chosen time to come", async || {
+            let plan = self.ask(Method::GET, path, Value::Null).await;
+            (!plan.as_ref().is_some_and(waits)).then_some(plan)
         })
         .await
     }

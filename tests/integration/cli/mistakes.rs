@@ -1,6 +1,6 @@
 //! Each mistake is told where it was made, and as early as it can be.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Shell;
 use crate::support::{Repository, eventually};
@@ -23,6 +23,52 @@ async fn a_breach_names_the_var_file_although_another_key_needs_a_secret() {
     shell.run("policy set ports ports.yaml").exits(0);
     shell.run("plan tf --var password=x").exits(1).prints("terraform.tfvars:2");
     shell.run("plan tf --var password=x --var port=90900").exits(1).prints("m/main.tf:3");
+}
+
+#[tokio::test]
+async fn a_breach_and_an_override_name_the_line_of_a_kv_file_whose_layout_makes_no_version() {
+    let shell = Shell::start().await;
+    let server = &shell.server;
+    let file = |port: u32, blank_lines: usize| {
+        let gap = "\r\n".repeat(blank_lines);
+        format!("\u{feff}{{\"prefixes\": {{\"web/\": {{\r\n\"z\": 1,\r\n{gap}\"port\": {port},\r\n\"a\": 1}}}}}}\r\n")
+    };
+    shell.write("ports.yaml", PORTS);
+    shell.write("web.json", file(80, 0));
+    shell.run("apply web.json --auto-approve").exits(0);
+    shell.run("override set web/port 81 --auto-approve").exits(0);
+    shell.write("web.json", file(82, 2));
+    shell.run("plan web.json").exits(0).prints("web.json:5");
+    shell.run("override release web/port --auto-approve").exits(0);
+
+    shell.write("web.json", file(80800, 0));
+    shell.run("validate web.json --policy ports.yaml").fails_with("web.json:3");
+    let repository = Repository::init();
+    repository.commit("One", &[("envs/web.json", &file(80800, 1))]);
+    let saved = json!({"url": repository.url(), "forge": "gitea", "webhook_secret": "s", "poll_seconds": 0});
+    server.put("/v1/repositories/infra", saved).await.ok();
+    let source = json!({"repository": "infra", "format": "kv", "root": "envs/web.json"});
+    server.patch("/v1/workspaces/web/settings", json!({"source": source})).await.ok();
+    let newest = async || server.items("/v1/workspaces/web/plans").await.swap_remove(0);
+    let open = eventually("the push's plan", async || {
+        Some(newest().await).filter(|plan| plan["origin"] == "push" && plan["status"] == "planned")
+    })
+    .await;
+    shell.run("policy set ports ports.yaml").exits(0);
+    let place = |plan: &Value| format!("{}:{}", plan["diagnostics"][0]["file"], plan["diagnostics"][0]["line"]);
+    eventually("the plan to be judged again", async || (place(&newest().await) == "\"envs/web.json\":4").then_some(()))
+        .await;
+
+    repository.commit("Two", &[("envs/web.json", &file(80800, 4))]);
+    shell.run("workspace sync");
+    let again = eventually("the new lines", async || {
+        Some(server.plan("web", json!({})).await).filter(|plan| place(plan) == "\"envs/web.json\":7")
+    })
+    .await;
+    assert_eq!(again["config_version"], open["config_version"]);
+
+    let wrong = json!({"format": "kv", "keys": {"web/a": 1}, "lines": {"file": "a", "keys": {"web/a": -1}}});
+    assert!(server.post("/v1/workspaces/web/plans", json!({"config": wrong})).await.text.contains("lines must be"));
 }
 
 #[tokio::test]

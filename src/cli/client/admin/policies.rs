@@ -13,7 +13,7 @@ use crate::domain::policy::Policy as NewPolicy;
 use crate::features::policies::json::{Policy, PolicyTest, TestedWorkspace};
 use crate::features::policies::trial::why_nothing_was_checked;
 use crate::http::json::List;
-use crate::model::{Code, Diagnostic, Key};
+use crate::model::{Code, Diagnostic, Key, KeyLines};
 use crate::planner::text;
 use crate::policy::{self, Bounds, Checked, Places};
 
@@ -89,16 +89,22 @@ impl Policies {
 }
 
 /// What the `values` of these policies make of all the keys that can be told without a server.
-pub fn check_offline(files: &[PathBuf], config: &Compiled, rehearsal: &Rehearsal<'_>) -> Result<Vec<Diagnostic>> {
+pub fn check_offline(
+    files: &[PathBuf],
+    config: &Compiled,
+    key_lines: &KeyLines,
+    rehearsal: &Rehearsal<'_>,
+) -> Result<Vec<Diagnostic>> {
     let compile = |file: &PathBuf| {
         let compiled = policy::compile(&name_of(file), &read(file)?, rehearsal.limits);
         compiled.map_err(|mistake| anyhow!("{}: {mistake}", file.display()))
     };
     let policies = files.iter().map(compile).collect::<Result<Vec<_>>>()?;
-    let Foreseen { resources, unknown, .. } = match config.foresee(rehearsal) {
+    let Foreseen { mut resources, unknown, .. } = match config.foresee(rehearsal) {
         Ok(foreseen) => foreseen,
         Err(errors) => return Ok(errors),
     };
+    key_lines.mark(&mut resources);
     let keys = resources.iter().flat_map(|resource| resource.keys.iter().map(|key| (resource.key(key), key)));
     let (keys, places): (Vec<_>, _) = (keys.collect(), Places::new(&resources));
     let bounds = Bounds { limits: rehearsal.limits, out_of_time: rehearsal.out_of_time };

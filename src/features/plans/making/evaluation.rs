@@ -24,8 +24,8 @@ use crate::features::readers::survey::Surveyor;
 use crate::features::variable_sets::supply::Supplied;
 use crate::features::workspaces::confinement::Confinement;
 use crate::model::{
-    Action, Code, Declaration, Diagnostic, Key, Limits, Live, Reader, Resource, Rules, Script, State, Target, Withheld,
-    Written,
+    Action, Code, Declaration, Diagnostic, Key, KeyLines, Limits, Live, Reader, Resource, Rules, Script, State, Target,
+    Withheld, Written,
 };
 use crate::planner::overrides::{self, Instruction, expiry};
 use crate::planner::preview::{self, Uncompared};
@@ -47,13 +47,15 @@ pub struct Evaluated {
 
 /// A plan's goal, with all that is needed to reach it.
 enum Aim {
-    Configuration(Arc<Compiled>),
+    Configuration(Arc<Compiled>, Arc<KeyLines>),
     Nothing(Option<Arc<Compiled>>),
     Before {
         script: Arc<Script>,
         written: Written,
         state: Arc<State>,
     },
+    /// A rollout's revert, where another revert has come first. That is what the rollout wants, so it goes on.
+    AlreadyUndone,
     WayBack(Box<Combined>),
     State(Repairing),
     Overrides {
@@ -132,7 +134,7 @@ impl Evaluation {
         Ok(match self.plan.kind.goal() {
             Goal::Configuration => {
                 let compiled = compiled.ok_or_else(|| Error::Internal("the plan has no configuration".to_owned()))?;
-                Aim::Configuration(compiled)
+                Aim::Configuration(compiled, db.blob_or_empty(workspace.id, inputs.key_lines).await?)
             }
             Goal::Nothing => Aim::Nothing(compiled),
             Goal::Before(id) if self.plan.kind.is_recovery() => {
@@ -144,8 +146,7 @@ impl Evaluation {
                     && let Some(undone) = undone.as_ref()
                     && db.is_undone(undone).await?
                 {
-                    // Another revert has come first. That is what the rollout wants, so it goes on.
-                    return Ok(Aim::Pinned { script: Arc::default(), written: Written::first(0) });
+                    return Ok(Aim::AlreadyUndone);
                 }
                 let (Some(undone), Ok(_)) = (undone, workspace.revertible(Some(id))) else {
                     let summary = format!("another apply has followed plan {id}, so it can no longer be reverted");
@@ -269,7 +270,7 @@ impl Evaluation {
         };
         reader.blank_secrets();
         let warnings = match aim {
-            Aim::Configuration(compiled) => compiled.warnings(),
+            Aim::Configuration(compiled, _) => compiled.warnings(),
             _ => &[],
         };
         let blueprint = self.blueprint(aim, &mut reader, declared);
@@ -301,6 +302,7 @@ impl Evaluation {
             Aim::Before { script, written, state: state_before } => {
                 return self.revert(Undone { script, written, state_before, spares_changes: false }, reader);
             }
+            Aim::AlreadyUndone => return self.narrow(&[], reader),
             Aim::WayBack(combined) => return self.revert(combined.undone(), reader),
             Aim::Overrides { request, renews } => {
                 let mut blueprint =
@@ -322,7 +324,11 @@ impl Evaluation {
                 let protected = compiled.as_ref().map(|compiled| compiled.protected(state)).unwrap_or_default();
                 Declaration { protected, ..Declaration::default() }
             }
-            Aim::Configuration(compiled) => self.declare(compiled, reader)?,
+            Aim::Configuration(compiled, key_lines) => {
+                let mut declaration = self.declare(compiled, reader)?;
+                key_lines.mark(&mut declaration.resources);
+                declaration
+            }
         };
         let uncompared =
             reader.secret_keys.map(|keys| preview::blank_declaration(&mut declaration, &|key| keys.has(key)));

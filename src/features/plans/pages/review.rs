@@ -42,8 +42,13 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
             if matches!(action, "revert" | "pin" | "break-glass") {
                 let pin = action != "revert";
                 let break_glass = action == "break-glass";
-                let request =
-                    PlanRequest { revert: Some(view.plan.id), pin, break_glass, comment, ..PlanRequest::default() };
+                let request = PlanRequest {
+                    revert: Some(view.plan.id.to_string()),
+                    pin,
+                    break_glass,
+                    comment,
+                    ..PlanRequest::default()
+                };
                 return request::start(visit, &view.plan.workspace, request).await;
             }
             let workspace = visit.workspace_named(&view.plan.workspace).await?;

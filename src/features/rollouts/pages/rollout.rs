@@ -82,7 +82,7 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
         action @ ("revert" | "pin") => {
             let request = RolloutRequest {
                 mode: RolloutMode::Revert,
-                revert: Some(id),
+                revert: Some(id.to_string()),
                 pin: action == "pin",
                 comment,
                 ..RolloutRequest::default()
