@@ -30,6 +30,8 @@ impl Waiter {
         let deadline = Instant::now() + wait;
         let mut signals = self.store.subscribe();
         while Instant::now() < deadline && !self.stopping.is_cancelled() {
+            // This look covers all that has been signaled so far.
+            signals = signals.resubscribe();
             match look().await {
                 Ok(seen) if is_done(&seen) => return Ok(seen),
                 // What is waited for outlives an outage, and so may the wait.

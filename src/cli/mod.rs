@@ -9,6 +9,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 /// Parsing and evaluating recurse, to a depth that the limits bound. Only the pages that are used cost memory.
 const STACK_BYTES: usize = 64 << 20;
+/// More than requests and jobs can take, since an evaluation on one such thread may wait for a query on another.
+const MOST_BLOCKING_THREADS: usize = 8192;
 
 /// A plan and an apply for Consul KV.
 #[derive(Parser)]
@@ -56,7 +58,11 @@ pub fn run() -> ExitCode {
             return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    let outcome = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    // A transaction on SQLite can hold one worker up.
+    let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(workers).max_blocking_threads(MOST_BLOCKING_THREADS).thread_stack_size(STACK_BYTES);
+    let outcome = builder.enable_all().build();
     let outcome = outcome.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(arguments.command.run());
         // An evaluation may still be running, and nothing is lost if it is not waited for.

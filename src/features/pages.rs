@@ -5,7 +5,8 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
+use futures_util::future::BoxFuture;
 use tower_http::csrf::{CsrfLayer, ProtectionError};
 
 use super::configs::pages::{config, graph};
@@ -20,8 +21,9 @@ use super::{
 use crate::app::App;
 use crate::app::error::Error;
 use crate::http::problem::Problem;
-use crate::ui::forms::{self, Form, submit};
-use crate::ui::layout::{self, Reader};
+use crate::ui::forms::submit::{self, Done};
+use crate::ui::forms::{self, Form};
+use crate::ui::layout::{self, Page, Reader};
 use crate::ui::visit::Visit;
 use crate::ui::{assets, session};
 
@@ -32,34 +34,16 @@ const POLICIES: [(HeaderName, HeaderValue); 2] = [
     (header::REFERRER_POLICY, HeaderValue::from_static("same-origin")),
 ];
 
-/// Routes a page. Its forms post to its own address, so that a refused one comes back in place, with what was typed.
+/// A page's `show` or its `act`. As a plain function, it shares the code around it with every other page.
+type Step<T> = for<'a> fn(&'a Visit, &'a Form) -> BoxFuture<'a, Result<T, Problem>>;
+
+/// Routes a page, given its `show`, and its `act` if it has a form.
 macro_rules! page {
     ($show:path) => {
-        page!(@get $show)
+        shown_by(|visit, _| Box::pin($show(visit)))
     };
     ($show:path, $act:path) => {
-        page!(@get $show, Form::untouched()).post(|visit: Visit, request: Request| {
-            submit::whole(async move {
-                match submit::read(&visit, request).await {
-                    Ok(form) => submit::answer(&visit, &form, $act(&visit, &form), $show(&visit, &form)).await,
-                    Err(problem) => visit.respond(Err(problem)),
-                }
-            })
-        })
-    };
-    // A page whose address has a mistake is drawn without its query, under the refusal.
-    (@get $show:path $(, $form:expr)?) => {
-        get(|mut visit: Visit| async move {
-            let problem = match $show(&visit $(, $form)?).await {
-                Err(problem) if forms::is_about_input(&problem) => {
-                    Problem { detail: format!("The filter is left out: {}", problem.detail), ..problem }
-                }
-                page => return visit.show(page),
-            };
-            visit.query = Form::default();
-            let page = $show(&visit $(, $form)?).await.map(|page| page.refusing(&problem));
-            (problem.status, visit.respond(page)).into_response()
-        })
+        with_form(|visit, form| Box::pin($show(visit, form)), |visit, form| Box::pin($act(visit, form)))
     };
 }
 
@@ -112,6 +96,33 @@ fn pages(app: App) -> Router {
         .layer(CsrfLayer::new().with_rejection_response(from_another_site))
         .layer(map_response(async |response: Response| (POLICIES, response)))
         .with_state(app)
+}
+
+fn shown_by(show: Step<Page>) -> MethodRouter<App> {
+    get(move |mut visit: Visit| async move {
+        let problem = match show(&visit, Form::untouched()).await {
+            Err(problem) if forms::is_about_input(&problem) => {
+                Problem { detail: format!("The filter is left out: {}", problem.detail), ..problem }
+            }
+            page => return visit.show(page),
+        };
+        // A page whose address has a mistake is drawn without its query, under the refusal.
+        visit.query = Form::default();
+        let page = show(&visit, Form::untouched()).await.map(|page| page.refusing(&problem));
+        (problem.status, visit.respond(page)).into_response()
+    })
+}
+
+/// A page's forms post to its own address, so that a refused one comes back in place, with what was typed.
+fn with_form(show: Step<Page>, act: Step<Done>) -> MethodRouter<App> {
+    shown_by(show).post(move |visit: Visit, request: Request| {
+        submit::whole(async move {
+            match submit::read(&visit, request).await {
+                Ok(form) => submit::answer(&visit, &form, act(&visit, &form), show(&visit, &form)).await,
+                Err(problem) => visit.respond(Err(problem)),
+            }
+        })
+    })
 }
 
 /// A browser that is given a wrong address gets a page. Any other client gets the API's answer.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::FutureExt;
 use strum::VariantArray;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
@@ -32,12 +32,19 @@ const ROOM_PAUSES: ExponentialBuilder = doubling(Duration::from_secs(1), Duratio
 const MOST_TRIES_FOR_ROOM: u32 = 3;
 /// A queue has this many shares of workers. It bounds the server's sockets and memory, whatever hangs.
 const DESTINATIONS_AT_FULL_SHARE: usize = 16;
+/// It leaves some of a burst of jobs to the other servers.
+const MOST_CLAIMS_AT_ONCE: usize = 16;
 /// How long a plan or an apply may go on once the server is asked to stop.
 const GRACE: Duration = Duration::from_secs(5);
 
-enum Claim {
-    Got(Box<Lease>),
-    NoneFor(Duration),
+/// The workers of one queue on this server.
+struct Workers {
+    queue: Queue,
+    all: Arc<Semaphore>,
+    shares: Shares<Destination>,
+    freed: Arc<Notify>,
+    kinds: Arc<JobKinds>,
+    running: TaskTracker,
 }
 
 /// Runs jobs until the server is stopping, then gives back those that are not done.
@@ -60,29 +67,22 @@ pub async fn work(app: &App, kinds: JobKinds) -> Result<()> {
 }
 
 async fn dispatch(app: &App, kinds: &Arc<JobKinds>, queue: Queue, running: &TaskTracker) {
-    let shares = Shares::new(queue.share());
-    let freed = Arc::new(Notify::new());
-    let workers = Arc::new(Semaphore::new(queue.share() * DESTINATIONS_AT_FULL_SHARE));
+    let workers = Workers {
+        queue,
+        all: Arc::new(Semaphore::new(queue.share() * DESTINATIONS_AT_FULL_SHARE)),
+        shares: Shares::new(queue.share()),
+        freed: Arc::default(),
+        kinds: kinds.clone(),
+        running: running.clone(),
+    };
     let mut signals = app.store.subscribe();
-    while let Some(Ok(worker)) = app.stopping.run_until_cancelled(workers.clone().acquire_owned()).await {
+    while let Some(Ok(free)) = app.stopping.run_until_cancelled(workers.all.acquire()).await {
+        drop(free);
         signals = signals.resubscribe();
-        let busy = shares.used_up();
-        let pause = match claim(app, queue, &busy).await {
-            Ok(Claim::Got(lease)) => {
-                // A slot is free, since only this loop takes the queue's slots.
-                let slot = shares.take(lease.destination.clone()).await;
-                let span = tracing::info_span!("job", name = lease.name);
-                let app = app.clone();
-                let kinds = kinds.clone();
-                let freed = freed.clone();
-                running.spawn(async move {
-                    run_leased(&app, &kinds, *lease).instrument(span).await;
-                    drop((worker, slot));
-                    freed.notify_one();
-                });
-                continue;
-            }
-            Ok(Claim::NoneFor(pause)) => pause,
+        let busy = workers.shares.used_up();
+        let pause = match workers.start_due(app, &busy).await {
+            Ok(Duration::ZERO) => continue,
+            Ok(pause) => pause,
             Err(error) => {
                 tracing::warn!(%error, queue = <&str>::from(queue), "cannot claim a job");
                 Duration::from_secs(1)
@@ -90,22 +90,55 @@ async fn dispatch(app: &App, kinds: &Arc<JobKinds>, queue: Queue, running: &Task
         };
         tokio::select! {
             _ = next_signal(&mut signals, |signal| *signal == Signal::Job(queue)) => {}
-            () = freed.notified(), if !busy.is_empty() => {}
+            () = workers.freed.notified(), if !busy.is_empty() => {}
             () = tokio::time::sleep(pause) => {}
             () = app.stopping.cancelled() => {}
         }
     }
 }
 
-async fn claim(app: &App, queue: Queue, busy: &[Destination]) -> Result<Claim> {
-    Ok(match app.store.read().jobs_next_due(queue, busy).await? {
-        Some(Duration::ZERO) => match app.store.job_claim(queue, busy).await? {
-            Some(lease) => Claim::Got(Box::new(lease)),
-            // Another server has just got the job, and there may be more behind it.
-            None => Claim::NoneFor(Duration::from_millis(20)),
-        },
-        due => Claim::NoneFor(due.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP)),
-    })
+impl Workers {
+    /// Claims jobs for the free workers in one transaction, and starts them. Returns when to look again.
+    async fn start_due(&self, app: &App, busy: &[Destination]) -> Result<Duration> {
+        let due = app.store.read().jobs_next_due(self.queue, busy).await?;
+        if due != Some(Duration::ZERO) {
+            return Ok(due.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP));
+        }
+        let mut tx = app.store.begin_claiming().await?;
+        let mut claimed = Vec::new();
+        let mut failure = None;
+        while claimed.len() < MOST_CLAIMS_AT_ONCE
+            && let Ok(worker) = self.all.clone().try_acquire_owned()
+        {
+            let next = tx.job_claim(self.queue, &self.shares.used_up()).await;
+            let Ok(Some(lease)) = next else {
+                failure = next.err();
+                break;
+            };
+            // A slot is free, since only this function takes the queue's slots.
+            let slot = self.shares.take(lease.destination.clone()).await;
+            claimed.push((lease, [worker, slot]));
+        }
+        tx.commit().await?;
+        // Without a claim, another server has just got the job, and there may be more behind it.
+        let pause = if claimed.is_empty() { Duration::from_millis(20) } else { Duration::ZERO };
+        for (lease, permits) in claimed {
+            self.start(app, lease, permits);
+        }
+        failure.map_or(Ok(pause), |error| Err(error.into()))
+    }
+
+    fn start(&self, app: &App, lease: Lease, permits: [OwnedSemaphorePermit; 2]) {
+        let span = tracing::info_span!("job", name = lease.name);
+        let app = app.clone();
+        let kinds = self.kinds.clone();
+        let freed = self.freed.clone();
+        self.running.spawn(async move {
+            run_leased(&app, &kinds, lease).instrument(span).await;
+            drop(permits);
+            freed.notify_one();
+        });
+    }
 }
 
 async fn run_leased(app: &App, kinds: &JobKinds, lease: Lease) {

@@ -175,10 +175,13 @@ pub fn has_errors(diagnostics: &[Diagnostic]) -> bool {
 
 /// The known name that `given` is most likely a misspelling of.
 pub fn nearest_name<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    nearest_of(given, &mut known.into_iter())
+}
+
+fn nearest_of<'a>(given: &str, known: &mut dyn Iterator<Item = &'a str>) -> Option<&'a str> {
     let given = given.to_lowercase();
     let allowed = if given.len() < 5 { 1 } else { 2 };
     known
-        .into_iter()
         .filter(|name| name.len().abs_diff(given.len()) <= allowed && name.len() <= 256)
         .map(|name| (strsim::osa_distance(&given, &name.to_lowercase()), name))
         .filter(|(distance, _)| *distance <= allowed)

@@ -1,10 +1,12 @@
 //! Keeps one sick destination from holding up work for the others, and many callers from repeating one piece of work.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::JoinError;
 
 /// One value for each key, for as long as somebody holds it.
 pub struct Keyed<K, V>(Mutex<HashMap<K, Weak<V>>>);
@@ -26,6 +28,13 @@ pub struct Budget<K> {
 pub struct BudgetSlot<K: Eq + Hash> {
     destination: K,
     held: watch::Sender<HashMap<K, usize>>,
+}
+
+/// Runs `work` on a thread that may block, so that it holds up no other task.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, JoinError> {
+    // Boxed, or the compiler would make all of tokio's code for a task anew for each caller.
+    let work: Box<dyn FnOnce() -> Box<dyn Any + Send> + Send> = Box::new(|| Box::new(work()));
+    Ok(*tokio::task::spawn_blocking(work).await?.downcast().expect("it is what the work returned"))
 }
 
 impl<K: Eq + Hash, V> Keyed<K, V> {

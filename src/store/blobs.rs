@@ -211,7 +211,7 @@ async fn decode<T: Stored>(bytes: Vec<u8>) -> Result<(T, usize)> {
     if bytes.len() <= USUAL_CHUNK {
         return Ok((T::decode(&bytes)?, bytes.len()));
     }
-    let decoded = tokio::task::spawn_blocking(move || Ok((T::decode(&bytes)?, bytes.len())));
+    let decoded = crate::sharing::blocking(move || Ok((T::decode(&bytes)?, bytes.len())));
     decoded.await.map_err(Error::corrupt)?
 }
 

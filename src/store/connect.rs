@@ -7,13 +7,15 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgPoolOptions, PgSslMode};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, SqlSafeStr};
 use tokio::sync::broadcast;
 
 use super::keyring::{Keyring, random};
+use super::sql::Row;
+use super::sql::sqlite::{Sqlite, off_thread};
 use super::{Cache, EncryptionKey, Error, Pools, Result, Shared, Store};
 use crate::sharing::Keyed;
 
@@ -46,6 +48,7 @@ pub(super) const MIGRATIONS: &[(&str, &str, &str)] = &[
     migration!("0014", "destinations"),
     migration!("0015", "sessions"),
     migration!("0016", "readers"),
+    migration!("0022", "claims_span"),
 ];
 
 const BLOB_CACHE_BYTES: usize = 40 << 20;
@@ -66,7 +69,10 @@ impl FromStr for Location {
             Some(("sqlite", _)) if url.contains(":memory:") || url.contains("mode=memory") => Err(Error::Refused(
                 "an in-memory database would lose the state at every restart; name a file".to_owned(),
             )),
-            Some(("sqlite", _)) => Ok(Self::Sqlite(SqliteConnectOptions::from_str(url)?.get_filename().to_owned())),
+            Some(("sqlite", rest)) => {
+                let path = rest.strip_prefix("//").unwrap_or(rest).split('?').next().unwrap_or_default();
+                Ok(Self::Sqlite(percent_decode_str(path).decode_utf8_lossy().into_owned().into()))
+            }
             Some(("postgres" | "postgresql", rest)) if names_several_hosts(rest) => Err(Error::Refused(
                 "a list of hosts is not supported; give one address that leads to the primary".to_owned(),
             )),
@@ -103,10 +109,7 @@ impl Store {
 
     pub async fn close(&self) {
         match &self.0.pools {
-            Pools::Sqlite { writer, readers, .. } => {
-                readers.close().await;
-                writer.close().await;
-            }
+            Pools::Sqlite(database) => database.close().await,
             Pools::Postgres(pool) => pool.close().await,
         }
     }
@@ -134,19 +137,8 @@ async fn open_sqlite(path: &Path) -> Result<Pools> {
         TryLockError::Error(source) => Error::file(&lock_path)(source),
     })?;
 
-    let options = SqliteConnectOptions::new()
-        .filename(real_path)
-        .journal_mode(SqliteJournalMode::Wal)
-        .synchronous(SqliteSynchronous::Full)
-        .pragma("journal_size_limit", "67108864")
-        .disable_statement_logging();
-    let pool = |size| {
-        SqlitePoolOptions::new().max_connections(size).test_before_acquire(false).idle_timeout(None).max_lifetime(None)
-    };
-    let writer = pool(1).connect_with(options.clone()).await?;
-    migrator(|(_, sqlite, _)| sqlite).run(&writer).await.map_err(migration_error)?;
-    let readers = pool(8).connect_with(options.pragma("query_only", "true")).await?;
-    Ok(Pools::Sqlite { writer, readers, _lock: lock })
+    let database = off_thread(move || Sqlite::open(real_path, lock, &migrations(|(_, sqlite, _)| sqlite))).await?;
+    Ok(Pools::Sqlite(Arc::new(database)))
 }
 
 async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Pools> {
@@ -156,7 +148,8 @@ async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Po
     // A connection of its own, since a pool would hide why connecting fails behind its time-out.
     let mut first = options.connect().await?;
     check_writable(&mut first).await?;
-    migrator(|(_, _, postgres)| postgres).run_direct(None, &mut first, false).await.map_err(migration_error)?;
+    let migrator = Migrator::with_migrations(migrations(|(_, _, postgres)| postgres));
+    migrator.run_direct(None, &mut first, false).await.map_err(migration_error)?;
     first.close().await?;
 
     // A server that is paused in a transaction must lose its row locks before its lease runs out.
@@ -207,11 +200,11 @@ async fn check_writable(connection: &mut PgConnection) -> sqlx::Result<()> {
     Ok(())
 }
 
-fn migrator(text: fn((&'static str, &'static str, &'static str)) -> &'static str) -> Migrator {
+fn migrations(text: fn((&'static str, &'static str, &'static str)) -> &'static str) -> Vec<Migration> {
     let migrations = (1..).zip(MIGRATIONS).map(|(version, &migration)| {
         Migration::new(version, migration.0.into(), MigrationType::Simple, text(migration).into_sql_str(), false)
     });
-    Migrator::with_migrations(migrations.collect())
+    migrations.collect()
 }
 
 fn migration_error(error: MigrateError) -> Error {
@@ -226,9 +219,14 @@ async fn hash_key(pools: &Pools, key: &EncryptionKey) -> Result<[u8; 32]> {
     const SQL: &str = "INSERT INTO keyring (name, record) VALUES ('hash', $1)
                        ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING record";
     let fresh = key.seal(&random::<32>());
-    let sealed: Vec<Vec<u8>> = match pools {
-        Pools::Sqlite { writer, .. } => sqlx::query_scalar(SQL).bind(fresh).fetch_all(writer).await?,
-        Pools::Postgres(pool) => sqlx::query_scalar(SQL).bind(fresh).fetch_all(pool).await?,
+    let sealed: Vec<u8> = match pools {
+        Pools::Sqlite(database) => {
+            let tx = database.clone().begin("BEGIN IMMEDIATE").await?;
+            let row = tx.run(SQL, &[fresh.into()]).await?.pop().unwrap_or_default();
+            tx.commit().await?;
+            Row::Sqlite(row).get(0)?
+        }
+        Pools::Postgres(pool) => sqlx::query_scalar::<_, Vec<u8>>(SQL).bind(fresh).fetch_all(pool).await?.concat(),
     };
-    key.open(&sealed.concat())?.try_into().map_err(|_| Error::corrupt("the hash key has the wrong length"))
+    key.open(&sealed)?.try_into().map_err(|_| Error::corrupt("the hash key has the wrong length"))
 }

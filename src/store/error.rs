@@ -4,13 +4,13 @@
 pub enum Error {
     /// The same call may work in a moment.
     #[error("the database does not answer: {0}")]
-    Outage(sqlx::Error),
+    Outage(String),
     /// It answers, but its disk is full or broken. The cause holds no stored data, so anyone may be shown it.
     #[error("the database cannot be written: {0}")]
     Unwritable(String),
     /// The same call would fail again.
     #[error("the database failed: {0}")]
-    Database(sqlx::Error),
+    Database(String),
     #[error("the database could not be migrated: {0}")]
     Migration(sqlx::migrate::MigrateError),
     #[error(
@@ -55,43 +55,33 @@ impl Error {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         use sqlx::Error::*;
+        const DISK_FULL: &str = "53100";
+        const IO_ERROR: &str = "58030";
+        /// A connection, a transaction's state, a deadlock, resources, a lock's time-out, and a shutdown.
+        const PASSING: [&str; 6] = ["08", "25", "40", "53", "55", "57"];
+
         let answer = match &error {
             Database(answer) => answer,
             ColumnDecode { .. } | Decode(_) | Encode(_) | ColumnIndexOutOfBounds { .. } | Configuration(_) => {
-                return Self::Database(error);
+                return Self::Database(error.to_string());
             }
-            _ => return Self::Outage(error),
+            _ => return Self::Outage(error.to_string()),
         };
-        let code = answer.code().unwrap_or_default();
-        let (is_outage, is_unwritable) = match answer.try_downcast_ref::<sqlx::sqlite::SqliteError>() {
-            Some(_) => sqlite_fault(&code),
-            None => postgres_fault(&code),
-        };
-        match (is_outage, is_unwritable) {
-            (_, true) => Self::Unwritable(answer.message().to_owned()),
-            (true, _) => Self::Outage(error),
-            _ => Self::Database(error),
+        match &*answer.code().unwrap_or_default() {
+            DISK_FULL | IO_ERROR => Self::Unwritable(answer.message().to_owned()),
+            code if PASSING.iter().any(|class| code.starts_with(class)) => Self::Outage(error.to_string()),
+            _ => Self::Database(error.to_string()),
         }
     }
 }
 
-/// Whether the code means an outage, and whether it means that nothing can be written.
-fn sqlite_fault(code: &str) -> (bool, bool) {
-    const BUSY: u32 = 5;
-    const LOCKED: u32 = 6;
-    const READ_ONLY: u32 = 8;
-    const IO_ERROR: u32 = 10;
-    const FULL: u32 = 13;
-    const CANNOT_OPEN: u32 = 14;
-    // The low byte of an extended code is its kind.
-    let kind = code.parse::<u32>().unwrap_or(0) & 0xff;
-    (matches!(kind, BUSY | LOCKED | CANNOT_OPEN), matches!(kind, READ_ONLY | IO_ERROR | FULL))
-}
-
-fn postgres_fault(code: &str) -> (bool, bool) {
-    const DISK_FULL: &str = "53100";
-    const IO_ERROR: &str = "58030";
-    /// A connection, a transaction's state, a deadlock, resources, a lock's time-out, and a shutdown.
-    const PASSING: [&str; 6] = ["08", "25", "40", "53", "55", "57"];
-    (PASSING.iter().any(|class| code.starts_with(class)), matches!(code, DISK_FULL | IO_ERROR))
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::ErrorCode::*;
+        match error.sqlite_error_code() {
+            Some(ReadOnly | SystemIoFailure | DiskFull) => Self::Unwritable(error.to_string()),
+            Some(DatabaseBusy | DatabaseLocked | CannotOpen) => Self::Outage(error.to_string()),
+            _ => Self::Database(error.to_string()),
+        }
+    }
 }

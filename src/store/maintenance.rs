@@ -3,13 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{ConnectOptions, Connection};
-
 use super::Pools;
 use super::connect::create_private;
 use super::peers::SERVERS_LOCK;
 use super::sql::args;
+use super::sql::sqlite::{connect, off_thread};
 use super::tables::MARK_AS_BACKUP;
 use super::{EncryptionKey, Error, Location, Result, Store, Tx};
 
@@ -29,15 +27,12 @@ pub async fn backup(location: &Location, destination: &Path) -> Result<()> {
     // Under another name until it is whole, so that no half of a backup can pass for one.
     let partial = destination.with_added_extension(format!("partial-{}", std::process::id()));
     let file = create_private(&partial)?;
-    let copied = async {
-        let mut connection = SqliteConnectOptions::new().filename(source).connect().await?;
-        sqlx::query("VACUUM INTO $1").bind(partial.to_string_lossy().as_ref()).execute(&mut connection).await?;
-        connection.close().await?;
-        let mut copy = SqliteConnectOptions::new().filename(&partial).connect().await?;
-        sqlx::query(MARK_AS_BACKUP).execute(&mut copy).await?;
-        copy.close().await?;
-        file.sync_all().and_then(|()| std::fs::rename(&partial, destination)).map_err(Error::file(destination))
-    };
+    let [source, copy, destination] = [source, &partial, destination].map(Path::to_owned);
+    let copied = off_thread(move || {
+        connect(&source)?.execute("VACUUM INTO ?1", [copy.to_string_lossy()])?;
+        connect(&copy)?.execute_batch(MARK_AS_BACKUP)?;
+        file.sync_all().and_then(|()| std::fs::rename(&copy, &destination)).map_err(Error::file(&destination))
+    });
     copied.await.inspect_err(|_| drop(std::fs::remove_file(&partial)))
 }
 
@@ -73,8 +68,8 @@ pub async fn rotate_key(location: &Location, old: EncryptionKey, new: &Encryptio
     }
     tx.commit().await?;
     // Free pages still hold what the old key opens. The rotation has happened whether or not this works.
-    if let Pools::Sqlite { writer, .. } = &store.0.pools
-        && let Err(error) = sqlx::query("VACUUM").execute(writer).await
+    if let Pools::Sqlite(database) = &store.0.pools
+        && let Err(error) = database.clone().vacuum().await
     {
         tracing::warn!(%error, "could not rewrite the database file after the rotation");
     }

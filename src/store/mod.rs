@@ -19,7 +19,6 @@ mod signal;
 mod sql;
 mod tables;
 
-use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -32,7 +31,7 @@ pub use keyring::EncryptionKey;
 pub use maintenance::{backup, rotate_key};
 pub use signal::Signal;
 pub use sql::{Db, Tx};
-use sqlx::{PgPool, SqlitePool};
+use sqlx::PgPool;
 pub use tables::{AuditFilter, Lease, Moment, PlanFilter, Registered, path_hash};
 use tokio::sync::broadcast;
 
@@ -58,11 +57,6 @@ struct Shared {
 }
 
 enum Pools {
-    /// `_lock` keeps a second server away for as long as it is open.
-    Sqlite {
-        writer: SqlitePool,
-        readers: SqlitePool,
-        _lock: File,
-    },
+    Sqlite(Arc<sql::sqlite::Sqlite>),
     Postgres(PgPool),
 }

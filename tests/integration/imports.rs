@@ -35,7 +35,7 @@ fn imports_run_as_the_code_map_says() {
         for (file, code) in product_code(folder) {
             let words = import.captures_iter(&code).flat_map(|found| words(&found[1]));
             imported.extend(words.filter(|word| modules.contains_key(word) && word != module));
-            assert!(module == "store" || !code.contains("sqlx::"), "{file:?} has SQL");
+            assert!(module == "store" || !(code.contains("sqlx::") || code.contains("rusqlite::")), "{file:?} has SQL");
             let impurity = IMPURE.iter().find(|name| PURE.contains(&&**module) && code.contains(*name));
             assert_eq!(impurity, None, "{file:?}");
         }

@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use sqlx::{Connection, SqliteConnection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -40,11 +39,9 @@ async fn a_database_that_is_in_use_or_newer_is_refused() {
     assert!(said.contains("kvplan.db") && said.contains("Postgres"), "{said}");
 
     first.terminate().await;
-    let mut database = SqliteConnection::connect(&format!("sqlite://{data}/kvplan.db")).await.unwrap();
     let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
                  VALUES (9999, 'from the future', true, x'00', 0)";
-    sqlx::raw_sql(newer).execute(&mut database).await.unwrap();
-    database.close().await.unwrap();
+    rusqlite::Connection::open(format!("{data}/kvplan.db")).unwrap().execute_batch(newer).unwrap();
     let said = second().refusal().await;
     assert!(said.contains("newer"), "{said}");
 }

@@ -69,8 +69,11 @@ pub fn confirm(question: &str) -> Result<bool> {
 
 /// Aligned columns. A cell stays on its line, whatever it holds.
 pub fn table<Row: IntoIterator<Item = String>>(rows: impl IntoIterator<Item = Row>) -> String {
-    let rows: Vec<Vec<String>> =
-        rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell)).collect()).collect();
+    lay_out(rows.into_iter().map(Vec::from_iter).collect())
+}
+
+fn lay_out(mut rows: Vec<Vec<String>>) -> String {
+    rows.iter_mut().flatten().for_each(|cell| *cell = printable(cell));
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {

@@ -1,10 +1,10 @@
 //! The job that watches for drift. One server at a time runs it, and it tells each watcher its workspaces.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{broadcast, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
@@ -68,9 +68,9 @@ async fn watch_drift(app: &App, lease: &Lease) -> Result<Next> {
     let mut next_listing = Instant::now() + LIST_EVERY;
     loop {
         let mut db = app.store.read();
-        let (ids, found) = match signal {
-            Signal::Workspace(id) => (vec![id], Vec::from_iter(db.workspace(id).await?)),
-            _ => (homes.keys().copied().collect(), db.workspaces_after("", usize::MAX).await?),
+        let (ids, found) = match changed_workspaces(signal, &mut signals) {
+            Some(ids) => (ids.clone(), db.workspaces_among(&ids).await?),
+            None => (homes.keys().copied().collect(), db.workspaces_after("", usize::MAX).await?),
         };
         let found: HashMap<_, _> =
             found.into_iter().filter(is_watched).map(|workspace| (workspace.id, workspace)).collect();
@@ -104,6 +104,20 @@ async fn watch_drift(app: &App, lease: &Lease) -> Result<Next> {
             Some(ended) = watchers.join_next() => return ended.map_err(|error| Error::Internal(error.to_string()))?,
         };
     }
+}
+
+/// Those that `first` and the signals behind it name. `None` if any may have changed.
+fn changed_workspaces(first: Signal, signals: &mut broadcast::Receiver<Signal>) -> Option<Vec<WorkspaceId>> {
+    let waiting = (0..signals.len()).map(|_| signals.try_recv().unwrap_or(Signal::Missed));
+    let mut ids = HashSet::new();
+    for signal in [first].into_iter().chain(waiting) {
+        match signal {
+            Signal::Workspace(id) => drop(ids.insert(id)),
+            Signal::Missed => return None,
+            _ => {}
+        }
+    }
+    Some(ids.into_iter().collect())
 }
 
 async fn plan_repair(app: &App, lease: &Lease, id: WorkspaceId) -> Result<Next> {

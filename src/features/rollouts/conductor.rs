@@ -30,6 +30,10 @@ use crate::store::{Db, Lease, Signal};
 
 /// Signals come in bursts, and one look does for a whole burst.
 const LEAST_PAUSE: Duration = Duration::from_millis(200);
+/// A pass reads all the plans of a rollout, so it rests this much longer for each.
+const PAUSE_PER_PLAN: Duration = Duration::from_micros(700);
+/// So many applies start in one transaction. More would keep an override waiting for the claims.
+const STARTS_AT_ONCE: usize = 16;
 /// For what ends with the time of day, and for a signal that was lost.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
@@ -49,17 +53,16 @@ impl Run for Conduct {
 async fn conduct(app: &App) -> Result<Next> {
     loop {
         let mut signals = app.store.subscribe();
-        if !pass(app).await? {
-            return Ok(Next::Done);
-        }
-        tokio::time::sleep(LEAST_PAUSE).await;
+        let Some(plans) = pass(app).await? else { return Ok(Next::Done) };
+        tokio::time::sleep((PAUSE_PER_PLAN * plans as u32).clamp(LEAST_PAUSE, LONGEST_PAUSE)).await;
         let is_relevant = |signal: &Signal| !matches!(signal, Signal::Event { kind: Topic::Progress, .. });
         let _ = tokio::time::timeout(LONGEST_PAUSE, next_signal(&mut signals, is_relevant)).await;
     }
 }
 
-/// Resolves the order once, and takes each step that is due. Returns whether anything may need another pass.
-async fn pass(app: &App) -> Result<bool> {
+/// Resolves the order once, and takes each step that is due. Returns how many plans of rollouts it has read, or `None`
+/// if nothing needs another pass.
+async fn pass(app: &App) -> Result<Option<usize>> {
     let mut db = app.store.read();
     let mut open = db.plans_open_anywhere().await?;
     let rollouts = active_rollouts(&mut db, &open).await?;
@@ -75,7 +78,7 @@ async fn pass(app: &App) -> Result<bool> {
         is_outdated |= compare_with_failures(app, plan, &around).await?;
     }
     if is_outdated {
-        return Ok(true);
+        return Ok(Some(0));
     }
     for (rollout, plans) in rollouts.values() {
         if let Some(halted) = advance(app, rollout, plans, &around).await? {
@@ -85,7 +88,9 @@ async fn pass(app: &App) -> Result<bool> {
     for plan in open.iter().filter(|plan| plan.waits_its_turn) {
         resume(app, plan, &around).await?;
     }
-    Ok(open.iter().any(|plan| plan.waits_its_turn) || rollouts.values().any(|(rollout, _)| rollout.start.is_some()))
+    let goes_on =
+        open.iter().any(|plan| plan.waits_its_turn) || rollouts.values().any(|(rollout, _)| rollout.start.is_some());
+    Ok(goes_on.then(|| rollouts.values().map(|(_, plans)| plans.len()).sum()))
 }
 
 /// Returns whether the plan has changed.
@@ -125,13 +130,10 @@ async fn advance(app: &App, rollout: &Rollout, plans: &Plans, around: &Surroundi
         Step::Halt(_) | Step::Finish => return stop(app, rollout.id, None).await,
         Step::Apply(due) => {
             let mut halt = None;
-            for plan in due {
-                if let Some(refusal) = start_apply(app, rollout.id, plan, around).await? {
-                    halt = halt.or(Some(Halt::new(plan, format!("{refusal}; mend that, and start the rollout again"))));
-                    // In a repair, one workspace's trouble stops no other.
-                    if rollout.mode != RolloutMode::Repair {
-                        break;
-                    }
+            for some in due.chunks(STARTS_AT_ONCE) {
+                halt = halt.or(start_applies(app, rollout.id, some, around).await?);
+                if halt.is_some() && rollout.mode != RolloutMode::Repair {
+                    break;
                 }
             }
             if halt.is_some() {
@@ -142,19 +144,36 @@ async fn advance(app: &App, rollout: &Rollout, plans: &Plans, around: &Surroundi
     Ok(None)
 }
 
-/// Returns a refusal that no blocker explains, such as a conflict of ownership.
-async fn start_apply(app: &App, id: RolloutId, seen: &Plan, around: &Surroundings) -> Result<Option<Refusal>> {
-    let Some(mut locked) = lock_if_open(app, seen).await? else { return Ok(None) };
-    let Some(start) = locked.tx.rollout_lock(id).await?.and_then(|rollout| rollout.start) else { return Ok(None) };
-    if !start.covers(locked.edit.plan(seen.id)?) {
-        return Ok(None);
+/// Returns the halt for a refusal that no blocker explains, such as a conflict of ownership.
+async fn start_applies(app: &App, id: RolloutId, due: &[&Plan], around: &Surroundings) -> Result<Option<Halt>> {
+    let mut many = Many::begin(app, SYSTEM).await?;
+    // All workspaces first, since their locks come before the rollout's and the claims'.
+    let mut workspaces = Vec::new();
+    for seen in due {
+        workspaces.extend(many.tx.workspace_lock(seen.workspace_id).await?.map(|workspace| (*seen, workspace)));
     }
-    match locked.start_apply(seen.id, around, Applier::Rollout(&start.by)).await {
-        // A blocker that has come meanwhile is for the next pass to judge.
-        Ok(()) | Err(Error::Rule(Refusal::Blocked(_))) => locked.commit().await.map(|_| None),
-        Err(Error::Rule(refusal)) => Ok(Some(refusal)),
-        Err(error) => Err(error),
+    let Some(Rollout { start: Some(start), mode, .. }) = many.tx.rollout_lock(id).await? else { return Ok(None) };
+    let mut halt = None;
+    for (seen, workspace) in workspaces {
+        let mut locked = many.edit(workspace).await?;
+        if !locked.edit.plan(seen.id).is_ok_and(|plan| plan.status.is_open() && start.covers(plan)) {
+            continue;
+        }
+        match locked.start_apply(seen.id, around, Applier::Rollout(&start.by)).await {
+            // A blocker that has come meanwhile is for the next pass to judge.
+            Ok(()) | Err(Error::Rule(Refusal::Blocked(_))) => drop(locked.commit().await?),
+            Err(Error::Rule(refusal)) => {
+                halt = halt.or(Some(Halt::new(seen, format!("{refusal}; mend that, and start the rollout again"))));
+                // In a repair, one workspace's trouble stops no other.
+                if mode != RolloutMode::Repair {
+                    break;
+                }
+            }
+            Err(error) => return Err(error),
+        }
     }
+    many.commit().await?;
+    Ok(halt)
 }
 
 /// Records a halt or the end. A halt lasts, so it rests on a fresh reading and not on that of the pass.

@@ -15,7 +15,7 @@ pub mod undoing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -30,7 +30,7 @@ use crate::domain::apply::blockers::{self, Surroundings};
 use crate::domain::promotion::conducting;
 use crate::domain::promotion::halt::Halt;
 use crate::domain::promotion::rollout::{self, Plans, Rollout};
-use crate::domain::{Goal, Permission, Plan, PlanId, RolloutId, Summary, Workspace};
+use crate::domain::{Goal, Permission, Plan, PlanId, RolloutId, Summary, Topic, Workspace};
 use crate::edit::many::Many;
 use crate::edit::surroundings;
 use crate::model::{AutoApply, BlockerKind, RolloutMode, RolloutStatus};
@@ -38,6 +38,8 @@ use crate::store::Signal;
 
 /// The overview is drawn at every change, so it reads only the newest rollouts.
 const MOST_LOOKED_AT: usize = 200;
+/// A rollout can halt or be canceled while some of its plans are still running.
+const LONGEST_WITHOUT_LOOK: Duration = Duration::from_secs(2);
 
 /// A rollout as one caller sees it: without the workspaces that they may not view.
 pub struct RolloutView {
@@ -57,7 +59,9 @@ pub struct RolloutView {
 
 /// Holds the answer for up to `wait` while the rollout is planning or running.
 pub async fn get(app: &App, caller: &Caller, id: RolloutId, wait: Duration) -> Result<RolloutView> {
+    let deadline = Instant::now() + wait;
     let look = || async {
+        until_plans_rest(app, id, deadline.saturating_duration_since(Instant::now())).await?;
         let (rollout, plans) = find(app, caller, id).await?;
         Ok(as_seen_by(app, caller, rollout, plans))
     };
@@ -65,6 +69,18 @@ pub async fn get(app: &App, caller: &Caller, id: RolloutId, wait: Duration) -> R
     let mut view = app.waiter.until(wait, is_relevant, look, |view| !view.status.is_running()).await?;
     add_blockers(app, caller, std::slice::from_mut(&mut view)).await?;
     Ok(view)
+}
+
+/// While plans are being made or applied, a rollout seldom changes its status, and reading them all at each of their
+/// steps would cost more than the work itself.
+async fn until_plans_rest(app: &App, id: RolloutId, wait: Duration) -> Result<()> {
+    if wait.is_zero() {
+        return Ok(());
+    }
+    let has_ended =
+        |signal: &Signal| matches!(signal, Signal::Event { kind: Topic::Plan(status), .. } if !status.is_running());
+    let look = || async { Ok(app.store.read().rollout_has_running_plans(id).await?) };
+    app.waiter.until(wait.min(LONGEST_WITHOUT_LOOK), has_ended, look, |is_running| !is_running).await.map(drop)
 }
 
 /// Newest first.

@@ -23,7 +23,7 @@ impl Db {
             return Ok(Vec::new());
         };
         let sql = format!(
-            "SELECT w.name, c.cluster, c.claims FROM claims c JOIN workspaces w ON w.id = c.workspace_id
+            "SELECT (SELECT name FROM workspaces WHERE id = c.workspace_id), c.cluster, c.claims FROM claims c
              WHERE {IS_SAME_CONSUL} AND c.workspace_id <> $2 AND c.high > $3 AND c.low < $4"
         );
         let rows = self.run(&sql, args![&workspace.settings.cluster, workspace.id, low, high]).await?;

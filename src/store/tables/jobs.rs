@@ -62,39 +62,9 @@ impl Store {
         tx.commit().await
     }
 
-    /// Takes the job that has been due the longest, unless its destination is among `busy`. One whose lease has
-    /// expired is due again.
-    pub async fn job_claim(&self, queue: Queue, busy: &[Destination]) -> Result<Option<Lease>> {
-        let sql = "UPDATE jobs
-                   SET crashes = crashes + CASE WHEN lease IS NULL THEN 0 ELSE 1 END, lease = $2, due_at = {now} + $3, again = 0
-                   WHERE seq = (SELECT seq FROM jobs WHERE lane = $1 AND due_at <= {now}
-                                AND {position}($4, '<' || destination || '>') = 0 ORDER BY due_at, seq LIMIT 1 {skip locked})
-                   RETURNING seq, record, crashes, retries, destination, name";
-        let token = uuid::Uuid::new_v4().to_string();
-        // A claim that is undone is a lease that is lost, which every job must be ready for.
-        let mut tx = self.begin_unsynced().await?;
-        let Some(row) = tx.run(sql, args![<&str>::from(queue), &token, self.0.lease, &bracketed(busy)]).await?.pop()
-        else {
-            return Ok(None);
-        };
-        let crashes = row.get::<i64>(2)? as u32;
-        let retries = row.get::<i64>(3)? as u32;
-        let job = tx.open::<StoredJob>(&row, 1);
-        // A job that cannot be read is claimed all the same, or it would block those behind it.
-        tx.commit().await?;
-        let (kind, fields) = job?.into_kind_and_fields();
-        let destination = read_destination(row.get(4)?)?;
-        Ok(Some(Lease {
-            seq: row.get(0)?,
-            token,
-            name: row.get(5)?,
-            kind,
-            fields,
-            queue,
-            destination,
-            crashes,
-            retries,
-        }))
+    /// For claiming jobs. A claim that a power cut undoes is a lease that is lost, which every job must be ready for.
+    pub async fn begin_claiming(&self) -> Result<Tx> {
+        self.begin_unsynced().await
     }
 
     /// On SQLite there is no other server, so whoever held a lease is gone.
@@ -148,6 +118,37 @@ impl Db {
 }
 
 impl Tx {
+    /// Takes the job that has been due the longest, unless its destination is among `busy`. One whose lease has
+    /// expired is due again. Commit after an error too, or a job that cannot be read would block those behind it.
+    pub async fn job_claim(&mut self, queue: Queue, busy: &[Destination]) -> Result<Option<Lease>> {
+        let sql = "UPDATE jobs
+                   SET crashes = crashes + CASE WHEN lease IS NULL THEN 0 ELSE 1 END, lease = $2, due_at = {now} + $3, again = 0
+                   WHERE seq = (SELECT seq FROM jobs WHERE lane = $1 AND due_at <= {now}
+                                AND {position}($4, '<' || destination || '>') = 0 ORDER BY due_at, seq LIMIT 1 {skip locked})
+                   RETURNING seq, record, crashes, retries, destination, name";
+        let token = uuid::Uuid::new_v4().to_string();
+        let duration = self.store.0.lease;
+        let Some(row) = self.run(sql, args![<&str>::from(queue), &token, duration, &bracketed(busy)]).await?.pop()
+        else {
+            return Ok(None);
+        };
+        let crashes = row.get::<i64>(2)? as u32;
+        let retries = row.get::<i64>(3)? as u32;
+        let (kind, fields) = self.open::<StoredJob>(&row, 1)?.into_kind_and_fields();
+        let destination = read_destination(row.get(4)?)?;
+        Ok(Some(Lease {
+            seq: row.get(0)?,
+            token,
+            name: row.get(5)?,
+            kind,
+            fields,
+            queue,
+            destination,
+            crashes,
+            retries,
+        }))
+    }
+
     /// If a job of the same name is waiting, it runs no later than asked. If one is running, it runs once more.
     pub fn job_enqueue(&mut self, job: &impl Job) {
         self.job_insert(job.request(None));

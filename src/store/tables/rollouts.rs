@@ -35,6 +35,13 @@ impl Db {
         Ok(self.rollout_plans_ever(id).await?.into_iter().map(|plan| (plan.workspace.clone(), plan)).collect())
     }
 
+    /// Whether any of its plans is being made or applied. The newest is the likeliest.
+    pub async fn rollout_has_running_plans(&mut self, id: RolloutId) -> Result<bool> {
+        let sql = "SELECT seq FROM plans WHERE rollout = $1 AND status IN ('queued', 'planning', 'applying')
+                   ORDER BY seq DESC LIMIT 1";
+        Ok(!self.run(sql, args![id]).await?.is_empty())
+    }
+
     /// Oldest first, with those that have been made again since.
     pub async fn rollout_plans_ever(&mut self, id: RolloutId) -> Result<Vec<Plan>> {
         self.records("SELECT record FROM plans WHERE rollout = $1 ORDER BY seq", args![id]).await

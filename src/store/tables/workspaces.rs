@@ -30,6 +30,11 @@ impl Db {
         self.records_among("SELECT record FROM workspaces WHERE name IN ({list})", names).await
     }
 
+    /// Those of them that exist.
+    pub async fn workspaces_among(&mut self, ids: &[WorkspaceId]) -> Result<Vec<Workspace>> {
+        self.records_among("SELECT record FROM workspaces WHERE id IN ({list})", ids).await
+    }
+
     /// Whether any workspace holds values as failed.
     pub async fn workspaces_have_failures(&mut self) -> Result<bool> {
         Ok(!self.run("SELECT 1 FROM workspaces WHERE has_failures = 1 LIMIT 1", args![]).await?.is_empty())

@@ -108,8 +108,7 @@ impl Revert {
         let pin = self.pin.then_some(true);
         let break_glass = self.break_glass.then_some(true);
         let remote = self.options.connect()?;
-        let revert = self.plan.map(|id| id.to_string());
-        let request = NewPlan { revert, pin, break_glass, ..self.intent.request(Mode::Revert) };
+        let request = NewPlan { revert: self.plan, pin, break_glass, ..self.intent.request(Mode::Revert) };
         self.consent.plan_and_apply(&remote, request, None).await
     }
 }

@@ -152,7 +152,7 @@ impl Rollouts {
             Action::Unschedule(Chosen { rollout }) => remote
                 .print(&remote.request(Method::DELETE, &["rollouts", &rollout, "schedule"]).answer().await?, standing),
             Action::Revert { chosen, pin, intent } => {
-                let revert = Some(chosen.rollout.to_string());
+                let revert = Some(chosen.rollout);
                 intent.carry_out(&remote, NewRollout { revert, pin: Some(pin), ..NewRollout::default() }).await
             }
             Action::Cancel(Commented { chosen, comment }) => {

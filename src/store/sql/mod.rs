@@ -1,20 +1,26 @@
 //! Runs one SQL text on either database.
 
-use std::borrow::Cow;
+pub(super) mod sqlite;
+mod value;
+
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::{AssertSqlSafe, Postgres, Row as _, Sqlite, Transaction};
+use sqlx::postgres::PgArguments;
+use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, Postgres, Transaction};
 
+use self::sqlite::Writing;
+pub(super) use self::value::{Arg, Row};
 use super::connect::MIGRATIONS;
 use super::job_changes::JobChanges;
 use super::{Error, Pools, Result, Signal, Store};
-use crate::domain::{PlanId, RolloutId, TokenId, WorkspaceId};
 
 /// The few words that differ, as they are written in a query, for SQLite, and for Postgres.
-const DIALECTS: [(&str, &str, &str); 4] = [
+const DIALECTS: [(&str, &str, &str); 5] = [
+    ("$", "?", "$"),
     ("{position}", "instr", "strpos"),
     ("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)", "(extract(epoch FROM clock_timestamp()) * 1000)::BIGINT"),
     ("{for update}", "", "FOR UPDATE"),
@@ -40,39 +46,14 @@ pub struct Tx {
 
 enum Link {
     Pool,
-    Sqlite(Transaction<'static, Sqlite>),
+    Sqlite(Writing),
     Postgres(Transaction<'static, Postgres>),
-}
-
-pub(super) enum Arg<'a> {
-    Int(i64),
-    Text(Option<Cow<'a, str>>),
-    Bytes(Cow<'a, [u8]>),
-}
-
-pub(super) enum Row {
-    Sqlite(sqlx::sqlite::SqliteRow),
-    Postgres(sqlx::postgres::PgRow),
 }
 
 macro_rules! args {
     ($($value:expr),* $(,)?) => { &[$($crate::store::sql::Arg::from($value)),*] };
 }
 pub(super) use args;
-
-macro_rules! fetch {
-    ($sql:expr, $args:expr, $executor:expr, $row:path) => {{
-        let mut query = sqlx::query(AssertSqlSafe($sql));
-        for arg in $args {
-            query = match arg {
-                Arg::Int(value) => query.bind(*value),
-                Arg::Text(value) => query.bind(value.as_deref()),
-                Arg::Bytes(value) => query.bind(&**value),
-            };
-        }
-        query.fetch_all($executor).await.map(|rows| rows.into_iter().map($row).collect())
-    }};
-}
 
 impl Store {
     pub fn read(&self) -> Db {
@@ -91,15 +72,14 @@ impl Store {
     }
 
     async fn begin_with(&self, sqlite: &'static str, postgres: &'static str) -> Result<Tx> {
-        let store = self.clone();
-        uninterrupted(async move {
-            let link = match &store.0.pools {
-                Pools::Sqlite { writer, .. } => Link::Sqlite(writer.begin_with(sqlite).await?),
-                Pools::Postgres(pool) => Link::Postgres(pool.begin_with(postgres).await?),
-            };
-            Ok(Tx { db: Db { store, link }, signals: Vec::new(), job_changes: Default::default() })
-        })
-        .await
+        let link = match &self.0.pools {
+            Pools::Sqlite(database) => Link::Sqlite(database.clone().begin(sqlite).await?),
+            Pools::Postgres(pool) => {
+                let pool = pool.clone();
+                Link::Postgres(uninterrupted(async move { Ok(pool.begin_with(postgres).await?) }).await?)
+            }
+        };
+        Ok(Tx { db: Db { store: self.clone(), link }, signals: Vec::new(), job_changes: Default::default() })
     }
 
     /// Succeeds if the database answers, and has room. It writes only after a write has failed.
@@ -120,8 +100,7 @@ impl Store {
         Ok(())
     }
 
-    fn noting(&self, error: sqlx::Error) -> Error {
-        let error = Error::from(error);
+    fn noting(&self, error: Error) -> Error {
         self.0.unwritable.fetch_or(matches!(error, Error::Unwritable(_)), Ordering::SeqCst);
         error
     }
@@ -149,20 +128,23 @@ impl Db {
 
     /// `sql` is always text of this module's own. What users typed goes in `args`.
     pub(super) async fn run(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
-        let is_postgres = self.is_postgres();
-        let sql = DIALECTS.iter().fold(sql.to_owned(), |sql, (word, sqlite, postgres)| {
-            sql.replace(word, if is_postgres { postgres } else { sqlite })
-        });
+        let mut sql = sql.to_owned();
+        for (word, sqlite, postgres) in DIALECTS {
+            if sql.contains(word) {
+                sql = sql.replace(word, if self.is_postgres() { postgres } else { sqlite });
+            }
+        }
+        let of_sqlite = |rows: Vec<_>| rows.into_iter().map(Row::Sqlite).collect();
+        let of_postgres = |rows: sqlx::Result<Vec<_>>| Ok(rows?.into_iter().map(Row::Postgres).collect());
         let rows = match (&mut self.link, &self.store.0.pools) {
-            (Link::Sqlite(tx), _) => fetch!(sql, args, &mut **tx, Row::Sqlite),
-            (Link::Postgres(tx), _) => fetch!(sql, args, &mut **tx, Row::Postgres),
-            (Link::Pool, Pools::Sqlite { readers, .. }) => fetch!(sql, args, readers, Row::Sqlite),
-            (Link::Pool, Pools::Postgres(pool)) => fetch!(sql, args, pool, Row::Postgres),
+            (Link::Sqlite(tx), _) => tx.run(&sql, args).await.map(of_sqlite),
+            (Link::Pool, Pools::Sqlite(database)) => database.clone().read(sql, args).await.map(of_sqlite),
+            (Link::Postgres(tx), _) => of_postgres(bound(sql, args).fetch_all(&mut **tx).await),
+            (Link::Pool, Pools::Postgres(pool)) => of_postgres(bound(sql, args).fetch_all(pool).await),
         };
         rows.map_err(|error| self.store.noting(error))
     }
 
-    /// The one number that a query gives.
     /// The records whose id starts so. There are none for fewer than six digits, which would match too many.
     pub(super) async fn records_starting_with<T: DeserializeOwned>(
         &mut self,
@@ -176,6 +158,7 @@ impl Db {
         self.records(&sql, args![&first.to_string(), &last.to_string()]).await
     }
 
+    /// The one number that a query gives.
     pub(super) async fn count(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<usize> {
         Ok(self.run(sql, args).await?.first().map_or(Ok(0), |row| row.get::<i64>(0))? as usize)
     }
@@ -230,7 +213,7 @@ impl Tx {
             self.notify_peers().await?;
             let committed = match self.db.link {
                 Link::Sqlite(tx) => tx.commit().await,
-                Link::Postgres(tx) => tx.commit().await,
+                Link::Postgres(tx) => tx.commit().await.map_err(Error::from),
                 Link::Pool => Ok(()),
             };
             committed.map_err(|error| self.db.store.noting(error))?;
@@ -263,99 +246,15 @@ impl DerefMut for Tx {
     }
 }
 
-impl Row {
-    pub fn get<'r, T>(&'r self, column: usize) -> Result<T>
-    where
-        T: sqlx::Decode<'r, Sqlite> + sqlx::Type<Sqlite> + sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres>,
-    {
-        Ok(match self {
-            Self::Sqlite(row) => row.try_get(column)?,
-            Self::Postgres(row) => row.try_get(column)?,
-        })
-    }
+fn bound(sql: String, args: &[Arg<'_>]) -> Query<'static, Postgres, PgArguments> {
+    args.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, arg| match arg {
+        Arg::Int(value) => query.bind(*value),
+        Arg::Text(value) => query.bind(value.as_deref()),
+        Arg::Bytes(value) => query.bind(&**value),
+    })
 }
 
 /// A client that hangs up drops its request's future, which must not leave a transaction half begun or unannounced.
 async fn uninterrupted<T: Send + 'static>(step: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    tokio::spawn(step).await.unwrap_or(Err(Error::Outage(sqlx::Error::WorkerCrashed)))
-}
-
-macro_rules! ids_as_text {
-    ($($id:ty),+) => {$(
-        impl From<$id> for Arg<'_> {
-            fn from(id: $id) -> Self {
-                Self::Text(Some(id.to_string().into()))
-            }
-        }
-    )+};
-}
-ids_as_text!(WorkspaceId, PlanId, RolloutId, TokenId);
-
-impl From<i64> for Arg<'_> {
-    fn from(value: i64) -> Self {
-        Self::Int(value)
-    }
-}
-
-impl From<u64> for Arg<'_> {
-    fn from(value: u64) -> Self {
-        Self::Int(value.try_into().unwrap_or(i64::MAX))
-    }
-}
-
-impl From<usize> for Arg<'_> {
-    fn from(value: usize) -> Self {
-        (value as u64).into()
-    }
-}
-
-impl From<bool> for Arg<'_> {
-    fn from(value: bool) -> Self {
-        Self::Int(value.into())
-    }
-}
-
-impl From<jiff::Timestamp> for Arg<'_> {
-    fn from(value: jiff::Timestamp) -> Self {
-        Self::Int(value.as_millisecond())
-    }
-}
-
-impl From<std::time::Duration> for Arg<'_> {
-    fn from(value: std::time::Duration) -> Self {
-        (value.as_millis() as u64).into()
-    }
-}
-
-/// Postgres refuses NUL in text. No stored name holds one, so a search for the replacement finds nothing, as it should.
-impl<'a> From<Option<&'a str>> for Arg<'a> {
-    fn from(value: Option<&'a str>) -> Self {
-        Self::Text(
-            value.map(|text| if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { text.into() }),
-        )
-    }
-}
-
-impl<'a> From<&'a str> for Arg<'a> {
-    fn from(value: &'a str) -> Self {
-        Some(value).into()
-    }
-}
-
-impl<'a> From<&'a String> for Arg<'a> {
-    fn from(value: &'a String) -> Self {
-        value.as_str().into()
-    }
-}
-
-impl<'a> From<&'a [u8]> for Arg<'a> {
-    fn from(value: &'a [u8]) -> Self {
-        Self::Bytes(value.into())
-    }
-}
-
-impl From<Vec<u8>> for Arg<'_> {
-    fn from(value: Vec<u8>) -> Self {
-        Self::Bytes(value.into())
-    }
+    tokio::spawn(step).await.unwrap_or_else(|error| Err(Error::Outage(error.to_string())))
 }
