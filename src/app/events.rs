@@ -8,7 +8,7 @@ use crate::domain::{Announcement, Notification, Plan, PlanId, Topic, Workspace};
 use crate::model::Change;
 
 const MOST_PATHS: usize = 100;
-const DEFAULT_EVENTS: [&str; 12] = [
+const DEFAULT_EVENTS: [&str; 13] = [
     "plan.planned",
     "plan.applied",
     "plan.errored",
@@ -17,6 +17,7 @@ const DEFAULT_EVENTS: [&str; 12] = [
     "plan.verified",
     "plan.verification_failed",
     "plan.verification_inconclusive",
+    "plan.revert_did_not_help",
     "plan.schedule_missed",
     "override.not_released",
     "drift.detected",
@@ -27,9 +28,12 @@ pub fn announcement(links: &Links, topic: Topic, workspace: &Workspace, plan: Op
     let outcome = plan.and_then(|plan| plan.outcome.as_ref());
     let paths = match topic {
         Topic::DriftDetected => workspace.drift.as_ref().map(|drift| drift.paths.clone()),
-        Topic::Plan(_) | Topic::BreakGlass | Topic::Verification(_) | Topic::ScheduleMissed | Topic::NotReleased => {
-            outcome.map(|outcome| outcome.paths.clone())
-        }
+        Topic::Plan(_)
+        | Topic::BreakGlass
+        | Topic::Verification(_)
+        | Topic::ScheduleMissed
+        | Topic::NotReleased
+        | Topic::RevertDidNotHelp => outcome.map(|outcome| outcome.paths.clone()),
         _ => None,
     };
     Announcement {
@@ -59,6 +63,9 @@ pub fn measure(topic: Topic, workspace: &Workspace, plan: Option<PlanId>) {
         (Topic::Verification(status), Some(plan), _) => {
             metrics::counter!("kvplan_verifications_total", "status" => <&str>::from(status)).increment(1);
             tracing::info!(workspace = workspace.name, %plan, %status, "verification");
+        }
+        (Topic::RevertDidNotHelp, Some(plan), _) => {
+            tracing::error!(workspace = workspace.name, %plan, "the automatic revert did not help");
         }
         (Topic::DriftDetected, _, Some(drift)) => {
             metrics::counter!("kvplan_drift_detected_total").increment(1);

@@ -7,3 +7,4 @@ pub mod oidc;
 pub mod outbound;
 pub mod prometheus;
 pub mod secrets;
+pub mod traefik;

@@ -9,10 +9,11 @@ use super::jobs::follow_ups::{
 };
 use super::plan::{planning, resurvey, review};
 use super::promotion::after::is_glob;
-use super::verification::{automatic_revert, verdict};
+use super::verification::proof::orders::Replacement;
+use super::verification::{automatic_revert, delivery, verdict};
 use super::workspace::{desired, drift, expiring};
 use super::{Edit, Event, Goal, Job, JobRequest, Kind, Plan, PlanId, Refusal, SYSTEM, Settings, Topic, Trouble};
-use crate::model::{AutoApply, Status};
+use crate::model::{AutoApply, Status, VerificationStatus};
 
 /// What the service is to do, in the edit's own transaction.
 pub enum Effect {
@@ -45,6 +46,7 @@ pub fn conclude(edit: &mut Edit) -> Result<Vec<Effect>, Refusal> {
     while let Some(event) = consequences.edit.next_event() {
         consequences.follow(event)?;
     }
+    delivery::release_jobs(consequences.edit);
     Ok(consequences.effects)
 }
 
@@ -208,14 +210,29 @@ impl Consequences<'_> {
             Event::VerificationEnded(id, status) => {
                 let plan = self.edit.plan(id)?;
                 let reason = plan.verification.as_ref().and_then(|verification| verification.reason.clone());
+                let has_revert_failed = plan.kind.is_recovery() && status == VerificationStatus::Failed;
                 if plan.reported_commit().is_some() {
                     self.enqueue(ReportPlan { plan: id });
                 }
                 self.effects.push(Effect::Announce(Topic::Verification(status), Some(id)));
+                if has_revert_failed {
+                    self.effects.push(Effect::Announce(Topic::RevertDidNotHelp, Some(id)));
+                    self.audit("plan.revert_did_not_help", id, json!({"reason": reason}));
+                }
                 // The verdict may halt a rollout, or add or end a warning in the stages after this one.
                 self.enqueue(Conduct);
                 self.audit("plan.verify", id, json!({"status": status, "reason": reason}));
             }
+            Event::InstanceReplaced { plan, replacement } => {
+                let Replacement { job, instance } = *replacement;
+                let detail = json!({"job": job.to_string(), "allocation": instance.id, "name": instance.name});
+                self.audit("plan.replace", plan, detail);
+            }
+            Event::StepsPaused { plan, is_paused } => {
+                self.audit(if is_paused { "plan.pause" } else { "plan.resume" }, plan, json!({}));
+                self.effects.push(Effect::Announce(Topic::Progress, Some(plan)));
+            }
+            Event::WatchesWaived { plan, comment } => self.audit("plan.waive_watch", plan, json!({"comment": comment})),
 
             Event::DriftDetected => {
                 self.effects.push(Effect::Announce(Topic::DriftDetected, None));
@@ -255,6 +272,7 @@ impl Consequences<'_> {
         if new.on_drift != old.on_drift {
             self.repair_drift();
         }
+        verdict::stop_forbidden_steps(self.edit)?;
         self.outdate_plans("a setting that bears on it was changed")?;
         review::recount(self.edit)
     }

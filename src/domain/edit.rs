@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::plan::lifecycle;
 use super::promotion::evidence::Evidence;
+use super::verification::proof::orders::Replacement;
 use super::{Commit, Plan, PlanId, Refusal, Settings, Workspace};
 use crate::model::{Status, VerificationStatus};
 
@@ -108,6 +109,19 @@ pub enum Event {
     UpstreamFailed(PlanId),
     VerificationStarted(PlanId),
     VerificationEnded(PlanId, VerificationStatus),
+    InstanceReplaced {
+        plan: PlanId,
+        replacement: Box<Replacement>,
+    },
+    StepsPaused {
+        plan: PlanId,
+        is_paused: bool,
+    },
+    /// An operator has passed a canary that has steps left.
+    WatchesWaived {
+        plan: PlanId,
+        comment: String,
+    },
 
     DriftDetected,
     DriftCleared,

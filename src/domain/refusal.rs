@@ -48,6 +48,8 @@ pub enum Refusal {
     NoOpenVerification,
     #[error("the plan is reverted, so its verification cannot be passed; apply the change again")]
     VerificationReverted,
+    #[error("the plan is not stepping through a job now")]
+    NoSteps,
     #[error(
         "the workspace {0:?} holds back a change that has not passed, which deleting it would let through; mend the \
          change, or take the workspace out of the `after` of the stages that follow it"
@@ -70,6 +72,7 @@ impl Refusal {
             Self::AlreadyApproved
             | Self::WrongStatus { .. }
             | Self::NoOpenVerification
+            | Self::NoSteps
             | Self::VerificationReverted => "wrong_status",
             Self::Speculative { .. } => "speculative_plan",
             Self::Stale { .. } => "plan_stale",

@@ -128,7 +128,7 @@ fn is_repair_with_configuration(plan: &Plan) -> bool {
 /// The real instances stand in for these made-up ones from the first reading on, so that the count is still owed.
 fn name_instances(check: &mut Check) {
     let registered = match (&check.subject, check.before.clone()) {
-        (_, Err(_)) => return,
+        (_, Err(_)) | (Subject::Probe(_), _) => return,
         (Subject::Service { .. }, Ok(count)) => (0..count).map(|number| (format!("#{number}"), true)).collect(),
         (Subject::Query(_), Ok(count)) => Health::Series(count).registered(),
     };

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use crate::app::consul::connection::globs;
 use crate::app::error::Result;
+use crate::domain::verification::JobHolders;
 use crate::domain::{Plan, Refusal, Workspace};
 use crate::model::{Claims, Diagnostic, Key};
 use crate::planner::{self, Neighbour};
+use crate::readers::JobName;
 use crate::store::{Db, Tx};
 
 /// Refuses if other workspaces on the same Consul own any of `wanted`. Returns the warnings.
@@ -22,6 +24,15 @@ pub async fn check_unclaimed(db: &mut Db, workspace: &Workspace, wanted: &Claims
         false => Claims::default(),
     };
     Ok(planner::check_neighbours(wanted, &held, &neighbours).map_err(Refusal::OwnershipConflict)?)
+}
+
+/// Who holds those of `jobs` that the workspace does not. Nobody can take one until the transaction ends.
+pub async fn job_holders(tx: &mut Tx, workspace: &Workspace, jobs: &BTreeSet<JobName>) -> Result<JobHolders> {
+    if jobs.is_subset(&workspace.held_jobs) {
+        return Ok(JobHolders::new());
+    }
+    tx.claims_lock().await?;
+    Ok(tx.job_holders(jobs).await?)
 }
 
 /// Adds what the plan needs while it applies.

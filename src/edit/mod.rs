@@ -14,14 +14,13 @@ use crate::app::error::{Error, Result};
 use crate::app::{App, audit, events};
 use crate::domain::apply;
 use crate::domain::apply::blocker::Blocker;
-use crate::domain::apply::blockers::Surroundings;
+use crate::domain::apply::blockers::{self, Surroundings};
 use crate::domain::apply::gates::{self, Applier};
 use crate::domain::jobs::follow_ups::Notify;
 use crate::domain::plan::planning;
 use crate::domain::promotion::evidence::Evidence;
 use crate::domain::promotion::failed_upstream;
 use crate::domain::promotion::order::Order;
-use crate::domain::verification::Unverified;
 use crate::domain::{
     self, Caution, Edit, Effect, Plan, PlanId, Refusal, SYSTEM, Topic, Variables, Workspace, WorkspaceId,
 };
@@ -86,7 +85,7 @@ impl<'a> Locked<'a> {
     /// `tx` has locked the workspace already.
     pub async fn new(app: &App, mut tx: Transaction<'a>, workspace: Workspace, subject: &str) -> Result<Self> {
         let mut plans = tx.plans_unfinished(workspace.id).await?;
-        for id in workspace.unverified.iter().flat_map(Unverified::plans) {
+        for id in workspace.plans_in_play() {
             plans.extend(tx.plan(id).await?);
         }
         let evidence = tx.blob_or_empty(workspace.id, workspace.promotion.evidence).await?;
@@ -115,6 +114,10 @@ impl<'a> Locked<'a> {
         gates::may_apply(workspace, plan, around, by, self.edit.now)?;
         if has_new_warning {
             return Err(Refusal::Blocked(Blocker::Warning(Caution::FailedUpstream)).into());
+        }
+        let holders = claims::job_holders(&mut self.tx, workspace, &plan.jobs_needed_to_apply()).await?;
+        if let Some(blocker) = blockers::held_job(workspace, plan, &holders) {
+            return Err(by.refusal(blocker).into());
         }
         claims::take(&mut self.tx, workspace, plan).await?;
         Ok(apply::start(&mut self.edit, id, around, by)?)
@@ -170,6 +173,9 @@ impl<'a> Locked<'a> {
             } else {
                 Some(self.tx.blob_insert(self.edit.workspace.id, &self.app.store.pack(evidence)).await?)
             };
+        }
+        if self.edit.workspace.held_jobs != self.as_locked.held_jobs {
+            self.tx.held_jobs_put(&self.edit.workspace).await?;
         }
         if self.edit.workspace != self.as_locked {
             self.tx.workspace_update(&self.edit.workspace).await?;

@@ -26,7 +26,12 @@ pub struct FailuresBefore {
 /// For `plans`, which are in `workspaces`. Call it once for all of them, since it may read the whole fleet.
 pub async fn surroundings(db: &mut Db, workspaces: Vec<Workspace>, plans: &[&Plan]) -> Result<Surroundings> {
     let ids = plans.iter().filter(|plan| plan.status.is_open()).filter_map(|plan| plan.rollout).collect();
-    Ok(Surroundings { rollouts: rollouts_among(db, ids).await?, order: load(db, workspaces).await? })
+    let jobs = plans.iter().filter(|plan| plan.status.is_open()).flat_map(|plan| plan.jobs_needed_to_apply()).collect();
+    Ok(Surroundings {
+        rollouts: rollouts_among(db, ids).await?,
+        job_holders: db.job_holders(&jobs).await?,
+        order: load(db, workspaces).await?,
+    })
 }
 
 /// The same, with the plans' workspaces as they are stored.

@@ -101,6 +101,7 @@ pub enum Code {
     NotCompared,
     ReadersUnknown,
     PartedObject,
+    RestartsByItself,
 }
 
 /// Where in a file. Lines and columns count from 1, columns in characters.

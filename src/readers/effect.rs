@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
+use super::witness::{AffectedTask, Witness};
 
 /// How many paths are named for one reader. A reader of a whole tree may read 100,000.
 pub const MOST_PATHS: usize = 100;
@@ -53,6 +54,9 @@ pub struct Impact {
     pub quotes_value: bool,
     /// It blocks or fails without the change too.
     pub already_broken: bool,
+    /// `None` if nobody can be asked, after the apply, whether it has the change.
+    #[serde(default)]
+    pub witness: Option<Witness>,
 }
 
 impl Effect {
@@ -73,6 +77,7 @@ impl Impact {
                 .to_owned(),
             quotes_value: false,
             already_broken: false,
+            witness: reader.place().map(|place| Witness::Nomad(AffectedTask::unexamined(place))),
         }
     }
 

@@ -7,6 +7,7 @@ use super::keys::{Found, Keys, Moment};
 use super::reader::{Program, Reader, Task, is_declared};
 use super::template::{ChangeMode, Outcome, Template, TemplateSpec};
 use super::traefik::{self, Kind, Problem};
+use super::witness::{AffectedTask, Witness};
 use crate::model::{Globs, Key, Prefix, Scope, Target};
 
 /// An effect on one version of a reader.
@@ -16,6 +17,7 @@ struct Finding<'a> {
     already_broken: bool,
     instances: Option<u32>,
     paths: BTreeSet<String>,
+    witness: Option<Witness>,
 }
 
 enum Reason<'a> {
@@ -31,7 +33,8 @@ pub fn impact(reader: &Reader, home: &Scope, keys: &Keys<'_>) -> Option<Impact> 
         Program::Templates(tasks) => tasks.iter().filter_map(|task| of_task(task, home, keys)).collect(),
         Program::Traefik { root, instances } => {
             let finding = of_traefik(&traefik::prefix(home, root), keys)?;
-            vec![Finding { instances: *instances, ..finding }]
+            let is_shown = finding.witness.is_some() && instances.is_some();
+            vec![Finding { instances: *instances, witness: is_shown.then_some(Witness::Traefik), ..finding }]
         }
         Program::Declared { needs, reads } => vec![of_declared(needs, reads, home, keys)?],
     };
@@ -43,7 +46,13 @@ pub fn impact(reader: &Reader, home: &Scope, keys: &Keys<'_>) -> Option<Impact> 
         Reason::Plain(text) | Reason::QuotingValue(text) => text.clone(),
         Reason::Rendered(spec) => what_follows(spec, instances),
     };
+    let mut witness = worst.witness.clone();
+    if let Some(Witness::Nomad(task)) = &mut witness {
+        // The instances of another version of the job may not reload.
+        task.is_sure_to_reload &= instances == reader.instances();
+    }
     Some(Impact {
+        witness,
         name: reader.name.clone(),
         instances,
         effect: worst.effect,
@@ -56,7 +65,7 @@ pub fn impact(reader: &Reader, home: &Scope, keys: &Keys<'_>) -> Option<Impact> 
 
 impl<'a> Finding<'a> {
     fn new(effect: Effect, reason: Reason<'a>) -> Self {
-        Self { effect, reason, already_broken: false, instances: None, paths: BTreeSet::new() }
+        Self { effect, reason, already_broken: false, instances: None, paths: BTreeSet::new(), witness: None }
     }
 
     fn plain(effect: Effect, reason: impl Into<String>) -> Self {
@@ -71,6 +80,7 @@ impl<'a> Finding<'a> {
 fn of_task<'a>(task: &'a Task, home: &Scope, keys: &Keys<'_>) -> Option<Finding<'a>> {
     let mut findings = Vec::new();
     let mut paths = BTreeSet::new();
+    let mut affected = task.place.as_ref().map(AffectedTask::unexamined);
     for template in task.templates.iter().filter(|template| template.may_read(keys.changes())) {
         let before = template.render(home, keys, Moment::Before);
         let after = template.render(home, keys, Moment::After);
@@ -78,6 +88,14 @@ fn of_task<'a>(task: &'a Task, home: &Scope, keys: &Keys<'_>) -> Option<Finding<
         if !changed.is_empty()
             && let Some(finding) = compare(template, &before, &after, keys)
         {
+            if let Some(affected) = &mut affected
+                && matches!(template.spec.change_mode, ChangeMode::Restart | ChangeMode::Signal | ChangeMode::Script)
+            {
+                affected.reloading_file.get_or_insert_with(|| template.spec.destination.clone());
+                affected.splay_seconds = affected.splay_seconds.max(template.spec.splay_seconds);
+                // A running task whose template is broken keeps an older file, which may be what comes out now.
+                affected.is_sure_to_reload |= matches!(finding.reason, Reason::Rendered(_)) && !before.is_broken();
+            }
             findings.push(finding);
             paths.extend(changed);
         } else if before.failure.is_some() && task.instances > Some(0) {
@@ -92,7 +110,7 @@ fn of_task<'a>(task: &'a Task, home: &Scope, keys: &Keys<'_>) -> Option<Finding<
     // A task starts only if all of its templates render.
     let already_broken = worst.effect.is_harm()
         && task.templates.iter().any(|template| template.render(home, keys, Moment::Before).is_broken());
-    Some(Finding { already_broken, instances: task.instances, paths, ..worst })
+    Some(Finding { already_broken, instances: task.instances, paths, witness: affected.map(Witness::Nomad), ..worst })
 }
 
 fn compare<'a>(template: &'a Template, before: &Outcome, after: &Outcome, keys: &Keys<'_>) -> Option<Finding<'a>> {
@@ -167,7 +185,8 @@ fn of_traefik(root: &Prefix, keys: &Keys<'_>) -> Option<Finding<'static>> {
             None => Finding::plain(Effect::Rewrites, "Traefik loads the change with no restart"),
         },
     };
-    Some(Finding { paths: first_paths(changed()), ..finding })
+    let is_shown = changed().any(|key| traefik::is_shown(&key.path[root.path.len()..]));
+    Some(Finding { paths: first_paths(changed()), witness: is_shown.then_some(Witness::Traefik), ..finding })
 }
 
 /// A refusal counts even if it is old, since Traefik then does not load the change.

@@ -13,6 +13,7 @@ mod template;
 mod tests;
 pub mod traefik;
 mod usage;
+mod witness;
 
 pub use effect::{Effect, Impact, MOST_PATHS};
 pub use foresight::impact;
@@ -20,3 +21,6 @@ pub use keys::{Changes, Keys, Privacy};
 pub use reader::{Program, Reader, Task};
 pub use template::{Template, TemplateSpec};
 pub use usage::Usage;
+#[cfg(test)]
+pub use witness::Place;
+pub use witness::{AffectedTask, JobKind, JobName, Witness};

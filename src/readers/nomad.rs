@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::reader::Task;
 use super::template::{ChangeMode, Template, TemplateSpec};
+use super::witness::{JobKind, Place};
 
 type Texts = BTreeMap<String, String>;
 
@@ -22,6 +23,8 @@ pub struct Job {
     /// Set for a run of a periodic or a parameterized job.
     #[serde(rename = "ParentID")]
     parent_id: String,
+    #[serde(rename = "Type")]
+    kind: JobKind,
     name: String,
     namespace: String,
     region: String,
@@ -101,7 +104,14 @@ impl Job {
                 let templates: Vec<_> = task.templates.iter().flatten().map(template).collect();
                 if templates.iter().any(|template| template.reads_keys()) {
                     let name = format!("{}/{job}/{}/{}", self.namespace, group.name, task.name);
-                    tasks.push((name, Task { instances: Some(instances_of_group(&group.name)), templates }));
+                    let place = Some(Place {
+                        namespace: self.namespace.clone(),
+                        job: job.clone(),
+                        group: group.name.clone(),
+                        task: task.name.clone(),
+                        kind: self.kind,
+                    });
+                    tasks.push((name, Task { instances: Some(instances_of_group(&group.name)), templates, place }));
                 }
             }
         }

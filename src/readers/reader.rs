@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::keys::Changes;
 use super::pattern::Pattern;
 use super::template::Template;
+use super::witness::Place;
 use crate::model::Globs;
 
 #[derive(Clone, Debug)]
@@ -36,9 +37,19 @@ pub struct Task {
     /// How many run now. `None` where kvplan cannot count them.
     pub instances: Option<u32>,
     pub templates: Vec<Arc<Template>>,
+    /// `None` for a file of consul-template's own.
+    #[serde(default)]
+    pub place: Option<Place>,
 }
 
 impl Reader {
+    pub(super) fn place(&self) -> Option<&Place> {
+        match &self.program {
+            Program::Templates(tasks) => tasks.first()?.place.as_ref(),
+            Program::Traefik { .. } | Program::Declared { .. } => None,
+        }
+    }
+
     pub fn instances(&self) -> Option<u32> {
         match &self.program {
             Program::Templates(tasks) => tasks.iter().map(|task| task.instances).sum(),

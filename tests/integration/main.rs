@@ -3,6 +3,7 @@
 mod access;
 mod apply;
 mod bad_input;
+mod canary;
 mod chaos;
 mod circles;
 mod cli;

@@ -1,7 +1,7 @@
 //! Keeps up with one source of readers. Whoever asks waits only so long, and then takes what was last known.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, watch};
@@ -9,12 +9,13 @@ use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout_at};
 
 use super::known::{Known, News};
-use super::nomad_jobs::NomadJobs;
+use super::nomad_jobs::{self, NomadJobs};
 use super::template_files;
 use crate::app::compute::compute;
 use crate::app::configs::mirrors::Mirrors;
 use crate::app::consul::connection::globs;
 use crate::app::error::Result;
+use crate::clients::nomad;
 use crate::readers::{Program, Reader};
 use crate::store::Store;
 use crate::store::records::{ReaderKind, ReaderSource};
@@ -29,6 +30,8 @@ pub struct Follower {
     /// `None` for a source whose record says all there is to know. One refresh at a time holds it.
     remote: Option<Mutex<Remote>>,
     status: watch::Sender<Status>,
+    /// For verifications, which must not wait for a refresh.
+    nomad: OnceLock<std::result::Result<nomad::Client, String>>,
 }
 
 struct Remote {
@@ -101,7 +104,15 @@ impl Follower {
             }
         };
         let status = watch::Sender::new(Status { readers, ..Status::default() });
-        Ok(Self { source, store, mirrors, remote, status })
+        Ok(Self { source, store, mirrors, remote, status, nomad: OnceLock::new() })
+    }
+
+    pub fn nomad(&self) -> std::result::Result<&nomad::Client, String> {
+        let connect = || match &self.source.kind {
+            ReaderKind::Nomad(access) => nomad_jobs::client(access).map_err(|error| error.to_string()),
+            _ => Err("its source of readers is no longer a Nomad".to_owned()),
+        };
+        self.nomad.get_or_init(connect).as_ref().map_err(String::clone)
     }
 
     /// Starts a refresh, which goes on whether or not anyone waits for it. Those who ask meanwhile share the next.

@@ -90,7 +90,8 @@ mod tests {
 
     /// Each of its tasks has `instances`.
     fn job(origin: u8, tasks: &[u8], instances: u32) -> KnownReaders {
-        let task = |name: &u8| (name.to_string(), Task { instances: Some(instances), templates: Vec::new() });
+        let task =
+            |name: &u8| (name.to_string(), Task { instances: Some(instances), templates: Vec::new(), place: None });
         let tasks = tasks.iter().map(task).collect();
         KnownReaders { origin: origin.to_string(), version: String::new(), counted_at: None, tasks }
     }

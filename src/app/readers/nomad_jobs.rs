@@ -29,20 +29,7 @@ pub struct NomadJobs {
 
 impl NomadJobs {
     pub fn new(access: &NomadAccess) -> Result<Self, Error> {
-        let secret = |secret: &Option<Secret>| secret.as_ref().map(|secret| secret.expose().into());
-        let client = Client::new(&ClientSettings {
-            address: access.address.clone(),
-            token: secret(&access.token),
-            datacenter: None,
-            namespace: None,
-            partition: None,
-            ca_pem: access.ca_cert.clone(),
-            client_cert_pem: access.client_cert.clone(),
-            client_key_pem: secret(&access.client_key),
-            tls_server_name: access.tls_server_name.clone(),
-            tls_verify: access.tls_verify,
-        })?;
-        Ok(Self { client, namespaces: access.namespaces.clone(), listed: None })
+        Ok(Self { client: client(access)?, namespaces: access.namespaces.clone(), listed: None })
     }
 
     /// It is one small request, however many jobs there are.
@@ -74,6 +61,22 @@ impl NomadJobs {
         self.listed = Some((index, Instant::now()));
         Ok(News { found, gone })
     }
+}
+
+pub fn client(access: &NomadAccess) -> Result<Client, Error> {
+    let secret = |secret: &Option<Secret>| secret.as_ref().map(|secret| secret.expose().into());
+    Client::new(&ClientSettings {
+        address: access.address.clone(),
+        token: secret(&access.token),
+        datacenter: None,
+        namespace: None,
+        partition: None,
+        ca_pem: access.ca_cert.clone(),
+        client_cert_pem: access.client_cert.clone(),
+        client_key_pem: secret(&access.client_key),
+        tls_server_name: access.tls_server_name.clone(),
+        tls_verify: access.tls_verify,
+    })
 }
 
 /// A run that has ended never starts again. Its parent stands for the next one.

@@ -60,7 +60,7 @@ pub fn template(source: &TemplateFiles, path: &str, text: &str) -> Template {
 }
 
 fn entry(source: &TemplateFiles, path: &str, text: &str, commit: &str) -> KnownReaders {
-    let task = Task { instances: None, templates: vec![Arc::new(template(source, path, text))] };
+    let task = Task { instances: None, templates: vec![Arc::new(template(source, path, text))], place: None };
     let tasks = vec![(path.to_owned(), task)];
     KnownReaders { origin: path.to_owned(), version: commit.to_owned(), counted_at: None, tasks }
 }

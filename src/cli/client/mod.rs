@@ -83,6 +83,10 @@ pub enum Command {
     /// End a verification that is running or inconclusive
     #[command(after_help = "Example:\n  kvplan verify PLAN passed -m 'That instance was scaled down'")]
     Verify(verification::Verify),
+    /// Keep a canary from replacing any further instance
+    Pause(commands::Chosen),
+    /// Let a canary go on that is paused or inconclusive
+    Resume(commands::Chosen),
     /// List, show, approve, start and cancel rollouts. `plan` and `apply` make one for a glob of workspaces
     Rollout(rollouts::Rollouts),
     /// Delete the keys that the workspace manages
@@ -140,6 +144,8 @@ impl Command {
             Self::Unschedule(plan) => plan.unschedule().await?,
             Self::Repair(repair) => repair.run().await?,
             Self::Revert(revert) => revert.run().await?,
+            Self::Pause(plan) => plan.steer("pause").await?,
+            Self::Resume(plan) => plan.steer("resume").await?,
             Self::Verify(verify) => verify.run().await?,
             Self::Rollout(rollouts) => rollouts.run().await?,
             Self::Destroy(destroy) => destroy.run().await?,

@@ -45,9 +45,8 @@ pub async fn set_up(app: &App, admin: &Caller) -> Result<()> {
     ensure!(status == RolloutStatus::Done, "the example's rollout is {status}");
     for name in STAGES {
         let services = vec![name.to_owned()];
-        let prometheus = Vec::new();
         let verify =
-            Verify { services, prometheus, seconds: 15, grace_seconds: 3, tolerance: 0, on_failure: OnFailure::Revert };
+            Verify { services, seconds: 15, grace_seconds: 3, on_failure: OnFailure::Revert, ..Verify::default() };
         let patch = SettingsPatch { verify: Some(Some(verify)), ..SettingsPatch::default() };
         settings::update(app, &app.access.workspace(admin, name).await?, patch, &Default::default()).await?;
     }

@@ -6,6 +6,7 @@ use crate::domain::promotion::halt::Halt;
 use crate::domain::promotion::readiness::{NotReady, Unready};
 use crate::domain::{Caution, PlanId};
 use crate::model::BlockerKind;
+use crate::readers::JobName;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Blocker {
@@ -26,6 +27,12 @@ pub enum Blocker {
     Applying { plan: PlanId, by: String },
     #[error("plan {0} was abandoned, and what it wrote is unknown until Consul answers")]
     Unsettled(PlanId),
+    /// `holder` is `None` for someone who may not view that workspace.
+    #[error(
+        "{} has yet to bring a change to all instances of {job}",
+        .holder.as_ref().map_or("another workspace".to_owned(), |name| format!("the workspace {name:?}"))
+    )]
+    JobIsHeld { job: JobName, holder: Option<String>, needs_person: bool },
     #[error("its {0} warning needs a person to apply it")]
     Warning(Caution),
     #[error("a source of readers does not answer (readers_unknown), so the plan applies itself only once it does")]
@@ -52,7 +59,9 @@ impl Blocker {
             Self::PolicyPending => BlockerKind::Policy,
             Self::GroupApprovals(_) | Self::Approvals(_) | Self::Overwrites => BlockerKind::Approvals,
             Self::Freeze(_) => BlockerKind::Freeze,
-            Self::Locked { .. } | Self::Applying { .. } | Self::Unsettled(_) => BlockerKind::Lock,
+            Self::Locked { .. } | Self::Applying { .. } | Self::Unsettled(_) | Self::JobIsHeld { .. } => {
+                BlockerKind::Lock
+            }
             Self::Warning(_) | Self::ReadersUnknown => BlockerKind::Warning,
             Self::Verifying(_) | Self::RevertFirst(_) => BlockerKind::Verification,
             Self::Order(_) => BlockerKind::Order,
@@ -90,6 +99,7 @@ impl Blocker {
             | Self::RevertFirst(_)
             | Self::Scheduled(_)
             | Self::RolloutTurn => false,
+            Self::JobIsHeld { needs_person, .. } => *needs_person,
             Self::Freeze(freeze) => freeze.until.is_none(),
             Self::Order(unready) => unready.needs_person,
             Self::RolloutHalted(halt) => !halt.ends_by_itself,
@@ -115,6 +125,7 @@ impl Blocker {
         match self {
             Self::Order(unready) => unready.cause.as_ref().map(|cause| &*cause.workspace),
             Self::RolloutHalted(halt) => halt.root_cause(),
+            Self::JobIsHeld { holder, .. } => holder.as_deref(),
             _ => None,
         }
     }

@@ -8,6 +8,7 @@ use super::blocker::Blocker;
 use crate::domain::policy::{self, judgment};
 use crate::domain::promotion::order::Order;
 use crate::domain::promotion::rollout::Rollout;
+use crate::domain::verification::JobHolders;
 use crate::domain::{Actor, Caution, Permission, Plan, RolloutId, RunningApply, Workspace};
 use crate::model::{Status, VerificationStatus};
 
@@ -17,6 +18,8 @@ pub struct Surroundings {
     pub order: Order,
     /// Those of the plans that are asked about.
     pub rollouts: BTreeMap<RolloutId, Rollout>,
+    /// Who holds the jobs that those plans step through.
+    pub job_holders: JobHolders,
 }
 
 /// All that keeps the plan from being applied now, in the order in which refusals name them.
@@ -40,6 +43,7 @@ pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: T
         blockers.extend(policy::in_force(&workspace.policies, now).map(Blocker::Freeze));
     }
     blockers.extend(locks(workspace));
+    blockers.extend(held_job(workspace, plan, &around.job_holders));
     if applies_itself {
         blockers.extend(plan.cautions.iter().copied().map(Blocker::Warning));
         if plan.readers.are_unknown && !plan.is_urgent() {
@@ -75,6 +79,14 @@ pub fn of_workspace(workspace: &Workspace, open: Option<&Plan>, around: &Surroun
     blockers
 }
 
+/// A job that the plan needs, and that another workspace holds.
+pub fn held_job(workspace: &Workspace, plan: &Plan, holders: &JobHolders) -> Option<Blocker> {
+    plan.jobs_needed_to_apply().into_iter().find_map(|job| {
+        let holder = holders.get(&job).filter(|holder| holder.workspace != workspace.name)?;
+        Some(Blocker::JobIsHeld { job, holder: Some(holder.workspace.clone()), needs_person: holder.needs_person })
+    })
+}
+
 impl Surroundings {
     pub fn rollout_of(&self, plan: &Plan) -> Option<&Rollout> {
         self.rollouts.get(&plan.rollout?)
@@ -90,6 +102,9 @@ impl Blocker {
                 Self::Order(unready)
             }
             Self::RolloutHalted(halt) => Self::RolloutHalted(halt.seen_by(actor)),
+            Self::JobIsHeld { job, holder, needs_person } => {
+                Self::JobIsHeld { job, holder: holder.filter(|name| actor.can(Permission::View, name)), needs_person }
+            }
             other => other,
         }
     }

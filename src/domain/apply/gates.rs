@@ -29,12 +29,11 @@ pub fn may_apply(
         actor.may(plan.kind.goal().permission_to_apply(), &workspace.name)?;
     }
     let first = blockers::of_plan(workspace, plan, around, now).into_iter().find(|blocker| by.is_stopped_by(blocker));
-    match (first, by) {
-        (Some(blocker), Applier::Person(actor)) => Err(Refusal::Blocked(blocker.seen_by(actor))),
-        (Some(blocker), _) => Err(Refusal::Blocked(blocker)),
+    match first {
+        Some(blocker) => Err(by.refusal(blocker)),
         // Whatever changes the workspace also makes its open plans stale. This is the check that the promise rests on.
-        (None, _) if workspace.is_as_found_by(plan) => Ok(()),
-        (None, _) => Err(Refusal::Stale { verb: "applied", causes: Vec::new() }),
+        None if workspace.is_as_found_by(plan) => Ok(()),
+        None => Err(Refusal::Stale { verb: "applied", causes: Vec::new() }),
     }
 }
 
@@ -48,7 +47,7 @@ fn waits_out(plan: &Plan, blockers: &[Blocker]) -> bool {
     let is_worth_waiting_for = |blocker: &Blocker| match blocker {
         // Lifting a lock must start no apply that nobody expects, but neither harm nor an override must outlast it.
         Blocker::Locked { .. } => plan.kind.follows_from_earlier_plan(),
-        Blocker::Order(_) | Blocker::Freeze(_) => true,
+        Blocker::Order(_) | Blocker::Freeze(_) | Blocker::JobIsHeld { .. } => true,
         other => !other.needs_person(),
     };
     // The lock may be lifted, and the values may pass upstream, before the plan's turn comes.
@@ -67,7 +66,7 @@ pub fn hold_back(edit: &mut Edit, id: PlanId, around: &Surroundings, refusal: &R
     let note = Diagnostic::warning(Code::Interrupted, "the plan did not start to apply by itself");
     let note = match refusal {
         // Any viewer reads the note, and these may tell of other workspaces. The plan's blockers say what holds now.
-        Refusal::Blocked(Blocker::Order(_) | Blocker::RolloutHalted(_)) => note,
+        Refusal::Blocked(Blocker::Order(_) | Blocker::RolloutHalted(_) | Blocker::JobIsHeld { .. }) => note,
         _ => note.detail(format!("At the time, {refusal}")),
     };
     leave_note(edit, id, note, false)
@@ -98,6 +97,11 @@ pub fn stop_waiting(edit: &mut Edit, id: PlanId) -> Result<(), Refusal> {
 }
 
 impl Applier<'_> {
+    /// A person is told nothing of workspaces that they may not view.
+    pub fn refusal(self, blocker: Blocker) -> Refusal {
+        Refusal::Blocked(if let Self::Person(actor) = self { blocker.seen_by(actor) } else { blocker })
+    }
+
     pub fn is_stopped_by(self, blocker: &Blocker) -> bool {
         match self {
             Self::Person(_) => !blocker.can_go_ahead(),

@@ -41,6 +41,8 @@ pub fn start(edit: &mut Edit, id: PlanId, around: &Surroundings, by: Applier<'_>
     let plan = edit.move_to(id, Status::Applying)?;
     plan.applied_by = Some(by.clone());
     let datacenters: Vec<String> = plan.outcome.iter().flat_map(|found| found.datacenters.keys().cloned()).collect();
+    let jobs = plan.jobs_needed_to_apply();
+    edit.workspace.held_jobs.extend(jobs);
     edit.workspace.marked.extend(datacenters);
     edit.workspace.apply = Some(RunningApply { plan: id, by, since: edit.now, abandoned: false });
     edit.record(Event::ApplyStarted(id));

@@ -18,6 +18,7 @@ pub enum Topic {
     SourceFailed,
     ScheduleMissed,
     NotReleased,
+    RevertDidNotHelp,
 }
 
 impl Topic {
@@ -32,6 +33,7 @@ impl Topic {
             Self::DriftCleared => "drift.cleared".to_owned(),
             Self::SourceFailed => "source.failed".to_owned(),
             Self::ScheduleMissed => "plan.schedule_missed".to_owned(),
+            Self::RevertDidNotHelp => "plan.revert_did_not_help".to_owned(),
             Self::NotReleased => "override.not_released".to_owned(),
         }
     }

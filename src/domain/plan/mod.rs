@@ -25,6 +25,7 @@ use super::apply::schedule::Schedule;
 use super::blob::digest;
 use super::policy::Judgment;
 use super::verification::health::{Check, Verification};
+use super::verification::proof::Proof;
 use super::verification::verify::Verify;
 use super::{
     Approval, Blob, Caution, Commit, Digest, Inputs, Journal, Kind, OverrideRequest, PlanId, Refusal, RolloutId,
@@ -76,6 +77,12 @@ pub struct Plan {
     /// How its apply will be verified. It is fixed when the plan is made, since it is part of what is approved.
     #[serde(default)]
     pub verify: Option<Verify>,
+    /// It brings no untried value, so its verification only sees that the readers take it, and passes no value.
+    #[serde(default)]
+    pub only_delivers: bool,
+    /// The readers that its verification follows.
+    #[serde(default)]
+    pub proof: Option<Proof>,
 
     pub outcome: Option<Outcome>,
     /// For people to read. No rule looks here.
@@ -342,6 +349,8 @@ impl Plan {
             deletes_strays: _,
             schedule: _,
             verify: _,
+            only_delivers: _,
+            proof: _,
             waits_its_turn: _,
             baseline: _,
             verification: _,

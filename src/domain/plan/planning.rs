@@ -8,8 +8,8 @@ use super::readers::StoredSurvey;
 use crate::domain::policy::judgment::{self, Judged};
 use crate::domain::promotion::evidence::Touched;
 use crate::domain::promotion::failed_upstream::{self, Comparison};
-use crate::domain::promotion::passing;
 use crate::domain::sets::VaultReading;
+use crate::domain::verification::promise;
 use crate::domain::{
     Applied, Approval, Blob, Caution, Commit, ConfigVersion, Edit, Event, Goal, Inputs, Kind, ModuleCommit, Outcome,
     Plan, PlanId, Refusal, RolloutId, SYSTEM, Trouble, Variables, Workspace,
@@ -81,6 +81,8 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
         written_turns: Vec::new(),
         rollout: None,
         verify: None,
+        only_delivers: false,
+        proof: None,
         waits_its_turn: false,
         baseline: Vec::new(),
         verification: None,
@@ -236,16 +238,18 @@ pub fn fail(edit: &mut Edit, id: PlanId, diagnostics: Vec<Diagnostic>) -> Result
 }
 
 pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> {
-    let Found { outcome, changes_nothing, mut warnings, judged, survey, touched, failed_upstream } = found;
+    let Found { outcome, changes_nothing, warnings, judged, survey, touched, failed_upstream } = found;
     edit.plan_mut(id)?.outcome = Some(outcome);
-    if !changes_nothing {
-        edit.plan_mut(id)?.verify = passing::verify_for(edit, edit.plan(id)?, &touched);
-        warnings.extend(warning_for(&edit.workspace, edit.plan(id)?));
-    }
     let plan = edit.plan_mut(id)?;
     plan.cautions = Caution::among(&warnings);
     plan.trouble = Trouble::among(&warnings);
     plan.diagnostics = warnings;
+    if !changes_nothing {
+        promise::make(edit, id, &touched, survey.as_ref().map(|stored| &stored.survey))?;
+        let warning = warning_for(&edit.workspace, edit.plan(id)?);
+        edit.plan_mut(id)?.diagnostics.extend(warning);
+    }
+    let plan = edit.plan_mut(id)?;
     failed_upstream::add(plan, failed_upstream);
     judgment::add(plan, judged);
     if let Some(survey) = survey {
@@ -298,7 +302,7 @@ pub fn variables_not_repeated(applied: &Applied, then: &Variables, plan: &Plan, 
 fn warning_for(workspace: &Workspace, plan: &Plan) -> Option<Diagnostic> {
     let running = workspace.unverified.as_ref().filter(|it| it.status == Running)?;
     let summary = format!("plan {} is still being verified", running.plan);
-    if plan.verify.is_some() {
+    if plan.tries_values() {
         let detail = "If this plan is applied before that ends, the two are verified together, from the start.";
         Some(Diagnostic::warning(Code::JoinsVerification, summary).detail(detail))
     } else if plan.kind.goal() == Goal::Nothing {

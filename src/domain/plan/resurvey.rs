@@ -3,6 +3,7 @@
 use super::readers::{StoredSurvey, Survey};
 use crate::domain::apply::ending::Ending;
 use crate::domain::policy::judgment::{self, Judged};
+use crate::domain::verification::promise;
 use crate::domain::{Edit, Event, Plan, PlanId, Refusal};
 use crate::model::Status;
 
@@ -13,6 +14,7 @@ pub fn is_due(plan: &Plan) -> bool {
 
 /// For a plan that [`is_due`]. The policies have judged it with the new survey.
 pub fn take_late_answer(edit: &mut Edit, id: PlanId, survey: StoredSurvey, judged: Judged) -> Result<(), Refusal> {
+    promise::take_survey(edit, id, Some(&survey.survey))?;
     edit.plan_mut(id)?.take_survey(survey);
     judgment::replace(edit, id, judged)
 }

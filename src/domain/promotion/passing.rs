@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use super::Passed;
 use super::evidence::{Touched, Trust};
 use crate::domain::verification::health::Baseline;
-use crate::domain::verification::verify::Verify;
 use crate::domain::{Edit, Goal, Kind, Plan, PlanId, Workspace};
-use crate::model::{OnFailure, Status, VerificationStatus};
+use crate::model::{Status, VerificationStatus};
 
 impl Workspace {
     /// Whether an apply can change the evidence. Most workspaces never have any, and are spared the comparison.
@@ -42,23 +41,22 @@ impl Workspace {
     }
 }
 
-/// How a plan that has just been made will be verified, if it is applied.
-pub(in crate::domain) fn verify_for(edit: &Edit, plan: &Plan, touched: &[Touched]) -> Option<Verify> {
+/// Whether a plan that has just been made would try values that have not passed. With `has_steps`, it replaces
+/// instances, and each of those takes all that Consul holds.
+pub(in crate::domain) fn tries_values(edit: &Edit, plan: &Plan, touched: &[Touched], has_steps: bool) -> bool {
     let workspace = &edit.workspace;
-    let verify = workspace.settings.verify.clone()?;
     let mut after = edit.evidence().clone();
     after.note_apply(touched, trust(workspace, plan));
-    let is_verified = match plan.kind.goal() {
+    let is_watching = workspace.unverified.as_ref().is_some_and(|it| it.status == VerificationStatus::Running);
+    let spreads_untried_values = has_steps && (after.live_count() > 0 || is_watching);
+    match plan.kind.goal() {
         // The services may well be down until their keys are back.
-        _ if plan.kind.is_speculative() || plan.kind.is_requested_repair() => false,
+        Goal::State if plan.kind.is_requested_repair() => spreads_untried_values,
         Goal::Configuration => plan.summary().writes() > 0 || after.live_count() > 0 || workspace.unverified.is_some(),
         Goal::Before(_) => after.live_count() > 0,
-        Goal::State | Goal::Overrides | Goal::Pinned(_) => after.has_live_among(touched),
+        Goal::State | Goal::Overrides | Goal::Pinned(_) => after.has_live_among(touched) || spreads_untried_values,
         Goal::Nothing => false,
-    };
-    // Any other plan is someone's answer to trouble, and must not be undone by that same trouble.
-    let on_failure = if plan.kind.applies_configuration() { verify.on_failure } else { OnFailure::Report };
-    is_verified.then_some(Verify { on_failure, ..verify })
+    }
 }
 
 /// For a plan that has just changed the state, before the workspace records it as its last apply.
@@ -67,7 +65,7 @@ pub(in crate::domain) fn note_apply(edit: &mut Edit, plan: &Plan, touched: &[Tou
     let trust = trust(workspace, plan);
     // Taking `verify` away must release nothing, so values pass unverified only while no others are in doubt.
     let passes_unverified = workspace.settings.verify.is_none()
-        && plan.verify.is_none()
+        && !plan.tries_values()
         && workspace.unverified.is_none()
         && workspace.promotion.unpassed_live == 0;
     let is_whole = plan.status == Status::Applied;

@@ -2,24 +2,27 @@
 
 use std::time::Duration;
 
-use crate::domain::verification::health::{Baseline, Check, Health, Reading, Verification};
-use crate::domain::verification::verify::{Query, Subject, Verify};
-use crate::model::OnFailure;
+use crate::domain::verification::health::{Baseline, Check, Health, Phase, Reading, Verification};
+use crate::domain::verification::verify::{Probe, Query, Subject, Verify};
 use crate::model::VerificationStatus::{self, *};
 
 fn verify(tolerance: u32) -> Verify {
     let services = vec!["web".to_owned()];
-    Verify { services, prometheus: Vec::new(), seconds: 6, grace_seconds: 3, tolerance, on_failure: OnFailure::Report }
+    Verify { services, seconds: 6, grace_seconds: 3, tolerance, ..Verify::default() }
 }
 
 fn web() -> Subject {
     Subject::Service { name: "web".to_owned(), datacenter: "dc1".to_owned() }
 }
 
-/// A letter is an instance that passes, and a capital one that fails. A number is a query's series. `?` is no answer.
+/// A letter is an instance that passes, and a capital one that fails. A number is a query's series. `+` and `-` are
+/// an address that answers as expected or not. `?` is no answer.
 fn reading(word: &str) -> Reading {
     if word == "?" {
         return Err("no answer".to_owned());
+    }
+    if word == "+" || word == "-" {
+        return Ok(Health::Answer(word == "+"));
     }
     let instances = || word.chars().map(|id| (id.to_ascii_lowercase().to_string(), id.is_lowercase())).collect();
     Ok(word.parse().map_or_else(|_| Health::Instances(instances()), Health::Series))
@@ -29,7 +32,8 @@ fn reading(word: &str) -> Reading {
 /// which nobody watches. Returns the verdict, and the second in which it came.
 fn judged(verify: &Verify, subject: Subject, baseline: &Baseline, story: &str) -> (VerificationStatus, usize) {
     let mut words = story.split(' ').chain(std::iter::repeat_n(story.rsplit(' ').next().unwrap(), 30));
-    let mut verification = Verification::new(vec![Check::new(subject, reading(words.next().unwrap()), baseline)]);
+    let mut verification =
+        Verification::new(vec![Check::new(subject, reading(words.next().unwrap()), baseline)], false);
     let mut elapsed = 1;
     for (second, word) in words.enumerate() {
         if verification.status != Running {
@@ -37,7 +41,7 @@ fn judged(verify: &Verify, subject: Subject, baseline: &Baseline, story: &str) -
         } else if word == "_" {
             elapsed = 60;
         } else {
-            verification.observe(verify, vec![reading(word)], Duration::from_secs(elapsed));
+            verification.observe(verify, vec![reading(word)], Duration::from_secs(elapsed), Phase::Last);
             elapsed = 1;
         }
     }
@@ -74,6 +78,16 @@ fn harm_is_judged_by_instance_and_adds_up() {
 fn a_query_is_harmed_while_it_has_a_series() {
     for (story, expected) in [("0", Passed), ("0 2 0", Passed), ("0 1 0 1 0 1 0", Failed), ("1 0", Inconclusive)] {
         let subject = Subject::Query(Query::default());
+        assert_eq!(judged(&verify(5), subject, &Baseline::default(), story).0, expected, "{story}");
+    }
+}
+
+#[test]
+fn an_address_must_go_on_answering_or_come_to() {
+    for (story, expected) in
+        [("+", Passed), ("+ - +", Passed), ("+ -", Failed), ("- - +", Passed), ("- + -", Failed), ("-", Inconclusive)]
+    {
+        let subject = Subject::Probe(Probe { url: "http://web".to_owned(), status: 200, contains: None });
         assert_eq!(judged(&verify(5), subject, &Baseline::default(), story).0, expected, "{story}");
     }
 }

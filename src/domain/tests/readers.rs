@@ -40,6 +40,7 @@ impl Source {
             reason: String::new(),
             quotes_value: false,
             already_broken: false,
+            witness: None,
         };
         let unanswered = Vec::from_iter(self.is_silent.then(|| "the source".to_owned()));
         StoredSurvey {

@@ -99,6 +99,12 @@ pub(super) fn call_off(edit: &mut Edit) -> Result<(), Refusal> {
     cancel_unstarted(edit)
 }
 
+/// For a verification that runs again. Its way back stays, in case it fails once more.
+pub(super) fn put_off(edit: &mut Edit) -> Result<(), Refusal> {
+    set_tries(edit, None);
+    cancel_unstarted(edit)
+}
+
 pub(super) fn cancel_unstarted(edit: &mut Edit) -> Result<(), Refusal> {
     unstarted_reverts(edit).into_iter().try_for_each(|id| review::cancel(edit, id))
 }

@@ -13,7 +13,7 @@ use crate::model::VerificationStatus;
 /// Readings that are further apart than this say nothing of the time between them.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 /// An election of Consul's must not make a verification inconclusive, however short its grace.
-const BLINK_MS: u64 = 5000;
+pub(super) const BLINK_MS: u64 = 5000;
 const MOST_POINTS: usize = 200;
 const INSTANCES_NAMED: usize = 3;
 
@@ -22,6 +22,17 @@ pub enum Health {
     Instances(Registered),
     /// How many series a query returns.
     Series(u32),
+    /// Whether an address gives the answer that is expected.
+    Answer(bool),
+}
+
+/// How far the change has reached the readers. It decides what the time of a watch counts for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// Harm counts, and the time does not.
+    Loading,
+    BeforeLastStep,
+    Last,
 }
 
 /// The health of one subject, or else why it could not be read.
@@ -60,6 +71,9 @@ pub struct Verification {
     pub reason: Option<String>,
     pub checks: Vec<Check>,
     pub watched_ms: u64,
+    /// The part of that time which went to a canary's earlier steps.
+    #[serde(default)]
+    pub earlier_steps_ms: u64,
     pub ended_by: Option<Approval>,
     /// The newest automatic revert.
     pub revert: Option<PlanId>,
@@ -73,6 +87,7 @@ impl Health {
         match self {
             Self::Instances(registered) => registered.values().filter(|is_passing| **is_passing).count() as u32,
             Self::Series(count) => *count,
+            Self::Answer(is_expected) => u32::from(*is_expected),
         }
     }
 
@@ -80,6 +95,7 @@ impl Health {
         match self {
             Self::Instances(registered) => registered,
             Self::Series(count) => Registered::from([(String::new(), count == 0)]),
+            Self::Answer(is_expected) => Registered::from([(String::new(), is_expected)]),
         }
     }
 }
@@ -119,7 +135,7 @@ impl Check {
         let expected = baseline.expected(&subject, registered.as_ref()).unwrap_or_default();
         let before = match subject {
             _ if expected.is_empty() => now.clone(),
-            Subject::Service { .. } => Ok(expected.len() as u32),
+            Subject::Service { .. } | Subject::Probe(_) => Ok(expected.len() as u32),
             Subject::Query(_) => Ok(0),
         };
         let instances = Instances::new(&expected, &registered.unwrap_or_default());
@@ -136,6 +152,7 @@ impl Check {
         let subject = &self.subject;
         Some(match subject {
             Subject::Query(_) => format!("{subject} returned {now} series"),
+            Subject::Probe(_) => format!("{subject} did not give the answer that is expected"),
             _ if failing.is_empty() => format!("the passing instances of {subject} fell from {before} to {now}"),
             _ if now < before => {
                 format!("the passing instances of {subject} fell from {before} to {now} (not passing: {failing})")
@@ -156,6 +173,11 @@ impl Check {
         }
     }
 
+    /// An address may await the very change that is applied, so only the end tells that it proves nothing.
+    fn has_never_answered(&self) -> bool {
+        matches!(self.subject, Subject::Probe(_)) && self.before == Ok(0) && self.instances.passing().is_empty()
+    }
+
     fn failure(&self, verify: &Verify, is_time_up: bool) -> Option<String> {
         let harm = self.harm(verify)?;
         let tolerance = self.tolerance(verify);
@@ -171,7 +193,7 @@ impl Check {
     fn tolerance(&self, verify: &Verify) -> u32 {
         match self.subject {
             Subject::Service { .. } => verify.tolerance,
-            Subject::Query(_) => 0,
+            Subject::Query(_) | Subject::Probe(_) => 0,
         }
     }
 
@@ -193,12 +215,28 @@ impl Check {
 }
 
 impl Verification {
-    /// It is inconclusive at once if no check could show harm.
-    pub fn new(checks: Vec<Check>) -> Self {
-        let can_tell = checks.iter().any(|check| check.flaw().is_none());
+    /// It is inconclusive at once if nothing could show harm.
+    pub fn new(checks: Vec<Check>, follows_readers: bool) -> Self {
+        let can_tell = follows_readers || checks.iter().any(|check| check.flaw().is_none());
         let reason = checks.iter().find_map(Check::flaw).or((!can_tell).then(|| "nothing was measured".to_owned()));
         let status = if can_tell { VerificationStatus::Running } else { VerificationStatus::Inconclusive };
-        Self { status, reason, checks, watched_ms: 0, ended_by: None, revert: None, is_reverted: false }
+        Self {
+            status,
+            reason,
+            checks,
+            watched_ms: 0,
+            earlier_steps_ms: 0,
+            ended_by: None,
+            revert: None,
+            is_reverted: false,
+        }
+    }
+
+    /// For a canary that has stopped with no verdict. What could not be measured since the apply is asked again.
+    pub(super) fn take_up_again(&mut self) {
+        self.begin_next_step();
+        self.reason = self.checks.iter().find_map(Check::flaw);
+        self.checks.iter_mut().for_each(|check| check.blind_ms = None);
     }
 
     /// For an apply that is watched together with an earlier one.
@@ -211,18 +249,21 @@ impl Verification {
     }
 
     /// Takes in one reading for each check, made `elapsed` after the last by the same watcher.
-    pub fn observe(&mut self, verify: &Verify, readings: Vec<Reading>, elapsed: Duration) {
-        let elapsed_ms = if elapsed > LONGEST_GAP { 0 } else { elapsed.as_millis() as u64 };
+    pub fn observe(&mut self, verify: &Verify, readings: Vec<Reading>, elapsed: Duration, phase: Phase) {
+        let elapsed_ms = counted_ms(elapsed);
         let was_blind = self.checks.iter().any(|check| check.now.is_err());
         // Once it cannot pass, it goes on only to see whether it fails, and any time counts.
-        if self.reason.is_some() || !(was_blind || readings.iter().any(Result::is_err)) {
+        let counts = self.reason.is_some() || !(was_blind || readings.iter().any(Result::is_err));
+        if counts && phase != Phase::Loading {
             self.watched_ms += elapsed_ms;
         }
         for (check, reading) in self.checks.iter_mut().zip(readings) {
             check.observe(verify, reading, elapsed_ms, self.watched_ms);
         }
-        let is_time_up = self.seconds_left(verify) == 0;
-        if let Some(failure) = self.checks.iter().find_map(|check| check.failure(verify, is_time_up)) {
+        let is_time_up = phase != Phase::Loading && self.seconds_left(verify) == 0;
+        // Health that was lost before the apply may come back only with the last instance that takes the change.
+        let is_last = phase == Phase::Last;
+        if let Some(failure) = self.checks.iter().find_map(|check| check.failure(verify, is_time_up && is_last)) {
             self.end(VerificationStatus::Failed, failure);
             return;
         }
@@ -232,12 +273,37 @@ impl Verification {
             self.reason.get_or_insert_with(|| format!("{subject} could not be measured: {why}"));
         }
         let is_undecided = |check: &Check| match check.now {
+            Ok(_) if !is_last && check.instances.are_all_lost_awaited() => false,
             Ok(_) => check.harm(verify).is_some(),
             Err(_) => self.reason.is_none(),
         };
-        if is_time_up && !self.checks.iter().any(is_undecided) {
-            self.status =
-                if self.reason.is_some() { VerificationStatus::Inconclusive } else { VerificationStatus::Passed };
+        if !is_time_up || self.checks.iter().any(is_undecided) {
+            return;
+        }
+        if is_last && let Some(check) = self.checks.iter().find(|check| check.has_never_answered()) {
+            self.reason.get_or_insert_with(|| format!("{} never gave the answer that is expected", check.subject));
+        }
+        self.finish();
+    }
+
+    /// For a verification that has found no harm.
+    pub(super) fn finish(&mut self) {
+        self.status = if self.reason.is_some() { VerificationStatus::Inconclusive } else { VerificationStatus::Passed };
+    }
+
+    /// The next step of a canary is watched for as long as the last one.
+    pub(super) fn begin_next_step(&mut self) {
+        self.status = VerificationStatus::Running;
+        self.earlier_steps_ms = self.watched_ms;
+    }
+
+    /// Stops following the instances that `is_retired` picks, and takes them out of the readings.
+    pub(super) fn retire(&mut self, readings: &mut [Reading], is_retired: impl Fn(&str) -> bool) {
+        for (check, reading) in self.checks.iter_mut().zip(readings) {
+            check.instances.forget(&is_retired);
+            if let Ok(Health::Instances(registered)) = reading {
+                registered.retain(|id, _| !is_retired(id));
+            }
         }
     }
 
@@ -247,7 +313,7 @@ impl Verification {
     }
 
     pub fn seconds_left(&self, verify: &Verify) -> u32 {
-        verify.seconds.saturating_sub((self.watched_ms / 1000) as u32)
+        verify.seconds.saturating_sub(((self.watched_ms - self.earlier_steps_ms) / 1000) as u32)
     }
 
     /// Where it stands, as a clause.
@@ -260,4 +326,9 @@ impl Verification {
         };
         format!("its verification {status}{}", self.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default())
     }
+}
+
+/// How much of the time between two readings counts.
+pub(super) fn counted_ms(elapsed: Duration) -> u64 {
+    if elapsed > LONGEST_GAP { 0 } else { elapsed.as_millis() as u64 }
 }

@@ -75,6 +75,15 @@ impl Instances {
         self.count(|instance| instance.is_awaited) > tolerance
     }
 
+    pub fn are_all_lost_awaited(&self) -> bool {
+        self.0.iter().all(|instance| instance.is_awaited || !instance.is_lost())
+    }
+
+    /// For instances that were stopped on purpose.
+    pub fn forget(&mut self, is_retired: impl Fn(&str) -> bool) {
+        self.0.retain(|instance| !is_retired(&instance.id));
+    }
+
     pub fn baseline(&self) -> BTreeSet<String> {
         self.ids(|instance| instance.is_in_baseline)
     }

@@ -2,7 +2,8 @@
 
 use super::health::{Baseline, Check, Reading, Verification};
 use super::verify::Subject;
-use super::{Unverified, WayBack, automatic_revert};
+use super::watch::Watch;
+use super::{Unverified, WayBack, automatic_revert, delivery};
 use crate::domain::promotion::evidence::{Evidence, Touched};
 use crate::domain::promotion::{RevertedFailure, passing};
 use crate::domain::workspace::reverted::name_some;
@@ -18,13 +19,18 @@ pub fn note_baseline(edit: &mut Edit, id: PlanId, readings: Vec<(Subject, Readin
     Ok(())
 }
 
-/// Stores what the plan's job has seen. Returns false if the verification has ended, or a later plan has taken it over.
-pub fn record(edit: &mut Edit, id: PlanId, seen: Verification) -> Result<bool, Refusal> {
-    let is_watched = edit.workspace.unverified.as_ref().is_some_and(|it| it.plan == id && it.status == Running);
-    if is_watched {
-        store(edit, seen)?;
+/// Stores what the plan's job has seen. Returns false if the verification has ended or changed since the job took it
+/// up, or a later plan has taken it over.
+pub fn record(edit: &mut Edit, id: PlanId, seen: Watch) -> Result<bool, Refusal> {
+    let plan = edit.plan(id)?;
+    let is_newest = plan.only_delivers || edit.workspace.unverified.as_ref().is_some_and(|it| it.plan == id);
+    let is_as_taken_up = Watch::of(plan).is_some_and(|stored| stored.is_vouched_for == seen.is_vouched_for);
+    if !is_newest || !is_as_taken_up {
+        return Ok(false);
     }
-    Ok(is_watched)
+    edit.plan_mut(id)?.proof = seen.proof;
+    store_for(edit, id, seen.verification)?;
+    Ok(true)
 }
 
 /// For a verification that is about to pass. Health proves nothing of a value that someone has replaced by hand.
@@ -54,18 +60,30 @@ pub fn may_end<'a>(
 /// A person gives the verdict. Giving the same one twice is giving it once.
 pub fn end(edit: &mut Edit, id: PlanId, has_passed: bool, comment: String) -> Result<(), Refusal> {
     let verdict = if has_passed { Passed } else { Failed };
-    if edit.plan(id)?.verification_status() == Some(verdict) {
+    let plan = edit.plan(id)?;
+    if plan.verification_status() == Some(verdict) {
         return Ok(());
     }
-    let mut verification = may_end(&edit.workspace, edit.plan(id)?, verdict)?.clone();
-    let is_newest = edit.workspace.unverified.as_ref().is_some_and(|it| it.judged().contains(&id));
-    let is_too_late = !has_passed && !is_newest && !verification.is_reverted;
+    let mut verification = may_end(&edit.workspace, plan, verdict)?.clone();
+    let newest = match &edit.workspace.unverified {
+        _ if plan.only_delivers => Some(id),
+        Some(unverified) if unverified.judged().contains(&id) => Some(unverified.plan),
+        _ => None,
+    };
+    let is_too_late = !has_passed && newest.is_none() && !verification.is_reverted;
     let advice = if is_too_late { " (another apply has followed, so only a pinned revert undoes it)" } else { "" };
-    verification.end(verdict, format!("{} ended it: {comment}{advice}", edit.subject));
-    verification.ended_by =
-        Some(Approval { subject: edit.subject.clone(), comment, time: edit.now, groups: Vec::new() });
-    if is_newest {
-        return store(edit, verification);
+    let reason = format!("{} ended it: {comment}{advice}", edit.subject);
+    let approval = Approval { subject: edit.subject.clone(), comment, time: edit.now, groups: Vec::new() };
+    if let Some(newest) = newest
+        && has_passed
+        && edit.workspace.has_steps_left(edit.plan(newest)?)
+    {
+        return vouch(edit, newest, verification, approval);
+    }
+    verification.end(verdict, reason);
+    verification.ended_by = Some(approval);
+    if let Some(newest) = newest {
+        return store_for(edit, newest, verification);
     }
     if has_passed {
         edit.change_evidence(|evidence| evidence.withdraw_failure(id));
@@ -76,39 +94,140 @@ pub fn end(edit: &mut Edit, id: PlanId, has_passed: bool, comment: String) -> Re
     show_on(edit, id, verification)
 }
 
-/// Makes a running verification inconclusive, and wants no automatic revert any more.
+/// A person passes a canary midway. It has passed only when its last step has, so the rest go with no watch between.
+fn vouch(edit: &mut Edit, id: PlanId, mut verification: Verification, approval: Approval) -> Result<(), Refusal> {
+    if verification.status == Running && verification.ended_by.is_some() {
+        return Ok(());
+    }
+    edit.record(Event::WatchesWaived { plan: id, comment: approval.comment.clone() });
+    verification.status = Running;
+    verification.reason = None;
+    verification.revert = None;
+    verification.ended_by = Some(approval);
+    if let Some(proof) = &mut edit.plan_mut(id)?.proof {
+        proof.forgive();
+    }
+    if edit.plan(id)?.tries_values() {
+        edit.change_evidence(|evidence| evidence.withdraw_failure(id));
+        automatic_revert::put_off(edit)?;
+    }
+    store_for(edit, id, verification)?;
+    edit.record(Event::VerificationStarted(id));
+    delivery::pause(edit, id, false)
+}
+
+/// Whether the plan's steps have stopped with no verdict, and can be taken up again.
+pub fn may_take_up(workspace: &Workspace, plan: &Plan) -> bool {
+    let is_newest = plan.only_delivers || workspace.unverified.as_ref().is_some_and(|it| it.plan == plan.id);
+    is_newest && plan.verification_status() == Some(Inconclusive) && workspace.has_steps_left(plan)
+}
+
+/// Lets a canary go on after a pause. One that has stopped with no verdict watches its present step afresh.
+pub fn resume(edit: &mut Edit, id: PlanId) -> Result<(), Refusal> {
+    let plan = edit.plan(id)?;
+    let Some(mut verification) = plan.verification.clone() else { return Err(Refusal::NoSteps) };
+    if !may_take_up(&edit.workspace, plan) {
+        return delivery::pause(edit, id, false);
+    }
+    verification.take_up_again();
+    if let Some(proof) = &mut edit.plan_mut(id)?.proof {
+        proof.ask_again();
+    }
+    store_for(edit, id, verification)?;
+    edit.record(Event::StepsPaused { plan: id, is_paused: false });
+    edit.record(Event::VerificationStarted(id));
+    Ok(())
+}
+
+/// Makes each running verification inconclusive, and wants no automatic revert any more.
 pub(in crate::domain) fn interrupt(edit: &mut Edit, why: String) -> Result<(), Refusal> {
     if let Some(mut verification) = running(edit) {
-        verification.end(Inconclusive, why);
+        verification.end(Inconclusive, why.clone());
         store(edit, verification)?;
     }
+    interrupt_delivery(edit, why)?;
     automatic_revert::call_off(edit)
+}
+
+/// After a change of the settings. Steps stop at once when the right to take them is withdrawn.
+pub(in crate::domain) fn stop_forbidden_steps(edit: &mut Edit) -> Result<(), Refusal> {
+    match edit.workspace.forbidden_job() {
+        Some(job) => interrupt_delivery(edit, format!("the workspace may no longer step through {job}")),
+        None => Ok(()),
+    }
+}
+
+fn interrupt_delivery(edit: &mut Edit, why: String) -> Result<(), Refusal> {
+    let Some(id) = edit.workspace.delivery.as_ref().map(|delivery| delivery.plan) else { return Ok(()) };
+    let Some(Watch { mut verification, .. }) = Watch::of(edit.plan(id)?) else { return Ok(()) };
+    verification.end(Inconclusive, why);
+    verification.ended_by = None;
+    store_for(edit, id, verification)
 }
 
 /// For a plan that has just changed the state, and is the workspace's last apply.
 pub(in crate::domain) fn after_apply(edit: &mut Edit, plan: &Plan, touched: &[Touched]) -> Result<(), Refusal> {
     let earlier = running(edit);
     let is_whole = plan.status == Status::Applied;
+    let undone = match plan.kind.goal() {
+        Goal::Pinned(pinned) if is_whole => vec![pinned],
+        _ if is_whole => edit.workspace.undone_by(plan),
+        _ => Vec::new(),
+    };
     match plan.kind.goal() {
         Goal::Nothing => interrupt(edit, format!("the destroy {} was applied before the time was up", plan.id))?,
-        Goal::Before(undone) if is_whole => after_revert(edit, plan, undone, touched)?,
+        Goal::Before(named) if is_whole => after_revert(edit, plan, named, touched)?,
         Goal::Configuration => automatic_revert::include(edit, plan)?,
         _ => {}
     }
+    take_over_delivery(edit, plan, &undone)?;
     if plan.verify.is_none() {
         return Ok(());
     }
     let checks = std::mem::take(&mut edit.plan_mut(plan.id)?.baseline);
-    edit.workspace.promotion.baseline.hold(&checks);
-    edit.workspace.promotion.datacenters = edit.workspace.datacenters_to_verify(plan);
+    if plan.tries_values() {
+        edit.workspace.promotion.baseline.hold(&checks);
+        edit.workspace.promotion.datacenters = edit.workspace.datacenters_to_verify(plan);
+    }
     if !is_whole {
         return Ok(());
     }
-    let mut verification = Verification::new(checks);
+    let mut verification = Verification::new(checks, plan.proof.is_some());
+    if plan.only_delivers {
+        edit.record(Event::VerificationStarted(plan.id));
+        return show_on(edit, plan.id, verification);
+    }
     if let Some(earlier) = &earlier {
         verification.join(earlier);
     }
     start(edit, plan, verification)
+}
+
+/// A workspace delivers one plan at a time, so a plan that follows readers takes the unfinished work of the last.
+fn take_over_delivery(edit: &mut Edit, plan: &Plan, undone: &[PlanId]) -> Result<(), Refusal> {
+    let delivers = plan.proof.is_some() || plan.only_delivers;
+    if let Some(earlier) = edit.workspace.delivery.as_ref().map(|delivery| delivery.plan) {
+        let is_moot = undone.contains(&earlier) || matches!(plan.kind.goal(), Goal::Configuration | Goal::Nothing);
+        if !delivers && !is_moot && !plan.tries_values() {
+            return Ok(());
+        }
+        let earlier = edit.plan(earlier)?.clone();
+        let is_joined = earlier.tries_values() && plan.tries_values() && plan.status == Status::Applied;
+        if let Some(mut watch) = Watch::of(&earlier)
+            && !is_joined
+        {
+            watch.cut_short(format!("plan {} was applied before it was over", plan.id));
+            // The plan that takes over must still learn of a pause.
+            let delivery = edit.workspace.delivery.take();
+            store_for(edit, earlier.id, watch.verification)?;
+            edit.workspace.delivery = delivery;
+        }
+    }
+    if delivers {
+        return delivery::begin(edit, plan, undone);
+    }
+    edit.workspace.delivery = None;
+    Ok(())
 }
 
 fn start(edit: &mut Edit, plan: &Plan, verification: Verification) -> Result<(), Refusal> {
@@ -152,14 +271,14 @@ fn after_revert(edit: &mut Edit, revert: &Plan, named: PlanId, touched: &[Touche
         let Some(mut verification) = edit.plan(id)?.verification.clone() else { continue };
         verification.is_reverted |= undone.contains(&id);
         // What the revert has left in Consul goes on being watched, with the revert itself.
-        if verification.status == Running && (verification.is_reverted || revert.verify.is_none()) {
+        if verification.status == Running && (verification.is_reverted || !revert.tries_values()) {
             verification.end(Inconclusive, format!("the revert {} was applied before the time was up", revert.id));
             show_on(edit, id, verification)?;
         } else {
             edit.plan_mut(id)?.verification = Some(verification);
         }
     }
-    if revert.verify.is_none() {
+    if !revert.tries_values() {
         edit.workspace.unverified = None;
     }
     Ok(())
@@ -170,7 +289,12 @@ fn running(edit: &Edit) -> Option<Verification> {
     edit.plan(unverified.plan).ok()?.verification.clone()
 }
 
-/// Stores the workspace's newest verification, and does what follows from its verdict.
+/// `id` is the plan whose job does the watching.
+fn store_for(edit: &mut Edit, id: PlanId, verification: Verification) -> Result<(), Refusal> {
+    if edit.plan(id)?.only_delivers { show_on(edit, id, verification) } else { store(edit, verification) }
+}
+
+/// Stores the workspace's newest verification of values, and does what follows from its verdict.
 fn store(edit: &mut Edit, verification: Verification) -> Result<(), Refusal> {
     let Some(unverified) = &mut edit.workspace.unverified else { return Ok(()) };
     unverified.status = verification.status;
@@ -204,6 +328,7 @@ fn show_on(edit: &mut Edit, id: PlanId, verification: Verification) -> Result<()
         Running => Event::PlanProgressed(id),
         verdict => Event::VerificationEnded(id, verdict),
     });
+    delivery::note_status(edit, id, verification.status);
     edit.plan_mut(id)?.verification = Some(verification);
     Ok(())
 }

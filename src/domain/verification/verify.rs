@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::canary::Canary;
 use crate::domain::Secret;
 use crate::model::OnFailure;
 
@@ -18,6 +19,23 @@ pub struct Verify {
     /// How many passing instances a service may lose.
     pub tolerance: u32,
     pub on_failure: OnFailure,
+    #[serde(default)]
+    pub http: Vec<Probe>,
+    /// Each affected reader must be seen to take the change. A canary implies it.
+    #[serde(default)]
+    pub readers: bool,
+    #[serde(default)]
+    pub canary: Option<Canary>,
+    #[serde(default)]
+    pub deadline_seconds: Option<u32>,
+}
+
+/// An address that must go on giving one answer.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    pub url: String,
+    pub status: u16,
+    pub contains: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -42,10 +60,51 @@ pub struct Query {
 pub enum Subject {
     Service { name: String, datacenter: String },
     Query(Query),
+    Probe(Probe),
+}
+
+impl Default for Verify {
+    fn default() -> Self {
+        Self {
+            services: Vec::new(),
+            prometheus: Vec::new(),
+            seconds: Self::DEFAULT_SECONDS,
+            grace_seconds: Self::default_grace_seconds(Self::DEFAULT_SECONDS),
+            tolerance: 0,
+            on_failure: OnFailure::default(),
+            http: Vec::new(),
+            readers: false,
+            canary: None,
+            deadline_seconds: None,
+        }
+    }
 }
 
 impl Verify {
     pub const DEFAULT_SECONDS: u32 = 120;
+    /// Nomad waits for 5 s of quiet before it renders, a task has 5 s to stop, and a check runs about every 10 s.
+    const LEAST_DEFAULT_DEADLINE: u32 = 30;
+
+    pub fn follows_readers(&self) -> bool {
+        self.readers || self.canary.is_some()
+    }
+
+    pub fn watches_something(&self) -> bool {
+        self.subject_count() > 0 || self.follows_readers()
+    }
+
+    /// How long a reader has to take the change, and a replacement to become healthy.
+    pub fn deadline_seconds(&self) -> u32 {
+        self.deadline_seconds.unwrap_or(self.seconds.max(Self::LEAST_DEFAULT_DEADLINE))
+    }
+
+    pub fn canary_jobs(&self) -> &[String] {
+        self.canary.as_ref().map_or(&[], |canary| &canary.jobs)
+    }
+
+    fn subject_count(&self) -> usize {
+        self.services.len() + self.prometheus.len() + self.http.len()
+    }
 
     /// Consul runs a check about every 10 s, so a short reload can look like 10 s of harm. The grace must cover that.
     pub fn default_grace_seconds(seconds: u32) -> u32 {
@@ -61,6 +120,7 @@ impl Verify {
             subjects.extend(datacenters.iter().map(in_datacenter));
         }
         subjects.extend(self.prometheus.iter().cloned().map(Subject::Query));
+        subjects.extend(self.http.iter().cloned().map(Subject::Probe));
         subjects
     }
 
@@ -71,38 +131,62 @@ impl Verify {
                 && name.starts_with(char::is_alphanumeric)
                 && !name.contains(|c: char| c.is_whitespace() || c.is_control() || c == '/')
         };
-        let subject_count = self.services.len() + self.prometheus.len();
-        if subject_count == 0 {
-            Some(("", "it needs a service or a Prometheus query"))
-        } else if subject_count > 20 {
-            Some(("", "it may have 20 services and queries"))
+        if !self.watches_something() {
+            Some(("", "it needs a service, a Prometheus query, an http address, readers or a canary"))
+        } else if self.subject_count() > 20 {
+            Some(("", "it may have 20 services, queries and addresses"))
         } else if !self.services.iter().all(is_service_name) {
             Some((".services", "each must be the name of a Consul service"))
         } else if !(1..=86_400).contains(&self.seconds) {
             Some((".seconds", "it must be between 1 and 86400"))
         } else if self.grace_seconds >= self.seconds {
             Some((".grace_seconds", "it must be less than `seconds`, or no harm could last long enough to count"))
+        } else if self.deadline_seconds.is_some_and(|seconds| !(1..=86_400).contains(&seconds)) {
+            Some((".deadline_seconds", "it must be between 1 and 86400"))
+        } else if let Some(problem) = self.prometheus.iter().find_map(Query::problem) {
+            Some((".prometheus", problem))
+        } else if let Some(problem) = self.http.iter().find_map(Probe::problem) {
+            Some((".http", problem))
         } else {
-            self.prometheus.iter().find_map(Query::problem).map(|problem| (".prometheus", problem))
+            self.canary.as_ref().and_then(Canary::problem)
         }
     }
 
-    /// What a reviewer agrees to, besides the changes.
-    pub fn in_words(&self) -> String {
-        let queries = match self.prometheus.len() {
-            0 => None,
-            1 => Some("a Prometheus query".to_owned()),
-            count => Some(format!("{count} Prometheus queries")),
-        };
-        let watched = Vec::from_iter(self.services.iter().cloned().chain(queries)).join(", ");
-        let outcome = match self.on_failure {
-            OnFailure::Report => "reports it, and does not undo this plan",
-            OnFailure::Revert => "reverts this plan by itself, to the old values that it shows",
-        };
-        format!(
-            "After the apply, kvplan watches {watched} for {} s. If the verification fails, it {outcome}.",
-            self.seconds
-        )
+    /// Such as "web, 2 Prometheus queries".
+    pub(super) fn watched_in_words(&self) -> String {
+        let mut watched = self.services.clone();
+        match self.prometheus.len() {
+            0 => {}
+            1 => watched.push("a Prometheus query".to_owned()),
+            count => watched.push(format!("{count} Prometheus queries")),
+        }
+        watched.extend(self.http.iter().map(|probe| probe.url.clone()));
+        if self.follows_readers() {
+            watched.push("the readers".to_owned());
+        }
+        watched.join(", ")
+    }
+}
+
+impl Probe {
+    pub const DEFAULT_STATUS: u16 = 200;
+
+    fn problem(&self) -> Option<&'static str> {
+        // Viewers see the address, so it must hold no credential.
+        let is_plain = |url: url::Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
+        if self.url.len() > 2000 || self.url.contains(char::is_whitespace) || !self.url.parse().is_ok_and(is_plain) {
+            Some("url must be an http or https address, without a user")
+        } else if !(100..=599).contains(&self.status) {
+            Some("status must be between 100 and 599")
+        } else if self
+            .contains
+            .as_ref()
+            .is_some_and(|text| !(1..=1000).contains(&text.len()) || text.contains(['\n', '\r']))
+        {
+            Some("contains must have 1 to 1000 bytes, on one line")
+        } else {
+            None
+        }
     }
 }
 
@@ -168,6 +252,7 @@ impl Subject {
         match self {
             Self::Service { name, datacenter } => format!("service {name} {datacenter}"),
             Self::Query(Query { url, query, .. }) => format!("query {url} {query}"),
+            Self::Probe(Probe { url, status, contains }) => format!("http {url} {status} {contains:?}"),
         }
     }
 }
@@ -177,6 +262,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Service { name, datacenter } => write!(f, "the service {name} in {datacenter}"),
             Self::Query(Query { query, .. }) => write!(f, "the query {query:?}"),
+            Self::Probe(Probe { url, .. }) => write!(f, "the address {url}"),
         }
     }
 }

@@ -21,12 +21,14 @@ use super::blob::digest;
 use super::policy::Cover;
 use super::promotion::Promotion;
 use super::sets::{Share, VaultReading};
+use super::verification::Delivery;
 use super::verification::Unverified;
 use super::{
     Applied, Blob, Caution, Commit, Destination, Digest, Goal, Inputs, Plan, PlanId, Refusal, Reverted, Settings,
     Variables, WorkspaceId,
 };
 use crate::model::{Diagnostic, Document, KeyLines, Script, State, Status};
+use crate::readers::JobName;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Workspace {
@@ -103,6 +105,11 @@ pub struct Workspace {
     pub latest_plan: Option<PlanId>,
     #[serde(default, rename = "soak")]
     pub unverified: Option<Unverified>,
+    #[serde(default)]
+    pub delivery: Option<Delivery>,
+    /// The jobs that no other workspace may step through now.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub held_jobs: BTreeSet<JobName>,
     #[serde(rename = "freeze")]
     pub lock: Option<Lock>,
     pub drift: Option<Drift>,
@@ -248,6 +255,8 @@ impl Workspace {
             apply: None,
             latest_plan: None,
             unverified: None,
+            delivery: None,
+            held_jobs: BTreeSet::new(),
             lock: None,
             drift: None,
             drift_plans: None,
@@ -319,6 +328,12 @@ impl Workspace {
         Destination::Consul { cluster: self.settings.cluster.clone(), datacenters: self.marked.clone(), vaults }
     }
 
+    /// The plans that have ended, and that an edit of the workspace may still have to change.
+    pub fn plans_in_play(&self) -> BTreeSet<PlanId> {
+        let unverified = self.unverified.iter().flat_map(Unverified::plans);
+        unverified.chain(self.delivery.as_ref().map(|delivery| delivery.plan)).collect()
+    }
+
     /// The apply that a revert would undo. It must be `named`, if one is.
     pub fn revertible(&self, named: Option<PlanId>) -> Result<PlanId, Refusal> {
         let last = self.last_apply.as_ref().ok_or(Refusal::NothingToRevert)?.plan;
@@ -368,6 +383,8 @@ impl Workspace {
             policies: _,
             apply: _,
             latest_plan: _,
+            delivery: _,
+            held_jobs: _,
             lock: _,
             drift: _,
             drift_plans: _,

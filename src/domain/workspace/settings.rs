@@ -180,7 +180,11 @@ impl SettingsPatch {
                 |known: &Query| known.url == query.url && known.query == query.query && known.alive == query.alive;
             query.has_credentials() || !old.queries().any(is_same)
         };
-        verify.iter().flatten().flat_map(|verify| &verify.prometheus).any(is_new)
+        let verify = verify.as_ref().and_then(Option::as_ref);
+        let known = old.verify.clone().unwrap_or_default();
+        verify.iter().flat_map(|verify| &verify.prometheus).any(is_new)
+            || verify.iter().flat_map(|verify| &verify.http).any(|probe| !known.http.contains(probe))
+            || verify.iter().flat_map(|verify| verify.canary_jobs()).any(|job| !known.canary_jobs().contains(job))
             || cluster.is_some()
             || allowed_prefixes.is_some()
             || source.is_some()

@@ -70,7 +70,9 @@ fn fault(workspace: &Workspace, latest: Option<&Plan>) -> Option<String> {
 fn fault_that_a_plan_mends(workspace: &Workspace, latest: Option<&Plan>) -> Option<String> {
     let behind = latest.filter(|plan| plan.is_behind()).map(|_| "the database is behind Consul".to_owned());
     let harm = workspace.unverified.as_ref().filter(|unverified| unverified.status == VerificationStatus::Failed);
+    let undelivered = workspace.delivery.as_ref().filter(|delivery| delivery.status == VerificationStatus::Failed);
     behind
         .or(harm.map(|unverified| format!("plan {} failed its verification", unverified.plan)))
+        .or(undelivered.map(|delivery| format!("plan {} did not leave the services healthy", delivery.plan)))
         .or(workspace.half_applied.map(|plan| format!("plan {plan} is only partly applied")))
 }

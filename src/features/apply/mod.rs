@@ -7,6 +7,7 @@
 //! 5. Doubt: `run`.
 //! 6. Finish: `finish`.
 
+pub mod baseline;
 pub mod batches;
 pub mod fence;
 pub mod finish;

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::fence::{Fence, Marker, read_markers, state_behind};
 use super::in_flight::InFlightLimit;
-use super::{finish, marker_place};
+use super::{baseline, finish, marker_place};
 use crate::app::App;
 use crate::app::compute::compute;
 use crate::app::consul::connection::{Connection, SLOW, slow_to_answer};
@@ -23,12 +23,9 @@ use crate::app::error::{Error, Result};
 use crate::clients::consul;
 use crate::domain::apply::ending::Ending;
 use crate::domain::jobs::follow_ups::{ApplyPlan, SettleApply};
-use crate::domain::plan::{planning, resurvey};
-use crate::domain::verification::verdict;
+use crate::domain::plan::planning;
 use crate::domain::{Journal, Plan, PlanId, Refusal, Settings, Workspace, apply};
 use crate::edit;
-use crate::features::readers::survey;
-use crate::features::verification::health;
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::retry::{doubling, nth_pause};
@@ -295,16 +292,10 @@ impl Apply<'_> {
         // Consul may have been upgraded since the plan, and would then refuse a batch midway.
         let keys: Vec<Key> = self.script.writes().iter().map(|write| write.key.clone()).collect();
         self.connection.client.check_names(&keys).await?;
-        if let Some(ending) = self.recheck_readers().await? {
+        if let Some(ending) =
+            baseline::take(self.app, self.lease, &self.workspace, &self.plan, &self.connection).await?
+        {
             return Ok(Step::End(ending));
-        }
-        if let Some(verify) = &self.plan.verify {
-            let subjects = verify.subjects(&self.workspace.datacenters_to_verify(&self.plan));
-            let readings = health::read(self.app, &self.connection, &subjects).await;
-            let baseline = subjects.into_iter().zip(readings).collect();
-            let mut locked = edit::lock_plan_for_job(self.app, self.lease, &self.plan).await?;
-            verdict::note_baseline(&mut locked.edit, self.plan.id, baseline)?;
-            locked.commit().await?;
         }
         let reads = self.script.reads.iter().map(|read| &read.target);
         let live = self.read(self.script.recheck.iter().chain(reads).collect()).await?;
@@ -332,22 +323,6 @@ impl Apply<'_> {
             self.journal = Some(journal.value.clone());
         }
         Ok(Step::GoOn(journal.value))
-    }
-
-    /// A job may have come, or another workspace's key may have changed, since the plan was made.
-    async fn recheck_readers(&self) -> Result<Option<Ending>> {
-        if self.plan.only_warns_of_readers() {
-            return Ok(None);
-        }
-        let survey = survey::again(self.app, &self.workspace, &self.plan).await?;
-        if !resurvey::is_news_at_apply(&self.plan, &survey) {
-            return Ok(None);
-        }
-        let mut locked = edit::lock_plan_for_job(self.app, self.lease, &self.plan).await?;
-        let stored = survey::store(self.app, &mut locked.tx, self.workspace.id, survey).await?;
-        let ending = resurvey::take_at_apply(&mut locked.edit, self.plan.id, stored)?;
-        locked.commit().await?;
-        Ok(ending)
     }
 
     /// Step 5. What has committed, by the markers; or the ending, if they can no longer tell.

@@ -85,7 +85,15 @@ pub fn check(notification: &Notification) -> std::result::Result<(), String> {
         return Err("a secret that starts with whsec_ must go on in base64".to_owned());
     }
     let verdicts = [Passed, Failed, Inconclusive].map(Topic::Verification);
-    let others = [Topic::BreakGlass, Topic::DriftDetected, Topic::DriftCleared, Topic::SourceFailed];
+    let others = [
+        Topic::BreakGlass,
+        Topic::DriftDetected,
+        Topic::DriftCleared,
+        Topic::SourceFailed,
+        Topic::ScheduleMissed,
+        Topic::NotReleased,
+        Topic::RevertDidNotHelp,
+    ];
     let known: Vec<String> =
         Status::VARIANTS.iter().copied().map(Topic::Plan).chain(verdicts).chain(others).map(Topic::name).collect();
     match notification.events.iter().flatten().find(|name| !known.contains(name)) {
@@ -117,6 +125,7 @@ fn slack_text(event: &Announcement) -> String {
         "drift.cleared" => "the drift has cleared".to_owned(),
         "plan.schedule_missed" => "a plan was not applied at its time".to_owned(),
         "override.not_released" => "an override's time is up, and it stays until a person releases it".to_owned(),
+        "plan.revert_did_not_help" => "a change was reverted, and the services are still not healthy".to_owned(),
         "source.failed" => "its git source has an error".to_owned(),
         other => other.replace(['.', '_'], " "),
     };

@@ -7,7 +7,7 @@ use crate::app::names::check_comment;
 use crate::domain::apply;
 use crate::domain::apply::gates::Applier;
 use crate::domain::plan::review;
-use crate::domain::verification::verdict;
+use crate::domain::verification::{delivery, verdict};
 use crate::edit;
 use crate::model::Status;
 
@@ -69,6 +69,20 @@ pub(super) async fn end_verification(
     }
     let mut locked = edit::lock_plan(app, plan).await?;
     verdict::end(&mut locked.edit, plan.id(), has_passed, comment)?;
+    locked.commit().await.map(drop)
+}
+
+/// Pauses a canary's steps.
+pub(super) async fn pause(app: &App, plan: &CheckedPlan<may::Apply>) -> Result<()> {
+    let mut locked = edit::lock_plan(app, plan).await?;
+    delivery::pause(&mut locked.edit, plan.id(), true)?;
+    locked.commit().await.map(drop)
+}
+
+/// Lets a canary's steps go on.
+pub(super) async fn resume(app: &App, plan: &CheckedPlan<may::Apply>) -> Result<()> {
+    let mut locked = edit::lock_plan(app, plan).await?;
+    verdict::resume(&mut locked.edit, plan.id())?;
     locked.commit().await.map(drop)
 }
 

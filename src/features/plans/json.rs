@@ -17,7 +17,7 @@ use crate::domain::plan::summary::is_zero;
 use crate::domain::{self, OverrideRequest};
 use crate::features::configs::json::{Commit, Config};
 use crate::features::policies::json::{ActiveFreeze, PolicyResult};
-use crate::features::verification::json::{Verification, Verify};
+use crate::features::verification::json::{Proof, Verification, Verify};
 use crate::http::json::{Diagnostic, KeyValue, Location, Object, Raw, Review, raw};
 use crate::model::{self, Action, BlockerKind, Mode, Status};
 
@@ -195,6 +195,8 @@ pub struct Plan {
     pub verify: Option<Verify>,
     /// Null until the apply is over.
     pub verification: Option<Verification>,
+    /// Null unless `verify` has `readers` or a canary.
+    pub proof: Option<Proof>,
     pub rollout: Option<Uuid>,
     pub schedule: Option<Schedule>,
     /// When its overrides end by themselves.
@@ -356,6 +358,7 @@ impl From<PlanView> for Plan {
             id: plan.id.0,
             revision: plan.revision(),
             verification: Verification::of(&plan),
+            proof: Proof::of(&plan),
             verify: plan.verify.clone().map(Into::into),
             rollout: plan.rollout.map(|id| id.0),
             status: plan.status,

@@ -42,6 +42,8 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(cancel))
         .routes(routes!(abandon))
         .routes(routes!(end_verification))
+        .routes(routes!(pause))
+        .routes(routes!(resume))
 }
 
 /// How the caller wants the plan or the rollout back.
@@ -198,6 +200,7 @@ async fn abandon(plan: CheckedPlan<may::Administer>, asker: Asker, body: Body) -
 /// End a verification
 ///
 /// Needs `operator`. It must be running or inconclusive. `failed` reverts the plan, if the plan said that it would.
+/// A canary that is passed midway takes its remaining steps with no watch between, and runs until then.
 #[utoipa::path(post, path = "/v1/plans/{id}/verification", tag = "plans", params(PlanPath, WaitQuery),
     request_body = NewVerdict, responses(PlanAnswers<200>))]
 async fn end_verification(plan: CheckedPlan<may::Apply>, asker: Asker, body: Body) -> Result<Response> {
@@ -206,6 +209,26 @@ async fn end_verification(plan: CheckedPlan<may::Apply>, asker: Asker, body: Bod
         return Err(Error::field("status", "must be passed or failed").into());
     }
     decisions::end_verification(&asker.app, &plan, status == VerificationStatus::Passed, comment).await?;
+    asker.answer(plan, StatusCode::OK).await
+}
+
+/// Pause a canary
+///
+/// Needs `operator`. No further allocation is replaced. The watch goes on, so harm still fails the verification.
+#[utoipa::path(post, path = "/v1/plans/{id}/pause", tag = "plans", params(PlanPath, WaitQuery), responses(PlanAnswers<200>))]
+async fn pause(plan: CheckedPlan<may::Apply>, asker: Asker, body: Body) -> Result<Response> {
+    comment(body).await?;
+    decisions::pause(&asker.app, &plan).await?;
+    asker.answer(plan, StatusCode::OK).await
+}
+
+/// Let a canary go on
+///
+/// Needs `operator`. It ends a pause, or takes up the steps of a verification that is inconclusive.
+#[utoipa::path(post, path = "/v1/plans/{id}/resume", tag = "plans", params(PlanPath, WaitQuery), responses(PlanAnswers<200>))]
+async fn resume(plan: CheckedPlan<may::Apply>, asker: Asker, body: Body) -> Result<Response> {
+    comment(body).await?;
+    decisions::resume(&asker.app, &plan).await?;
     asker.answer(plan, StatusCode::OK).await
 }
 

@@ -181,11 +181,17 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
             expiry.at
         );
     }
-    match (&plan.verify, &plan.verification) {
-        (_, Some(verification)) => format!("{out}\nApplied, and {}.\n", printable(&verification.in_words())),
-        (Some(verify), _) if plan.status.is_open() => format!("{out}\n{}\n{standing}\n", printable(&verify.in_words())),
-        _ => format!("{out}\n{standing}\n"),
+    let mut lines = vec![out];
+    if let Some(verification) = &plan.verification {
+        lines.push(printable(&format!("Applied, and {}.", verification.in_words())).to_string());
+        lines.extend(plan.proof_in_words().iter().map(|sentence| printable(sentence).to_string()));
+    } else {
+        if plan.status.is_open() {
+            lines.extend(plan.promise().iter().map(|sentence| printable(sentence).to_string()));
+        }
+        lines.push(standing);
     }
+    lines.join("\n") + "\n"
 }
 
 /// A line for each. The approvals that a plan waits for are in its standing already.

@@ -214,7 +214,9 @@ impl From<ReaderKind> for SourceFields {
 }
 
 impl From<Impact> for AffectedReader {
-    fn from(Impact { name, instances, effect, paths, reason, already_broken, quotes_value: _ }: Impact) -> Self {
+    fn from(
+        Impact { name, instances, effect, paths, reason, already_broken, quotes_value: _, witness: _ }: Impact,
+    ) -> Self {
         Self { name, instances, effect, paths, reason, already_broken }
     }
 }

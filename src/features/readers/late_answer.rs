@@ -34,7 +34,7 @@ async fn await_readers(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     let mut db = app.store.read();
     let Some(plan) = db.plan(id).await?.filter(resurvey::is_due) else { return Ok(Next::Done) };
     let Some(workspace) = db.workspace(plan.workspace_id).await? else { return Ok(Next::Done) };
-    let survey = survey::again(app, &workspace, &plan).await?;
+    let survey = survey::again(app, &workspace, &plan).await?.unwrap_or_default();
     if !survey.unanswered.is_empty() {
         return Ok(Next::Retry(nth_pause(doubling(Duration::from_millis(250), LONGEST_PAUSE), lease.retries)));
     }

@@ -24,7 +24,7 @@ use crate::store::Tx;
 const LONGEST_WAIT: Duration = Duration::from_millis(1800);
 pub const PATIENCE: Patience = Patience { first_sign: LONGEST_WAIT, whole: LONGEST_WAIT, accepted_age: Duration::ZERO };
 /// A Nomad that works gives a sign within milliseconds, while the plan is still reading Consul.
-const HASTE: Patience = Patience { first_sign: Duration::from_millis(200), ..PATIENCE };
+pub const HASTE: Patience = Patience { first_sign: Duration::from_millis(200), ..PATIENCE };
 /// For a page that is about something else, and is shown anew at each event.
 pub const GLANCE: Patience = Patience { accepted_age: Duration::from_secs(5), ..HASTE };
 const CONSUL_PATIENCE: Duration = Duration::from_secs(10);
@@ -119,11 +119,11 @@ impl Surveyor {
     }
 }
 
-/// For a plan that has been made, and is no preview. With no source left, the survey is empty.
-pub async fn again(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Survey> {
-    let Some(surveyor) = Surveyor::start(app, workspace, plan).await? else { return Ok(Survey::default()) };
+/// For a plan that has been made, and is no preview. `None` if no source is left.
+pub async fn again(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Option<Survey>> {
+    let Some(surveyor) = Surveyor::start(app, workspace, plan).await? else { return Ok(None) };
     let script = app.store.read().script(plan).await?;
-    compute(move || surveyor.survey(&script.changes, None)).await
+    compute(move || Some(surveyor.survey(&script.changes, None))).await
 }
 
 pub async fn store(app: &App, tx: &mut Tx, workspace: WorkspaceId, survey: Survey) -> Result<StoredSurvey> {

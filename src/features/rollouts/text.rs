@@ -60,18 +60,14 @@ pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
                 plan.id
             );
             out.extend(impacts::lines(app, plan).await?.iter().map(|line| format!("    {line}\n")));
-            let promise = if plan.status == Status::Applied {
-                None
-            } else {
-                plan.verify.as_ref().map(|verify| verify.in_words())
-            };
+            let promise = if plan.status == Status::Applied { plan.proof_in_words() } else { plan.promise() };
             let outcome = plan.verification.as_ref().map(|verification| verification.in_words());
             let findings = plan.diagnostics.iter().map(|found| {
                 let severity = if found.severity == Severity::Error { "error" } else { "warning" };
                 format!("{severity}[{}]: {}", found.code, found.summary)
             });
             let findings = findings.chain(view.blockers_of(plan).iter().map(|blocker| format!("blocked: {blocker}")));
-            out.extend(findings.chain(promise).chain(outcome).map(|line| format!("    {}\n", printable(&line))));
+            out.extend(findings.chain(outcome).chain(promise).map(|line| format!("    {}\n", printable(&line))));
         }
     }
     let _ = writeln!(out, "\nIn all: {}.", view.summary().in_words());

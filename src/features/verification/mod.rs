@@ -1,20 +1,26 @@
-//! The job that watches the health after an apply. Whoever takes it over goes on from the time that is on record.
+//! The job that watches the health after an apply, and takes a canary's steps. Whoever takes it over goes on from what
+//! is on record.
 
 pub mod health;
 pub mod json;
+pub mod readers;
 pub mod section;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use self::readers::Sources;
 use super::drift;
 use crate::app::App;
 use crate::app::error::{Error, Result};
 use crate::domain::jobs::follow_ups::VerifyApply;
 use crate::domain::verification::health::Verification;
-use crate::domain::verification::verify::{Subject, Verify};
-use crate::domain::verification::{automatic_revert, verdict};
+use crate::domain::verification::proof::orders::Order;
+use crate::domain::verification::verify::Subject;
+use crate::domain::verification::watch::{Readings, Watch};
+use crate::domain::verification::{automatic_revert, delivery, verdict};
 use crate::domain::{Plan, PlanId, Refusal};
-use crate::edit;
+use crate::edit::{self, claims};
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::retry::{doubling, nth_pause};
@@ -38,42 +44,66 @@ impl Run for VerifyApply {
 
 async fn run_verification(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     let plan = app.store.read().plan(id).await?.ok_or(Refusal::NoPlan(id))?;
-    match (&plan.verify, plan.verification.clone()) {
-        (Some(verify), Some(seen)) if seen.status == VerificationStatus::Running => {
-            watch_health(app, lease, &plan, verify, seen).await
-        }
-        _ => revert_again(app, lease, &plan).await,
+    match Watch::of(&plan) {
+        Some(watch) => keep_watch(app, lease, &plan, watch).await,
+        None => revert_again(app, lease, &plan).await,
     }
 }
 
-async fn watch_health(app: &App, lease: &Lease, plan: &Plan, verify: &Verify, mut seen: Verification) -> Result<Next> {
+async fn keep_watch(app: &App, lease: &Lease, plan: &Plan, mut watch: Watch) -> Result<Next> {
     let workspace = app.store.read().workspace(plan.workspace_id).await?.ok_or(Refusal::NoPlan(plan.id))?;
     let connection = app.connections.get(&workspace.settings.cluster).await?;
-    let subjects: Vec<Subject> = seen.checks.iter().map(|check| check.subject.clone()).collect();
+    let subjects: Vec<Subject> = watch.verification.checks.iter().map(|check| check.subject.clone()).collect();
+    let written = match &watch.proof {
+        Some(proof) => readers::written_for_traefiks(app, proof).await?,
+        None => BTreeSet::new(),
+    };
+    let mut refused_stops = BTreeMap::new();
     let mut last_reading = None::<Instant>;
     let mut last_record = Instant::now();
     loop {
-        let readings = health::read(app, &connection, &subjects).await;
-        let counts_before = Vec::from_iter(seen.checks.iter().map(|check| check.now.clone()));
-        let elapsed = last_reading.replace(Instant::now()).map(|last| last.elapsed());
-        seen.observe(verify, readings, elapsed.unwrap_or_default());
-        if seen.status == VerificationStatus::Passed {
-            confirm_values(app, plan, &mut seen).await?;
+        // Consul is read first. An instance that has left it on purpose is then one that Nomad shows as stopped.
+        let mut readings = Readings { health: health::read(app, &connection, &subjects).await, ..Readings::default() };
+        if let Some(proof) = &watch.proof {
+            readings.readers = Sources::of(app, &workspace).await?.read_all(proof, &written).await;
+            readings
+                .readers
+                .jobs
+                .extend(std::mem::take(&mut refused_stops).into_iter().map(|(job, why)| (job, Err(why))));
         }
-        let is_news = !seen.checks.iter().map(|check| &check.now).eq(&counts_before);
-        let is_over = seen.status != VerificationStatus::Running;
-        if is_over || is_news || last_record.elapsed() >= RECORD_EVERY {
-            let mut locked = edit::lock_plan_for_job(app, lease, plan).await?;
-            let is_still_ours = verdict::record(&mut locked.edit, plan.id, seen.clone())?;
-            locked.tx.job_forgive_crashes(lease).await?;
-            locked.commit().await?;
-            if is_over || !is_still_ours {
-                return Ok(Next::Done);
+        let shown_before = watch.shown();
+        let elapsed = last_reading.replace(Instant::now()).map(|last| last.elapsed());
+        watch.observe(readings, elapsed.unwrap_or_default());
+        if watch.is_passing_values() {
+            confirm_values(app, plan, &mut watch.verification).await?;
+        }
+        let is_over = watch.verification.status != VerificationStatus::Running;
+        if is_over || watch.has_orders() || watch.shown() != shown_before || last_record.elapsed() >= RECORD_EVERY {
+            let Some(orders) = record(app, lease, plan, &mut watch).await? else { return Ok(Next::Done) };
+            if !orders.is_empty() {
+                refused_stops = Sources::of(app, &workspace).await?.carry_out(orders).await;
             }
             last_record = Instant::now();
         }
         tokio::time::sleep(READ_EVERY).await;
     }
+}
+
+/// Stores what has been seen, and which allocations to replace now. Returns `None` if this job has no more to do.
+///
+/// A replacement is on record before Nomad hears of it. After a crash, Nomad is asked again for the same allocation.
+async fn record(app: &App, lease: &Lease, plan: &Plan, watch: &mut Watch) -> Result<Option<Vec<Order>>> {
+    let mut locked = edit::lock_plan_for_job(app, lease, plan).await?;
+    let is_still_ours = verdict::record(&mut locked.edit, plan.id, watch.clone())?;
+    let mut orders = None;
+    if is_still_ours && watch.verification.status == VerificationStatus::Running {
+        let holders = claims::job_holders(&mut locked.tx, &locked.edit.workspace, &plan.stepped_jobs()).await?;
+        orders = Some(delivery::order(&mut locked.edit, plan.id, &holders)?);
+        watch.proof = locked.edit.plan(plan.id)?.proof.clone();
+    }
+    locked.tx.job_forgive_crashes(lease).await?;
+    locked.commit().await?;
+    Ok(orders)
 }
 
 /// Health counts only for values that Consul still holds.

@@ -37,8 +37,11 @@ fn a_path_is_computed_from_what_is_the_same_in_each_instance() {
 
 #[test]
 fn the_versions_of_a_task_are_one_reader_with_the_worst_effect() {
-    let version =
-        |text: &str, instances| Task { instances: Some(instances), templates: vec![Arc::new(spec(text).into())] };
+    let version = |text: &str, instances| Task {
+        instances: Some(instances),
+        templates: vec![Arc::new(spec(text).into())],
+        place: None,
+    };
     let program =
         || Program::Templates(vec![version(r#"{{ keyOrDefault "a" "" }}"#, 3), version(r#"{{ key "a" }}"#, 2)]);
     let before = values(&[("a", "1")]);

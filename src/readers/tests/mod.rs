@@ -30,7 +30,7 @@ fn spec(text: &str) -> TemplateSpec {
 }
 
 fn task(spec: TemplateSpec) -> Program {
-    Program::Templates(vec![Task { instances: Some(12), templates: vec![Arc::new(spec.into())] }])
+    Program::Templates(vec![Task { instances: Some(12), templates: vec![Arc::new(spec.into())], place: None }])
 }
 
 fn traefik_at(root: &str) -> Program {

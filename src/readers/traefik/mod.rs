@@ -1,6 +1,7 @@
 //! Traefik's KV provider: what it will make of a set of keys, and the order in which to write them.
 
 mod check;
+mod loaded;
 mod order;
 mod routes;
 mod rule;
@@ -8,6 +9,7 @@ mod schema;
 mod tree;
 mod values;
 
+pub use loaded::{Loaded, Shown, compare, is_shown};
 pub use order::{is_ordered, oversized, safe_order, units};
 pub use schema::may_stand_alone;
 pub use tree::{Entry, Kind, Problem};
@@ -15,7 +17,7 @@ pub use tree::{Entry, Kind, Problem};
 use crate::model::{Prefix, Scope};
 
 /// All that a Traefik with this root reads.
-pub(super) fn prefix(home: &Scope, root: &str) -> Prefix {
+pub fn prefix(home: &Scope, root: &str) -> Prefix {
     home.prefix(format!("{root}/"))
 }
 

@@ -1,13 +1,29 @@
 //! What each workspace claims on its cluster.
 
 use super::cluster_pairs::IS_SAME_CONSUL;
+use std::collections::BTreeSet;
+
+use crate::domain::verification::JobHolders;
 use crate::domain::{Workspace, WorkspaceId};
 use crate::model::Claims;
+use crate::readers::JobName;
 use crate::store::formats::Stored;
 use crate::store::sql::args;
 use crate::store::{Db, Result, Tx};
 
 impl Db {
+    /// The workspaces that hold any of these jobs.
+    pub async fn job_holders(&mut self, jobs: &BTreeSet<JobName>) -> Result<JobHolders> {
+        let names = Vec::from_iter(jobs.iter().map(JobName::to_string));
+        let sql =
+            "SELECT record FROM workspaces WHERE id IN (SELECT workspace_id FROM held_jobs WHERE job IN ({list}))";
+        let mut holders = JobHolders::new();
+        for workspace in self.records_among::<Workspace, _>(sql, &Vec::from_iter(&names)).await? {
+            holders.extend(workspace.held_jobs.iter().map(|job| (job.clone(), workspace.as_job_holder())));
+        }
+        Ok(holders)
+    }
+
     pub async fn claims(&mut self, workspace: WorkspaceId) -> Result<Claims> {
         let rows = self.run("SELECT claims FROM claims WHERE workspace_id = $1", args![workspace]).await?;
         rows.first().map_or(Ok(Claims::default()), |row| Claims::decode(row.get(0)?))
@@ -46,6 +62,15 @@ impl Tx {
     /// names may be one Consul.
     pub async fn claims_lock(&mut self) -> Result<()> {
         self.lock_name("claims").await
+    }
+
+    /// A job may be added only under [`Tx::claims_lock`], and after a look at its holder.
+    pub async fn held_jobs_put(&mut self, workspace: &Workspace) -> Result<()> {
+        self.run("DELETE FROM held_jobs WHERE workspace_id = $1", args![workspace.id]).await?;
+        for job in workspace.held_jobs.iter().map(JobName::to_string) {
+            self.run("INSERT INTO held_jobs (job, workspace_id) VALUES ($1, $2)", args![&job, workspace.id]).await?;
+        }
+        Ok(())
     }
 
     pub async fn claims_put(&mut self, workspace: &Workspace, claims: &Claims) -> Result<()> {

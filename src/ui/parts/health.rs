@@ -1,17 +1,20 @@
-//! A verification: its time left, and the health over time.
+//! A verification: its time left, the instances that have the change, and the health over time.
 
 use std::fmt::Write;
 
 use maud::{Markup, html};
 
-use super::{Tone, one_line, prose, sentence};
+use super::{Tone, one_line, prose, sentence, short};
 use crate::domain::Plan;
 use crate::domain::verification::health::Check;
+use crate::domain::verification::proof::Proof;
+use crate::domain::verification::proof::instance::{Instance, Origin};
 use crate::domain::verification::verify::{Subject, Verify};
 use crate::model::VerificationStatus;
 
 const WIDTH: f64 = 200.0;
 const HEIGHT: f64 = 28.0;
+const MOST_TILES: usize = 60;
 
 /// Nothing for a plan without a verification.
 pub fn health(plan: &Plan) -> Markup {
@@ -19,9 +22,11 @@ pub fn health(plan: &Plan) -> Markup {
     let watched = (found.watched_ms / 1000) as u32;
     html! {
         .health.stack {
-            @if found.status == VerificationStatus::Running {
+            @for (number, words) in plan.proof_in_words().iter().enumerate() { p.hint[number > 0] { (words) } }
+            @if let Some(proof) = &plan.proof { (instances(proof)) }
+            @if found.status == VerificationStatus::Running && plan.is_watched() {
                 span.muted { (found.seconds_left(verify)) " s left" }
-                progress value=(watched) max=(verify.seconds) aria-label="Time watched" {}
+                progress value=(verify.seconds - found.seconds_left(verify)) max=(verify.seconds) aria-label="Time watched" {}
             }
             @for check in &found.checks { (trace(check, verify, watched, verify.seconds.max(watched))) }
             @if let Some(reason) = &found.reason { p.prose { (prose(&sentence(reason))) } }
@@ -30,10 +35,47 @@ pub fn health(plan: &Plan) -> Markup {
     }
 }
 
+/// A tile for each allocation. An old one that has stopped makes room for its replacement.
+fn instances(proof: &Proof) -> Markup {
+    html! {
+        @for group in proof.groups.iter().filter(|group| group.is_proven()) {
+            @let mut shown = Vec::from_iter(group.instances.iter().filter(|instance| instance.state() != "stopped"));
+            @let () = shown.sort_by_key(|instance| (instance.name.len(), &instance.name));
+            .group {
+                p.meta { code { (one_line(&group.full_name(), 80)) } }
+                ul.instances aria-label="Instances" {
+                    @for instance in shown.iter().take(MOST_TILES) { (tile(instance)) }
+                    @if shown.len() > MOST_TILES { li.muted { "and " (shown.len() - MOST_TILES) " more" } }
+                }
+            }
+        }
+        @for traefik in &proof.traefiks {
+            p.meta { code { (traefik.name) } span { (traefik.loaded) " of " (traefik.instances) " show what the keys say" } }
+        }
+    }
+}
+
+fn tile(instance: &Instance) -> Markup {
+    let tone = match instance.state() {
+        "dead" | "failing" => Tone::Bad,
+        "starting" | "stopping" => Tone::Active,
+        _ if instance.has_change => Tone::Good,
+        _ => Tone::Neutral,
+    };
+    let age = match instance.origin {
+        Origin::ByItself => "new, by itself",
+        Origin::Replacement => "new",
+        Origin::Before if instance.has_change => "has it",
+        Origin::Before => "old",
+    };
+    html! { li.instance.(tone) title=(instance.name) { b { (age) } code { (short(&instance.id)) } span { (instance.state()) } } }
+}
+
 fn trace(check: &Check, verify: &Verify, watched: u32, seconds: u32) -> Markup {
     let (name, unit) = match &check.subject {
         Subject::Service { name, datacenter } => (format!("{name} in {datacenter}"), "passing"),
         Subject::Query(query) => (query.query.clone(), "series"),
+        Subject::Probe(probe) => (probe.url.clone(), "answering"),
     };
     let tone = match &check.now {
         Err(_) => Tone::Warning,

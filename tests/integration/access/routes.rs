@@ -75,6 +75,8 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("POST /v1/plans/{id}/abandon", Role("admin"), 409),
     // The plan has no verification.
     ("POST /v1/plans/{id}/verification", Role("operator"), 409),
+    ("POST /v1/plans/{id}/pause", Role("operator"), 409),
+    ("POST /v1/plans/{id}/resume", Role("operator"), 409),
     // What a rollout needs depends on its workspaces, which `rollouts::review` tests.
     ("GET /v1/rollouts", AnyToken, 200),
     ("POST /v1/rollouts", AnyToken, 422),

@@ -8,6 +8,7 @@
 //! `CHAOS_APPLIES` sets the least length. `CHAOS_SEED` fixes each actor's choices, though not how the actors interleave.
 //! `CHAOS_WITHOUT_CHECK_INDEX` takes the fence out of each lane's batch, to show that the checker can fail.
 
+mod canary;
 mod checker;
 mod havoc;
 mod people;
@@ -57,7 +58,7 @@ async fn no_fault_breaks_the_promise() {
     let servers: [Server; 2] = tokio::join!(server(), server()).into();
     let apis: Vec<Api> = servers.iter().map(|server| Api::clone(server)).collect();
     let mut teams = join_all((0..TEAMS).map(|number| Team::found(number, &apis, seeds.fork()))).await;
-    let mut pipeline = Pipeline::found(Client(&apis), seeds.fork()).await;
+    let mut pipeline = Pipeline::found(Client(&apis), seeds.fork(), &consul.servers[0].address()).await;
     let mut machines = Machines { servers, postgres, database, consul, witness: witness.clone(), erased: Vec::new() };
 
     let network_faults = havoc::disturb_network(&proxy, seeds.fork());
@@ -89,6 +90,9 @@ async fn no_fault_breaks_the_promise() {
         live: serde_json::from_value(machines.consul.servers[0].keys().await).unwrap(),
         erased: machines.erased,
     };
+    let canary = pipeline.canary.as_ref().unwrap();
+    canary.stop(&history.live[pipeline::STEPPED_KEY]).await;
+    println!("canaries replaced {} allocations", canary.stops().len());
     let staged: Vec<_> = history.record.writes.extract_if(.., |write| Pipeline::owns(&write.path)).collect();
     history.record.writes.sort_by(|a, b| a.plan.cmp(&b.plan));
     // An automatic revert may still be under way.

@@ -8,16 +8,20 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use super::canary::Canary;
 use super::people::Client;
 use super::witness::Write;
 use crate::support::{Api, codes, eventually, http_client};
 
 const STAGES: [&str; 3] = ["stage0", "stage1", "stage2"];
+/// The last stage has a canary, whose job reads this key.
+pub const STEPPED_KEY: &str = "stage2/k0";
 const SOAK: Duration = Duration::from_secs(1);
 
 pub struct Pipeline<'a> {
     client: Client<'a>,
     rng: Rng,
+    pub canary: Option<Canary>,
     /// Each plan that was approved, with the changes that it showed.
     approved: Vec<(Value, Vec<Value>)>,
     /// Each rollout as it was last seen, and when it ran.
@@ -25,17 +29,21 @@ pub struct Pipeline<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    pub async fn found(client: Client<'a>, rng: Rng) -> Self {
-        let mut pipeline = Self { client, rng, approved: Vec::new(), rollouts: Vec::new() };
+    pub async fn found(client: Client<'a>, rng: Rng, consul_address: &str) -> Self {
+        let mut pipeline = Self { client, rng, canary: None, approved: Vec::new(), rollouts: Vec::new() };
         for (number, name) in STAGES.into_iter().enumerate() {
             client
                 .ask(Method::POST, "/v1/workspaces", json!({"name": name, "settings": {"after": STAGES[..number]}}))
                 .await;
         }
         pipeline.roll_out(None).await;
+        pipeline.canary = Some(Canary::start(consul_address, client, STEPPED_KEY).await);
         for name in STAGES {
-            let verify =
+            let mut verify =
                 json!({"services": [name], "seconds": SOAK.as_secs(), "grace_seconds": 0, "on_failure": "revert"});
+            if STEPPED_KEY.starts_with(name) {
+                verify["canary"] = Canary::setting();
+            }
             client.ask(Method::PATCH, &format!("/v1/workspaces/{name}/settings"), json!({"verify": verify})).await;
         }
         pipeline
@@ -151,6 +159,14 @@ impl<'a> Pipeline<'a> {
             let times = |plan: &Value| {
                 Vec::from_iter(writes.iter().filter(|write| plan["id"] == *write.plan).map(|write| write.at))
             };
+            let stepped = plans(rollout).last().filter(|plan| !is_erased && plan["status"] == "applied");
+            if let (Some(canary), Some(plan)) = (&self.canary, stepped)
+                && let Some(written) = times(plan).last().copied()
+            {
+                let is_next = |write: &&Write| write.at > written && write.path.starts_with(STAGES[2]);
+                let until = writes.iter().find(is_next).map_or(span.end, |write| write.at.min(span.end));
+                wrongs.extend(canary.violation(plan, written..until, SOAK));
+            }
             // A stage whose upload a restore has erased has nothing to write, so the next follows the one before it.
             let changing = plans(rollout).filter(|plan| !(is_erased && plan["status"] == "no_changes"));
             for [earlier, later] in Vec::from_iter(changing).array_windows() {

@@ -41,8 +41,8 @@ async fn a_harmful_apply_is_reverted_but_for_a_hotfix_once_the_lock_is_lifted() 
     until_keys(&consul, json!({"app/a": "old", "app/b": "hotfix"})).await;
     let revert = server.settled(&json!({"id": verdict(&server, &plan).await["revert"]})).await;
     assert_eq!(
-        [&revert["status"], &revert["origin"], &revert["verification"]],
-        [&json!("applied"), &json!("verification"), &json!(null)]
+        [&revert["status"], &revert["origin"], &revert["verification"]["status"]],
+        [&json!("applied"), &json!("verification"), &json!("running")]
     );
     assert_eq!(receiver.nth(1, "plan.verification_failed").await["plan"], plan["id"]);
     let again = server.act(&server.plan("app", json!({})).await, "approve").await.ok();

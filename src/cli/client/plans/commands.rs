@@ -235,6 +235,13 @@ impl Chosen {
         remote.print(&remote.request(Method::DELETE, &["plans", &self.plan, "schedule"]).answer().await?, standing)
     }
 
+    /// `action` is `pause` or `resume`.
+    pub async fn steer(self, action: &str) -> Result<()> {
+        let remote = self.options.connect()?;
+        let plan = act(&remote, self.plan, action, &NewReview { comment: None }).await?;
+        remote.print(&plan, |plan| super::verification::progress(plan).unwrap_or_default())
+    }
+
     async fn decide(self, verdict: &str, body: &impl Serialize) -> Result<()> {
         let remote = self.options.connect()?;
         remote.print(&act(&remote, self.plan, verdict, body).await?, standing)

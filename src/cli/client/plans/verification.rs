@@ -31,7 +31,12 @@ impl Verify {
         let remote = self.options.connect()?;
         let verdict = NewVerdict { status: self.verdict.parse()?, comment: self.comment };
         let plan = following::act(&remote, self.plan, "verification", &verdict).await?;
-        remote.print(&plan, |plan| plan.verification.as_ref().map(in_words).unwrap_or_default())
+        remote.print(&plan, |plan| match &plan.verification {
+            Some(found) if found.status == VerificationStatus::Running => {
+                format!("{} It passes when the remaining steps are over.", progress(plan).unwrap_or_default())
+            }
+            found => found.as_ref().map(in_words).unwrap_or_default(),
+        })
     }
 }
 
@@ -44,15 +49,29 @@ pub async fn await_verdict(remote: &Remote, mut plan: Answer<Plan>) -> Result<An
             .map(|found| found.seconds_left)
     };
     if let Some(seconds) = running(&plan.value) {
-        terminal::note(&format!(
-            "Applied. Watching the health for {seconds} s. That goes on if you stop this command."
-        ));
+        let what = match plan.value.proof {
+            Some(_) => "Waiting for the readers to take it".to_owned(),
+            None => format!("Watching the health for {seconds} s"),
+        };
+        terminal::note(&format!("Applied. {what}. That goes on if you stop this command."));
     }
+    let mut told = None;
     while running(&plan.value).is_some() {
         tokio::time::sleep(Duration::from_millis(500)).await;
         plan = following::get(remote, plan.value.id).answer_patiently().await?;
+        if let Some(news) = progress(&plan.value).filter(|words| Some(words) != told.as_ref()) {
+            terminal::note(&news);
+            told = Some(news);
+        }
     }
     Ok(plan)
+}
+
+/// How far the change has reached the readers, if the plan follows them.
+pub fn progress(plan: &Plan) -> Option<String> {
+    let proof = plan.proof.as_ref()?;
+    let wait = proof.waiting_for.as_ref().map(|cause| format!(" It waits, since {cause}.")).unwrap_or_default();
+    Some(format!("{}{wait}", proof.summary))
 }
 
 pub fn check(plan: &Plan) -> Result<()> {

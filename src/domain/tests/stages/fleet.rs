@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::job::Job;
 use super::stage::{Records, Stage, blob_of};
 use crate::domain::apply::blockers::Surroundings;
 use crate::domain::apply::gates::{self, Applier};
@@ -35,6 +36,8 @@ impl Fleet {
             records: Records::new(NAMES[number], Settings { source: from_git().source, ..settings(number) }),
             consul: BTreeMap::new(),
             now: Timestamp::UNIX_EPOCH,
+            job: settings(number).verify.and_then(|verify| verify.canary).map(|_| Job::new(4)),
+            unsent: Vec::new(),
         });
         let mut fleet = Self { stages, is_deleted: [false; 3], head: [0, 0], variable: 0, ignores_evidence: false };
         fleet.set_variable(0);
@@ -131,7 +134,7 @@ impl Fleet {
         let unfinished =
             Vec::from_iter(plans.filter(|plan| plan.status.is_running() || plan.status.is_open()).cloned());
         let order = Order::new(workspaces, &PendingPlans::among(&unfinished, &BTreeMap::new()));
-        Surroundings { order, rollouts: BTreeMap::new() }
+        Surroundings { order, ..Surroundings::default() }
     }
 
     fn compare_with_failures(&mut self, number: usize, id: PlanId, order: &Order) {

@@ -1,8 +1,11 @@
 //! Seeded sequences of whatever can happen to three stages. A witness that knows nothing of the evidence checks that no
-//! stage is ever given a configured value that has not passed in those before it.
+//! stage is ever given a configured value that has not passed in those before it. In some stories the stages have a
+//! canary, whose promises `steps` checks.
 
 mod fleet;
+mod job;
 mod stage;
+mod steps;
 
 use std::collections::BTreeSet;
 
@@ -11,7 +14,9 @@ use jiff::Timestamp;
 
 use self::fleet::{Fleet, NAMES};
 use self::stage::{KEYS, Records, is_bad, value_of};
+use self::steps::StepsWitness;
 use crate::domain::apply::blockers;
+use crate::domain::verification::canary::Canary;
 use crate::domain::verification::verdict;
 use crate::domain::verification::verify::Verify;
 use crate::domain::workspace::{drift, lock};
@@ -40,6 +45,7 @@ struct Witness {
     seen_starting: BTreeSet<PlanId>,
     seen_passing: BTreeSet<PlanId>,
     promotions: usize,
+    steps: [StepsWitness; 3],
 }
 
 #[test]
@@ -47,7 +53,7 @@ fn no_stage_is_given_what_has_not_passed_before_it() {
     let mut promotions = 0;
     let mut reverts = 0;
     for seed in 0..60 {
-        let story = Story::play(seed, false);
+        let story = Story::play(seed, Twist::None);
         promotions += story.witness.promotions;
         let plans = story.fleet.stages.iter().flat_map(|stage| &stage.records.plans);
         reverts += plans.filter(|plan| plan.kind.is_recovery() && plan.status == Status::Applied).count();
@@ -56,13 +62,32 @@ fn no_stage_is_given_what_has_not_passed_before_it() {
 }
 
 #[test]
+fn a_canary_spreads_no_harm_and_leaves_no_instance_behind() {
+    let mut replacements = 0;
+    let mut spared = 0;
+    for seed in 0..24 {
+        let story = Story::play(seed, Twist::Canary);
+        replacements += story.witness.steps.iter().map(|steps| steps.replaced.len()).sum::<usize>();
+        spared += story.witness.steps.iter().map(|steps| steps.spared_by_reverts).sum::<usize>();
+    }
+    assert!(replacements > 1000 && spared > 5, "only {replacements} were replaced, and {spared} spared");
+}
+
+#[test]
 #[should_panic(expected = "has not passed in")]
 fn the_witness_catches_an_order_that_only_looks_for_trouble() {
-    (0..60).for_each(|seed| drop(Story::play(seed, true)));
+    (0..60).for_each(|seed| drop(Story::play(seed, Twist::IgnoresEvidence)));
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Twist {
+    None,
+    IgnoresEvidence,
+    Canary,
 }
 
 impl Story {
-    fn play(seed: u64, ignores_evidence: bool) -> Self {
+    fn play(seed: u64, twist: Twist) -> Self {
         let fleet = Fleet::new(|number| Settings {
             after: NAMES[..number]
                 .last()
@@ -74,11 +99,13 @@ impl Story {
             on_drift: OnDrift::Plan,
             verify: Some(Verify {
                 services: vec!["web".to_owned()],
-                prometheus: Vec::new(),
                 seconds: 3,
                 grace_seconds: 2,
-                tolerance: 0,
+                canary: (twist == Twist::Canary)
+                    .then(|| Canary { jobs: vec!["web".to_owned()], steps: Canary::DEFAULT_STEPS.into() }),
+                deadline_seconds: Some(4),
                 on_failure: if seed.is_multiple_of(3) { OnFailure::Report } else { OnFailure::Revert },
+                ..Verify::default()
             }),
             ..Settings::default()
         });
@@ -91,8 +118,8 @@ impl Story {
             witness: Witness::default(),
         };
         story.settle(&format!("seed {seed}, at the start"));
-        story.fleet.ignores_evidence = ignores_evidence;
-        for step in 0..400 {
+        story.fleet.ignores_evidence = twist == Twist::IgnoresEvidence;
+        for step in 0..if twist == Twist::Canary { 900 } else { 400 } {
             // Many steps are refused, which is as much a part of the test.
             story.step(&format!("seed {seed}, step {step}"), |story| _ = story.act());
         }
@@ -109,6 +136,7 @@ impl Story {
             if self.rng.u8(..8) == 0 {
                 self.fleet.create_again(number);
                 self.witness.has_lost_its_baseline[number] = true;
+                self.witness.steps[number].has_lost_records = true;
             }
             return Ok(());
         }
@@ -120,6 +148,7 @@ impl Story {
             44..54 => self.fleet.conduct(),
             54..62 => self.fleet.go_ahead(number)?,
             62..78 => self.fleet.stages[number].write(if self.rng.u8(..12) == 0 { 1 } else { usize::MAX }),
+            _ if self.fleet.stages[number].job.is_some() => self.go_on_with_steps(number)?,
             _ => self.fleet.stages[number].watch(),
         }
         Ok(())
@@ -186,6 +215,7 @@ impl Story {
             stage.run(SYSTEM, lock::take_after_restore).unwrap();
         }
         self.witness.has_lost_its_baseline = [true; 3];
+        self.witness.steps.iter_mut().for_each(|steps| steps.has_lost_records = true);
     }
 
     fn unlock(&mut self) {
@@ -202,9 +232,11 @@ impl Story {
     fn settle(&mut self, at: &str) {
         self.unlock();
         for number in 0..3 {
+            self.let_steps_go_on(number);
             if self.fleet.is_deleted[number] {
                 self.fleet.create_again(number);
                 self.witness.has_lost_its_baseline[number] = true;
+                self.witness.steps[number].has_lost_records = true;
             }
             self.fleet.sync(number);
         }
@@ -222,17 +254,24 @@ impl Story {
                 self.run_jobs(number, at);
             }
             let stage = &self.fleet.stages[number];
-            assert_eq!(Vec::from_iter(stage.consul.values().map(value_of)), wanted, "{at}: {} is stuck", name);
+            assert_eq!(stage.values(), wanted, "{at}: {} is stuck", name);
+            self.witness.steps[number].look_at_the_end(stage, at);
             let Records { workspace, .. } = &stage.records;
-            assert!(!workspace.holds_back_a_change(), "{at}: {} has not passed", name);
+            assert!(!workspace.holds_back_a_change(), "{at}: {name} has not passed");
         }
     }
 
     fn run_jobs(&mut self, number: usize, at: &str) {
-        for _ in 0..8 {
+        for round in 0..100 {
+            let stage = &self.fleet.stages[number];
+            let is_delivering = stage.records.workspace.delivery.as_ref().is_some_and(|it| it.status == Running);
+            if round >= 8 && !is_delivering && !stage.records.plans.iter().any(|plan| plan.status.is_running()) {
+                break;
+            }
             self.step(at, |story| story.fleet.make_plans(number));
             self.step(at, |story| story.fleet.stages[number].write(usize::MAX));
             self.step(at, |story| story.fleet.stages[number].watch());
+            self.step(at, |story| story.send_orders(number));
         }
     }
 
@@ -243,6 +282,7 @@ impl Story {
         act(self);
         for number in self.fleet.existing() {
             self.witness.look_at(&self.fleet, number, awaited[number], at);
+            self.witness.steps[number].look_at(&self.fleet.stages[number], at);
         }
     }
 
@@ -308,7 +348,8 @@ impl Witness {
             matches!(standing.status, SyncStatus::Failing | SyncStatus::OutOfSync | SyncStatus::WaitingForApproval);
         assert!(!needs_a_reason || standing.reason.is_some(), "{at}");
         let awaits_verdict = |plan: &&Plan| plan.verification_status() == Some(Running);
-        let judged = workspace.unverified.as_ref().map(|unverified| unverified.judged()).unwrap_or_default();
+        let mut judged = workspace.unverified.as_ref().map(|unverified| unverified.judged()).unwrap_or_default();
+        judged.extend(workspace.delivery.as_ref().map(|delivery| delivery.plan));
         assert!(
             plans.iter().filter(awaits_verdict).all(|plan| judged.contains(&plan.id)),
             "{at}: nobody watches a running verification"

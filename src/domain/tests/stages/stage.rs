@@ -1,22 +1,26 @@
 //! One stage with no server around it: its records, its Consul and its service. The real planner makes its plans.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use uuid::Uuid;
 
+use super::job::{Job, Run};
 use crate::domain::apply::blockers::Surroundings;
 use crate::domain::apply::ending::Ending;
 use crate::domain::apply::gates::{self, Applier};
 use crate::domain::apply::{self, NewState};
 use crate::domain::plan::planning::{self, Found};
+use crate::domain::plan::readers::{StoredSurvey, Survey};
 use crate::domain::promotion::evidence::{Evidence, Touched};
 use crate::domain::promotion::failed_upstream::{self, Comparison};
 use crate::domain::verification::health::{Health, Reading};
-use crate::domain::verification::verify::Subject;
-use crate::domain::verification::{automatic_revert, verdict};
+use crate::domain::verification::proof::orders;
+use crate::domain::verification::proof::reading::Condition;
+use crate::domain::verification::watch::{Readings, Watch};
+use crate::domain::verification::{automatic_revert, delivery, promise, verdict};
 use crate::domain::*;
 use crate::model::{
     Address, Content, Declaration, DeclaredKey, Diagnostic, Entry, Globs, Key, Limits, Live, Resource, Rules, Scope,
@@ -53,6 +57,10 @@ pub struct Stage {
     pub records: Records,
     pub consul: BTreeMap<Key, Content>,
     pub now: Timestamp,
+    /// Only a stage with a canary has one.
+    pub job: Option<Job>,
+    /// What Nomad has yet to be asked. A crash loses it.
+    pub unsent: Vec<orders::Order>,
 }
 
 /// A document and a variable are named by the values that they give.
@@ -113,9 +121,8 @@ impl Stage {
         command: impl FnOnce(&mut Edit) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let Records { workspace, plans, evidence, .. } = &mut self.records;
-        let unverified = workspace.unverified.as_ref().map(|unverified| unverified.plans()).unwrap_or_default();
-        let is_loaded =
-            |plan: &&Plan| plan.status.is_running() || plan.status.is_open() || unverified.contains(&plan.id);
+        let in_play = workspace.plans_in_play();
+        let is_loaded = |plan: &&Plan| plan.status.is_running() || plan.status.is_open() || in_play.contains(&plan.id);
         let loaded = plans.iter().filter(is_loaded).cloned().collect();
         let mut edit =
             Edit::new(workspace.clone(), loaded, evidence.clone(), subject, self.now, || PlanId(Uuid::new_v4()));
@@ -187,7 +194,7 @@ impl Stage {
             changes_nothing,
             warnings,
             judged: Default::default(),
-            survey: None,
+            survey: self.survey(id).map(|survey| StoredSurvey { survey, blob: blob_of([0, 0]) }),
             touched,
             failed_upstream,
         };
@@ -215,9 +222,16 @@ impl Stage {
                 .run(SYSTEM, |edit| apply::end(edit, id, Ending::unwritten(Status::Stale, causes), None))
                 .unwrap();
         }
-        if self.records.plan(id).verify.is_some() {
-            let subject = Subject::Service { name: "web".to_owned(), datacenter: "dc1".to_owned() };
-            let readings = vec![(subject, self.health())];
+        if let Some(job) = &self.job {
+            let survey = self.survey(id);
+            let readings = job.readings();
+            let stale = self.run(SYSTEM, |edit| promise::renew_at_apply(edit, id, survey.as_ref())).unwrap();
+            assert!(stale.is_none());
+            self.run(SYSTEM, |edit| promise::note_readers(edit, id, &readings)).unwrap();
+        }
+        if let Some(verify) = &self.records.plan(id).verify {
+            let subjects = verify.subjects([&"dc1".to_owned()]);
+            let readings = Vec::from_iter(subjects.into_iter().map(|subject| (subject, self.health())));
             self.run(SYSTEM, |edit| verdict::note_baseline(edit, id, readings)).unwrap();
         }
         let written = Written::first(most_writes.min(script.writes().len()));
@@ -254,24 +268,48 @@ impl Stage {
         self.run(SYSTEM, |edit| apply::end(edit, id, ending, left)).unwrap();
     }
 
-    /// One second of the running verification, or else another try at the automatic revert.
+    /// One second of each running verification, or else another try at the automatic revert.
     pub fn watch(&mut self) {
-        let Some(unverified) = self.records.workspace.unverified.clone() else { return };
-        if unverified.status != VerificationStatus::Running {
-            return self.run(SYSTEM, automatic_revert::plan).unwrap();
+        let values = self.values();
+        self.job.iter_mut().for_each(|job| job.tick(&values));
+        if self.records.workspace.unverified.as_ref().is_some_and(|it| it.status != VerificationStatus::Running) {
+            self.run(SYSTEM, automatic_revert::plan).unwrap();
         }
-        let plan = self.records.plan(unverified.plan);
-        let mut seen = plan.verification.clone().unwrap();
-        seen.observe(plan.verify.as_ref().unwrap(), vec![self.health()], Duration::from_secs(1));
-        if seen.status == VerificationStatus::Passed {
-            verdict::doubt_if_replaced(&mut seen, &self.records.evidence, &self.with_situation(planner::drift));
+        let Workspace { unverified, delivery, .. } = &self.records.workspace;
+        let watched = unverified.iter().map(|it| it.plan).chain(delivery.iter().map(|it| it.plan));
+        for id in BTreeSet::from_iter(watched) {
+            let Some(mut watch) = Watch::of(self.records.plan(id)) else { continue };
+            let health = watch.verification.checks.iter().map(|_| self.health()).collect();
+            let readers = self.job.as_ref().map(Job::readings).unwrap_or_default();
+            watch.observe(Readings { health, readers }, Duration::from_secs(1));
+            if watch.is_passing_values() {
+                let drift = self.with_situation(planner::drift);
+                verdict::doubt_if_replaced(&mut watch.verification, &self.records.evidence, &drift);
+            }
+            let record = |edit: &mut Edit| {
+                verdict::record(edit, id, watch)?;
+                delivery::order(edit, id, &Default::default())
+            };
+            let orders = self.run(SYSTEM, record).unwrap();
+            self.unsent.extend(orders);
         }
-        self.run(SYSTEM, |edit| verdict::record(edit, unverified.plan, seen)).unwrap();
     }
 
-    /// Of three instances, a bad value takes one down.
+    pub fn values(&self) -> Vec<u32> {
+        self.consul.values().map(value_of).collect()
+    }
+
+    fn survey(&self, id: PlanId) -> Option<Survey> {
+        Some(self.job.as_ref()?.survey(!self.records.script(id).writes().is_empty()))
+    }
+
+    /// Of three instances, a bad value takes one down. A job's instances are its allocations.
     fn health(&self) -> Reading {
-        let is_harmed = self.consul.values().map(value_of).any(is_bad);
+        if let Some(job) = &self.job {
+            let instance = |run: &Run| (run.allocation.id.clone(), run.allocation.condition == Condition::Healthy);
+            return Ok(Health::Instances(job.live().map(instance).collect()));
+        }
+        let is_harmed = self.values().into_iter().any(is_bad);
         Ok(Health::Instances((0..3).map(|number| (number.to_string(), number > 0 || !is_harmed)).collect()))
     }
 

@@ -36,6 +36,8 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
         verdict @ ("pass" | "fail") => {
             decisions::end_verification(app, &visit.plan().await?, verdict == "pass", form.text("why")).await?
         }
+        "pause" => decisions::pause(app, &visit.plan().await?).await?,
+        "resume" => decisions::resume(app, &visit.plan().await?).await?,
         "abandon" => decisions::abandon(app, &visit.plan().await?).await?,
         action @ ("revert" | "pin" | "break-glass" | "again" | "adopt" | "break-readers") => {
             let view = views::get(app, &visit.plan().await?, Duration::ZERO).await?;

@@ -73,10 +73,8 @@ fn notes(view: &RolloutView, plan: &Plan) -> Vec<Markup> {
             .push(html! { p.hint { "And " (plan.diagnostics.len() - MOST_DIAGNOSTICS) " more, on the plan's page." } });
     }
     notes.extend(blockers_to_tell(view, plan).into_iter().map(|blocker| parts::blockers([blocker])));
-    if plan.status.is_open()
-        && let Some(verify) = plan.verify.as_ref()
-    {
-        notes.push(html! { p.hint { (verify.in_words()) } });
+    if plan.verify.is_some() && plan.status.is_open() {
+        notes.push(html! { p.hint { (plan.promise().join(" ")) } });
     }
     notes
 }

@@ -1,5 +1,7 @@
 //! A Nomad agent that is server and client, and asks nothing beyond loopback.
 
+use std::collections::BTreeMap;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -148,6 +150,47 @@ impl Nomad {
                 "Templates": templates,
             }],
         })
+    }
+
+    /// A service whose tasks take `$VALUE` from `key`, and die at once if that is `crash`. Each notes its start.
+    pub fn job_reading(&self, id: &str, count: u32, key: &str, change_mode: &str) -> Value {
+        let template = json!({
+            "EmbeddedTmpl": format!(r#"VALUE={{{{ key "{key}" }}}}"#), "DestPath": "local/app.env", "Envvars": true,
+            "ChangeMode": change_mode, "Splay": 0,
+        });
+        let mut group = self.group("app", count, json!([template]));
+        let folder = self.process.folder().display();
+        let wait = group["Tasks"][0]["Config"]["args"][1].as_str().unwrap();
+        let script =
+            format!(r#"echo "$NOMAD_ALLOC_ID $VALUE" >>{folder}/starts; [ "$VALUE" = crash ] && exit 1; {wait}"#);
+        group["Tasks"][0]["Config"]["args"][1] = json!(script);
+        group["Update"] = json!({"MaxParallel": 1, "MinHealthyTime": 100_000_000});
+        group["ReschedulePolicy"] = json!({"Unlimited": true, "Delay": 5_000_000_000u64, "DelayFunction": "constant"});
+        json!({"ID": id, "TaskGroups": [group]})
+    }
+
+    /// Registers the job, and waits until its deployment is over.
+    pub async fn deploy(&self, job: Value) {
+        let path = format!("/v1/job/{}/deployment", job["ID"].as_str().unwrap());
+        let index = self.call(Method::POST, "/v1/jobs", json!({"Job": job})).await["JobModifyIndex"].as_u64();
+        eventually("the deployment", async || {
+            let deployment = self.call(Method::GET, &path, Value::Null).await;
+            (deployment["Status"] == "successful" && deployment["CreateIndex"].as_u64() > index).then_some(())
+        })
+        .await;
+    }
+
+    /// Each start of a task of [`Nomad::job_reading`], as its allocation and its value.
+    pub fn starts(&self) -> Vec<(String, String)> {
+        let text = std::fs::read_to_string(self.process.folder().join("starts")).unwrap_or_default();
+        text.lines().filter_map(|line| line.split_once(' ')).map(|(id, value)| (id.into(), value.into())).collect()
+    }
+
+    /// The value that each running allocation last started with, by its id.
+    pub async fn values(&self, job: &str) -> BTreeMap<String, String> {
+        let mut running = self.allocations(job).await;
+        running.retain(|one| one["ClientStatus"] == "running" && one["DesiredStatus"] == "run");
+        self.starts().into_iter().filter(|(id, _)| running.iter().any(|one| one["ID"] == **id)).collect()
     }
 
     pub async fn register(&self, job: Value) {

@@ -189,6 +189,11 @@ impl Seen {
     pub fn is_batch(&self) -> bool {
         self.written_keys().iter().any(|path| !path.starts_with("_kvplan/"))
     }
+
+    /// The allocation that it asks Nomad to stop.
+    pub fn stopped_allocation(&self) -> Option<&str> {
+        self.target.strip_prefix("/v1/allocation/")?.split_once("/stop").map(|(id, _)| id)
+    }
 }
 
 impl Gate {

@@ -12,6 +12,10 @@ pub struct Traefik {
 
 impl Traefik {
     pub async fn start(consul_address: &str) -> Self {
+        Self::start_with(consul_address, &[]).await
+    }
+
+    pub async fn start_with(consul_address: &str, flags: &[String]) -> Self {
         let mut process = Process::new("Traefik");
         let web = Port::claim();
         let api = Port::claim();
@@ -21,7 +25,7 @@ impl Traefik {
         command.arg(format!("--entrypoints.web.address={}", web.address()));
         command.arg(format!("--entrypoints.traefik.address={}", api.address()));
         command.arg(format!("--providers.consul.endpoints={consul_address}"));
-        process.spawn(&mut command);
+        process.spawn(command.args(flags));
         let overview = format!("http://{}/api/overview", api.address());
         let is_ready = async || http_client().get(&overview).send().await.is_ok_and(|reply| reply.status() == 200);
         process.until(is_ready).await;
@@ -33,8 +37,12 @@ impl Traefik {
         self.process.log().contains("Provider error")
     }
 
-    fn api_url(&self) -> String {
+    pub fn api_url(&self) -> String {
         format!("http://{}", self.api.address())
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.web.address())
     }
 
     /// What it has loaded.
@@ -44,6 +52,6 @@ impl Traefik {
 
     /// Of a request that has no password.
     pub async fn status_of(&self, path: &str) -> u16 {
-        http_client().get(format!("http://{}{path}", self.web.address())).send().await.unwrap().status().as_u16()
+        http_client().get(format!("{}{path}", self.url())).send().await.unwrap().status().as_u16()
     }
 }

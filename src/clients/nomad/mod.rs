@@ -1,11 +1,14 @@
-//! Reads Nomad's jobs and allocations. Each read is answered by the leader, so it shows all that was registered before it.
+//! Reads Nomad's jobs, and replaces allocations. The leader answers each read, so it shows all that came before it.
+
+pub mod instances;
 
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
-use reqwest::{StatusCode, Url};
+use reqwest::{Method, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
 
 use super::consul::{self, ClientSettings};
 use super::outbound;
@@ -22,6 +25,8 @@ pub enum Error {
     Unreachable(String),
     #[error("Nomad refuses the token, which needs list-jobs and read-job in each namespace")]
     Denied,
+    #[error("Nomad refuses the token, which needs alloc-lifecycle to replace an allocation")]
+    MayNotStop,
     #[error("the address answered {0}, and not as Nomad does")]
     Unexpected(StatusCode),
 }
@@ -122,29 +127,59 @@ impl Client {
         Ok(answer.map(|answer| answer.value.job))
     }
 
+    /// Nomad then starts another in its place. Stopping one that is stopped already, or gone, does nothing.
+    pub async fn stop_allocation(&self, namespace: &str, id: &str) -> Result<(), Error> {
+        match self.send(Method::POST, &["allocation", id, "stop"], &[("namespace", namespace)], None).await {
+            Err(Error::Denied) => Err(Error::MayNotStop),
+            sent => sent.map(drop),
+        }
+    }
+
+    /// Has the job's dead allocations replaced now, and not after the delay of its `reschedule` block.
+    pub async fn reschedule(&self, namespace: &str, job: &str) -> Result<(), Error> {
+        let body = json!({"JobID": job, "EvalOptions": {"ForceReschedule": true}});
+        self.send(Method::POST, &["job", job, "evaluate"], &[("namespace", namespace)], Some(body)).await.map(drop)
+    }
+
     async fn get<T: DeserializeOwned>(
         &self,
         route: &[&str],
         query: &[(&str, &str)],
     ) -> Result<Option<Indexed<T>>, Error> {
+        let Some(response) = self.send(Method::GET, route, query, None).await? else { return Ok(None) };
+        let index = response.headers().get("x-nomad-index").and_then(|index| index.to_str().ok()?.parse().ok());
+        let index = index.ok_or(Error::Unexpected(StatusCode::OK))?;
+        Ok(Some(Indexed { value: json_of(response).await?, index }))
+    }
+
+    /// `None` if what the route names is not there.
+    async fn send(
+        &self,
+        method: Method,
+        route: &[&str],
+        query: &[(&str, &str)],
+        body: Option<Value>,
+    ) -> Result<Option<Response>, Error> {
         let mut url = self.base.clone();
         url.path_segments_mut().expect("an HTTP address has a path").pop_if_empty().push("v1").extend(route);
-        let request = self.http.get(url).headers(self.headers.clone()).query(query).timeout(TIMEOUT);
+        let mut request = self.http.request(method, url).headers(self.headers.clone()).query(query).timeout(TIMEOUT);
+        if let Some(body) = body {
+            request = request.json(&body);
+        }
         let response = request.send().await.map_err(|error| Error::Unreachable(outbound::root_cause(&error)))?;
-        let status = response.status();
-        let index = response.headers().get("x-nomad-index").and_then(|index| index.to_str().ok()?.parse().ok());
-        match (status, index) {
-            (StatusCode::OK, Some(index)) => {
-                let body = outbound::body(response, MOST_ANSWER_BYTES).await;
-                let body = body.map_err(|error| Error::Unreachable(error.to_string()))?;
-                // The parser's message could quote a template.
-                let value = serde_json::from_slice(&body).map_err(|_| Error::Unexpected(status))?;
-                Ok(Some(Indexed { value, index }))
-            }
-            (StatusCode::NOT_FOUND, _) => Ok(None),
-            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => Err(Error::Denied),
-            _ if status.is_server_error() => Err(Error::Unreachable(format!("it answered {status}"))),
-            _ => Err(Error::Unexpected(status)),
+        match response.status() {
+            StatusCode::OK => Ok(Some(response)),
+            StatusCode::NOT_FOUND => Ok(None),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Error::Denied),
+            status if status.is_server_error() => Err(Error::Unreachable(format!("it answered {status}"))),
+            status => Err(Error::Unexpected(status)),
         }
     }
+}
+
+async fn json_of<T: DeserializeOwned>(response: Response) -> Result<T, Error> {
+    let body = outbound::body(response, MOST_ANSWER_BYTES).await;
+    let body = body.map_err(|error| Error::Unreachable(error.to_string()))?;
+    // The parser's message could quote a template.
+    serde_json::from_slice(&body).map_err(|_| Error::Unexpected(StatusCode::OK))
 }
