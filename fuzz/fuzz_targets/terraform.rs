@@ -1,6 +1,6 @@
 //! Loads and evaluates arbitrary text as a configuration. Nothing may panic, hang or exhaust memory.
 //!
-//! The pure modules are compiled in by path, so that the library needs no public surface for this.
+//! The pure modules are compiled in by path, since kvplan has no library.
 #![no_main]
 #![allow(dead_code, unused_imports)]
 
