@@ -20,6 +20,15 @@ pub(super) enum Form {
 
 /// Finds every mistake that can be found without variables and without Consul.
 pub fn compile(document: &Document, limits: &Limits) -> Result<Compiled, Vec<Diagnostic>> {
+    compile_in_time(document, limits, &|| false)
+}
+
+/// For a server, which must not spend longer on a document than on an evaluation.
+pub fn compile_in_time(
+    document: &Document,
+    limits: &Limits,
+    out_of_time: &dyn Fn() -> bool,
+) -> Result<Compiled, Vec<Diagnostic>> {
     let mut report = Report::default();
     let fields = stored_fields(document, limits)?;
     let form = match document.format {
@@ -28,7 +37,7 @@ pub fn compile(document: &Document, limits: &Limits) -> Result<Compiled, Vec<Dia
         Format::Tree => {
             let options = tree::Options::read(&fields, limits, &mut report);
             report.finish()?;
-            return Ok(Compiled(Form::Tree(Tree::compile(options, &document.files, limits)?)));
+            return Ok(Compiled(Form::Tree(Tree::compile(options, &document.files, limits, out_of_time)?)));
         }
         Format::Terraform => Form::Terraform(Box::new(terraform_document::compile(document, limits)?)),
     };

@@ -19,7 +19,7 @@ mod tests;
 mod tree;
 mod upload;
 
-pub use compiled::{Compiled, compile};
+pub use compiled::{Compiled, compile, compile_in_time};
 pub use data::json::canonical as canonical_json;
 pub use data::typed::read as read_data;
 pub use download::marks::LOST_MARK;

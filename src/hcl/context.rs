@@ -24,7 +24,8 @@ pub struct Context<'a> {
     pub(super) limits: Limits,
     pub(super) surroundings: Surroundings<'a>,
     pub(super) random: RefCell<fastrand::Rng>,
-    pub(super) patterns: RefCell<HashMap<String, Rc<regex::Regex>>>,
+    /// Each with its width.
+    pub(super) patterns: RefCell<HashMap<String, (Rc<regex::Regex>, usize)>>,
     pub(super) templates: RefCell<HashMap<String, Rc<Expr>>>,
     /// The files read as text, so that all instances share one copy.
     pub(super) texts: RefCell<HashMap<String, Value>>,

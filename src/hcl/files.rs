@@ -39,6 +39,7 @@ pub struct Pattern {
     regex: Regex,
 }
 
+const LONGEST_PATTERN: usize = 64 << 10;
 /// Each pair of braces multiplies them.
 const MOST_ALTERNATIVES: usize = 10_000;
 
@@ -64,6 +65,9 @@ impl FileSystem for NoFiles {
 impl Pattern {
     /// The error is the end of a sentence about the pattern.
     pub fn new(folder: String, text: &str) -> Result<Self, &'static str> {
+        if text.len() > LONGEST_PATTERN {
+            return Err("is longer than 64 KiB");
+        }
         let mut waiting = vec![text.to_owned()];
         let mut expressions = Vec::new();
         let mut size = 0;

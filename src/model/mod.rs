@@ -8,9 +8,9 @@ mod consul;
 mod declaration;
 mod diagnostic;
 mod files;
-mod glob;
 mod limits;
 mod names;
+mod patterns;
 pub mod retry;
 mod rules;
 mod state;
@@ -31,13 +31,14 @@ pub use files::file_source::{FileKind, FileSource, files_in};
 pub use files::key_lines::KeyLines;
 pub use files::links::LinkedTree;
 pub use files::text::decode_text;
-pub use glob::{Globs, split_each, split_names};
 pub use limits::Limits;
 pub use names::{
     Action, AutoApply, BlockerKind, Mode, NotificationFormat, OnDrift, OnFailure, PolicySeverity, PolicyStatus, Role,
     RolloutAction, RolloutMode, RolloutStatus, SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin,
     VerificationStatus, Whitespace,
 };
+pub use patterns::glob::{Globs, split_each, split_names};
+pub use patterns::width::regex_width;
 pub use rules::{DEFAULT_FENCE_PREFIX, Rules, newer_consul_refuses, path_problem};
 pub use state::{Override, State, StateKey, StateResource, common_folder};
 pub use times::{future_time, past_time};

@@ -5,6 +5,7 @@
 mod case;
 mod mistake;
 mod parsing;
+mod patterns;
 mod places;
 mod rules;
 mod schema;
@@ -22,17 +23,22 @@ use uuid::Uuid;
 pub use values::Checked;
 
 use self::mistake::{check_words, each, glob, paths};
+use self::patterns::PatternBudget;
 use crate::domain::policy::judgment::Judged;
 use crate::domain::policy::{Demand, GroupApproval, Judgment, Policy};
 use crate::model::{Action, Change, Globs, Key, Limits, Place};
 
 const MOST_BYTES: usize = 256 << 10;
+/// About how much larger than its JSON a compiled policy is, without its patterns.
+const GROWTH: usize = 16;
 
 pub struct Compiled {
     name: String,
     values: Vec<values::Check>,
     rules: Vec<rules::Rule>,
     approvals: Vec<(Globs, GroupApproval)>,
+    /// About how much memory it takes.
+    pub bytes: usize,
 }
 
 pub fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled, Mistake> {
@@ -40,7 +46,8 @@ pub fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled,
     if *spot_freeze && policy.judges() {
         return Err(Mistake::new("spot_freeze", "such a policy has no values, rules or approvals"));
     }
-    if serde_json::to_vec(policy).map_or(true, |json| json.len() > MOST_BYTES) {
+    let json_bytes = serde_json::to_vec(policy).map_or(usize::MAX, |json| json.len());
+    if json_bytes > MOST_BYTES {
         return Err(Mistake::new("the policy", format!("it is larger than {MOST_BYTES} bytes")));
     }
     if workspaces.is_empty() {
@@ -52,9 +59,12 @@ pub fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled,
         check_words("reason", &freeze.reason)?;
         freeze.check().map_err(|(field, problem)| Mistake::new(field, problem))
     })?;
+    let budget = PatternBudget::default();
+    let values = each("values", values, |check| values::Check::compile(check, &budget))?;
     Ok(Compiled {
         name: name.to_owned(),
-        values: each("values", values, values::Check::compile)?,
+        bytes: GROWTH * json_bytes + budget.spent(),
+        values,
         rules: each("rules", rules, |rule| rules::Rule::compile(rule, limits))?,
         approvals: each("approvals", approvals, |wanted| {
             check_words("group", &wanted.group)?;

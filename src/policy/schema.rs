@@ -7,6 +7,7 @@ use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::Value;
 
 use super::mistake::{Mistake, brief};
+use super::patterns::{CACHE_BYTES, PatternBudget};
 use crate::model::nearest_name;
 
 /// Of one value.
@@ -36,8 +37,10 @@ pub struct Schema {
 
 impl Schema {
     /// Patterns run in linear time, and so have no look-around and no backreference.
-    pub fn compile(schema: &Value) -> Result<Self, Mistake> {
-        let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
+    pub(super) fn compile(schema: &Value, budget: &PatternBudget) -> Result<Self, Mistake> {
+        budget.charge(schema)?;
+        let patterns = PatternOptions::regex().dfa_size_limit(CACHE_BYTES);
+        let options = jsonschema::options().offline().with_pattern_options(patterns);
         let built = options.should_validate_formats(true).should_ignore_unknown_formats(false).build(schema);
         let validator = built.map_err(|error| {
             let advice = match error.kind() {

@@ -296,3 +296,24 @@ fn a_new_schema_has_no_keyword_that_would_be_passed_over() {
     let sound = json!({"x-owner": "ops", "properties": {"max": {"const": {"any": 1}}}, "dependencies": {"a": ["b"]}});
     assert!(check(&sound, false).is_ok());
 }
+
+#[test]
+fn the_patterns_of_one_policy_share_a_budget() {
+    let check = |schema: Value| json!({"paths": "**", "parse": "json", "schema": schema});
+    let large = |number: usize| format!(r"\p{{L}}{{150}}{number}x");
+    let in_one_schema = Vec::from_iter((0..5000).map(|number| json!({"pattern": large(number)})));
+    let as_names = Value::from_iter((0..5000).map(|number| (large(number), json!(true))));
+    for checks in [
+        vec![check(json!({"anyOf": in_one_schema}))],
+        vec![check(json!({"$ref": "#/x-hidden", "x-hidden": {"patternProperties": as_names}}))],
+        Vec::from_iter((0..100).map(|number| check(json!({"pattern": large(number)})))),
+    ] {
+        let mistake = compiled(json!({"values": checks})).err().unwrap();
+        assert!(mistake.starts_with("values[") && mistake.contains("compile to more than 64 MiB"), "{mistake}");
+    }
+
+    let ordinary = Vec::from_iter((0..500).map(|number| json!({"pattern": format!(r"^\w+-{number}\.[a-z]{{2,8}}$")})));
+    let schema = json!({"anyOf": ordinary});
+    assert_says(&of_value("text", &schema, "a", "web-7.com"), None, "a match");
+    assert_says(&of_value("text", &schema, "a", "web-500.com"), Some("breaks the policy"), "no match");
+}

@@ -3,6 +3,7 @@
 use super::case::{Bounds, Breaches, violation};
 use super::mistake::{Mistake, paths};
 use super::parsing::{self, Unreadable};
+use super::patterns::PatternBudget;
 use super::schema::Schema;
 use crate::domain::policy::ValueCheck;
 use crate::model::{Content, Globs, Key, Limits, Place, PolicySeverity, Syntax};
@@ -22,8 +23,9 @@ pub struct Checked<'a> {
 }
 
 impl Check {
-    pub fn compile(ValueCheck { paths: pattern, parse, schema, severity }: &ValueCheck) -> Result<Self, Mistake> {
-        let schema = schema.as_ref().map(Schema::compile).transpose()?;
+    pub fn compile(check: &ValueCheck, budget: &PatternBudget) -> Result<Self, Mistake> {
+        let ValueCheck { paths: pattern, parse, schema, severity } = check;
+        let schema = schema.as_ref().map(|schema| Schema::compile(schema, budget)).transpose()?;
         if *parse == Syntax::Text
             && let Some(keyword) = schema.as_ref().and_then(Schema::keyword_lost_on_text)
         {

@@ -28,7 +28,7 @@ impl<T: ?Sized> Cache<T> {
         self.lock().by_digest.get(&digest).map(|(value, _)| value.clone())
     }
 
-    /// `weight` is the size of the value's stored form. The newest entry stays, however large, and so does one that is
+    /// `weight` is in the unit of the budget. The newest entry stays, however large, and so does one that is
     /// in use: dropping it would free nothing, and the next reader would load a second copy.
     pub fn insert(&self, digest: Digest, value: Arc<T>, weight: usize) {
         let weight = weight.max(LEAST_WEIGHT);

@@ -1,11 +1,11 @@
 //! Turns uploads and stored documents into compiled configurations, and keeps the recent ones.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
+use super::judges::deadline;
 use crate::app::compute::compute;
 use crate::app::error::{Error, Result};
 use crate::config::terraform::FetchedModule;
@@ -144,13 +144,12 @@ impl Compiler {
         let name = workspace.name.clone();
         let limits = self.limits;
         compute(move || {
-            let start = Instant::now();
             compiled.outline(&Rehearsal {
                 workspace: Some(&name),
                 variables: &variables.to_model(),
                 fallbacks: &Default::default(),
                 limits: &limits,
-                out_of_time: &|| start.elapsed().as_secs() >= limits.evaluation_seconds,
+                out_of_time: &deadline(&limits),
             })
         })
         .await
@@ -160,7 +159,8 @@ impl Compiler {
         if let Some(compiled) = self.cache.get(blob.digest) {
             return Ok(compiled);
         }
-        let compiled = Arc::new(config::compile(document, &self.limits).map_err(Error::InvalidConfig)?);
+        let compiled = config::compile_in_time(document, &self.limits, &deadline(&self.limits));
+        let compiled = Arc::new(compiled.map_err(Error::InvalidConfig)?);
         self.cache.insert(blob.digest, compiled.clone(), size);
         Ok(compiled)
     }

@@ -16,7 +16,7 @@ use crate::policy::{self, Bounds, Case, Compiled};
 use crate::readers::Impact;
 use crate::store::{Cache, Store};
 
-const CACHE_BYTES: usize = 8 << 20;
+const CACHE_BYTES: usize = 128 << 20;
 
 /// Loads policies, and keeps the recent ones compiled.
 #[derive(Clone)]
@@ -59,12 +59,11 @@ impl Judges {
         let saved: Option<SavedPolicy> = self.store.read().registry_get(name).await?;
         let Some(saved) = saved.filter(|saved| saved.revision == Some(revision)) else { return Ok(None) };
         let limits = self.limits;
-        let size = serde_json::to_vec(&saved.policy).map_or(0, |json| json.len());
         let compiled = compute(move || policy::compile(&saved.name, &saved.policy, &limits)).await?;
         let unusable =
             |mistake| Error::Invalid(format!("the policy {name:?} cannot be used by this server: {mistake}"));
         let compiled = Arc::new(compiled.map_err(unusable)?);
-        self.cache.insert(digest, compiled.clone(), size);
+        self.cache.insert(digest, compiled.clone(), compiled.bytes);
         Ok(Some(compiled))
     }
 }

@@ -267,6 +267,30 @@ workspaces:
     }
 
     #[test]
+    fn what_anchors_and_matrices_make_together_is_bounded() {
+        let anchors = "x-a: &a [0,1,2,3,4,5,6,7,8,9]\nx-b: &b [*a,*a,*a,*a,*a,*a,*a,*a,*a,*a]\n\
+                       x-c: &c [*b,*b,*b,*b,*b,*b,*b,*b,*b,*b]\nx-d: &d [*c,*c,*c,*c,*c,*c,*c,*c,*c,*c]\n";
+        let with = |rest: &str| {
+            read(&format!(
+                "{anchors}workspaces:\n- name: w{{a}}{{b}}{{c}}{{d}}\n  matrix: {{a: *a, b: *a, c: *a, d: *a{rest}\n"
+            ))
+        };
+        let long = "x".repeat(10_000);
+        for (rest, line) in [
+            ("}\n  settings: {ignore: *d}".to_owned(), 6),
+            ("}\n- match: '*'\n  settings: {ignore: *d}".to_owned(), 8),
+            (format!(", e: [{long}]}}\n  settings: {{ignore: ['{}']}}", "{e}".repeat(1000)), 6),
+            (String::from_iter((0..1000).map(|number| format!(", e{number}: [x]"))) + "}", 6),
+        ] {
+            let errors = with(&rest).unwrap_err();
+            assert!(errors.len() == 1 && errors[0].summary.contains("more than 256 MiB"), "{errors:?}");
+            assert_eq!(errors[0].place.as_ref().unwrap().line, line);
+        }
+        let ordinary = with("}\n  settings: {ignore: *a}\n- match: '*'\n  settings: {sensitive: *a}").unwrap();
+        assert_eq!(ordinary["workspaces"].as_array().unwrap().len(), 10_000);
+    }
+
+    #[test]
     fn what_is_written_reads_back() {
         let awkward =
             ["", "no", "null", "1.0", "a: b", "*", "{env}", "{{env}}", "a\nb", "\u{2028}\u{85}\u{7f}", "- x", "é"];

@@ -28,3 +28,13 @@ pub fn text<'n>(node: &'n Node<'_>) -> Option<&'n str> {
 pub fn is_null(node: &Node<'_>) -> bool {
     matches!(&node.value, Value::Null) || matches!(&node.value, Value::Plain(text) if yaml::is_null(text))
 }
+
+/// About how many bytes a copy of it takes.
+pub fn weight(node: &Node<'_>) -> usize {
+    let content = match &node.value {
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(members) => members.iter().map(|member| member.name.len() + weight(&member.node)).sum(),
+        _ => text(node).map_or(0, str::len),
+    };
+    size_of::<Member<'_>>() + content
+}

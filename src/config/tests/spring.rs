@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_refused, keys};
+use super::{LIMITS, assert_refused, compile_in_time, document, keys};
 
 /// In `files`, `ON` stands for the setting that names a document's profiles. The keys that steer Spring are left out.
 fn read(fields: Value, files: &[(&str, &str)]) -> Result<Value, String> {
@@ -129,4 +129,45 @@ fn what_only_a_running_application_knows_is_refused() {
     }
     let elsewhere = "x: 1\n---\nON: dev\nspring.config.activate.on-cloud-platform: kubernetes\nx: 2";
     assert_eq!(yaml(elsewhere), Ok(json!({"x": "1"})));
+}
+
+#[test]
+fn the_active_profiles_are_bounded_however_they_are_named() {
+    let names = |count: usize| Vec::from_iter((0..count).map(|number| format!("p{number}")));
+    let for_many = format!("ON={}\ndb=1", names(200_000).join("|"));
+    let with = |profiles: Vec<String>, first: &str| {
+        read(json!({"profiles": profiles}), &[("a.properties", &format!("{first}\n#---\n{for_many}"))])
+    };
+    assert_eq!(with(names(200), "x=1"), Ok(json!({"a/x": "1", "a/db": "1"})));
+
+    let listed = names(201).join(",");
+    for (profiles, first) in [
+        (names(100_000), "x=1".to_owned()),
+        (vec!["p".repeat(256)], "x=1".to_owned()),
+        (names(1), format!("spring.profiles.include={listed}")),
+        (names(1), format!("spring.profiles.group.p0={listed}")),
+    ] {
+        let refusal = with(profiles, &first).unwrap_err();
+        assert!(refusal.contains("more than 200 profiles") && refusal.lines().count() == 1, "{refusal}");
+    }
+}
+
+#[test]
+fn reading_a_tree_stops_at_the_time_limit() {
+    let many_leaves = String::from_iter((0..100).map(|number| format!("key{number}=1\n")));
+    let many_files = Value::from_iter((0..100).map(|number| (format!("{number}.txt"), "")));
+    for files in [json!({"a.properties": many_leaves}), many_files] {
+        let body = json!({"format": "tree", "prefix": "", "expand": true, "profiles": [], "files": files});
+        let readings = std::cell::Cell::new(0);
+        let out_of_time = || readings.replace(readings.get() + 1) == 10;
+        let errors = compile_in_time(&document(body).unwrap(), LIMITS, &out_of_time).err().unwrap();
+        assert!(errors.len() == 1 && errors[0].detail.contains("KVPLAN_MAX_EVALUATION_SECONDS"), "{errors:?}");
+        assert_eq!(readings.get(), 11);
+    }
+}
+
+#[test]
+fn a_list_of_globs_is_bounded() {
+    let refusal = read(json!({"include": ["?".repeat(1 << 20)]}), &[]).unwrap_err();
+    assert!(refusal.contains("longer than 512 KiB") && refusal.len() < 500, "{refusal}");
 }

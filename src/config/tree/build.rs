@@ -36,8 +36,9 @@ impl Tree {
         files: &Files,
         left_out: &BTreeSet<String>,
         limits: &Limits,
+        out_of_time: &dyn Fn() -> bool,
     ) -> Result<Self, Vec<Diagnostic>> {
-        let mut collector = Collector::new(&options.prefix, limits);
+        let mut collector = Collector::new(&options.prefix, limits, out_of_time);
         let common = match &options.mapping {
             Mapping::Git2consul(preset) => preset.common(&options.root, files, limits)?,
             _ => None,
@@ -45,14 +46,18 @@ impl Tree {
         let mut layers = options.layers(files)?;
         layers.iter_mut().for_each(|layer| layer.files.retain(|(path, _)| !left_out.contains(path)));
         let mut spring = match &options.mapping {
-            Mapping::Expand(Some(profiles)) => {
-                Some(Spring { activation: activation(profiles, &layers, files, limits), overlay: Overlay::default() })
-            }
+            Mapping::Expand(Some(profiles)) => Some(Spring {
+                activation: activation(profiles, &layers, files, &mut collector),
+                overlay: Overlay::default(),
+            }),
             _ => None,
         };
         for layer in layers {
             collector.start_layer(layer.name);
             for (path, name) in &layer.files {
+                if !collector.may_go_on() {
+                    break;
+                }
                 let bytes = &files[path];
                 collector.start_file(path);
                 match &options.mapping {
@@ -79,12 +84,19 @@ impl Tree {
     }
 }
 
-fn activation<'a>(profiles: &'a [String], layers: &[Layer<'_>], files: &Files, limits: &Limits) -> Activation<'a> {
+fn activation<'a>(
+    profiles: &'a [String],
+    layers: &[Layer<'_>],
+    files: &Files,
+    collector: &mut Collector<'_>,
+) -> Activation<'a> {
     let mut activation = Activation::new(profiles);
     for layer in layers {
         for (path, name) in &layer.files {
-            let file = expand::File { name, bytes: &files[path], is_layer: layer.is_file };
-            expand::note_profiles(&file, &mut activation, limits);
+            if collector.may_go_on() {
+                let file = expand::File { name, bytes: &files[path], is_layer: layer.is_file };
+                expand::note_profiles(&file, &mut activation, collector.limits);
+            }
         }
     }
     activation

@@ -10,6 +10,7 @@ use crate::model::{Code, Content, DeclaredKey, Diagnostic, Limits, Place, decode
 
 pub struct Collector<'a> {
     pub limits: &'a Limits,
+    out_of_time: &'a dyn Fn() -> bool,
     prefix: &'a str,
     /// Each with the file that gave it. A key that was withdrawn leaves a gap.
     keys: Vec<Option<(DeclaredKey, usize)>>,
@@ -55,9 +56,10 @@ pub struct Giver {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(prefix: &'a str, limits: &'a Limits) -> Self {
+    pub fn new(prefix: &'a str, limits: &'a Limits, out_of_time: &'a dyn Fn() -> bool) -> Self {
         Self {
             limits,
+            out_of_time,
             prefix,
             keys: Vec::new(),
             origins: Origins::default(),
@@ -71,6 +73,16 @@ impl<'a> Collector<'a> {
             is_full: false,
             report: Report::default(),
         }
+    }
+
+    /// Whether no limit has been passed. It reads the clock, so it is asked only before work that may be long.
+    pub fn may_go_on(&mut self) -> bool {
+        if !self.is_full && (self.out_of_time)() {
+            let limit = format!("{} s", self.limits.evaluation_seconds);
+            self.report.add(Limits::exceeded("reading the files takes too long", "evaluation_seconds", limit));
+            self.is_full = true;
+        }
+        !self.is_full
     }
 
     pub fn giver(&self) -> Giver {

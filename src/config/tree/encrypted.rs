@@ -62,10 +62,12 @@ impl EncryptedFiles {
                 }
             }
         };
-        let mut tree = Tree::build(&self.options, &files, &left_out, inputs.limits).map_err(|mut errors| {
-            withhold(&mut errors);
-            [errors, notes.clone()].concat()
-        })?;
+        let mut tree = Tree::build(&self.options, &files, &left_out, inputs.limits, inputs.out_of_time).map_err(
+            |mut errors| {
+                withhold(&mut errors);
+                [errors, notes.clone()].concat()
+            },
+        )?;
         tree.warnings.retain(|warning| warning.place.as_ref().is_some_and(|place| self.paths.contains(&*place.file)));
         withhold(&mut tree.warnings);
         tree.warnings.extend(notes);

@@ -157,7 +157,7 @@ impl Expander<'_, '_, '_> {
         };
         match &mut self.overlay {
             Some(overlay) => {
-                if self.collector.may_enter(name, node.at, self.report) {
+                if self.collector.may_go_on() && self.collector.may_enter(name, node.at, self.report) {
                     let leaf = Leaf { name, value, is_array: matches!(node.value, Value::Array(_)), at: node.at };
                     overlay.add(self.folder, leaf, self.collector, self.report);
                 }

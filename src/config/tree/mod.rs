@@ -23,9 +23,14 @@ use super::{Foreseen, Inputs};
 use crate::model::{Declaration, Diagnostic, Files, Limits, SOPS_KEY};
 
 impl Tree {
-    pub fn compile(options: Options, files: &Files, limits: &Limits) -> Result<Self, Vec<Diagnostic>> {
+    pub fn compile(
+        options: Options,
+        files: &Files,
+        limits: &Limits,
+        out_of_time: &dyn Fn() -> bool,
+    ) -> Result<Self, Vec<Diagnostic>> {
         let paths = if options.keep_encrypted { BTreeSet::new() } else { encrypted::find(&options, files)? };
-        let tree = Self::build(&options, files, &paths, limits)?;
+        let tree = Self::build(&options, files, &paths, limits, out_of_time)?;
         let encrypted = (!paths.is_empty()).then(|| Box::new(EncryptedFiles { options, files: files.clone(), paths }));
         Ok(Self { encrypted, ..tree })
     }

@@ -6,7 +6,8 @@ use regex::{Captures, Regex, RegexBuilder};
 
 use super::definition::{Arguments, Function, function};
 use crate::hcl::context::Text;
-use crate::hcl::{Result, Type, Value};
+use crate::hcl::{Error, Result, Type, Value};
+use crate::model::{Code, regex_width};
 
 pub const FUNCTIONS: &[Function] =
     &[function("regex", 2..=2, regex), function("regexall", 2..=2, regexall), function("replace", 3..=3, replace)];
@@ -14,20 +15,25 @@ pub const FUNCTIONS: &[Function] =
 const LONGEST_PATTERN: usize = 1 << 16;
 const LARGEST_PROGRAM: usize = 2 << 20;
 const MOST_CACHED: usize = 64;
+/// Of one search, which the time limit cannot interrupt. They take a few seconds.
+const MOST_STEPS: usize = 500_000_000;
 
 fn regex(a: &Arguments<'_>) -> Result<Value> {
-    let pattern = compile(a, 0, &a.text(0)?)?;
     let text = a.text(1)?;
+    let (pattern, _) = prepare(a, 0, &a.text(0)?, &text)?;
     check_groups(a, &pattern)?;
     let captures = pattern.captures(&text).ok_or_else(|| a.failed("The pattern does not match."))?;
     matched(a, &pattern, &captures)
 }
 
 fn regexall(a: &Arguments<'_>) -> Result<Value> {
-    let pattern = compile(a, 0, &a.text(0)?)?;
     let text = a.text(1)?;
+    let (pattern, steps) = prepare(a, 0, &a.text(0)?, &text)?;
     check_groups(a, &pattern)?;
-    let found = pattern.captures_iter(&text).map(|captures| matched(a, &pattern, &captures));
+    let found = pattern.captures_iter(&text).map(|captures| {
+        a.context.work(steps)?;
+        matched(a, &pattern, &captures)
+    });
     Ok(Value::list(shaped(&pattern, |_| Value::string("")).ty(), found.collect::<Result<_>>()?))
 }
 
@@ -42,9 +48,10 @@ fn replace(a: &Arguments<'_>) -> Result<Value> {
     let mut out = Text::new(a.context);
     let mut copied = 0;
     let references = replacement.matches('$').count();
-    for captures in compile(a, 1, pattern)?.captures_iter(&text) {
+    let (pattern, steps) = prepare(a, 1, pattern, &text)?;
+    for captures in pattern.captures_iter(&text) {
         let whole = captures.get_match();
-        a.context.work(replacement.len() + size_of::<Value>())?;
+        a.context.work(steps + replacement.len())?;
         a.context.check_string(references.saturating_mul(whole.len()))?;
         let mut expanded = String::new();
         captures.expand(&replacement, &mut expanded);
@@ -81,7 +88,21 @@ fn shaped(pattern: &Regex, group: impl Fn(usize) -> Value) -> Value {
     }
 }
 
-fn compile(a: &Arguments<'_>, index: usize, pattern: &str) -> Result<Rc<Regex>> {
+/// The compiled pattern, and the steps that one search of `text` can take.
+fn prepare(a: &Arguments<'_>, index: usize, pattern: &str, text: &str) -> Result<(Rc<Regex>, usize)> {
+    let (regex, width) = compile(a, index, pattern)?;
+    let steps = width.saturating_mul(text.len());
+    if steps > MOST_STEPS {
+        let detail =
+            format!("The pattern's length, with its repetitions written out, times the text's may be {MOST_STEPS}.");
+        return Err(Error::new(Code::LimitExceeded, "The search could take too long").detail(detail).fatal());
+    }
+    a.context.work(steps)?;
+    Ok((regex, steps))
+}
+
+/// With its width.
+fn compile(a: &Arguments<'_>, index: usize, pattern: &str) -> Result<(Rc<Regex>, usize)> {
     let mut cache = a.context.patterns.borrow_mut();
     if let Some(compiled) = cache.get(pattern) {
         return Ok(compiled.clone());
@@ -98,7 +119,8 @@ fn compile(a: &Arguments<'_>, index: usize, pattern: &str) -> Result<Rc<Regex>> 
     if cache.len() >= MOST_CACHED {
         cache.clear();
     }
-    Ok(cache.entry(pattern.to_owned()).or_insert(Rc::new(compiled)).clone())
+    let width = regex_width(compiled.as_str());
+    Ok(cache.entry(pattern.to_owned()).or_insert((Rc::new(compiled), width)).clone())
 }
 
 /// Go's classes are ASCII, and it takes as plain characters some that mean something to the regex crate.

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use regex::{Regex, RegexBuilder};
 use serde_json::Value as Json;
 
 use super::value::Value::{Bool, Float, Int, List, Map, Nil, Pair, Text};
@@ -15,6 +14,8 @@ use super::value::{Piece, Value};
 
 /// Of what one call may make, in bytes or members.
 const LARGEST_RESULT: usize = 4 << 20;
+/// Parsed, it can take a hundred times its length.
+const LONGEST_JSON: usize = 1 << 20;
 const MOST_SEGMENTS: usize = 64;
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b' ').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const WRONG_TYPE: Problem = Problem::Fails("is given a value of the wrong type");
@@ -79,6 +80,7 @@ fn of_texts(name: &str, texts: &[&str]) -> Made {
             _ => return Err(Problem::CannotTell),
         },
         ("parseJSON", [""]) => Value::map([]),
+        ("parseJSON", [text]) if text.len() > LONGEST_JSON => return Err(Problem::TooLarge),
         ("parseJSON", [text]) => from_json(serde_json::from_str(text).or(Err(unparsable))?),
         ("base64Encode", [text]) => Value::text(STANDARD.encode(text)),
         ("base64URLEncode", [text]) => Value::text(URL_SAFE.encode(text)),
@@ -99,16 +101,12 @@ fn of_texts(name: &str, texts: &[&str]) -> Made {
         ("trimSuffix", [end, text]) => Value::text(text.strip_suffix(end).unwrap_or(text)),
         ("split", [_, text]) if text.trim().is_empty() => Value::list([]),
         ("split", [separator, text]) if !separator.is_empty() => {
+            fits(text.matches(separator).count().saturating_mul(size_of::<Value>()))?;
             Value::list(text.trim().split(separator).map(Value::text))
         }
         ("replaceAll", [old, new, text]) => {
             fits(text.matches(old).count().saturating_mul(new.len()))?;
             Value::text(text.replace(old, new))
-        }
-        ("regexMatch", [expression, text]) => Bool(regex(expression)?.is_match(text)),
-        ("regexReplaceAll", [expression, new, text]) => {
-            fits(text.len().saturating_mul(new.len()))?;
-            Value::text(regex(expression)?.replace_all(text, *new))
         }
         // They cannot fail, and give only hexadecimal digits.
         ("sha256Hex" | "md5sum", [_]) | ("hmacSHA256Hex", [_, _]) => Value::unknown((name, texts)),
@@ -153,13 +151,8 @@ fn as_text(value: &Value) -> Option<&str> {
     if let Text(text) = value { Some(text) } else { None }
 }
 
-fn fits(size: usize) -> Result<(), Problem> {
+pub fn fits(size: usize) -> Result<(), Problem> {
     if size > LARGEST_RESULT { Err(Problem::TooLarge) } else { Ok(()) }
-}
-
-/// Go's expressions are nearly Rust's, so one that does not compile here may do so there.
-fn regex(expression: &str) -> Result<Regex, Problem> {
-    RegexBuilder::new(expression).size_limit(1 << 20).build().or(Err(Problem::CannotTell))
 }
 
 fn equal(a: &Value, b: &Value) -> Result<bool, Problem> {

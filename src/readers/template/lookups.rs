@@ -14,6 +14,9 @@ use crate::readers::pattern::Pattern;
 
 pub const FUNCTIONS: [&str; 7] = ["key", "keyExists", "keyOrDefault", "ls", "safeLs", "tree", "safeTree"];
 
+const WORK_OF_A_LISTED_KEY: usize = 16;
+const BYTES_SCANNED_IN_A_BYTE_OF_WORK: usize = 16;
+
 /// `path?ns=name&partition=name@datacenter`.
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^/?([^@?]+)(?:\?([A-Za-z0-9_=&-]+))?(?:@([A-Za-z0-9_.-]+))?$").expect("the expression is valid")
@@ -26,6 +29,8 @@ pub struct Lookups<'a> {
     template_text: &'a str,
     has_read_value: bool,
     has_read_private_value: bool,
+    /// Work that no result shows, and that the renderer has yet to pay for.
+    pub unpaid_work: usize,
 }
 
 pub enum Answer {
@@ -36,7 +41,14 @@ pub enum Answer {
 
 impl<'a> Lookups<'a> {
     pub fn new(home: Scope, keys: &'a Keys<'a>, moment: Moment, template_text: &'a str) -> Self {
-        Self { home, keys: Some((keys, moment)), template_text, has_read_value: false, has_read_private_value: false }
+        Self {
+            home,
+            keys: Some((keys, moment)),
+            template_text,
+            has_read_value: false,
+            has_read_private_value: false,
+            unpaid_work: 0,
+        }
     }
 
     pub fn blind() -> Self {
@@ -46,6 +58,7 @@ impl<'a> Lookups<'a> {
             template_text: "",
             has_read_value: false,
             has_read_private_value: false,
+            unpaid_work: 0,
         }
     }
 
@@ -82,6 +95,8 @@ impl<'a> Lookups<'a> {
                 }
                 return Ok(unknown);
             };
+            // `ls` goes through the keys of the folders below, and gives none of them.
+            self.unpaid_work += found.len() * WORK_OF_A_LISTED_KEY;
             let mut pairs = Vec::new();
             for (member, found) in found {
                 let name = member.path[key.path.len()..].trim_start_matches('/');
@@ -130,7 +145,8 @@ impl<'a> Lookups<'a> {
         })
     }
 
-    fn waits(&self, key: Key, meanwhile: Value) -> Answer {
+    fn waits(&mut self, key: Key, meanwhile: Value) -> Answer {
+        self.unpaid_work += self.template_text.len() / BYTES_SCANNED_IN_A_BYTE_OF_WORK;
         let is_changed = self.keys.is_some_and(|(keys, _)| keys.changes().has(&key));
         let is_computed =
             self.has_read_value && !is_changed && !self.template_text.contains(&format!("{:?}", key.path));

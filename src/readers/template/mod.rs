@@ -7,6 +7,7 @@ mod functions;
 mod lexer;
 mod lookups;
 mod outcome;
+mod regexes;
 mod render;
 mod syntax;
 mod value;

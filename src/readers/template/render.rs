@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::functions::{self, Problem};
 use super::lookups::{self, Answer, Lookups};
 use super::outcome::Outcome;
+use super::regexes::{self, Regexes};
 use super::syntax::{Keyword, Node, Parsed, Pipeline, Term};
 use super::value::{Piece, Symbol, Value, append};
 
@@ -37,6 +38,7 @@ struct Renderer<'a, 'k> {
     environment: &'a BTreeMap<String, String>,
     fails_on_missing_field: bool,
     lookups: Lookups<'k>,
+    regexes: Regexes,
     outcome: Outcome,
     variables: Vec<Variable>,
     /// A map, until something unknown is done to it.
@@ -48,7 +50,7 @@ struct Renderer<'a, 'k> {
     /// How often a variable or the scratch has been made unknown.
     blurs: usize,
     line: u32,
-    work: usize,
+    work_left: usize,
     depth: usize,
 }
 
@@ -63,6 +65,7 @@ pub fn render(
         environment,
         fails_on_missing_field,
         lookups,
+        regexes: Regexes::default(),
         outcome: Outcome::default(),
         variables: Vec::new(),
         scratch: Value::map([]),
@@ -70,7 +73,7 @@ pub fn render(
         maybe_skipped: None,
         blurs: 0,
         line: 1,
-        work: 0,
+        work_left: MOST_WORK,
         depth: 0,
     };
     match renderer.template(&parsed.body, Value::Nil) {
@@ -264,10 +267,12 @@ impl Renderer<'_, '_> {
     }
 
     fn declare(&mut self, name: &str, value: Value) {
+        self.note_work(name.len());
         self.variables.push(Variable { name: name.to_owned(), value, declared_under: self.uncertainty() });
     }
 
-    fn position_of(&self, name: &str) -> Run<usize> {
+    fn position_of(&mut self, name: &str) -> Run<usize> {
+        self.note_work(self.variables.len().saturating_mul(name.len()));
         let position = self.variables.iter().rposition(|variable| variable.name == name);
         position.ok_or_else(|| self.failure("a variable is not defined"))
     }
@@ -318,25 +323,35 @@ impl Renderer<'_, '_> {
     }
 
     fn term(&mut self, term: &Term, dot: &Value) -> Run<Value> {
-        let (base, fields) = match term {
-            Term::Nil => return Ok(Value::Nil),
-            Term::Bool(truth) => return Ok(Value::Bool(*truth)),
-            Term::Int(number) => return Ok(Value::Int(*number)),
-            Term::Float(number) => return Ok(Value::Float(*number)),
-            Term::Text(text) => return Ok(Value::text(&**text)),
+        let value = match term {
+            Term::Nil => Value::Nil,
+            Term::Bool(truth) => Value::Bool(*truth),
+            Term::Int(number) => Value::Int(*number),
+            Term::Float(number) => Value::Float(*number),
+            Term::Text(text) => Value::text(&**text),
             Term::Function(name) => return self.call(name, &[]),
-            Term::Path(None, fields) => (dot.clone(), fields),
-            Term::Path(Some(name), fields) => (self.variables[self.position_of(name)?].value.clone(), fields),
-            Term::Group(pipeline, fields) => (self.pipeline(pipeline, dot)?, fields),
+            Term::Path(None, fields) => self.fields(dot.clone(), fields)?,
+            Term::Path(Some(name), fields) => {
+                let position = self.position_of(name)?;
+                self.fields(self.variables[position].value.clone(), fields)?
+            }
+            Term::Group(pipeline, fields) => {
+                let base = self.pipeline(pipeline, dot)?;
+                self.fields(base, fields)?
+            }
         };
+        self.spend(value.weight())?;
+        Ok(value)
+    }
+
+    fn fields(&mut self, base: Value, fields: &[String]) -> Run<Value> {
+        self.note_work(fields.iter().map(String::len).sum());
         // Go takes a field of nothing for nothing, unless that is a null from a list or a map.
         if base == Value::Nil && !fields.is_empty() && !self.fails_on_missing_field {
             self.doubt(Symbol::of((self.line, fields)), "reads a field of a value that is null");
             return Ok(Value::Nil);
         }
-        let value = fields.iter().try_fold(base, |value, name| self.field(&value, name))?;
-        self.spend(value.weight())?;
-        Ok(value)
+        fields.iter().try_fold(base, |value, name| self.field(&value, name))
     }
 
     fn field(&mut self, value: &Value, name: &str) -> Run<Value> {
@@ -365,8 +380,11 @@ impl Renderer<'_, '_> {
             ("executeTemplate", _) => return Err(Stop::PastLimit),
             _ if name.starts_with("scratch") => self.scratch(name, arguments),
             _ if lookups::FUNCTIONS.contains(&name) => self.look_up(name, arguments),
+            _ if regexes::FUNCTIONS.contains(&name) => self.regexes.call(name, arguments, &mut self.work_left),
             _ => functions::call(name, arguments),
         };
+        let unpaid = std::mem::take(&mut self.lookups.unpaid_work);
+        self.note_work(unpaid);
         let value = match result {
             Ok(value) => value,
             Err(Problem::Fails(why)) => return Err(self.failure(&format!("`{name}` {why}"))),
@@ -444,8 +462,13 @@ impl Renderer<'_, '_> {
         Ok(())
     }
 
+    /// The next step stops the rendering, if this has used up the work.
+    fn note_work(&mut self, bytes: usize) {
+        self.work_left = self.work_left.saturating_sub(bytes);
+    }
+
     fn spend(&mut self, bytes: usize) -> Run {
-        self.work = self.work.saturating_add(bytes).saturating_add(WORK_OF_A_STEP);
-        if self.work > MOST_WORK || self.depth > MOST_DEPTH { Err(Stop::PastLimit) } else { Ok(()) }
+        self.note_work(bytes.saturating_add(WORK_OF_A_STEP));
+        if self.work_left == 0 || self.depth > MOST_DEPTH { Err(Stop::PastLimit) } else { Ok(()) }
     }
 }

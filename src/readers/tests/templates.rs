@@ -80,3 +80,37 @@ fn no_part_of_a_template_panics() {
     }
     assert_eq!(of_a(spec(&"{{ if 1 }}".repeat(100_000)), "1", None).unwrap().effect, Unknown);
 }
+
+#[test]
+fn work_that_no_output_shows_is_counted() {
+    let often = |body: &str| format!("{{{{ range $n := loop 20000 }}}}{body}{{{{ end }}}}");
+    let long = "a".repeat(1 << 20);
+    for (what, text) in [
+        ("compiling", often(r#"{{ if regexMatch (printf "\\pL{15}%d" $n) "" }}{{ end }}"#)),
+        ("one search", format!(r#"{{{{ regexMatch "(a{{100}}){{100}}b" "{long}" }}}}"#)),
+        ("a search for each match", format!(r#"{{{{ regexReplaceAll ".*b|a" "" "{long}" }}}}"#)),
+        ("a long text", often(&format!(r#"{{{{ if "{long}" }}}}{{{{ end }}}}"#))),
+        ("many constants", often(&format!("{{{{ if and {} }}}}{{{{ end }}}}", "1 ".repeat(10_000)))),
+        ("many variables", "{{ $a := 1 }}".to_owned() + &"{{ $b := 1 }}".repeat(10_000) + &often("{{ $a }}")),
+        ("a long list", format!(r#"{{{{ split "a" "{long}" | len }}}}"#)),
+    ] {
+        let found = of_a(spec(&format!(r#"{text}{{{{ key "a" }}}}"#)), "1", Some("2")).unwrap();
+        assert!(found.effect == Unknown && found.reason.contains("takes more work"), "{what}: {found:?}");
+    }
+}
+
+#[test]
+fn an_expression_in_a_loop_is_compiled_once() {
+    let text = r#"{{ range loop 2000 }}{{ key "a" | regexReplaceAll "(\\w+)-(\\w+)" "$2" }}{{ end }}"#;
+    assert_eq!(of_a(spec(text), "x-1", Some("x-2")).unwrap().effect, Restarts);
+    assert!(of_a(spec(text), "x-1", Some("y-1")).is_none());
+}
+
+#[test]
+fn listing_a_folder_costs_the_keys_below_it() {
+    let paths = Vec::from_iter((0..10_000).map(|number| format!("list/deep/{number}")));
+    let with = |value| values(&Vec::from_iter(paths.iter().map(|path| (&**path, "")).chain([("a", value)])));
+    let text = r#"{{ range loop 20000 }}{{ range ls "list" }}{{ end }}{{ end }}{{ key "a" }}"#;
+    let found = impact(task(spec(text)), &with("1"), &with("2")).unwrap();
+    assert!(found.reason.contains("takes more work"), "{found:?}");
+}

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::tree::{Kind, Node, Problem};
-use super::values::is_address;
+use super::values::{is_address, is_regex};
 use crate::model::nearest_name;
 
 /// Each with the least and the most arguments that it takes.
@@ -54,7 +54,7 @@ pub fn problem(rule: &Node, is_tcp: bool, has_tls: bool) -> Option<Problem> {
             Some(broken("gives ClientIP neither an IP address nor a range"))
         } else if *name == "HostSNI" && arguments[0] != "*" && !has_tls {
             Some(broken("names a host, and its router has no tls"))
-        } else if name.ends_with("Regexp") && arguments.last().is_some_and(|last| Regex::new(last).is_err()) {
+        } else if name.ends_with("Regexp") && arguments.last().is_some_and(|last| !is_regex(last)) {
             Some(doubtful("has a regular expression that may not compile"))
         } else if call[2].contains('"') && call[2].contains('\\') {
             Some(doubtful("has an escape that Traefik may not take"))

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use regex::Regex;
 
 use super::tree::{Kind, Node};
+use crate::model::regex_width;
 
 enum Check {
     /// Each member of the list must pass, and be what the words say.
@@ -112,8 +112,12 @@ pub fn is_address(text: &str) -> bool {
     text.parse::<IpAddr>().is_ok() || text.parse::<IpNet>().is_ok()
 }
 
-fn is_regex(text: &str) -> bool {
-    Regex::new(text).is_ok()
+/// It is parsed and not compiled, since a short one can take megabytes.
+pub fn is_regex(text: &str) -> bool {
+    const LONGEST: usize = 16 << 10;
+    /// Go allows no more repetitions.
+    const MOST_REPEATS: usize = 1000;
+    text.len() <= LONGEST && regex_syntax::parse(text).is_ok() && regex_width(text) <= MOST_REPEATS + text.len()
 }
 
 fn is_status(text: &str) -> bool {

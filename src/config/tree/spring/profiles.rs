@@ -7,6 +7,9 @@ use crate::config::data::Node;
 use crate::config::report::Report;
 
 const MOST_NESTING: usize = 32;
+/// The active profiles are worked out for each file, so these bound what a file costs.
+const MOST_ACTIVE: usize = 200;
+const LONGEST_NAME: usize = 255;
 
 /// The folder of keys that Spring shares among the applications beside it.
 const SHARED_FOLDER: &str = "application";
@@ -14,15 +17,15 @@ const SHARED_FOLDER: &str = "application";
 /// The tree's `profiles`, with what its files add to them.
 pub struct Activation<'a> {
     given: &'a [String],
-    /// The settings of the documents that always count, in order, by the folder of keys that their file makes.
-    settings: BTreeMap<String, Vec<Settings>>,
+    /// The settings of the documents that always count, by the folder of keys that their file makes.
+    settings: BTreeMap<String, Settings>,
 }
 
 /// The profiles that are active for one folder of keys.
 pub struct Profiles {
     active: BTreeSet<String>,
-    /// One of them is not known.
-    has_placeholder: bool,
+    /// Why `active` is not all of them.
+    unknown: Option<String>,
 }
 
 impl<'a> Activation<'a> {
@@ -34,34 +37,48 @@ impl<'a> Activation<'a> {
     pub fn note(&mut self, folder: &str, document: &Node<'_>) {
         let settings = Settings::of(document);
         if conditions(&settings).next().is_none() {
-            self.settings.entry(folder.to_owned()).or_default().push(settings);
+            self.settings.entry(folder.to_owned()).or_default().absorb(settings);
         }
     }
 
     pub fn profiles_for(&self, folder: &str) -> Profiles {
         let parent = folder.rfind('/').map_or("", |end| &folder[..=end]);
         let folders = ["", &format!("{parent}{SHARED_FOLDER}"), folder];
-        let documents: Vec<&Settings> = folders.iter().filter_map(|name| self.settings.get(*name)).flatten().collect();
+        let all: Vec<&Settings> = folders.iter().filter_map(|name| self.settings.get(*name)).collect();
         let last = |pick: &dyn Fn(&Settings) -> Option<&List>| {
-            documents.iter().rev().find_map(|settings| pick(settings)).map(|list| list.items.clone())
+            all.iter().rev().copied().find_map(pick).map(|list| list.items.as_slice())
         };
 
-        let mut pending = self.given.to_vec();
-        if pending.is_empty() {
-            pending = last(&|settings| settings.active.as_ref()).unwrap_or_default();
+        let chosen = match self.given {
+            [] => last(&|settings| settings.active.as_ref()).unwrap_or_default(),
+            given => given,
+        };
+        let included = all.iter().flat_map(|settings| &settings.include).flat_map(|list| &list.items);
+        let mut named: Vec<&String> = chosen.iter().chain(included).take(MOST_ACTIVE + 1).collect();
+        let default = ["default".to_owned()];
+        if named.is_empty() {
+            let defaults = last(&|settings| settings.default.as_ref()).unwrap_or(&default);
+            named.extend(defaults.iter().take(MOST_ACTIVE + 1));
         }
-        pending.extend(documents.iter().flat_map(|settings| &settings.include).flat_map(|list| list.items.clone()));
-        if pending.is_empty() {
-            pending = last(&|settings| settings.default.as_ref()).unwrap_or_else(|| vec!["default".to_owned()]);
-        }
-        let groups: BTreeMap<&String, &List> = documents.iter().flat_map(|settings| &settings.groups).collect();
         let mut active = BTreeSet::new();
-        while let Some(name) = pending.pop() {
-            if active.insert(name.clone()) {
-                pending.extend(groups.get(&name).into_iter().flat_map(|members| members.items.clone()));
+        let mut position = 0;
+        while let Some(&name) = named.get(position) {
+            if named.len() > MOST_ACTIVE || name.len() > LONGEST_NAME {
+                let why = format!(
+                    "more than {MOST_ACTIVE} profiles are named as active, or one's name is longer than {LONGEST_NAME} bytes"
+                );
+                return Profiles { active, unknown: Some(why) };
             }
+            if active.insert(name.clone()) {
+                let members = last(&|settings| settings.groups.get(name)).unwrap_or_default();
+                named.extend(members.iter().take(MOST_ACTIVE));
+            }
+            position += 1;
         }
-        Profiles { has_placeholder: active.iter().any(|name| is_placeholder(name)), active }
+        let why = "spring.profiles.active, default, include or group holds a placeholder; write the profile's name there, \
+                   or in the field profiles";
+        let unknown = active.iter().any(|name| is_placeholder(name)).then(|| why.to_owned());
+        Profiles { active, unknown }
     }
 }
 
@@ -71,6 +88,8 @@ impl Profiles {
         let settings = Settings::of(document);
         let expressions = [&settings.on_profile, &settings.legacy_on_profile].into_iter().flatten();
         let expressions = expressions.flat_map(|list| list.items.iter().map(|text| (text, list.at)));
+        // If the profiles are unknown, each further expression would only repeat that error.
+        let expressions = expressions.take(if self.unknown.is_some() { 1 } else { usize::MAX });
         let matches = expressions.map(|(text, at)| self.matches(text, at, report)).reduce(|one, other| one || other);
         let counts = matches.unwrap_or(true);
 
@@ -100,11 +119,8 @@ impl Profiles {
             report.invalid(at, "kvplan cannot know what this placeholder stands for; write the profile's name");
             return false;
         }
-        if self.has_placeholder {
-            let summary = "kvplan cannot know whether this document counts, since spring.profiles.active, default, \
-                           include or group holds a placeholder; write the profile's name there, or in the field \
-                           profiles";
-            report.invalid(at, summary);
+        if let Some(why) = &self.unknown {
+            report.invalid(at, format!("kvplan cannot know whether this document counts, since {why}"));
             return false;
         }
         let mut rest = expression;

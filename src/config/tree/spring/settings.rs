@@ -41,6 +41,17 @@ impl Settings {
         settings
     }
 
+    /// Lays the settings of a later document over these, as far as they choose the active profiles.
+    pub fn absorb(&mut self, later: Self) {
+        self.active = later.active.or(self.active.take());
+        self.default = later.default.or(self.default.take());
+        match &mut self.include {
+            Some(include) => include.items.extend(later.include.into_iter().flat_map(|list| list.items)),
+            None => self.include = later.include,
+        }
+        self.groups.extend(later.groups);
+    }
+
     /// Those that add to the active profiles.
     pub fn additions(&self) -> impl Iterator<Item = &List> {
         self.include.iter().chain(self.groups.values())

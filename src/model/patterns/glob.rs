@@ -6,6 +6,9 @@ use std::str::Chars;
 
 use regex::RegexSet;
 
+/// Of one list. The regex crate would refuse more too, but only after parsing all of it.
+const MOST_BYTES: usize = 512 << 10;
+
 /// A list of globs, each of which matches a whole path. `*` and `?` stop at `/`, and `**` does not.
 /// `[a-z]`, `{one,two}` and a `\` before a special character work as in a shell.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +29,10 @@ impl Globs {
         let patterns: Vec<String> = patterns.into_iter().map(|pattern| pattern.as_ref().to_owned()).collect();
         if patterns.is_empty() {
             return Ok(Self::default());
+        }
+        if patterns.iter().map(String::len).sum::<usize>() > MOST_BYTES {
+            let start: String = patterns[0].chars().take(40).collect();
+            return Err(GlobError { pattern: start + "…", problem: "starts a list that is longer than 512 KiB" });
         }
         let expressions = patterns
             .iter()

@@ -1,0 +1,4 @@
+//! Patterns that users write.
+
+pub mod glob;
+pub mod width;
