@@ -22,6 +22,7 @@ pub mod rollouts;
 pub mod setup;
 pub mod sign_on;
 pub mod state;
+pub mod teams;
 pub mod tokens;
 pub mod variable_sets;
 pub mod variables;
@@ -55,6 +56,7 @@ pub fn each_resource(each: &mut impl EachKind) {
     each.visit::<Repository>();
     each.visit::<Group>();
     each.visit::<Issuer>();
+    each.visit::<teams::Team>();
     each.visit::<SavedPolicy>();
     each.visit::<VariableSet>();
     each.visit::<ReaderSource>();

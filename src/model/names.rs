@@ -42,7 +42,7 @@ names! {
     VariableOrigin { #[default] Workspace, Set, Vault, Conflict }
 
     /// A part of a setup file. They are applied in this order.
-    SetupSection { Clusters, Repositories, Groups, Issuers, Policies, VariableSets, Readers, Workspaces }
+    SetupSection { Clusters, Repositories, Groups, Issuers, Teams, Policies, VariableSets, Readers, Workspaces }
 
     SetupAction { Create, Update, Delete }
 

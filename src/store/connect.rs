@@ -49,6 +49,7 @@ pub(super) const MIGRATIONS: &[(&str, &str, &str)] = &[
     migration!("0015", "sessions"),
     migration!("0016", "readers"),
     migration!("0017", "canary"),
+    migration!("0018", "teams"),
     migration!("0022", "claims_span"),
 ];
 

@@ -1,0 +1,5 @@
+CREATE TABLE teams (
+    seq    INTEGER PRIMARY KEY,
+    name   TEXT NOT NULL UNIQUE,
+    record BLOB NOT NULL
+) STRICT;
