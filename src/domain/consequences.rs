@@ -93,6 +93,7 @@ impl Consequences<'_> {
             Event::PoliciesChanged => self.retry_errored_push(),
             Event::SettingsChanged { old } => self.settings_changed(&old)?,
             Event::ClusterChanged => self.outdate_plans("its cluster was changed")?,
+            Event::TeamChanged => self.outdate_plans("its team was changed")?,
             Event::DatabaseRestored => {
                 verdict::interrupt(self.edit, "the database was restored".to_owned())?;
                 for id in self.edit.plans_where(|plan| plan.status.is_open()) {

@@ -51,6 +51,8 @@ pub enum Event {
     SecretsRotated(BTreeSet<String>),
     PoliciesChanged,
     ClusterChanged,
+    /// The prefixes that it has from a team are others now.
+    TeamChanged,
     DatabaseRestored,
     Locked {
         reason: String,

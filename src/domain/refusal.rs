@@ -13,6 +13,10 @@ pub enum Refusal {
     NoPlan(PlanId),
     #[error("this needs the {role} role on {on}")]
     Forbidden { role: Role, on: String },
+    #[error("{what} is outside the team {team:?}, so this needs the admin role on all workspaces (*)")]
+    OutsideTeam { what: String, team: String },
+    #[error("{0}")]
+    TeamConflict(String),
     #[error("you asked for this plan, or changed what it is made from, and the workspace does not allow self-approval")]
     SelfApproval,
     #[error("you have approved this plan")]
@@ -67,7 +71,8 @@ impl Refusal {
     pub fn code(&self) -> &'static str {
         match self {
             Self::NoWorkspace(_) | Self::NoPlan(_) => "not_found",
-            Self::Forbidden { .. } => "forbidden",
+            Self::Forbidden { .. } | Self::OutsideTeam { .. } => "forbidden",
+            Self::TeamConflict(_) => "team_conflict",
             Self::SelfApproval => "self_approval",
             Self::AlreadyApproved
             | Self::WrongStatus { .. }

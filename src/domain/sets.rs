@@ -18,6 +18,9 @@ pub struct VariableSet {
     pub vault: Option<Vault>,
     /// One identity to a line.
     pub sops_age_key: Option<Secret>,
+    /// The team whose admins may change it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -203,7 +206,7 @@ mod tests {
         };
         let (name, workspaces) = (name.to_owned(), vec![glob.to_owned()]);
         let variables = variables.iter().map(variable).collect();
-        VariableSet { name, version: 1, workspaces, variables, vault: None, sops_age_key: None }
+        VariableSet { name, version: 1, workspaces, variables, vault: None, sops_age_key: None, team: None }
     }
 
     fn taken(sets: Vec<VariableSet>, own: &Variables) -> Taken {

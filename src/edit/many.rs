@@ -6,8 +6,10 @@
 
 use super::{Locked, Transaction};
 use crate::app::App;
+use crate::app::access::Caller;
 use crate::app::access::checked::Checked;
-use crate::app::error::Result;
+use crate::app::error::{Error, Result};
+use crate::domain::access::team::Team;
 use crate::domain::{Plan, Refusal, Workspace, WorkspaceId};
 use crate::store::Tx;
 
@@ -23,6 +25,15 @@ impl Many {
         let mut tx = app.store.begin().await?;
         tx.registry_lock().await?;
         Ok(Self { tx, app: app.clone(), subject: subject.to_owned() })
+    }
+
+    /// For what the caller may do only within a team. The teams stay as the caller's checks have found them.
+    pub async fn begin_as(app: &App, caller: &Caller) -> Result<Self> {
+        let mut many = Self::begin(app, &caller.subject).await?;
+        if caller.is_admin_of_some() && many.tx.registry_all::<Team>().await? != caller.teams {
+            return Err(Error::Overloaded("a team has just been changed; try again".to_owned()));
+        }
+        Ok(many)
     }
 
     /// `None` if the workspace is gone.

@@ -40,6 +40,7 @@ use self::operations::upgrade;
 use self::rollouts::on_time::StartOnTime;
 use crate::app::App;
 use crate::app::error::Result;
+use crate::domain::access::team::Team;
 use crate::domain::jobs::follow_ups::{
     ApplyOnTime, ApplyPlan, AwaitReaders, Conduct, DeleteMarkers, JudgePlan, MakePlan, Notify, PlanRepair,
     ReleaseOnTime, ReportInvalid, ReportPlan, SettleApply, SyncRepository, VerifyApply, WatchVaults, WriteComment,
@@ -56,7 +57,7 @@ pub fn each_resource(each: &mut impl EachKind) {
     each.visit::<Repository>();
     each.visit::<Group>();
     each.visit::<Issuer>();
-    each.visit::<teams::Team>();
+    each.visit::<Team>();
     each.visit::<SavedPolicy>();
     each.visit::<VariableSet>();
     each.visit::<ReaderSource>();

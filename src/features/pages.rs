@@ -15,7 +15,7 @@ use super::sign_on::{self, login_page};
 use super::state::pages::{across, keys, outputs, overrides};
 use super::workspaces::pages::{create, overview, settings};
 use super::{
-    audit, clusters, drift, groups, issuers, policies, readers, repositories, rollouts, tokens, variable_sets,
+    audit, clusters, drift, groups, issuers, policies, readers, repositories, rollouts, teams, tokens, variable_sets,
     variables,
 };
 use crate::app::App;
@@ -76,6 +76,7 @@ fn pages(app: App) -> Router {
         .route("/policies", page!(policies::page::show, policies::page::act))
         .route("/readers", page!(readers::pages::sources::show, readers::pages::sources::act))
         .route("/tokens", page!(tokens::page::show, tokens::page::act))
+        .route("/teams", page!(teams::page::show, teams::page::act))
         .route("/groups", page!(groups::page::show, groups::page::act))
         .route("/variable-sets", page!(variable_sets::page::show, variable_sets::page::act))
         .route("/issuers", page!(issuers::page::show, issuers::page::act))

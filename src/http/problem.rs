@@ -94,7 +94,7 @@ impl From<Refusal> for Problem {
 fn status_of(refusal: &Refusal) -> StatusCode {
     match refusal {
         Refusal::NoWorkspace(_) | Refusal::NoPlan(_) => StatusCode::NOT_FOUND,
-        Refusal::Forbidden { .. } | Refusal::SelfApproval => StatusCode::FORBIDDEN,
+        Refusal::Forbidden { .. } | Refusal::OutsideTeam { .. } | Refusal::SelfApproval => StatusCode::FORBIDDEN,
         Refusal::Outdated(_) => StatusCode::PRECONDITION_FAILED,
         _ => StatusCode::CONFLICT,
     }

@@ -98,6 +98,7 @@ pub enum Code {
     SopsKeyRemoved,
     SopsNotPreviewed,
     Unconfined,
+    OutsideTeam,
     NotCompared,
     ReadersUnknown,
     PartedObject,

@@ -38,6 +38,7 @@ pub use names::{
     VerificationStatus, Whitespace,
 };
 pub use patterns::glob::{Globs, split_each, split_names};
+pub use patterns::glob_relations::{Witness, find_name};
 pub use patterns::width::regex_width;
 pub use rules::{DEFAULT_FENCE_PREFIX, Rules, newer_consul_refuses, path_problem};
 pub use state::{Override, State, StateKey, StateResource, common_folder};

@@ -42,7 +42,7 @@ pub struct Compiled {
 }
 
 pub fn compile(name: &str, policy: &Policy, limits: &Limits) -> Result<Compiled, Mistake> {
-    let Policy { workspaces, values, rules, approvals, freezes, spot_freeze } = policy;
+    let Policy { workspaces, values, rules, approvals, freezes, spot_freeze, team: _ } = policy;
     if *spot_freeze && policy.judges() {
         return Err(Mistake::new("spot_freeze", "such a policy has no values, rules or approvals"));
     }

@@ -9,6 +9,7 @@ use super::resource::{Affected, Author, Resource};
 use super::shape::Shape;
 use crate::app::App;
 use crate::app::error::Result;
+use crate::domain::{Actor, Refusal};
 use crate::edit::many::Many;
 use crate::registry;
 
@@ -16,6 +17,8 @@ use crate::registry;
 pub trait AnyResource: Any + Send + Sync {
     fn shape(&self) -> Shape;
     fn reason_to_keep(&self) -> Option<&'static str>;
+    fn team(&self) -> Option<&String>;
+    fn check_open_to(&self, actor: &Actor) -> Result<(), Refusal>;
     fn try_out<'a>(&'a self, app: &'a App, old: Option<&'a dyn AnyResource>) -> BoxFuture<'a, Result<()>>;
     fn save<'a>(&'a self, many: &'a mut Many) -> BoxFuture<'a, Result<Affected>>;
     fn remove<'a>(&'a self, many: &'a mut Many) -> BoxFuture<'a, Result<Affected>>;
@@ -26,10 +29,7 @@ pub trait AnyResource: Any + Send + Sync {
 pub type AnyInput = Box<dyn FnOnce(Option<&dyn AnyResource>, &Author) -> Result<Arc<dyn AnyResource>> + Send>;
 
 pub fn any_input<R: Resource>(name: String, input: R::Input) -> AnyInput {
-    Box::new(move |old, author| {
-        R::check_not_reserved(&name)?;
-        Ok(Arc::new(R::from_input(&name, input, old.and_then(downcast), author)?))
-    })
+    Box::new(move |old, author| Ok(Arc::new(author.record::<R>(&name, input, old.and_then(downcast))?)))
 }
 
 /// The record, if it is of this kind.
@@ -44,6 +44,14 @@ impl<R: Resource> AnyResource for R {
 
     fn reason_to_keep(&self) -> Option<&'static str> {
         Resource::reason_to_keep(self)
+    }
+
+    fn team(&self) -> Option<&String> {
+        self.owner().map(|(team, _)| team)
+    }
+
+    fn check_open_to(&self, actor: &Actor) -> Result<(), Refusal> {
+        Resource::check_open_to(self, actor)
     }
 
     fn try_out<'a>(&'a self, app: &'a App, old: Option<&'a dyn AnyResource>) -> BoxFuture<'a, Result<()>> {

@@ -15,6 +15,7 @@ use crate::app::compute::compute;
 use crate::app::error::{Error, Result};
 use crate::app::paging::{Page, PageRequest};
 use crate::app::{App, audit};
+use crate::domain::access::team::Team;
 use crate::domain::workspace::desired::Expected;
 use crate::edit::many::Many;
 
@@ -32,7 +33,7 @@ pub async fn put<R: Resource>(
     input: R::Input,
     expected: &Expected,
 ) -> Result<Saved<R>> {
-    caller.may_run_server()?;
+    R::check_kind_open_to(caller)?;
     R::check_not_reserved(name)?;
     let version_of = |record: &Option<R>| record.as_ref().map_or(0, |record| version(app, record));
     let seen: Option<R> = app.store.read().registry_get(name).await?;
@@ -40,13 +41,14 @@ pub async fn put<R: Resource>(
     let mut record = check_input(app, caller, name, input.clone(), seen.clone()).await?;
     record.try_out(app, seen.as_ref()).await?;
 
-    let mut many = Many::begin(app, &caller.subject).await?;
+    let mut many = Many::begin_as(app, caller).await?;
     let old: Option<R> = many.tx.registry_get(name).await?;
     expected.check_resource(R::NOUN, name, version_of(&old))?;
     if version_of(&old) != version_of(&seen) {
         // A secret that the input leaves out may have been rotated meanwhile.
         record = check_input(app, caller, name, input, old.clone()).await?;
     }
+    record.check_beside_others(&mut many.tx).await?;
     let affected = save(&mut many, &record).await?;
     many.commit().await?;
     record.after_put(app, &affected).await?;
@@ -68,10 +70,11 @@ pub async fn list<R: Resource>(app: &App, caller: &Caller, page: &PageRequest) -
 }
 
 pub async fn delete<R: Resource>(app: &App, caller: &Caller, name: &str, expected: &Expected) -> Result<()> {
-    caller.may_run_server()?;
+    R::check_kind_open_to(caller)?;
     R::check_not_reserved(name)?;
-    let mut many = Many::begin(app, &caller.subject).await?;
+    let mut many = Many::begin_as(app, caller).await?;
     let old: R = many.tx.registry_get(name).await?.ok_or_else(|| Error::not_found(R::NOUN, name))?;
+    old.check_open_to(caller)?;
     expected.check_resource(R::NOUN, name, version(app, &old))?;
     let affected = remove(&mut many, &old).await?;
     many.commit().await?;
@@ -90,6 +93,12 @@ pub fn unchanged<R: Resource>(app: &App, old: Option<&R>) -> Expected {
 async fn save<R: Resource>(many: &mut Many, new: &R) -> Result<Affected> {
     let name = new.name();
     let old: Option<R> = many.tx.registry_get(name).await?;
+    if let Some((team, _)) = new.owner()
+        && old.as_ref().and_then(R::owner).is_none_or(|(known, _)| known != team)
+        && many.tx.registry_get::<Team>(team).await?.is_none()
+    {
+        return Err(Error::in_field("team", format!("there is no team {team:?}")));
+    }
     many.tx.registry_put(new).await?;
     if let Some(detail) = new.audit_detail(old.as_ref()) {
         audit::record(&mut many.tx, &many.subject, &action::<R>("put"), None, name.to_owned(), detail).await?;
@@ -104,16 +113,17 @@ pub async fn remove<R: Resource>(many: &mut Many, old: &R) -> Result<Affected> {
     R::follow(many, Replacement { name, old: Some(old), new: None }).await
 }
 
-async fn check_input<R: Resource>(
+/// The record that a put would save.
+pub async fn check_input<R: Resource>(
     app: &App,
     caller: &Caller,
     name: &str,
     input: R::Input,
     old: Option<R>,
 ) -> Result<R> {
-    let author = Author { subject: caller.subject.clone(), limits: app.limits };
+    let author = Author { caller: caller.clone(), limits: app.limits };
     let name = name.to_owned();
-    compute(move || R::from_input(&name, input, old.as_ref(), &author)).await?
+    compute(move || author.record(&name, input, old.as_ref())).await?
 }
 
 fn action<R: Resource>(verb: &str) -> String {

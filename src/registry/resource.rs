@@ -6,7 +6,7 @@ use super::shape::Shape;
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::error::Result;
-use crate::domain::PlanId;
+use crate::domain::{Actor, Permission, PlanId, Refusal};
 use crate::edit::many::Many;
 use crate::model::{Limits, SetupSection};
 use crate::store::{Db, Registered};
@@ -16,6 +16,8 @@ pub trait Resource: Registered + Clone + Send + Sync + 'static {
     /// As messages say it. With `_` for a space, it also starts the actions of the audit log.
     const NOUN: &str;
     const SECTION: SetupSection;
+    /// Whether a team's admin may have some of their own. Then implement `give_to_team` and `owner`.
+    const IS_OPEN_TO_TEAMS: bool = false;
     /// What an admin gives.
     type Input: Clone + Send + 'static;
 
@@ -36,6 +38,39 @@ pub trait Resource: Registered + Clone + Send + Sync + 'static {
         async { Ok(()) }
     }
 
+    /// The checks of a put that read other records, under the lock. A setup checks its whole result instead.
+    fn check_beside_others(&self, _db: &mut Db) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Marks what a team's admin gives as the team's, or refuses it if it reaches past the team.
+    fn give_to_team(_input: &mut Self::Input, _old: Option<&Self>, actor: &Actor) -> Result<()> {
+        Ok(actor.may_run_server()?)
+    }
+
+    /// The team that it belongs to, and the globs of the workspaces that it covers.
+    fn owner(&self) -> Option<(&String, &[String])> {
+        None
+    }
+
+    /// Whether the actor may change or delete it.
+    fn check_open_to(&self, actor: &Actor) -> Result<(), Refusal> {
+        let is_theirs = |(team, globs): (&String, _)| actor.team_covering(globs).is_ok_and(|own| own.name == *team);
+        match actor.may_run_server() {
+            Err(_) if self.owner().is_some_and(is_theirs) => Ok(()),
+            Err(_) if Self::IS_OPEN_TO_TEAMS => {
+                let on = format!("all workspaces (*), since the {} {:?} is not your team's", Self::NOUN, self.name());
+                Err(Permission::Administer.refusal(on))
+            }
+            verdict => verdict,
+        }
+    }
+
+    /// Whether the actor may change any of this kind.
+    fn check_kind_open_to(actor: &Actor) -> Result<(), Refusal> {
+        if Self::IS_OPEN_TO_TEAMS { actor.may_serve_a_team() } else { actor.may_run_server() }
+    }
+
     /// What the caller of a put waits for after the commit. A setup leaves that to the jobs.
     fn after_put(&self, _app: &App, _affected: &Affected) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
@@ -46,8 +81,12 @@ pub trait Resource: Registered + Clone + Send + Sync + 'static {
     }
 
     /// Those of `all` that the caller may read.
-    fn visible(_app: &App, caller: &Caller, all: Vec<Self>) -> impl Future<Output = Result<Vec<Self>>> + Send {
-        async move { Ok(caller.may_run_server().map(|()| all)?) }
+    fn visible(_app: &App, caller: &Caller, mut all: Vec<Self>) -> impl Future<Output = Result<Vec<Self>>> + Send {
+        async move {
+            Self::check_kind_open_to(caller)?;
+            all.retain(|record| record.check_open_to(caller).is_ok());
+            Ok(all)
+        }
     }
 
     /// One that the server's environment defines. It can be read, but not saved or deleted.
@@ -73,8 +112,21 @@ pub trait Resource: Registered + Clone + Send + Sync + 'static {
 }
 
 pub struct Author {
-    pub subject: String,
+    pub caller: Caller,
     pub limits: Limits,
+}
+
+impl Author {
+    /// The record that the input makes, if the author may save it over `old`.
+    pub fn record<R: Resource>(&self, name: &str, mut input: R::Input, old: Option<&R>) -> Result<R> {
+        R::check_kind_open_to(&self.caller)?;
+        R::check_not_reserved(name)?;
+        if self.caller.may_run_server().is_err() {
+            old.map_or(Ok(()), |old| old.check_open_to(&self.caller))?;
+            R::give_to_team(&mut input, old, &self.caller)?;
+        }
+        R::from_input(name, input, old, self)
+    }
 }
 
 pub struct Replacement<'a, R> {

@@ -89,7 +89,7 @@ async fn put_one<R: Served>(
     expected: Expected,
     body: Body,
 ) -> Result<Response> {
-    caller.may_run_server()?;
+    R::check_kind_open_to(&caller)?;
     let body: R::Body = body.json().await?;
     let saved = registry::put::<R>(&app, &caller, &name, body.into(), &expected).await?;
     let status = created_if(saved.is_new);

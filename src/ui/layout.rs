@@ -122,12 +122,14 @@ fn alarms() -> Markup {
 
 fn navigation(Reader { caller, path }: Reader<'_>) -> Markup {
     let runs_server = caller.may_run_server().is_ok();
+    let serves_team = caller.may_serve_a_team().is_ok();
     let sections = [
         ("/rollouts", "Rollouts", true),
         ("/compare", "Compare", true),
         ("/policies", "Policies", true),
         ("/readers", "Readers", runs_server),
-        ("/variable-sets", "Variable sets", runs_server),
+        ("/variable-sets", "Variable sets", serves_team),
+        ("/teams", "Teams", serves_team),
         ("/tokens", "Tokens", runs_server),
         ("/groups", "Groups", runs_server),
         ("/issuers", "Issuers", runs_server),

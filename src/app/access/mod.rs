@@ -143,7 +143,11 @@ impl Access {
         let own = (token.origin == Origin::SignIn).then(|| own_group(&token.subject));
         let groups = db.groups_named(&token.groups.iter().chain(&own).collect::<Vec<_>>()).await?;
         let grants = token.grants.into_iter().chain(groups.into_iter().flat_map(|group| group.grants)).collect();
-        let actor = Actor::new(token.subject, grants).in_groups(token.groups).into();
+        let mut actor = Actor::new(token.subject, grants).in_groups(token.groups);
+        if actor.is_admin_of_some() {
+            actor.teams = db.registry_all().await?;
+        }
+        let actor = actor.into();
         Ok(Caller { actor, proof, token_hash: hash, expires_at: token.expires_at.into_iter().chain(session_end).min() })
     }
 }

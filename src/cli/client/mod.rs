@@ -19,7 +19,9 @@ use clap::Subcommand;
 pub use failure::report;
 pub use terminal::print_exactly;
 
-use self::admin::{freezes, identity, login, policies, reader_sources, sets, setup, tokens, variables, workspaces};
+use self::admin::{
+    freezes, identity, login, policies, reader_sources, sets, setup, teams, tokens, variables, workspaces,
+};
 use self::plans::{apply, commands, overrides, rollouts, verification};
 use self::reading::{audit, diff, lookup, readers, state};
 
@@ -108,6 +110,8 @@ pub enum Command {
     VariableSet(sets::VariableSets),
     /// Set, list and delete the sources from which kvplan learns of readers
     ReaderSource(reader_sources::ReaderSources),
+    /// Set, list and delete the bounds within which teams serve themselves
+    Team(teams::Teams),
     /// Create, list and revoke tokens
     Token(tokens::Tokens),
     /// Set, list and delete the grants of groups
@@ -157,6 +161,7 @@ impl Command {
             Self::VariableSet(sets) => sets.run().await?,
             Self::Setup(setup) => return setup.run().await,
             Self::ReaderSource(sources) => sources.run().await?,
+            Self::Team(teams) => teams.run().await?,
             Self::Token(tokens) => tokens.run().await?,
             Self::Group(groups) => groups.run().await?,
             Self::Issuer(issuers) => issuers.run().await?,

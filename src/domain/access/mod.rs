@@ -2,12 +2,14 @@
 
 pub mod approval;
 pub mod identity;
+pub mod team;
 pub mod trust;
 
 use serde::{Deserialize, Serialize};
 
+use self::team::Team;
 use super::Refusal;
-use crate::model::{Globs, Role};
+use crate::model::{Globs, Role, Witness, find_name};
 
 /// The subject of what kvplan does unasked. No token can have it.
 pub const SYSTEM: &str = "kvplan";
@@ -27,6 +29,8 @@ pub struct Actor {
     pub grants: Vec<Grant>,
     /// As the provider or the token names them, whether or not they have grants.
     pub groups: Vec<String>,
+    /// All of the server's, if the actor is an admin of only some workspaces.
+    pub teams: Vec<Team>,
     patterns: Vec<(Role, Globs)>,
 }
 
@@ -86,7 +90,13 @@ impl Permission {
 impl Actor {
     pub fn new(subject: String, grants: Vec<Grant>) -> Self {
         let compile = |grant: &Grant| Some((grant.role, Globs::new([&grant.workspaces]).ok()?));
-        Self { subject, patterns: grants.iter().filter_map(compile).collect(), grants, groups: Vec::new() }
+        Self {
+            subject,
+            patterns: grants.iter().filter_map(compile).collect(),
+            grants,
+            groups: Vec::new(),
+            teams: Vec::new(),
+        }
     }
 
     pub fn in_groups(self, groups: Vec<String>) -> Self {
@@ -109,9 +119,41 @@ impl Actor {
         self.patterns.iter().any(|(role, names)| suffices(*role) && names.matches(workspace))
     }
 
-    /// For what reaches past any one workspace: tokens, clusters, repositories, and making or unconfining a workspace.
+    /// For what reaches past any one workspace: tokens, clusters, repositories, teams, and all outside a team.
     pub fn may_run_server(&self) -> Result<(), Refusal> {
         self.may_everywhere(Role::Admin)
+    }
+
+    /// Whether the teams decide what else they may do.
+    pub fn is_admin_of_some(&self) -> bool {
+        self.may_run_server().is_err() && !self.administered().is_empty()
+    }
+
+    /// For what a team does for itself. Each deed is then checked against that team's bounds.
+    pub fn may_serve_a_team(&self) -> Result<(), Refusal> {
+        if self.teams.iter().any(|team| self.is_admin_within(team)) { Ok(()) } else { self.may_run_server() }
+    }
+
+    /// Whether they are an admin of some name of the team's, which no workspace need have yet.
+    pub fn is_admin_within(&self, team: &Team) -> bool {
+        matches!(find_name(&[&self.administered(), &team.workspaces], &[]), Witness::Name(_))
+    }
+
+    /// The team that has this name, if they are an admin of the name.
+    pub fn team_of(&self, name: &str) -> Result<&Team, Refusal> {
+        let is_admin = self.can(Permission::Administer, name);
+        let team = if is_admin { team::claiming(&self.teams, name)? } else { None };
+        team.ok_or_else(|| Permission::Administer.refusal(format!("all workspaces (*), or on {name:?} within a team")))
+    }
+
+    /// The team that has every name which the globs could match, if they are an admin of all those names.
+    pub fn team_covering(&self, globs: &[String]) -> Result<&Team, Refusal> {
+        let is_admin = !globs.is_empty() && find_name(&[globs], &self.administered()) == Witness::None;
+        let team = if is_admin { self.teams.iter().find(|team| team.holds_all(globs)) } else { None };
+        team.ok_or_else(|| {
+            Permission::Administer
+                .refusal("all workspaces (*), or within one team on every name that its globs could match".to_owned())
+        })
     }
 
     /// Whether the paths that they put in a configuration are in its workspace's reach.
@@ -133,6 +175,10 @@ impl Actor {
     /// The entries that belong to no workspace too.
     pub fn can_audit_server(&self) -> bool {
         self.may_everywhere(Role::Auditor).is_ok()
+    }
+
+    fn administered(&self) -> Vec<String> {
+        self.grants.iter().filter(|grant| grant.role == Role::Admin).map(|grant| grant.workspaces.clone()).collect()
     }
 
     fn may_everywhere(&self, role: Role) -> Result<(), Refusal> {

@@ -37,6 +37,9 @@ pub struct Policy {
     /// shortened, is never pruned by a setup, and is deleted when it has run out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spot_freeze: bool,
+    /// The team whose admins may change it. It is filled in for them. An admin on `*` who leaves it out takes it over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
 }
 
 /// What each value that a plan writes to a matching path must be.

@@ -131,6 +131,7 @@ pub fn save_settings(edit: &mut Edit, new: Settings) {
     if new.source != old.source {
         workspace.source_status = SourceStatus::default();
         workspace.previews.clear();
+        workspace.reach.has_teams_source = workspace.team.is_some();
     }
     if new.on_drift == OnDrift::Off {
         workspace.drift = None;

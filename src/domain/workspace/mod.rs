@@ -4,6 +4,7 @@ pub mod desired;
 pub mod drift;
 pub mod expiring;
 pub mod lock;
+pub mod membership;
 pub mod reach;
 pub mod reverted;
 pub mod rotation;
@@ -16,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::access::team::Membership;
 use super::apply::blocker::Blocker;
 use super::blob::digest;
 use super::policy::Cover;
@@ -97,6 +99,9 @@ pub struct Workspace {
     /// In order of name. Only a transaction that saves or deletes a policy changes it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub policies: Vec<Cover>,
+    /// Only a transaction that holds the registry's lock changes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<Membership>,
 
     // What is going on.
     /// While this is set, no other apply may start.
@@ -252,6 +257,7 @@ impl Workspace {
             marked: BTreeSet::new(),
             written_to: BTreeSet::new(),
             policies: Vec::new(),
+            team: None,
             apply: None,
             latest_plan: None,
             unverified: None,
@@ -358,7 +364,7 @@ impl Workspace {
             reverted,
             promotion,
             unverified,
-            reach: Reach { vouched_document, applied_script, unvouched_variables: _ },
+            reach: Reach { vouched_document, applied_script, unvouched_variables: _, has_teams_source: _ },
             id: _,
             name: _,
             created_at: _,
@@ -381,6 +387,7 @@ impl Workspace {
             marked: _,
             written_to: _,
             policies: _,
+            team: _,
             apply: _,
             latest_plan: _,
             delivery: _,
@@ -508,4 +515,7 @@ pub struct Reach {
     pub unvouched_variables: BTreeSet<String>,
     /// That of the last apply of a configuration, for what it read.
     pub applied_script: Option<Blob<Script>>,
+    /// The source was set while the workspace was a team's, so perhaps not by an admin on `*`.
+    #[serde(default)]
+    pub has_teams_source: bool,
 }

@@ -46,7 +46,7 @@ pub struct Notification {
 }
 
 /// The fields to change. Where a setting can be null, `Some(None)` unsets it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SettingsPatch {
     pub cluster: Option<String>,
     pub ignore: Option<Vec<String>>,

@@ -8,7 +8,7 @@ use crate::model::{Code, Diagnostic};
 pub fn record_head(edit: &mut Edit, head: Commit, is_new: bool) -> Result<(), Refusal> {
     let old = std::mem::take(&mut edit.workspace.source_status);
     edit.workspace.source_status.commit = Some(head.clone());
-    if is_first_commit(&old, &head) {
+    if is_first_commit(&old, &head) && !edit.workspace.reach.has_teams_source {
         edit.workspace.vouch_for_config();
     }
     if is_new || old.commit.is_none() {
@@ -40,7 +40,7 @@ pub fn record_failure(edit: &mut Edit, head: Option<Commit>, errors: Vec<Diagnos
     }
 }
 
-/// Only an admin on `*` can set a source, so the commit that it is then at counts as theirs.
+/// Outside a team, only an admin on `*` can set a source, so the commit that it is then at counts as theirs.
 fn is_first_commit(status: &SourceStatus, head: &Commit) -> bool {
     status.commit.as_ref().is_none_or(|seen| status.awaits_first_commit && seen.id == head.id)
 }

@@ -137,7 +137,7 @@ async fn run_apply(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
         None => None,
     };
     let (done, progress) = watch::channel(plan.written());
-    let rules = connection.rules(&workspace.settings)?;
+    let rules = connection.rules(&workspace.settings_in_force())?;
     let script = db.script(&plan).await?;
     // A job that is tried again has met a Consul in trouble.
     let most = connection.transaction.in_flight;

@@ -21,20 +21,27 @@ pub(super) async fn of_workspace(
     format: Format,
 ) -> Result<String> {
     let confined = if workspace.caller().can_vouch() { None } else { Some(&**workspace) };
-    Ok(read(app, &workspace.settings, confined, prefix, datacenter, format).await?.0)
+    Ok(read(app, &workspace.settings_in_force(), confined, prefix, datacenter, format).await?.0)
 }
 
 /// The same for a workspace that is yet to be made. `None` if the prefix holds no keys.
 pub async fn for_new_workspace(
     app: &App,
     caller: &Caller,
+    name: &str,
     cluster: &str,
     prefix: &str,
     datacenter: Option<&str>,
     format: Format,
 ) -> Result<Option<String>> {
-    caller.may_run_server()?;
-    let settings = Settings { cluster: cluster.to_owned(), ..Settings::default() };
+    let mut settings = Settings { cluster: cluster.to_owned(), ..Settings::default() };
+    if caller.may_run_server().is_err() {
+        let team = caller.team_of(name)?;
+        if let Some(what) = team.first_outside(&settings) {
+            return Err(team.refusal(what).into());
+        }
+        settings.allowed_prefixes = Some(team.prefixes.clone());
+    }
     let (json, key_count) = read(app, &settings, None, prefix, datacenter, format).await?;
     Ok((key_count > 0).then_some(json))
 }

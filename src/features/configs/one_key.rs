@@ -81,7 +81,7 @@ fn check_datacenter(wanted: &str, scopes: &[Scope]) -> Result<()> {
 
 /// A configuration with a key that no plan may write would fail every plan from then on.
 async fn check_allowed(app: &App, workspace: &Workspace, connection: &Connection, targets: &[Target]) -> Result<()> {
-    let rules = connection.rules(&workspace.settings)?;
+    let rules = connection.rules(&workspace.settings_in_force())?;
     for target in targets {
         if rules.is_fence(target.path()) {
             return Err(Error::field("path", "lies among kvplan's own markers"));

@@ -92,7 +92,7 @@ pub async fn compare(app: &App, id: WorkspaceId) -> Result<Vec<Change>> {
     let limits = app.limits;
     let workspace = db.workspace(id).await?.ok_or_else(|| Error::not_found("workspace", id))?;
     let connection = app.connections.get(&workspace.settings.cluster).await?;
-    let rules = connection.rules(&workspace.settings)?;
+    let rules = connection.rules(&workspace.settings_in_force())?;
     let state = db.state(&workspace).await?;
     let live = connection.unless_hung(&workspace.marked, connection.read_state(&state)).await?;
     // What a running apply writes is not drift.

@@ -299,7 +299,7 @@ impl Watcher {
     async fn compare(&mut self, connection: &Connection, ids: &[WorkspaceId], live: Arc<Live>) -> Result<()> {
         for id in ids {
             let Some(watched) = self.watched.get_mut(id) else { continue };
-            let rules = connection.rules(&watched.workspace.settings)?;
+            let rules = connection.rules(&watched.workspace.settings_in_force())?;
             let ((hash, bytes), now) = (survey(&watched.targets, &live, &rules.ignore), Instant::now());
             let seen = Some(hash);
             let is_fruitless = watched.seen == Some(hash);

@@ -20,6 +20,8 @@ pub struct Policy {
     pub freezes: Vec<Window>,
     /// It is a freeze on the spot, as `kvplan freeze` saves one.
     pub spot_freeze: bool,
+    /// The team whose admins may change it.
+    pub team: Option<String>,
 }
 
 /// What one policy has made of a plan. Each breach is among the plan's diagnostics, as `policy_violation`.
@@ -92,14 +94,14 @@ impl PolicyResult {
 impl Policy {
     pub fn new(
         name: String,
-        NewPolicy { workspaces, values, rules, approvals, freezes, spot_freeze }: NewPolicy,
+        NewPolicy { workspaces, values, rules, approvals, freezes, spot_freeze, team }: NewPolicy,
     ) -> Self {
-        Self { name, workspaces, values, rules, approvals, freezes, spot_freeze }
+        Self { name, workspaces, values, rules, approvals, freezes, spot_freeze, team }
     }
 
     /// As it would be saved again.
     pub fn definition(&self) -> NewPolicy {
-        let Self { workspaces, values, rules, approvals, freezes, spot_freeze, name: _ } = self;
+        let Self { workspaces, values, rules, approvals, freezes, spot_freeze, team, name: _ } = self;
         NewPolicy {
             workspaces: workspaces.clone(),
             values: values.clone(),
@@ -107,6 +109,7 @@ impl Policy {
             approvals: approvals.clone(),
             freezes: freezes.clone(),
             spot_freeze: *spot_freeze,
+            team: team.clone(),
         }
     }
 }

@@ -22,9 +22,9 @@ use crate::app::access::Caller;
 use crate::app::error::{Error, Result};
 use crate::app::names::check_name;
 use crate::domain::policy::{Cover, Policy, SavedPolicy, judgment};
-use crate::domain::{Permission, PlanId, SYSTEM};
+use crate::domain::{Actor, Permission, PlanId, SYSTEM};
 use crate::edit::many::Many;
-use crate::model::{Limits, SetupSection};
+use crate::model::{Limits, SetupSection, split_each};
 use crate::policy::{self, Compiled};
 use crate::registry;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
@@ -53,6 +53,7 @@ impl From<Policy> for PolicyInput {
 impl Resource for SavedPolicy {
     const NOUN: &str = "policy";
     const SECTION: SetupSection = SetupSection::Policies;
+    const IS_OPEN_TO_TEAMS: bool = true;
     type Input = PolicyInput;
 
     fn from_input(name: &str, input: Self::Input, old: Option<&Self>, author: &Author) -> Result<Self> {
@@ -66,6 +67,16 @@ impl Resource for SavedPolicy {
         }
         let text = input.text.or_else(|| old.filter(|old| old.policy == policy)?.text.clone());
         Ok(Self { text, ..Self::new(name, policy, old, Uuid::new_v4()) })
+    }
+
+    fn give_to_team(input: &mut Self::Input, _: Option<&Self>, actor: &Actor) -> Result<()> {
+        let policy = &mut input.policy;
+        policy.team = Some(actor.team_covering(&split_each(policy.workspaces.clone()))?.name.clone());
+        Ok(())
+    }
+
+    fn owner(&self) -> Option<(&String, &[String])> {
+        Some((self.policy.team.as_ref()?, &self.policy.workspaces))
     }
 
     fn shape(&self) -> Shape {
@@ -104,14 +115,14 @@ impl Resource for SavedPolicy {
         await_judgments(app, &affected.plans).await
     }
 
-    /// Those that cover a workspace which the caller may view.
+    /// Those that cover a workspace which the caller may view, and those of the caller's teams.
     async fn visible(app: &App, caller: &Caller, mut policies: Vec<Self>) -> Result<Vec<Self>> {
         if caller.may_run_server().is_err() {
             let mut own = app.store.read().workspace_names().await?;
             own.retain(|name| caller.can(Permission::View, name));
             policies.retain(|saved| {
                 let names = saved.policy.names();
-                own.iter().any(|name| names.matches(name))
+                own.iter().any(|name| names.matches(name)) || saved.check_open_to(caller).is_ok()
             });
         }
         Ok(policies)
@@ -129,9 +140,9 @@ impl Served for SavedPolicy {
         ids: ["policy", "policies"],
         nouns: ["a policy", "policies"],
         list: "Those that cover a workspace which the caller may view. `admin` on `*` sees all.",
-        put: "Needs `admin` on `*`. It holds at once, also for the plans that are open.",
+        put: "Needs `admin` on `*`, or within a team on all that it covers. It holds at once, also for the plans that are open.",
         get: "Needs `viewer` on a workspace that it covers, or `admin` on `*`.",
-        delete: "Needs `admin` on `*`. Its freezes end, and no workspace's lock does.",
+        delete: "Needs `admin` on `*`, or on all that it covers if it is a team's. Its freezes end, and no workspace's lock does.",
     };
     type Body = Policy;
     type Shown = json::Policy;
@@ -175,9 +186,9 @@ fn compile(name: &str, policy: &Policy, saved: Option<&Policy>, limits: &Limits)
 
 /// The audit log is stored in the clear, and a schema or a condition may spell a value out.
 fn audited(old: Option<&SavedPolicy>, new: &SavedPolicy) -> Value {
-    let Policy { workspaces, values, rules, approvals, freezes, spot_freeze: _ } = &new.policy;
+    let Policy { workspaces, values, rules, approvals, freezes, team, spot_freeze: _ } = &new.policy;
     json!({
-        "workspaces": workspaces, "approvals": approvals, "freezes": freezes,
+        "workspaces": workspaces, "approvals": approvals, "freezes": freezes, "team": team,
         "values": Vec::from_iter(values.iter().map(|check| &check.paths)),
         "rules": Vec::from_iter(rules.iter().map(|rule| &rule.message)),
         "checks_changed": old.and_then(|old| old.revision) != new.revision,

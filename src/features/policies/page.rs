@@ -1,4 +1,4 @@
-//! Policies. Everyone reads those that cover their workspaces, and an admin of all edits them.
+//! Policies. Everyone reads those that cover their workspaces, and admins edit them.
 
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -13,6 +13,7 @@ use crate::http::problem::Problem;
 use crate::model::PolicySeverity;
 use crate::policy::read_policy;
 use crate::registry;
+use crate::registry::resource::Resource;
 use crate::ui::forms::Form;
 use crate::ui::forms::field::Field;
 use crate::ui::forms::submit::Done;
@@ -34,9 +35,8 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let mut policies = registry::list::<SavedPolicy>(app, caller, &visit.page(100)?).await?;
     policies.items.retain(|saved| !saved.is_ended_freeze(Timestamp::now()));
     let known = WorkspaceNames::load(visit).await?;
-    let is_admin = caller.may_run_server().is_ok();
-    let edited = edited(visit).await?;
-    let edited = if is_admin { edited } else { None };
+    let is_admin = caller.may_serve_a_team().is_ok();
+    let edited = edited(visit).await?.filter(|saved| saved.check_open_to(caller).is_ok());
     let editor = if form.action() == "test" { form } else { form.of("save") };
     let freezer = form.of("freeze");
     let trial = match form.action() {
@@ -56,7 +56,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 @if policies.items.is_empty() {
                     (parts::empty("No policies", html! { p { "None covers a workspace that you may view." } }))
                 } @else {
-                    ul.card.rows { @for saved in &policies.items { (row(visit, saved, &known, is_admin)) } }
+                    ul.card.rows { @for saved in &policies.items { (row(visit, saved, &known, saved.check_open_to(caller).is_ok())) } }
                 }
                 (visit.pager(&policies))
             }
@@ -90,7 +90,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
 
 pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let Visit { app, caller, .. } = visit;
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     match form.action() {
         "delete" => registry::delete::<SavedPolicy>(app, caller, form.get("target"), &Expected::Anything).await?,
         "test" => return Ok(Done::Stay("The policy was only tested, and is not saved.")),
@@ -171,7 +171,7 @@ fn row(
     visit: &Visit,
     SavedPolicy { name, policy, .. }: &SavedPolicy,
     known: &WorkspaceNames,
-    is_admin: bool,
+    may_change: bool,
 ) -> Markup {
     let now = Timestamp::now();
     let covers_any = !known.matching(&policy.workspaces).is_empty();
@@ -182,6 +182,7 @@ fn row(
         li.row id={ "policy-" (name) } {
             .grow {
                 b { (name) }
+                @if let Some(team) = &policy.team { " " (parts::tag(Tone::Neutral, &format!("team {team}"))) }
                 p.meta { span { "Covers" @for names in &policy.workspaces { " " (code(names)) } } }
                 (known.show(&policy.workspaces))
                 @for check in &policy.values {
@@ -209,9 +210,9 @@ fn row(
                     }
                 }
             }
-            @if is_admin && policy.spot_freeze {
+            @if may_change && policy.spot_freeze {
                 (parts::row_button("delete", name, "Unfreeze", Some("End this freeze? Plans that wait for it then apply themselves.")))
-            } @else if is_admin {
+            } @else if may_change {
                 (resources::edit_and_delete(visit, "policy", name))
             }
         }

@@ -21,7 +21,8 @@ pub fn routes() -> OpenApiRouter<App> {
 
 /// Test a policy
 ///
-/// Needs `admin` on `*`. Says which applied keys would break the `values` of the policy in the body. Nothing is saved.
+/// Needs the right to save it. Says which applied keys would break the `values` of the policy in the body. Nothing is
+/// saved.
 #[utoipa::path(post, path = "/v1/policies/{name}/test", tag = "policies", params(Named), request_body = NewPolicy,
     responses((status = 200, description = "What was found in each workspace.", body = PolicyTest)))]
 async fn test_policy(
@@ -30,7 +31,7 @@ async fn test_policy(
     Path(Named { name }): Path<Named>,
     body: Body,
 ) -> Result<Json<PolicyTest>> {
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     let policy: NewPolicy = body.json().await?;
     Ok(Json(trial::try_out(&app, &caller, &name, &policy).await?.into()))
 }

@@ -31,8 +31,10 @@ pub struct TriedWorkspace {
 
 /// It takes the right to save one, since schemas that are tried one after another could spell out a secret.
 pub(super) async fn try_out(app: &App, caller: &Caller, name: &str, policy: &Policy) -> Result<Trial> {
-    caller.may_run_server()?;
     let policy = &policy.clone().with_lists_split();
+    if caller.may_run_server().is_err() {
+        caller.team_covering(&policy.workspaces)?;
+    }
     let saved: Option<SavedPolicy> = app.store.read().registry_get(name).await?;
     let compile = {
         let name = name.to_owned();

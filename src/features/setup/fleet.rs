@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::item::{Declared, Item, Key};
+use super::teams;
 use crate::app::error::{Error, Result};
+use crate::domain::access::team::{self, Team};
 use crate::domain::promotion::after::{AfterGraph, is_glob};
 use crate::domain::sets::{Sets, VariableSet};
 use crate::domain::{Settings, Workspace};
 use crate::features;
-use crate::model::SetupSection::{Clusters, Repositories, VariableSets, Workspaces};
+use crate::model::SetupSection::{Clusters, Repositories, Teams, VariableSets, Workspaces};
 use crate::model::{Code, Diagnostic, SetupSection};
 use crate::registry::any_resource::downcast;
-use crate::registry::resource::Author;
+use crate::registry::resource::{Author, Resource};
 use crate::registry::shape::Shape;
 use crate::store::Db;
 use crate::store::records::ReaderSource;
@@ -71,10 +73,18 @@ impl Fleet {
         }
         refuse(mistakes)?;
         let mut unlisted = Vec::new();
+        let unpruned = steps.clone();
+        let mut lasting_teams = self.all_after::<Team>(&unpruned);
+        let prunes_teams = prune && declared.sections.contains(&Teams);
+        let is_pruned = |team: &Team| prunes_teams && !named.contains(&(Teams, team.name.clone()));
+        lasting_teams.retain(|team| author.caller.may_run_server().is_ok() && !is_pruned(team));
+        let is_open = |key: &Key, item: &Item| teams::is_open_to(&author.caller, key, item);
         // Workspaces come first, since those that stay keep their clusters and repositories.
-        for (key, item) in self.items.iter().rev().filter(|(key, _)| !named.contains(key)) {
+        for (key, item) in self.items.iter().rev().filter(|(key, item)| !named.contains(key) && is_open(key, item)) {
             let kept_because = if prune && !declared.sections.contains(&key.0) {
                 Some("the file lacks its section")
+            } else if teams::belongs_to_one_of(&lasting_teams, key, item) {
+                Some("it belongs to a team")
             } else {
                 self.reason_to_keep(key, item, &steps)
             };
@@ -105,6 +115,18 @@ impl Fleet {
                 mistakes.push(mistake(&key, format!("after: there is no {entry:?} among the workspaces")));
             }
         }
+        let all_teams = self.all_after::<Team>(steps);
+        let names = Vec::from_iter(workspaces.keys().map(|name| name.as_str()));
+        for (key, item) in steps.iter().filter_map(|(key, item)| Some((key, item.as_ref()?))) {
+            let problems = match item.resource().and_then(downcast::<Team>) {
+                Some(team) => teams::problems(team, &all_teams, &names, will_exist),
+                None if key.0 == Workspaces && !self.items.contains_key(key) => {
+                    Vec::from_iter(team::claiming(all_teams.iter().copied(), &key.1).err().map(|why| why.to_string()))
+                }
+                None => Vec::new(),
+            };
+            mistakes.extend(problems.into_iter().map(|problem| mistake(key, problem)));
+        }
         let graph = AfterGraph::new(&workspaces.iter().map(|(name, it)| (name.as_str(), &*it.after)).collect());
         for members in graph.cycles() {
             let changed =
@@ -117,8 +139,13 @@ impl Fleet {
 
     /// The variable sets as they will be, if any of them changes.
     pub fn changed_sets(&self, steps: &Steps) -> Option<Sets> {
-        let sets = self.items_after(steps).filter_map(|(_, item)| downcast::<VariableSet>(item?.resource()?).cloned());
+        let sets = self.all_after::<VariableSet>(steps).into_iter().cloned();
         steps.keys().any(|(section, _)| *section == VariableSets).then(|| Sets::new(sets.collect()))
+    }
+
+    /// The resources of one kind, as they will be.
+    pub fn all_after<'a, R: Resource>(&'a self, steps: &'a Steps) -> Vec<&'a R> {
+        self.items_after(steps).filter_map(|(_, item)| downcast(item?.resource()?)).collect()
     }
 
     fn reason_to_keep(&self, key: &Key, item: &Item, steps: &Steps) -> Option<&'static str> {

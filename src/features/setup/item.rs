@@ -42,8 +42,10 @@ impl SetupInput {
             Self::Resource(input) => input(old.and_then(Item::resource), author).map(Item::Resource),
             Self::Workspace(patch) => {
                 check_name("workspace", name)?;
+                let patch = patch?;
+                settings::check_permitted(&author.caller, name, &patch, old.and_then(Item::settings))?;
                 let old = old.and_then(Item::settings).cloned().unwrap_or_default();
-                let new = patch?.over(old.clone());
+                let new = patch.over(old.clone());
                 settings::check(&old, &new, &author.limits)?;
                 check_source_prefix(&new)?;
                 Ok(Item::Workspace(Box::new(new)))

@@ -5,6 +5,7 @@ pub mod item;
 pub mod json;
 pub mod routes;
 pub mod sections;
+pub mod teams;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,15 +14,18 @@ use serde_json::json;
 
 use self::fleet::{Fleet, Steps, Unlisted, mistake, refuse};
 use self::item::{Declared, Item, Key};
+use super::teams::outside;
 use super::workspaces::{self, settings};
 use crate::app::access::Caller;
 use crate::app::compute::compute;
 use crate::app::error::{Error, Result};
 use crate::app::{App, audit};
+use crate::domain::access::team::Team;
 use crate::domain::workspace::desired;
 use crate::domain::{Refusal, Settings};
 use crate::edit::many::Many;
 use crate::model::{Code, Diagnostic, SetupAction, SetupSection, Severity};
+use crate::registry::any_resource::downcast;
 use crate::registry::resource::{Affected, Author};
 use crate::registry::shape::{FieldChange, Shape};
 
@@ -46,9 +50,9 @@ pub struct SetupChange {
 
 /// With `prune`, what the file does not name is removed from the sections that it has.
 async fn make_plan(app: &App, caller: &Caller, declared: Declared, prune: bool) -> Result<SetupPlan> {
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     let base = Fleet::load(&mut app.store.read()).await?;
-    let author = Author { subject: caller.subject.clone(), limits: app.limits };
+    let author = Author { caller: caller.clone(), limits: app.limits };
     let (found, base) = compute(move || (base.steps_to(declared, prune, &author), base)).await?;
     let (steps, unlisted) = found?;
     let mut mistakes = Vec::new();
@@ -66,20 +70,21 @@ async fn make_plan(app: &App, caller: &Caller, declared: Declared, prune: bool) 
         base.items.get(*key).and_then(Item::settings).is_none_or(|old| !old.allows_every_path())
             && item.as_ref().and_then(Item::settings).is_some_and(Settings::allows_every_path)
     };
-    let warnings = steps.iter().filter(is_unconfined).map(|(key, _)| unconfined(key)).collect();
+    let mut warnings = Vec::from_iter(steps.iter().filter(is_unconfined).map(|(key, _)| unconfined(key)));
+    warnings.extend(falling_outside_teams(app, &base, &steps).await?);
     let affected = affected_workspaces(app, &base, &steps).await?;
     Ok(SetupPlan { changes, unlisted, warnings, affected, base, steps })
 }
 
 /// With `approved`, nothing is written unless each change has one of those ids.
 async fn apply(app: &App, caller: &Caller, plan: &SetupPlan, approved: Option<&BTreeSet<String>>) -> Result<()> {
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     if let Some(unseen) = plan.changes.iter().find(|change| approved.is_some_and(|ids| !ids.contains(&change.id))) {
         return Err(overtaken(unseen.section, &unseen.name, &unseen.fields));
     } else if plan.steps.is_empty() {
         return Ok(());
     }
-    let mut many = Many::begin(app, &caller.subject).await?;
+    let mut many = Many::begin_as(app, caller).await?;
     let now = Fleet::load(&mut many.tx).await?;
     if let Some((section, name)) = plan.steps.keys().find(|key| now.shape(key) != plan.base.shape(key)) {
         return Err(overtaken(*section, name, &[]));
@@ -113,13 +118,14 @@ async fn apply(app: &App, caller: &Caller, plan: &SetupPlan, approved: Option<&B
 
 /// The JSON of a file that would change nothing, and the places of the secrets that it leaves out.
 async fn export(app: &App, caller: &Caller) -> Result<(String, Vec<String>)> {
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     let (mut sections, mut left_out) = (BTreeMap::<_, Vec<String>>::new(), Vec::new());
     let usual = Item::Workspace(Box::default()).shape();
     for ((section, name), item) in Fleet::load(&mut app.store.read()).await?.items {
         let place = format!("{section}.{name}");
         let quoted = json!(name);
         let entry = match &item {
+            _ if !teams::is_open_to(caller, &(section, name.clone()), &item) => continue,
             Item::Resource(resource) if resource.reason_to_keep().is_some() => continue,
             Item::Workspace(settings) => {
                 // A receiver cannot be named without its URL. A setting that is left out stays as it is.
@@ -153,6 +159,19 @@ async fn affected_workspaces(app: &App, base: &Fleet, steps: &Steps) -> Result<V
         affected.extend((taken != workspace.share.taken).then(|| name.clone()));
     }
     Ok(affected)
+}
+
+/// A warning for each workspace that a changed team would no longer hold.
+async fn falling_outside_teams(app: &App, base: &Fleet, steps: &Steps) -> Result<Vec<Diagnostic>> {
+    let mut warnings = Vec::new();
+    for (key, item) in steps {
+        let Some(new) = item.as_ref().and_then(Item::resource).and_then(downcast::<Team>) else { continue };
+        let old = base.items.get(key).and_then(Item::resource).and_then(downcast);
+        let outside = outside::after_change(&mut app.store.read(), old, new).await?;
+        let warning = |one| Diagnostic { severity: Severity::Warning, code: Code::OutsideTeam, ..mistake(key, one) };
+        warnings.extend(outside.into_iter().map(warning));
+    }
+    Ok(warnings)
 }
 
 /// The checks that ask Consul or the database.

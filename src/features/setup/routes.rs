@@ -19,7 +19,7 @@ pub fn routes() -> OpenApiRouter<App> {
 
 /// Export the setup
 ///
-/// Needs `admin` on `*`. Secrets are left out.
+/// Needs `admin` on `*`, or within a team for what is the team's. Secrets are left out.
 #[utoipa::path(get, path = "/v1/setup", tag = "administration",
     responses((status = 200, description = "A setup that would change nothing.", body = SetupExport)))]
 async fn export_setup(State(app): State<App>, caller: Caller) -> Result<Json<SetupExport>> {
@@ -29,22 +29,22 @@ async fn export_setup(State(app): State<App>, caller: Caller) -> Result<Json<Set
 
 /// Plan a setup
 ///
-/// Needs `admin` on `*`. It checks the whole setup, and stores nothing.
+/// Needs `admin` on `*`, or within a team for what is the team's. It checks the whole setup, and stores nothing.
 #[utoipa::path(post, path = "/v1/setup/plan", tag = "administration", request_body = SetupRequest,
     responses((status = 200, description = "What an apply would change.", body = SetupPlan)))]
 async fn plan_setup(State(app): State<App>, caller: Caller, body: Body) -> Result<Json<SetupPlan>> {
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     let SetupRequest { setup, prune, .. } = body.json().await?;
     Ok(Json(setup::make_plan(&app, &caller, setup.0, prune).await?.into()))
 }
 
 /// Apply a setup
 ///
-/// Needs `admin` on `*`. All of it is written, or none.
+/// Needs `admin` on `*`, or within a team for what is the team's. All of it is written, or none.
 #[utoipa::path(post, path = "/v1/setup/apply", tag = "administration", request_body = SetupRequest,
     responses((status = 200, description = "What was changed.", body = SetupPlan)))]
 async fn apply_setup(State(app): State<App>, caller: Caller, body: Body) -> Result<Json<SetupPlan>> {
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     let SetupRequest { setup, prune, approved } = body.json().await?;
     let plan = setup::make_plan(&app, &caller, setup.0, prune).await?;
     setup::apply(&app, &caller, &plan, approved.as_ref()).await?;

@@ -20,6 +20,7 @@ pub struct SetInput {
     pub variables: BTreeMap<String, SetVariableInput>,
     pub vault: Option<VaultInput>,
     pub sops_age_key: Option<String>,
+    pub team: Option<String>,
 }
 
 /// With neither `json` nor `vault`, it keeps the value that it has.
@@ -32,7 +33,7 @@ pub struct SetVariableInput {
     pub kept_elsewhere: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct VaultInput {
     pub address: String,
     pub namespace: Option<String>,
@@ -62,6 +63,7 @@ impl SetInput {
             variables: set.variables.iter().map(|(name, given)| (name.clone(), variable(given))).collect(),
             vault: set.vault.as_ref().map(VaultInput::keeping),
             sops_age_key: None,
+            team: set.team.clone(),
         }
     }
 
@@ -107,7 +109,8 @@ impl SetInput {
             key.map(|key| sops::identities(key.expose()).ok_or_else(|| Error::in_field("sops_age_key", not_a_key)));
         let version = old.map_or(0, |old| old.version);
         let sops_age_key = key.transpose()?.map(Secret::new);
-        let set = VariableSet { name: name.to_owned(), version, workspaces, variables, vault, sops_age_key };
+        let set =
+            VariableSet { name: name.to_owned(), version, workspaces, variables, vault, sops_age_key, team: self.team };
         Ok(VariableSet { version: version + u64::from(old != Some(&set)), ..set })
     }
 }

@@ -27,6 +27,9 @@ pub struct NewVariableSet {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only)]
     pub sops_age_key: Option<String>,
+    /// The team whose admins may change it. It is filled in for them. An admin on `*` who leaves it out takes it over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -38,6 +41,8 @@ pub struct VariableSet {
     pub variables: BTreeMap<String, SetVariable>,
     pub vault: Option<Vault>,
     pub has_sops_age_key: bool,
+    /// The team whose admins may change it.
+    pub team: Option<String>,
     /// In the answer to a save: the workspaces that use something that it has changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affected: Option<Vec<String>>,
@@ -89,7 +94,7 @@ pub struct Vault {
 }
 
 impl From<NewVariableSet> for SetInput {
-    fn from(NewVariableSet { workspaces, variables, vault, sops_age_key }: NewVariableSet) -> Self {
+    fn from(NewVariableSet { workspaces, variables, vault, sops_age_key, team }: NewVariableSet) -> Self {
         let variables = variables.into_iter().map(|(name, SetVariable { value, sensitive, vault, kept_elsewhere })| {
             (name, SetVariableInput { json: value.map(|json| json.get().to_owned()), sensitive, vault, kept_elsewhere })
         });
@@ -97,13 +102,13 @@ impl From<NewVariableSet> for SetInput {
             vault.map(|Vault { address, namespace, ca_cert, token, token_file, role_id, secret_id, approle_mount }| {
                 VaultInput { address, namespace, ca_cert, token, token_file, role_id, secret_id, approle_mount }
             });
-        Self { workspaces, variables: variables.collect(), vault, sops_age_key }
+        Self { workspaces, variables: variables.collect(), vault, sops_age_key, team }
     }
 }
 
 impl From<sets::VariableSet> for VariableSet {
     fn from(set: sets::VariableSet) -> Self {
-        let SetInput { workspaces, variables, vault, .. } = SetInput::keeping(&set);
+        let SetInput { workspaces, variables, vault, team, .. } = SetInput::keeping(&set);
         let variables =
             variables.into_iter().map(|(name, SetVariableInput { json, sensitive, vault, kept_elsewhere })| {
                 (name, SetVariable { value: json.as_deref().map(raw), sensitive, vault, kept_elsewhere })
@@ -121,7 +126,16 @@ impl From<sets::VariableSet> for VariableSet {
             });
         let variables = variables.collect();
         let has_sops_age_key = set.sops_age_key.is_some();
-        Self { name: set.name, version: set.version, workspaces, variables, vault, has_sops_age_key, affected: None }
+        Self {
+            name: set.name,
+            version: set.version,
+            workspaces,
+            variables,
+            vault,
+            has_sops_age_key,
+            team,
+            affected: None,
+        }
     }
 }
 
@@ -132,7 +146,7 @@ impl From<Saved<sets::VariableSet>> for VariableSet {
 }
 
 impl From<VariableSet> for NewVariableSet {
-    fn from(VariableSet { workspaces, variables, vault, .. }: VariableSet) -> Self {
-        Self { workspaces, variables, vault, sops_age_key: None }
+    fn from(VariableSet { workspaces, variables, vault, team, .. }: VariableSet) -> Self {
+        Self { workspaces, variables, vault, sops_age_key: None, team }
     }
 }

@@ -18,10 +18,10 @@ use crate::app::configs::compiler::{Compiler, all_sets};
 use crate::app::error::Result;
 use crate::domain::sets::{SetValue, Sets, Share, VariableSet, Vault, VaultLogin};
 use crate::domain::workspace::desired;
-use crate::domain::{Variable, Workspace};
+use crate::domain::{Actor, Permission, Variable, Workspace};
 use crate::edit::many::Many;
 use crate::edit::{self, Locked};
-use crate::model::{Globs, SetupSection};
+use crate::model::{Globs, SetupSection, split_each};
 use crate::registry::Saved;
 use crate::registry::resource::{Affected, Author, Replacement, Resource};
 use crate::registry::routes::{Docs, Served};
@@ -32,10 +32,25 @@ use serde_json::Value;
 impl Resource for VariableSet {
     const NOUN: &str = "variable set";
     const SECTION: SetupSection = SetupSection::VariableSets;
+    const IS_OPEN_TO_TEAMS: bool = true;
     type Input = SetInput;
 
     fn from_input(name: &str, input: Self::Input, old: Option<&Self>, author: &Author) -> Result<Self> {
-        input.into_record(name, old, &author.subject)
+        input.into_record(name, old, &author.caller.subject)
+    }
+
+    fn give_to_team(input: &mut Self::Input, old: Option<&Self>, actor: &Actor) -> Result<()> {
+        let team = actor.team_covering(&split_each(input.workspaces.clone()))?;
+        // Any other Vault is an address that the server would reach, or a file of the server's that it would read.
+        if input.vault.is_some() && input.vault != old.and_then(|old| SetInput::keeping(old).vault) {
+            return Err(team.refusal("the choice of a Vault and of its login".to_owned()).into());
+        }
+        input.team = Some(team.name.clone());
+        Ok(())
+    }
+
+    fn owner(&self) -> Option<(&String, &[String])> {
+        Some((self.team.as_ref()?, &self.workspaces))
     }
 
     fn shape(&self) -> Shape {
@@ -77,11 +92,12 @@ impl Served for VariableSet {
         tag: "administration",
         ids: ["variable_set", "variable_sets"],
         nouns: ["a variable set", "variable sets"],
-        list: "Needs `admin` on `*`. Secrets are left out.",
-        put: "Needs `admin` on `*`. The workspaces that use a variable that changes go out of sync, and their open \
-              plans go stale.",
-        get: "Needs `admin` on `*`. Secrets are left out.",
-        delete: "Needs `admin` on `*`. The workspaces that use it go out of sync, and their keys stay as they are.",
+        list: "Needs `admin` on `*`, or within its team. Secrets are left out.",
+        put: "Needs `admin` on `*`, or within its team. The workspaces that use a variable that changes go out \
+              of sync, and their open plans go stale.",
+        get: "Needs `admin` on `*`, or within its team. Secrets are left out.",
+        delete: "Needs `admin` on `*`, or within its team. The workspaces that use it go out of sync, and their \
+                 keys stay as they are.",
     };
     type Body = json::NewVariableSet;
     type Shown = json::VariableSet;
@@ -97,7 +113,7 @@ impl Served for VariableSet {
 
 /// The workspaces that take other values from their sets than they have applied. `set` narrows that to its own.
 async fn behind(app: &App, caller: &Caller, set: Option<&VariableSet>) -> Result<Vec<String>> {
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     let names = set.map(|set| Globs::new(&set.workspaces).unwrap_or_default());
     let is_behind = |workspace: &Workspace| {
         let taken = &workspace.share.taken;
@@ -105,7 +121,8 @@ async fn behind(app: &App, caller: &Caller, set: Option<&VariableSet>) -> Result
         differs && !workspace.is_desired_applied() && names.as_ref().is_none_or(|names| names.matches(&workspace.name))
     };
     let all = app.store.read().workspaces_after("", usize::MAX).await?;
-    Ok(all.into_iter().filter(is_behind).map(|workspace| workspace.name).collect())
+    let own = all.into_iter().filter(|workspace| caller.can(Permission::View, &workspace.name));
+    Ok(own.filter(is_behind).map(|workspace| workspace.name).collect())
 }
 
 /// For a workspace whose configuration or own variables have just changed.
@@ -134,7 +151,7 @@ fn audited(old: Option<&VariableSet>, new: &VariableSet) -> serde_json::Value {
     let before = |name: &String| old.and_then(|old| old.variables.get(name));
     let names = new.variables.keys().chain(old.iter().flat_map(|old| old.variables.keys()));
     json!({
-        "created": old.is_none(), "workspaces": new.workspaces,
+        "created": old.is_none(), "workspaces": new.workspaces, "team": new.team,
         "changed": names.filter(|name| before(name) != new.variables.get(*name)).collect::<BTreeSet<_>>(),
         "vault": new.vault.as_ref().map(|vault| &vault.address), "has_sops_age_key": new.sops_age_key.is_some(),
     })
@@ -161,7 +178,8 @@ fn shape_of(set: &VariableSet) -> Shape {
         fields
     });
     let variables = set.variables.iter().map(|(name, given)| (name.clone(), variable(&given.value)));
-    let fields = json!({"workspaces": set.workspaces, "vault": vault, "sops_age_key": set.sops_age_key});
+    let fields =
+        json!({"workspaces": set.workspaces, "vault": vault, "sops_age_key": set.sops_age_key, "team": set.team});
     let variables = (!set.variables.is_empty()).then(|| Shape::Map(variables.collect()));
     Shape::of(fields, &["token", "secret_id", "sops_age_key"]).with("variables", variables)
 }

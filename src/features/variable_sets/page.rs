@@ -47,7 +47,10 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
             form.card.padded.stack id=(resources::form_id(name)) method="post" {
                 (resources::naming(saving, "variable set", name))
                 div { (workspaces) @if let Some(set) = &edited { (known.show(&set.workspaces)) } }
-                details open[uses_vault] { summary { "Vault" } .stack { @for field in vault { (field) } } }
+                details open[uses_vault] hidden[!uses_vault && visit.caller.may_run_server().is_err()] {
+                    summary { "Vault" }
+                    .stack { @for field in vault { (field) } }
+                }
                 (key)
                 (sops_key(visit, edited.as_ref()).removal(saving))
                 (saving.question())
@@ -60,7 +63,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
 
 pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let Visit { app, caller, .. } = visit;
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     if form.action() == "delete" {
         registry::delete::<VariableSet>(app, caller, form.get("target"), &Expected::Anything).await?;
         return Ok(Done::GoTo(visit.saved()));

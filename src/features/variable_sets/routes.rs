@@ -18,8 +18,8 @@ pub fn routes() -> OpenApiRouter<App> {
 
 /// Look for rotations in Vault
 ///
-/// Needs `admin` on `*`. The server also does this every three minutes. `affected` lists the workspaces that have not
-/// applied a secret's newest value.
+/// Needs `admin` on `*`, or within its team. The server also does this every three minutes. `affected` lists the
+/// workspaces that have not applied a secret's newest value.
 #[utoipa::path(post, path = "/v1/variable-sets/{name}/check", tag = "administration", params(Named),
     responses((status = 200, description = "The variable set.", body = VariableSet)))]
 async fn check_variable_set(

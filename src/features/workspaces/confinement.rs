@@ -34,7 +34,7 @@ impl Confinement {
         workspace: &Workspace,
         asked: Option<(Blob<Document>, Variables)>,
     ) -> Result<Option<Self>> {
-        if workspace.settings.allowed_prefixes.is_some() {
+        if workspace.allowed_prefixes().is_some() {
             return Ok(None);
         }
         Ok(Some(Self {

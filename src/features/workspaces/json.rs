@@ -33,6 +33,8 @@ pub struct Workspace {
     pub name: String,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
+    /// The team whose globs match its name.
+    pub team: Option<String>,
     pub sync_status: SyncStatus,
     /// Why it is `failing`, `out_of_sync` or `waiting_for_approval`.
     pub sync_reason: Option<String>,
@@ -253,6 +255,7 @@ impl From<WorkspaceView> for Workspace {
         Self {
             id: workspace.id.0,
             created_at: workspace.created_at,
+            team: workspace.team.as_ref().map(|membership| membership.team.clone()),
             sync_status: standing.status,
             sync_reason: standing.reason,
             blockers: blockers.iter().map(Into::into).collect(),

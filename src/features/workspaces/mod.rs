@@ -20,6 +20,7 @@ use crate::app::configs::compiler::Upload;
 use crate::app::error::{Error, Result};
 use crate::app::names::{check_comment, check_name};
 use crate::app::paging::{Page, PageRequest};
+use crate::domain::access::team::{self, Team};
 use crate::domain::apply::blocker::Blocker;
 use crate::domain::apply::blockers;
 use crate::domain::policy::freeze::InForce;
@@ -50,7 +51,7 @@ pub async fn create(
     patch: SettingsPatch,
     config: Option<Upload>,
 ) -> Result<WorkspaceView> {
-    caller.may_run_server()?;
+    settings::check_permitted(caller, name, &patch, None)?;
     check_name("workspace", name)?;
     let config = match config {
         Some(upload) => Some(app.gatherer.upload(name, &Default::default(), upload).await?),
@@ -59,7 +60,7 @@ pub async fn create(
     if let Some(config) = &config {
         config.compiled.check_prefixes(&Default::default()).map_err(Error::InvalidConfig)?;
     }
-    let mut many = Many::begin(app, &caller.subject).await?;
+    let mut many = Many::begin_as(app, caller).await?;
     let mut locked = insert(&mut many, name).await?;
     settings::save(&mut locked, patch, &app.limits).await?;
     if let Some(config) = config {
@@ -201,6 +202,7 @@ pub async fn removal_of(db: &mut Db, names: BTreeSet<String>) -> Result<Removal>
 pub async fn insert<'a>(many: &'a mut Many, name: &str) -> Result<Locked<'a>> {
     let mut workspace = Workspace::new(WorkspaceId(Uuid::new_v4()), name.to_owned(), Timestamp::now());
     workspace.policies = policies::covers_of(&mut many.tx, name).await?;
+    workspace.team = team::claiming(&many.tx.registry_all::<Team>().await?, name)?.map(Team::membership);
     if !many.tx.workspace_insert(&workspace).await? {
         return Err(Error::conflict("workspace_exists", format!("there is a workspace named {name:?} already")));
     }

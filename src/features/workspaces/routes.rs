@@ -52,11 +52,11 @@ pub struct Deletion {
 
 /// Create a workspace
 ///
-/// Needs `admin` on `*`. 409 if the name is taken.
+/// Needs `admin` on `*`, or on the name within a team. 409 if the name is taken.
 #[utoipa::path(post, path = "/v1/workspaces", tag = "workspaces", request_body = NewWorkspace,
     responses((status = 201, description = "The new workspace.", body = Workspace)))]
 async fn create_workspace(State(app): State<App>, caller: Caller, body: Body) -> Result<(StatusCode, Json<Workspace>)> {
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     let NewWorkspace { name, config, settings } = body.json().await?;
     let config = config.map(|config| Upload::json(config.get().to_owned()));
     let view = workspaces::create(&app, &caller, &name, settings.unwrap_or_default().try_into()?, config).await?;
@@ -121,8 +121,8 @@ async fn get_settings(workspace: Checked<may::View>) -> Response {
 
 /// Change settings
 ///
-/// Needs `admin`, and on `*` for `cluster`, `allowed_prefixes`, `source` and `notifications`. A change that bears on
-/// the diff makes the open plans stale.
+/// Needs `admin`. It must be on `*` for `notifications`, and for a `cluster`, `allowed_prefixes` or `source` outside
+/// the workspace's team. A change that bears on the diff makes the open plans stale.
 #[utoipa::path(patch, path = "/v1/workspaces/{name}/settings", tag = "workspaces", params(Named, IfMatch), request_body = SettingsPatch,
     responses((status = 200, description = "All the settings, as they now are.", body = Settings)))]
 async fn change_settings(

@@ -8,7 +8,7 @@ use crate::config::Selection;
 use crate::domain::promotion::after::is_glob;
 use crate::domain::verification::verify::Verify;
 use crate::domain::workspace::desired::{self, Expected};
-use crate::domain::{Settings, SettingsPatch, Workspace};
+use crate::domain::{Actor, Settings, SettingsPatch, Workspace};
 use crate::edit::many::Many;
 use crate::edit::{Locked, surroundings};
 use crate::features::notifications;
@@ -25,16 +25,25 @@ pub async fn update(
     expected: &Expected,
 ) -> Result<Workspace> {
     // The patch may name a cluster, a repository or another workspace, which must stay until the commit.
-    let mut many = Many::begin(app, &workspace.caller().subject).await?;
+    let mut many = Many::begin_as(app, workspace.caller()).await?;
     let mut locked = many.lock_checked(workspace).await?;
-    if patch.sets_reach(&locked.edit.workspace.settings) {
-        workspace.caller().may_run_server()?;
+    let Workspace { name, settings, .. } = &locked.edit.workspace;
+    if patch.sets_reach(settings) {
+        check_permitted(workspace.caller(), name, &patch, Some(settings))?;
     }
     expected.check_settings(&locked.edit.workspace)?;
     save(&mut locked, patch, &app.limits).await?;
     let saved = locked.commit().await?;
     many.commit().await?;
     Ok(saved)
+}
+
+/// For a patch that makes a workspace, where `old` is `None`, or that says what one may reach.
+pub fn check_permitted(actor: &Actor, name: &str, patch: &SettingsPatch, old: Option<&Settings>) -> Result<()> {
+    if actor.may_run_server().is_err() {
+        actor.team_of(name)?.check_settings(patch, old)?;
+    }
+    Ok(())
 }
 
 /// `locked` must be one of a `Many`.

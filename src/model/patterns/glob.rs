@@ -103,7 +103,7 @@ pub fn split_each(entries: Vec<String>) -> Vec<String> {
     entries.into_iter().flat_map(split).collect()
 }
 
-fn to_regex(pattern: &str) -> Result<String, &'static str> {
+pub(super) fn to_regex(pattern: &str) -> Result<String, &'static str> {
     if pattern.is_empty() {
         return Err("is empty");
     }

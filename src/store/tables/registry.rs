@@ -1,9 +1,10 @@
-//! What admins define by name: clusters, repositories, groups, issuers, policies, variable sets and sources of readers.
+//! What admins define by name, such as clusters, teams and policies.
 
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::domain::access::team::Team;
 use crate::domain::commit_checks::Checks;
 use crate::domain::policy::SavedPolicy;
 use crate::domain::sets::VariableSet;
@@ -43,6 +44,14 @@ impl Registered for Group {
 
 impl Registered for Issuer {
     const TABLE: &str = "issuers";
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Registered for Team {
+    const TABLE: &str = "teams";
 
     fn name(&self) -> &str {
         &self.name

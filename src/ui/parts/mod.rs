@@ -137,5 +137,5 @@ pub fn plan_row(plan: &Plan, lead: Markup) -> Markup {
 }
 
 pub fn new_workspace_link(caller: &Caller) -> Markup {
-    html! { @if caller.may_run_server().is_ok() { a.button.primary href="/new" { "New workspace" } } }
+    html! { @if caller.may_serve_a_team().is_ok() { a.button.primary href="/new" { "New workspace" } } }
 }

@@ -7,6 +7,7 @@ pub mod policies;
 pub mod reader_sources;
 pub mod sets;
 pub mod setup;
+pub mod teams;
 pub mod tokens;
 pub mod variables;
 pub mod workspaces;

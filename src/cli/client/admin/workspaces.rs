@@ -262,6 +262,7 @@ fn details(workspace: &Workspace) -> String {
     let commit = source.and_then(|source| source.commit.as_ref());
     let facts = [
         ("Workspace", Some(workspace.name.clone())),
+        ("Team", workspace.team.clone()),
         ("Status", Some(status(workspace))),
         ("Reason", workspace.sync_reason.clone()),
         ("Keys", Some(workspace.key_count.to_string())),

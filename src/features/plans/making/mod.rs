@@ -213,7 +213,7 @@ async fn evaluate_and_check(
     let surveyor = Surveyor::start(app, workspace, plan).await?;
     let supplied = Arc::new(supply::for_plan(app, workspace, plan).await?);
     let base_state = app.store.read().state(workspace).await?;
-    let rules = connection.rules(&workspace.settings)?;
+    let rules = connection.rules(&workspace.settings_in_force())?;
     let evaluation = Evaluation {
         supplied: supplied.clone(),
         store: app.store.clone(),

@@ -26,7 +26,7 @@ const STARTS: [(&str, &str, &str); 4] = [
 ];
 
 pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
-    visit.caller.may_run_server()?;
+    visit.caller.may_serve_a_team()?;
     let chosen = form.given("start").unwrap_or("live");
     let cluster = source::cluster_field(visit, form, &Settings::default()).await?;
     let source = source::fields(visit, form, None).await?;
@@ -58,7 +58,9 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
                 .if-git { (source::draw(&source)) }
                 (form.area("allowed_prefixes", "Allowed prefixes", 2).placeholder("The workspace's own prefixes, or else its name")
                     .hint("One a line. Its planners can read every key under them, sensitive or not, and nothing else."))
-                (form.check("unconfined", "Allow every path").hint("Its planners can then read the secrets of every other workspace."))
+                @if visit.caller.may_run_server().is_ok() {
+                    (form.check("unconfined", "Allow every path").hint("Its planners can then read the secrets of every other workspace."))
+                }
                 .buttons { button.primary #do-create name="do" value="create" { "Create the workspace" } }
             }
         }
@@ -68,7 +70,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
 
 pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
     let Visit { app, caller, .. } = visit;
-    caller.may_run_server()?;
+    caller.may_serve_a_team()?;
     let name = form.get("name").trim();
     let start = form.get("start");
     let draft = Draft::typed(form);
@@ -86,6 +88,7 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
             settings.source = Some(Some(source::read(form)?.ok_or_else(|| invalid("give the repository to follow"))?));
             (Vec::from_iter(form.owned("source_prefix")), None)
         }
+        _ if caller.team_of(name).is_ok() => (Vec::new(), None),
         _ => (vec![format!("{name}/")], None),
     };
     if start == "live" {
@@ -109,7 +112,9 @@ async fn what_is_live(visit: &Visit, form: &Form) -> Result<Upload> {
     let cluster = form.given("cluster").unwrap_or(Settings::DEFAULT_CLUSTER);
     let prefix = form.get("prefix").trim();
     let format = form.parsed("written_as")?.unwrap_or(Format::Kv);
-    let found = export::for_new_workspace(&visit.app, &visit.caller, cluster, prefix, form.given("datacenter"), format);
+    let name = form.get("name").trim();
+    let found =
+        export::for_new_workspace(&visit.app, &visit.caller, name, cluster, prefix, form.given("datacenter"), format);
     let empty = || invalid(format!("the prefix {prefix:?} holds no keys; check its spelling, or start from nothing"));
     Ok(Upload::json(found.await?.ok_or_else(empty)?))
 }

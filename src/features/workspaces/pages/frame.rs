@@ -47,6 +47,7 @@ pub fn frame(visit: &Visit, view: &WorkspaceView, tab: &str, body: Markup) -> Pa
             }
             p.meta {
                 span { (count(workspace.key_count, "key")) " on cluster " (workspace.settings.cluster) }
+                @if let Some(membership) = &workspace.team { span { "Team " (membership.team) } }
                 @if workspace.override_count > 0 {
                     span { a #override-count href={ (home) "/overrides" } { (count(workspace.override_count, "override")) } }
                 }

@@ -72,7 +72,7 @@ pub async fn show(visit: &Visit) -> Result<Page> {
             } @else {
                 (parts::empty("No workspaces yet", html! {
                     p { "A workspace manages a set of Consul keys, and shows each change to them before it is made." }
-                    @if caller.may_run_server().is_ok() {
+                    @if caller.may_serve_a_team().is_ok() {
                         a.button href="/new" { "Start from keys that are in Consul" }
                     } @else {
                         p { "Ask an admin to make one, or to give you a role on one." }

@@ -198,8 +198,9 @@ fn rules(visit: &Visit, form: &Form, settings: &Settings) -> Markup {
 
 async fn reach_fields<'a>(visit: &Visit, form: &'a Form, settings: &Settings) -> Result<[Field<'a>; 4]> {
     let prefixes = settings.allowed_prefixes.as_deref();
-    let hint = "One a line. They confine writes, reads and export. With none, the workspace reaches what it \
-                manages and reads today, paths that are empty, and what an admin on * puts in its configuration.";
+    let hint = "One a line. They confine writes, reads and export. With none, the workspace has its team's. \
+                Without a team it reaches what it manages and reads today, paths that are empty, and what an admin on * \
+                puts in its configuration.";
     let listed: Vec<&str> = prefixes.into_iter().flatten().map(String::as_str).filter(|it| !it.is_empty()).collect();
     Ok([
         source::cluster_field(visit, form, settings).await?,
@@ -214,7 +215,7 @@ async fn reach_fields<'a>(visit: &Visit, form: &'a Form, settings: &Settings) ->
 async fn reach(visit: &Visit, form: &Form, settings: &Settings) -> Result<Markup> {
     let (fields, source) =
         (reach_fields(visit, form, settings).await?, source::fields(visit, form, settings.source.as_ref()).await?);
-    let allowed = visit.caller.may_run_server();
+    let allowed = visit.caller.may_run_server().or_else(|_| visit.caller.team_of(&visit.name).map(drop));
     Ok(html! {
         form #reach .card.padded.stack method="post" {
             (parts::once())

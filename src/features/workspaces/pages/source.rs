@@ -1,12 +1,13 @@
 //! The fields that say where a workspace writes and where its configuration comes from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::app::error::Error;
+use crate::domain::access::team::Team;
 use crate::domain::{Settings, Source};
 use crate::http::problem::Problem;
 use crate::model::Format;
@@ -34,7 +35,7 @@ pub(super) async fn cluster_field<'a>(visit: &Visit, form: &'a Form, settings: &
                 .map(|cluster| cluster.name)
                 .items
         }
-        Err(_) => vec![settings.cluster.clone()],
+        Err(_) => choices(visit, |team| &team.clusters, (!visit.name.is_empty()).then_some(&settings.cluster)),
     };
     Ok(form.choice("cluster", "Cluster", names.iter().zip(&names)).stored(&settings.cluster))
 }
@@ -48,7 +49,7 @@ pub(super) async fn fields<'a>(visit: &Visit, form: &'a Form, source: Option<&So
                 .map(|found| found.name)
                 .items
         }
-        Err(_) => Vec::from_iter(source.map(|source| source.repository.clone())),
+        Err(_) => choices(visit, |team| &team.repositories, source.map(|source| &source.repository)),
     };
     let repositories = [("", "None")].into_iter().chain(names.iter().map(|name| (name.as_str(), name.as_str())));
     let hint = if names.is_empty() { "An admin adds one under Repositories." } else { "" };
@@ -114,6 +115,12 @@ pub(super) fn read(form: &Form) -> Result<Option<Source>> {
     let branch = form.given("branch").unwrap_or("main").to_owned();
     let fields = serde_json::to_string(&members);
     Ok(Some(Source { repository, branch, fields: fields.map_err(unreadable)? }))
+}
+
+/// For someone who is no admin on `*`: what their teams have, and what the workspace has now.
+fn choices(visit: &Visit, of: fn(&Team) -> &Vec<String>, current: Option<&String>) -> Vec<String> {
+    let teams = visit.caller.teams.iter().filter(|team| visit.caller.is_admin_within(team));
+    teams.flat_map(of).chain(current).cloned().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// Takes an option out, unless its field could not tell it from one that is not given, as with an empty prefix.
