@@ -65,6 +65,8 @@ pub struct Handles {
     pub limits: Limits,
     pub max_queued_plans: usize,
     pub plan_retention: Duration,
+    /// `None` keeps applied plans for ever.
+    pub history_retention: Option<Duration>,
     pub drift_interval: Duration,
     /// Each workspace's last comparison with Consul, which those who ask at the same time share.
     pub drift_readings: Keyed<WorkspaceId, tokio::sync::Mutex<Option<DriftReading>>>,
@@ -100,6 +102,7 @@ impl App {
             provider: options.provider,
             max_queued_plans: options.max_queued_plans,
             plan_retention: options.plan_retention,
+            history_retention: options.history_retention,
             drift_interval: options.drift_interval,
             drift_readings: Default::default(),
             destinations: Default::default(),

@@ -25,6 +25,8 @@ pub struct Options {
     pub max_queued_plans: usize,
     pub max_streams: usize,
     pub plan_retention: Duration,
+    /// `None` keeps applied plans for ever.
+    pub history_retention: Option<Duration>,
     /// How often every watched workspace is compared, whatever Consul's index says.
     pub drift_interval: Duration,
 }

@@ -1,8 +1,10 @@
 //! Lists, a page at a time. A cursor names the last item served, so items that come or go shift nothing.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
 
 use super::error::{Error, Result};
+use crate::domain::PlanId;
 use crate::model::{Key, Scope};
 
 #[derive(Clone)]
@@ -88,6 +90,16 @@ impl PageRequest {
         let Some(text) = &self.after else { return Ok(None) };
         let (name, key) = text.split_once('\0').ok_or_else(bad_cursor)?;
         Ok(Some((name.to_owned(), key_at(key)?)))
+    }
+
+    /// For the list of all writes: an apply's time and plan, and a place among its changes.
+    pub fn after_written_key(&self) -> Result<Option<(Timestamp, PlanId, usize)>> {
+        let read = |text: &str| {
+            let [time, plan, index] = Vec::from_iter(text.split(' '))[..] else { return None };
+            let index: u32 = index.parse().ok()?;
+            Some((Timestamp::from_millisecond(time.parse().ok()?).ok()?, plan.parse().ok()?, index as usize))
+        };
+        self.after.as_deref().map(|text| read(text).ok_or_else(bad_cursor)).transpose()
     }
 
     pub fn after_key(&self) -> Result<Option<Key>> {

@@ -62,6 +62,11 @@ impl Consequences<'_> {
                 self.unmark(cluster);
                 self.audit("workspace.delete", name, json!({"keys_left": keys_left, "dependents": dependents}));
             }
+            Event::Renamed { from } => {
+                self.audit("workspace.rename", name, json!({"from": from}));
+                self.outdate_plans("the workspace was renamed")?;
+                self.enqueue(Conduct);
+            }
             Event::ConfigSaved => {
                 let Some(config) = workspace.config.clone() else { return Ok(()) };
                 let version = config.version;

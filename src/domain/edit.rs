@@ -31,6 +31,9 @@ pub enum Event {
     WorkspaceDeleted {
         dependents: Vec<String>,
     },
+    Renamed {
+        from: String,
+    },
     ConfigSaved,
     VariableSet {
         name: String,
@@ -206,6 +209,14 @@ impl Edit {
     /// Those that could ever be applied, and that `is_wanted` picks.
     pub(super) fn plans_where(&self, is_wanted: impl Fn(&Plan) -> bool) -> Vec<PlanId> {
         self.plans.iter().filter(|plan| !plan.kind.is_speculative() && is_wanted(plan)).map(|plan| plan.id).collect()
+    }
+
+    /// Gives each plan the workspace's name.
+    pub(super) fn rename_plans(&mut self) {
+        for plan in &mut self.plans {
+            plan.workspace.clone_from(&self.workspace.name);
+            self.unsaved.insert(plan.id);
+        }
     }
 
     pub(super) fn add(&mut self, plan: Plan) {

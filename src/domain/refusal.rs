@@ -59,6 +59,8 @@ pub enum Refusal {
          change, or take the workspace out of the `after` of the stages that follow it"
     )]
     HoldsBackChange(String),
+    #[error("the policy {0:?} would stop covering the workspace; have it cover the new name first")]
+    ShedsPolicy(String),
     #[error("{0}")]
     Exists(String),
     /// A save that was meant for an older version.
@@ -88,6 +90,7 @@ impl Refusal {
             Self::OwnershipConflict(_) => "ownership_conflict",
             Self::NothingToRevert | Self::NotLastApply(_) => "not_revertible",
             Self::HoldsBackChange(_) => "holds_back_change",
+            Self::ShedsPolicy(_) => "sheds_policy",
             Self::NoConfiguration => "no_configuration",
             Self::ManagedByGit { .. } => "managed_by_git",
             Self::Exists(_) => "already_exists",

@@ -106,6 +106,10 @@ impl<'a> Offers<'a> {
         self.0.is_empty()
     }
 
+    pub fn set_names(&self) -> BTreeSet<String> {
+        self.0.iter().map(|set| set.name.clone()).collect()
+    }
+
     pub fn names(&self) -> BTreeSet<&'a str> {
         self.0.iter().flat_map(|set| set.variables.keys()).map(String::as_str).collect()
     }

@@ -13,8 +13,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{
-    audit, clusters, configs, drift, operations, plans, policies, readers, repositories, rollouts, setup, state,
-    tokens, variable_sets, variables, workspaces,
+    audit, clusters, configs, drift, history, operations, plans, policies, readers, repositories, rollouts, setup,
+    state, tokens, variable_sets, variables, workspaces,
 };
 use crate::app::App;
 use crate::http::problem::Problem;
@@ -96,6 +96,7 @@ fn api_routes() -> OpenApiRouter<App> {
         .merge(clusters::routes::routes())
         .merge(configs::routes::routes())
         .merge(drift::routes::routes())
+        .merge(history::routes::routes())
         .merge(operations::routes::routes())
         .merge(plans::routes::routes())
         .merge(policies::routes::routes())

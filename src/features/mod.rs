@@ -10,6 +10,7 @@ pub mod configs;
 pub mod drift;
 pub mod git;
 pub mod groups;
+pub mod history;
 pub mod issuers;
 pub mod notifications;
 pub mod operations;

@@ -15,8 +15,8 @@ use super::sign_on::{self, login_page};
 use super::state::pages::{across, keys, outputs, overrides};
 use super::workspaces::pages::{create, overview, settings};
 use super::{
-    audit, clusters, drift, groups, issuers, policies, readers, repositories, rollouts, teams, tokens, variable_sets,
-    variables,
+    audit, clusters, drift, groups, history, issuers, policies, readers, repositories, rollouts, teams, tokens,
+    variable_sets, variables,
 };
 use crate::app::App;
 use crate::app::error::Error;
@@ -82,6 +82,8 @@ fn pages(app: App) -> Router {
         .route("/issuers", page!(issuers::page::show, issuers::page::act))
         .route("/clusters", page!(clusters::page::show, clusters::page::act))
         .route("/repositories", page!(repositories::page::show, repositories::page::act))
+        .route("/changes", page!(history::page::show, history::page::act))
+        .route("/changes.csv", get(history::page::download))
         .route("/audit", page!(audit::page::show))
         .route("/audit.csv", get(audit::page::download))
         .route("/sign-in", get(session::show).post(session::sign_in))

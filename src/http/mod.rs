@@ -9,5 +9,6 @@ pub mod limits;
 pub mod listener;
 pub mod problem;
 pub mod query_names;
+pub mod spreadsheet;
 pub mod sse;
 pub mod tls;

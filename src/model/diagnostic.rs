@@ -99,6 +99,8 @@ pub enum Code {
     SopsNotPreviewed,
     Unconfined,
     OutsideTeam,
+    Renamed,
+    ValueErased,
     NotCompared,
     ReadersUnknown,
     PartedObject,

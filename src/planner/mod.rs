@@ -6,6 +6,7 @@ mod declared;
 mod diff;
 pub mod difference;
 mod drift;
+pub mod erasure;
 mod findings;
 pub mod overrides;
 mod ownership;

@@ -50,6 +50,7 @@ pub(super) const MIGRATIONS: &[(&str, &str, &str)] = &[
     migration!("0016", "readers"),
     migration!("0017", "canary"),
     migration!("0018", "teams"),
+    migration!("0019", "history"),
     migration!("0022", "claims_span"),
 ];
 

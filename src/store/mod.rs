@@ -27,12 +27,13 @@ pub use blobs::Packed;
 pub use cache::Cache;
 pub use connect::Location;
 pub use error::{Error, Result};
+pub use formats::Stored;
 pub use keyring::EncryptionKey;
 pub use maintenance::{backup, rotate_key};
 pub use signal::Signal;
 pub use sql::{Db, Tx};
 use sqlx::PgPool;
-pub use tables::{AuditFilter, Lease, Moment, PlanFilter, Registered, path_hash};
+pub use tables::{AppliedAt, AuditFilter, Lease, Moment, PlanFilter, Registered, path_hash};
 use tokio::sync::broadcast;
 
 use crate::domain::Digest;

@@ -126,6 +126,7 @@ fn navigation(Reader { caller, path }: Reader<'_>) -> Markup {
     let sections = [
         ("/rollouts", "Rollouts", true),
         ("/compare", "Compare", true),
+        ("/changes", "Changes", true),
         ("/policies", "Policies", true),
         ("/readers", "Readers", runs_server),
         ("/variable-sets", "Variable sets", serves_team),

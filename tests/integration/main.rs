@@ -17,6 +17,7 @@ mod jobs;
 mod newest_consul;
 mod notifications;
 mod operations;
+mod organisation;
 mod plans;
 mod policies;
 mod postgres;

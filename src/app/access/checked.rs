@@ -7,6 +7,7 @@ use super::{Access, Caller};
 use crate::app::error::Result;
 use crate::app::names::only_one;
 use crate::domain::{Permission, PlanId, Refusal, Workspace, WorkspaceId};
+use crate::store::Db;
 
 /// A type for each [`Permission`].
 pub mod may {
@@ -65,12 +66,23 @@ impl Access {
     }
 
     pub async fn plan<P: may::Needed>(&self, caller: &Caller, id: PlanId) -> Result<CheckedPlan<P>> {
-        let plan = self.store.read().plan(id).await?;
+        let mut db = self.store.read();
+        let plan = db.plan_on_record(id).await?;
         // Whoever knows only a plan's id must not learn its workspace's name.
         let plan = plan.filter(|plan| caller.can(Permission::View, &plan.workspace)).ok_or(Refusal::NoPlan(id))?;
+        if plan.is_of_deleted_workspace
+            && !(P::PERMISSION == Permission::View && may_read_deleted(&mut db, caller, &plan.workspace).await?)
+        {
+            return Err(Refusal::NoPlan(id).into());
+        }
         caller.may(P::PERMISSION, &plan.workspace)?;
         Ok(CheckedPlan { id, workspace: plan.workspace_id, caller: caller.clone(), permission: PhantomData })
     }
+}
+
+/// Whether the caller may read what is kept of a deleted workspace of this name.
+pub async fn may_read_deleted(db: &mut Db, caller: &Caller, name: &str) -> Result<bool> {
+    Ok(caller.can_read_deleted(name, db.workspace_named(name).await?.is_some()))
 }
 
 impl<P> Checked<P> {

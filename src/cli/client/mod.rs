@@ -23,7 +23,7 @@ use self::admin::{
     freezes, identity, login, policies, reader_sources, sets, setup, teams, tokens, variables, workspaces,
 };
 use self::plans::{apply, commands, overrides, rollouts, verification};
-use self::reading::{audit, diff, lookup, readers, state};
+use self::reading::{audit, changes, diff, lookup, readers, state};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -58,6 +58,12 @@ pub enum Command {
     /// Read the audit log, newest first
     #[command(after_help = "Example:\n  kvplan audit -w 'prod-*' --since 7d --action plan.apply --csv")]
     Audit(audit::Audit),
+    /// List every key written, newest first, also in renamed and deleted workspaces
+    #[command(after_help = "Example:\n  kvplan changes -w 'prod-*' --since 30d --csv")]
+    Changes(changes::Changes),
+    /// Erase a key's past values from plans, states and old configurations
+    #[command(after_help = "Example:\n  kvplan erase web/db/password")]
+    Erase(changes::Erase),
     /// Show the outputs of the last apply
     Output(state::Output),
     /// Write a configuration that declares what is live under a prefix
@@ -102,7 +108,7 @@ pub enum Command {
     Freeze(freezes::Freeze),
     /// End a freeze that `freeze` made. No workspace's lock is lifted
     Unfreeze(freezes::Unfreeze),
-    /// Create, list, configure, lock and delete workspaces
+    /// Create, list, configure, lock, rename and delete workspaces
     Workspace(workspaces::Workspaces),
     /// Set, list and delete a workspace's variables
     Variable(variables::Variables),
@@ -138,6 +144,8 @@ impl Command {
             Self::History(history) => history.run().await?,
             Self::Search(search) => search.run().await?,
             Self::Audit(audit) => audit.run().await?,
+            Self::Changes(changes) => changes.run().await?,
+            Self::Erase(erase) => erase.run().await?,
             Self::Output(output) => output.run().await?,
             Self::Export(export) => export.run().await?,
             Self::Plans(list) => list.run().await?,

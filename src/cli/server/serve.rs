@@ -54,6 +54,9 @@ pub struct Serve {
     /// How long a plan that was never applied is kept. The default is 30 days
     #[arg(long, env = "KVPLAN_PLAN_RETENTION_SECONDS", default_value_t = 30 * 86_400, value_parser = 1.., value_name = "N")]
     plan_retention_seconds: i64,
+    /// How long applied plans and the keys' history are kept. The default is for ever
+    #[arg(long, env = "KVPLAN_HISTORY_RETENTION_SECONDS", value_parser = 1.., value_name = "N")]
+    history_retention_seconds: Option<i64>,
     /// Which log lines to write: a level, or a filter such as `warn,kvplan=debug`
     #[arg(long, env = "KVPLAN_LOG", default_value = "info,sqlx=warn", value_name = "FILTER")]
     log: String,
@@ -147,6 +150,7 @@ impl Serve {
             max_queued_plans: self.limits.max_queued_plans,
             max_streams: self.limits.streams(),
             plan_retention: seconds(self.plan_retention_seconds),
+            history_retention: self.history_retention_seconds.map(seconds),
             drift_interval: seconds(self.drift_seconds),
         };
         let app = App::new(store, options)?;

@@ -28,6 +28,7 @@ type Row = BTreeMap<String, String>;
 struct Workspace<'a> {
     at: usize,
     row: Row,
+    renamed_from: Option<Node<'a>>,
     settings: Node<'a>,
 }
 
@@ -54,9 +55,11 @@ pub fn expand<'a>(list: &mut Node<'a>, report: &mut Report<'_>) {
         expansion.report.add_at(last.at, Diagnostic::error(Code::LimitExceeded, summary).detail(advice));
         return entries.clear();
     }
-    let entry = |(name, Workspace { at, settings, .. }): (String, Workspace<'a>)| {
+    let entry = |(name, Workspace { at, settings, renamed_from, .. }): (String, Workspace<'a>)| {
         let name = Member { at, ..Member::new("name", Value::String(name.into())) };
-        Node { at, value: Value::Object(vec![name, Member { name: "settings".into(), at, node: settings }]) }
+        let mut members = vec![name, Member { name: "settings".into(), at, node: settings }];
+        members.extend(renamed_from.map(|node| Member { name: "renamed_from".into(), at: node.at, node }));
+        Node { at, value: Value::Object(members) }
     };
     *entries = expansion.all.into_iter().map(entry).collect();
 }
@@ -71,33 +74,40 @@ pub fn escape(node: &mut Node<'_>) {
 
 impl<'a> Expansion<'a, '_, '_> {
     fn read(&mut self, entry: &Node<'a>) -> Result<(), TooLarge> {
-        let known = ["name", "matrix", "match", "settings"];
+        let known = ["name", "matrix", "match", "renamed_from", "settings"];
         Fields::of(entry, &|| "an entry of workspaces".to_owned(), &known, self.report);
         let none = Node { at: entry.at, value: Value::Object(Vec::new()) };
         let settings = entry.get("settings").filter(|given| !is_null(given)).unwrap_or(&none);
         if settings.members().is_none() {
             self.report.invalid(settings.at, "settings must be a map");
         }
-        match (entry.get("name"), entry.get("match"), entry.get("matrix")) {
-            (Some(name), None, matrix) => self.add(name, matrix, settings)?,
-            (None, Some(glob), None) => self.overlay(glob, settings)?,
-            _ => self.report.invalid(entry.at, "an entry has either name, with a matrix if you like, or match"),
+        match (entry.get("name"), entry.get("match"), entry.get("matrix"), entry.get("renamed_from")) {
+            (Some(name), None, matrix, renamed_from) => self.add(name, renamed_from, matrix, settings)?,
+            (None, Some(glob), None, None) => self.overlay(glob, settings)?,
+            _ => {
+                let problem = "an entry has either name, with a matrix or renamed_from if you like, or match";
+                self.report.invalid(entry.at, problem);
+            }
         }
         Ok(())
     }
 
-    fn add(&mut self, name: &Node<'_>, matrix: Option<&Node<'_>>, settings: &Node<'a>) -> Result<(), TooLarge> {
+    fn add(&mut self, name: &Node<'_>, renamed_from: Option<&Node<'a>>, matrix: Option<&Node<'_>>, settings: &Node<'a>) -> Result<(), TooLarge> {
         let rows = self.rows(matrix)?;
         let Some(template) = text(name) else {
             self.report.invalid(name.at, "name must be text; quote one that starts with {");
             return Ok(());
         };
-        self.spend(rows.len().saturating_mul(weight(name) + weight(settings)))?;
+        self.spend(rows.len().saturating_mul(weight(name) + renamed_from.map_or(0, weight) + weight(settings)))?;
         for row in rows {
             let own = self.filled(template, name.at, &row)?;
             let mut settings = settings.clone();
             self.substitute(&mut settings, &row)?;
-            if self.all.insert(own.clone(), Workspace { at: name.at, row, settings }).is_some() {
+            let mut renamed_from = renamed_from.cloned();
+            if let Some(node) = &mut renamed_from {
+                self.substitute(node, &row)?;
+            }
+            if self.all.insert(own.clone(), Workspace { at: name.at, row, renamed_from, settings }).is_some() {
                 let summary = format!("the workspace {} is named twice", quoted(&own));
                 let advice = "A name must use all of its matrix. To add settings, use match.";
                 self.report.add_at(name.at, Diagnostic::error(Code::InvalidConfig, summary).detail(advice));

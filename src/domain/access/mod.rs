@@ -172,6 +172,12 @@ impl Actor {
         }
     }
 
+    /// For a deleted workspace that had this name. Whoever runs its successor has no claim to it, but an auditor has.
+    pub fn can_read_deleted(&self, name: &str, is_name_in_use: bool) -> bool {
+        let is_auditor = self.patterns.iter().any(|(role, names)| *role == Role::Auditor && names.matches(name));
+        is_auditor || self.can_audit_server() || (self.can(Permission::Audit, name) && !is_name_in_use)
+    }
+
     /// The entries that belong to no workspace too.
     pub fn can_audit_server(&self) -> bool {
         self.may_everywhere(Role::Auditor).is_ok()

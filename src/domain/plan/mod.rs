@@ -41,6 +41,9 @@ pub struct Plan {
     pub id: PlanId,
     pub workspace_id: WorkspaceId,
     pub workspace: String,
+    /// It is only kept to be read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_deleted_workspace: bool,
     pub status: Status,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
@@ -175,6 +178,16 @@ impl Plan {
 
     pub fn verification_status(&self) -> Option<VerificationStatus> {
         self.verification.as_ref().map(|verification| verification.status)
+    }
+
+    /// The author of its commit, or else whoever asked for it.
+    pub fn author(&self) -> &str {
+        self.inputs.commit.as_ref().map_or(&self.requested_by, |commit| &commit.author)
+    }
+
+    /// Each state that it keeps.
+    pub fn states_mut(&mut self) -> Vec<&mut Option<Blob<State>>> {
+        self.outcome.iter_mut().flat_map(|outcome| [&mut outcome.base_state, &mut outcome.state]).collect()
     }
 
     /// For a plan that is over. Its verification may have changed it since.
@@ -322,6 +335,7 @@ impl Plan {
             break_readers: _,
             workspace_id: _,
             workspace: _,
+            is_of_deleted_workspace: _,
             status: _,
             created_at: _,
             updated_at: _,

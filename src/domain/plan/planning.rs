@@ -48,12 +48,13 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
         id: (edit.new_id)(),
         workspace_id: workspace.id,
         workspace: workspace.name.clone(),
+        is_of_deleted_workspace: false,
         status: Status::Queued,
         created_at: edit.now,
         updated_at: edit.now,
         kind,
         adopt: false,
-        review_first: false,
+        review_first: kind.applies_configuration() && workspace.has_unapplied_name(),
         break_glass: false,
         break_readers: false,
         comment: String::new(),
@@ -200,7 +201,7 @@ pub fn draft_again(edit: &Edit, earlier: &Plan) -> Plan {
     plan.rollout = earlier.rollout;
     plan.adopt = earlier.adopt;
     // What was meant for a chosen time must not go out now.
-    plan.review_first = earlier.review_first || earlier.schedule.is_some();
+    plan.review_first |= earlier.review_first || earlier.schedule.is_some();
     plan.comment = earlier.comment.clone();
     plan.inputs.commit = earlier.inputs.commit.clone();
     plan.authors.extend(earlier.authors.iter().cloned());

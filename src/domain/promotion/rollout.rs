@@ -122,6 +122,17 @@ impl Rollout {
         self.record(decision);
     }
 
+    pub fn rename(&mut self, from: &str, to: &str) {
+        let halts = self.halt.iter_mut().chain(&mut self.halts);
+        let in_halts = halts.flat_map(|halt| halt.upstream.iter_mut().chain([&mut halt.workspace]));
+        let in_decisions = self.decisions.iter_mut().flat_map(|decision| {
+            decision.workspaces.iter_mut().chain(decision.passed_over.iter_mut().map(|passed| &mut passed.workspace))
+        });
+        for name in self.stages.iter_mut().flatten().chain(in_halts).chain(in_decisions).filter(|name| *name == from) {
+            to.clone_into(name);
+        }
+    }
+
     pub fn record(&mut self, decision: Decision) {
         self.decisions.push(decision);
         self.decisions.drain(..self.decisions.len().saturating_sub(MOST_DECISIONS));

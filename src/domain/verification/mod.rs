@@ -77,7 +77,7 @@ impl Unverified {
         self.judged().into_iter().chain(self.way_back.iter().flat_map(|way_back| way_back.plans.clone())).collect()
     }
 
-    pub(super) fn is_under_way(&self) -> bool {
+    pub(in crate::domain) fn is_under_way(&self) -> bool {
         self.status == Running || self.revert_tries.is_some()
     }
 }

@@ -5,6 +5,7 @@ pub mod drift;
 pub mod expiring;
 pub mod lock;
 pub mod membership;
+pub mod naming;
 pub mod reach;
 pub mod reverted;
 pub mod rotation;
@@ -37,6 +38,15 @@ pub struct Workspace {
     pub id: WorkspaceId,
     pub name: String,
     pub created_at: Timestamp,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<FormerName>,
+    /// Set on what is kept of a deleted workspace.
+    #[serde(default)]
+    pub deleted_at: Option<Timestamp>,
+    /// Applies up to this time have been pruned, so earlier states are unknown.
+    #[serde(default)]
+    pub history_since: Option<Timestamp>,
 
     // The desired side.
     pub settings: Settings,
@@ -61,6 +71,9 @@ pub struct Workspace {
     /// The generation at which an `ignore` glob was last removed. Only an apply takes its paths back.
     #[serde(default)]
     pub(super) uncovered_at: u64,
+    /// The generation at which it was last renamed while its configuration used the name.
+    #[serde(default)]
+    pub(super) renamed_at: u64,
     /// Who has made an edit that is not applied yet, and the generation that they last made.
     pub(super) editors: BTreeMap<String, u64>,
     /// The same by variable, since a request can override one and so leave its edit unapplied.
@@ -122,6 +135,12 @@ pub struct Workspace {
     /// Why the watcher cannot read the workspace's keys.
     #[serde(default)]
     pub unreadable: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct FormerName {
+    pub name: String,
+    pub until: Timestamp,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -229,6 +248,9 @@ impl Workspace {
             id,
             name,
             created_at: now,
+            former_names: Vec::new(),
+            deleted_at: None,
+            history_since: None,
             settings: Settings::default(),
             settings_version: 1,
             config: None,
@@ -240,6 +262,7 @@ impl Workspace {
             reach: Reach::default(),
             generation: 0,
             uncovered_at: 0,
+            renamed_at: 0,
             editors: BTreeMap::new(),
             variable_editors: BTreeMap::new(),
             source_status: SourceStatus::default(),
@@ -309,7 +332,35 @@ impl Workspace {
         if applied.vault_values.iter().any(is_rotated) {
             return Some("a secret has changed in Vault, and is not applied".to_owned());
         }
+        if self.has_unapplied_name() {
+            return Some("its configuration uses its name, and the new name is not applied".to_owned());
+        }
         (applied.generation < self.uncovered_at).then(|| "the removal of an `ignore` glob is not applied".to_owned())
+    }
+
+    pub(super) fn has_unapplied_name(&self) -> bool {
+        self.applied.as_ref().is_some_and(|applied| applied.inputs.generation < self.renamed_at)
+    }
+
+    /// Whether a verification is watching, or its automatic revert is yet to come.
+    pub fn is_being_verified(&self) -> bool {
+        self.unverified.as_ref().is_some_and(Unverified::is_under_way)
+    }
+
+    /// The plans that its record names, which must stay however old they are.
+    pub fn plans_in_use(&self) -> impl Iterator<Item = PlanId> {
+        let named = [
+            self.applied.as_ref().map(|applied| applied.plan),
+            self.last_apply.as_ref().map(|last| last.plan),
+            self.apply.as_ref().map(|apply| apply.plan),
+            self.half_applied,
+            self.latest_plan,
+        ];
+        named
+            .into_iter()
+            .flatten()
+            .chain(self.unverified.iter().flat_map(Unverified::plans))
+            .chain(self.overdue.clone())
     }
 
     pub fn is_desired_applied(&self) -> bool {
@@ -375,6 +426,10 @@ impl Workspace {
             overdue: _,
             generation: _,
             uncovered_at: _,
+            renamed_at: _,
+            former_names: _,
+            deleted_at: _,
+            history_since: _,
             editors: _,
             variable_editors: _,
             source_status: _,

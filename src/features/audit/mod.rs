@@ -3,7 +3,6 @@
 pub mod json;
 pub mod page;
 pub mod routes;
-pub mod spreadsheet;
 
 use std::collections::HashMap;
 

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::AuditQuery;
-use super::spreadsheet::audit_csv;
+use super::routes::audit_csv;
 use crate::app::error::Error;
 use crate::features::audit;
 use crate::store::records::AuditEntry;

@@ -2,14 +2,10 @@
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
-use utoipa::{IntoParams, ToSchema};
 
 use super::AuditQuery;
 use super::json::AuditEntry;
-use super::spreadsheet::audit_csv;
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::paging::PageRequest;
@@ -17,26 +13,13 @@ use crate::features::audit;
 use crate::http::extract::{PageQuery, Query};
 use crate::http::json::List;
 use crate::http::problem::Result;
+use crate::http::spreadsheet::{self, FormatQuery, WantsCsv};
+use crate::store::records;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(list_audit))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct FormatQuery {
-    /// `csv` gives every entry at once, as `Accept: text/csv` does.
-    #[param(inline)]
-    format: Option<Format>,
-}
-
-#[derive(PartialEq, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum Format {
-    Json,
-    Csv,
 }
 
 /// Read the audit log
@@ -49,13 +32,25 @@ async fn list_audit(
     State(app): State<App>,
     caller: Caller,
     Query(query): Query<AuditQuery>,
-    Query(FormatQuery { format }): Query<FormatQuery>,
-    headers: HeaderMap,
+    WantsCsv(wants_csv): WantsCsv,
     page: PageRequest,
 ) -> Result<Response> {
-    let accepted = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if format.map_or(accepted.contains("text/csv"), |format| format == Format::Csv) {
+    if wants_csv {
         return audit_csv(app, caller, query).await;
     }
     Ok(Json(List::<AuditEntry>::from(audit::list(&app, &caller, &query, &page).await?)).into_response())
+}
+
+pub(super) async fn audit_csv(app: App, caller: Caller, query: AuditQuery) -> Result<Response> {
+    let rows = move |page: PageRequest| {
+        let app = app.clone();
+        let caller = caller.clone();
+        let query = query.clone();
+        async move { Ok(audit::list(&app, &caller, &query, &page).await?.map(cells)) }
+    };
+    spreadsheet::download("audit.csv", ["time", "subject", "action", "workspace", "target", "detail"], rows).await
+}
+
+fn cells(records::AuditEntry { time, subject, action, workspace, target, detail }: records::AuditEntry) -> [String; 6] {
+    [time.to_string(), subject, action, workspace.unwrap_or_default(), target, detail.to_string()]
 }

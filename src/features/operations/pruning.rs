@@ -1,6 +1,5 @@
 //! The job that deletes what is past its retention.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,11 +8,11 @@ use crate::app::App;
 use crate::app::error::Result;
 use crate::domain::{Job, Queue};
 use crate::edit;
-use crate::features::policies;
+use crate::features::{history, policies};
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::Diagnostic;
-use crate::store::{Lease, PlanFilter, Tx};
+use crate::store::{Lease, Tx};
 use serde::{Deserialize, Serialize};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
@@ -57,12 +56,7 @@ async fn prune(app: &App, lease: &Lease) -> Result<Next> {
         if plans == 0 {
             continue;
         }
-        let mut roots: HashSet<_> = workspace.blobs().collect();
-        let configs = tx.configs_before(id, i64::MAX, usize::MAX).await?;
-        roots.extend(configs.iter().flat_map(|(_, config)| config.blobs()));
-        let kept = tx.plans_before(id, PlanFilter::default(), i64::MAX, usize::MAX).await?;
-        roots.extend(kept.iter().flat_map(|(_, plan)| plan.blobs()));
-        let chunks = tx.blobs_sweep(id, roots).await?;
+        let chunks = tx.blobs_sweep_unused(workspace).await?;
         let workspace = locked.commit().await?;
         tracing::info!(workspace = workspace.name, plans, chunks, "pruned");
     }
@@ -72,5 +66,6 @@ async fn prune(app: &App, lease: &Lease) -> Result<Next> {
     tx.rollouts_prune(before).await?;
     tx.submissions_prune().await?;
     tx.commit().await?;
-    Ok(Next::Retry(PRUNE_EVERY.min(retention)))
+    history::retention::prune(app, lease).await?;
+    Ok(Next::Retry(PRUNE_EVERY.min(retention).min(app.history_retention.unwrap_or(PRUNE_EVERY))))
 }

@@ -68,6 +68,10 @@ pub(super) async fn ask_again(
     PlanView { plan: earlier, .. }: &PlanView,
     added: Allowance,
 ) -> Result<CheckedPlan<may::View>> {
+    // A deleted workspace's name may be another's by now.
+    if earlier.workspace_id != workspace.id {
+        return Err(Refusal::NoPlan(earlier.id).into());
+    }
     let mut db = app.store.read();
     let inputs = &earlier.inputs;
     let mut request = PlanRequest {
@@ -169,7 +173,7 @@ async fn queue(
     let kind = if is_speculative { Kind::Speculative(goal) } else { Kind::Requested(goal) };
     let mut plan = planning::draft(&locked.edit, kind);
     plan.adopt = request.adopt;
-    plan.review_first = request.review_first;
+    plan.review_first |= request.review_first;
     plan.comment = request.comment;
     plan.authors.extend(repeated.into_iter().flat_map(|earlier| earlier.authors.clone()));
     plan.break_glass = request.break_glass;

@@ -173,11 +173,11 @@ async fn wait_for_worker(app: &App, plan: &Plan) -> Result<Option<Diagnostic>> {
 }
 
 async fn find(app: &App, id: PlanId) -> Result<Plan> {
-    Ok(app.store.read().plan(id).await?.ok_or(Refusal::NoPlan(id))?)
+    Ok(app.store.read().plan_on_record(id).await?.ok_or(Refusal::NoPlan(id))?)
 }
 
 async fn workspace_of(app: &App, plan: &Plan) -> Result<Workspace> {
-    Ok(app.store.read().workspace(plan.workspace_id).await?.ok_or(Refusal::NoPlan(plan.id))?)
+    Ok(app.store.read().workspace_on_record(plan.workspace_id).await?.ok_or(Refusal::NoPlan(plan.id))?)
 }
 
 /// Each of these gives the refusal that the action itself would, so a page can say why a button is off.

@@ -27,7 +27,7 @@ pub async fn of_plan(app: &App, plan: &Plan) -> Result<Option<Vec<Impact>>> {
         return Ok(None);
     }
     if impacts.iter().any(|impact| impact.quotes_value) {
-        let workspace = db.workspace(plan.workspace_id).await?.ok_or(Refusal::NoPlan(plan.id))?;
+        let workspace = db.workspace_on_record(plan.workspace_id).await?.ok_or(Refusal::NoPlan(plan.id))?;
         let secrecy = Secrecy::of(&app.store, &workspace).await?;
         let hides = secrecy.hider_of_paths();
         for impact in impacts.iter_mut().filter(|impact| impact.quotes_value) {

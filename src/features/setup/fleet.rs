@@ -2,14 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 use super::item::{Declared, Item, Key};
 use super::teams;
 use crate::app::error::{Error, Result};
 use crate::domain::access::team::{self, Team};
+use crate::domain::policy::SavedPolicy;
 use crate::domain::promotion::after::{AfterGraph, is_glob};
 use crate::domain::sets::{Sets, VariableSet};
-use crate::domain::{Settings, Workspace};
+use crate::domain::workspace::naming;
+use crate::domain::{Actor, Settings, Workspace};
 use crate::features;
+use crate::features::workspaces::renaming;
 use crate::model::SetupSection::{Clusters, Repositories, Teams, VariableSets, Workspaces};
 use crate::model::{Code, Diagnostic, SetupSection};
 use crate::registry::any_resource::downcast;
@@ -22,6 +27,8 @@ use crate::store::records::ReaderSource;
 pub struct Fleet {
     pub items: BTreeMap<Key, Item>,
     pub workspaces: BTreeMap<String, Workspace>,
+    /// The names that are still stored, of the workspaces that are shown here under a new one.
+    pub stored_names: BTreeMap<String, String>,
 }
 
 /// What each item that changes is to become. `None` deletes it.
@@ -46,7 +53,47 @@ impl Fleet {
         items.extend(
             all.iter().map(|it| ((Workspaces, it.name.clone()), Item::Workspace(Box::new(it.settings.clone())))),
         );
-        Ok(Self { items, workspaces: all.into_iter().map(|workspace| (workspace.name.clone(), workspace)).collect() })
+        let workspaces = all.into_iter().map(|workspace| (workspace.name.clone(), workspace)).collect();
+        Ok(Self { items, workspaces, stored_names: BTreeMap::new() })
+    }
+
+    /// Takes the file's renames as done, so that the rest is compared with their result.
+    pub fn assume_renames(&mut self, declared: &Declared, actor: &Actor) -> Result<()> {
+        let mut mistakes = Vec::new();
+        for (to, from) in &declared.earlier_names {
+            let key = (Workspaces, to.clone());
+            let is_listed = declared.inputs.iter().any(|((section, name), _)| (*section, name) == (Workspaces, from));
+            let is_shared = declared.earlier_names.values().filter(|other| *other == from).count() > 1;
+            if self.workspaces.contains_key(to) || !self.workspaces.contains_key(from) {
+                continue;
+            } else if is_listed || is_shared {
+                mistakes.push(mistake(&key, format!("renamed_from: the file names {from:?} elsewhere too")));
+            } else if let Err(error) = renaming::check_permitted(actor, from, to) {
+                mistakes.push(mistake(&key, error));
+            } else {
+                self.assume_rename(from, to);
+            }
+        }
+        refuse(mistakes)
+    }
+
+    /// `from` must exist, and `to` must not.
+    pub fn assume_rename(&mut self, from: &str, to: &str) {
+        let Some(mut renamed) = self.workspaces.remove(from) else { return };
+        for other in self.workspaces.values_mut() {
+            other.settings.after = naming::following(&other.settings.after, from, to);
+        }
+        to.clone_into(&mut renamed.name);
+        self.workspaces.insert(to.to_owned(), renamed);
+        self.items.remove(&(Workspaces, from.to_owned()));
+        for (name, workspace) in &self.workspaces {
+            self.items.insert((Workspaces, name.clone()), Item::Workspace(Box::new(workspace.settings.clone())));
+        }
+        self.stored_names.insert(to.to_owned(), from.to_owned());
+    }
+
+    pub fn stored_name(&self, (section, name): &Key) -> Option<&String> {
+        if *section == Workspaces { self.stored_names.get(name) } else { None }
     }
 
     pub fn shape(&self, key: &Key) -> Option<Shape> {
@@ -61,7 +108,7 @@ impl Fleet {
         for (key, input) in declared.inputs {
             match input.into_item(&key.1, self.items.get(&key), author) {
                 _ if !named.insert(key.clone()) => mistakes.push(mistake(&key, "it is named twice")),
-                Ok(item) if self.shape(&key) == Some(item.shape()) => {}
+                Ok(item) if self.shape(&key) == Some(item.shape()) && self.stored_name(&key).is_none() => {}
                 Ok(item) => drop(steps.insert(key, Some(item))),
                 Err(Error::InvalidConfig(found)) => {
                     let of_source =
@@ -120,12 +167,21 @@ impl Fleet {
         for (key, item) in steps.iter().filter_map(|(key, item)| Some((key, item.as_ref()?))) {
             let problems = match item.resource().and_then(downcast::<Team>) {
                 Some(team) => teams::problems(team, &all_teams, &names, will_exist),
-                None if key.0 == Workspaces && !self.items.contains_key(key) => {
+                None if key.0 == Workspaces && (!self.items.contains_key(key) || self.stored_name(key).is_some()) => {
                     Vec::from_iter(team::claiming(all_teams.iter().copied(), &key.1).err().map(|why| why.to_string()))
                 }
                 None => Vec::new(),
             };
             mistakes.extend(problems.into_iter().map(|problem| mistake(key, problem)));
+        }
+        let policies = self.all_after::<SavedPolicy>(steps);
+        for (to, from) in &self.stored_names {
+            let covers = |name: &str| {
+                Vec::from_iter(policies.iter().filter(|it| it.policy.names().matches(name)).map(|it| it.cover()))
+            };
+            if let Err(refusal) = naming::check_sheds_no_policy(&covers(from), &covers(to), Timestamp::now()) {
+                mistakes.push(mistake(&(Workspaces, to.clone()), refusal));
+            }
         }
         let graph = AfterGraph::new(&workspaces.iter().map(|(name, it)| (name.as_str(), &*it.after)).collect());
         for members in graph.cycles() {

@@ -1,5 +1,6 @@
 //! The things that a setup file declares: named resources, and workspaces.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -34,6 +35,8 @@ pub struct Declared {
     /// Those that it has, empty or not.
     pub sections: Vec<SetupSection>,
     pub inputs: Vec<(Key, SetupInput)>,
+    /// By the name that a workspace is to have.
+    pub earlier_names: BTreeMap<String, String>,
 }
 
 impl SetupInput {

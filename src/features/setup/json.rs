@@ -35,6 +35,8 @@ struct WorkspaceEntry {
     name: Option<String>,
     /// One workspace is made for each combination of these values.
     matrix: Option<BTreeMap<String, Vec<Value>>>,
+    /// Its earlier name. If the server has a workspace of that name and none of this one, it is renamed.
+    renamed_from: Option<String>,
     /// A glob. The settings are laid over those of the workspaces above that it matches.
     r#match: Option<String>,
     settings: Option<SettingsPatch>,

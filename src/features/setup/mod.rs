@@ -15,7 +15,7 @@ use serde_json::json;
 use self::fleet::{Fleet, Steps, Unlisted, mistake, refuse};
 use self::item::{Declared, Item, Key};
 use super::teams::outside;
-use super::workspaces::{self, settings};
+use super::workspaces::{self, Deletion, renaming, settings};
 use crate::app::access::Caller;
 use crate::app::compute::compute;
 use crate::app::error::{Error, Result};
@@ -51,7 +51,8 @@ pub struct SetupChange {
 /// With `prune`, what the file does not name is removed from the sections that it has.
 async fn make_plan(app: &App, caller: &Caller, declared: Declared, prune: bool) -> Result<SetupPlan> {
     caller.may_serve_a_team()?;
-    let base = Fleet::load(&mut app.store.read()).await?;
+    let mut base = Fleet::load(&mut app.store.read()).await?;
+    base.assume_renames(&declared, caller)?;
     let author = Author { caller: caller.clone(), limits: app.limits };
     let (found, base) = compute(move || (base.steps_to(declared, prune, &author), base)).await?;
     let (steps, unlisted) = found?;
@@ -65,13 +66,14 @@ async fn make_plan(app: &App, caller: &Caller, declared: Declared, prune: bool) 
         }
     }
     refuse(mistakes)?;
-    let changes = steps.iter().map(|(key, item)| describe(app, key, base.shape(key), item.as_ref())).collect();
+    let changes = steps.iter().map(|(key, item)| describe(app, &base, key, item.as_ref())).collect();
     let is_unconfined = |(key, item): &(&Key, &Option<Item>)| {
         base.items.get(*key).and_then(Item::settings).is_none_or(|old| !old.allows_every_path())
             && item.as_ref().and_then(Item::settings).is_some_and(Settings::allows_every_path)
     };
     let mut warnings = Vec::from_iter(steps.iter().filter(is_unconfined).map(|(key, _)| unconfined(key)));
     warnings.extend(falling_outside_teams(app, &base, &steps).await?);
+    warnings.extend(effects_of_renames(app, caller, &base).await?);
     let affected = affected_workspaces(app, &base, &steps).await?;
     Ok(SetupPlan { changes, unlisted, warnings, affected, base, steps })
 }
@@ -85,13 +87,28 @@ async fn apply(app: &App, caller: &Caller, plan: &SetupPlan, approved: Option<&B
         return Ok(());
     }
     let mut many = Many::begin_as(app, caller).await?;
-    let now = Fleet::load(&mut many.tx).await?;
+    let mut now = Fleet::load(&mut many.tx).await?;
+    for (to, from) in &plan.base.stored_names {
+        let id = now.workspaces.get(from).map(|workspace| workspace.id);
+        if id != Some(plan.base.workspaces[to].id) || now.workspaces.contains_key(to) {
+            return Err(overtaken(SetupSection::Workspaces, from, &[]));
+        }
+        now.assume_rename(from, to);
+    }
     if let Some((section, name)) = plan.steps.keys().find(|key| now.shape(key) != plan.base.shape(key)) {
         return Err(overtaken(*section, name, &[]));
     }
     now.check_links(&plan.steps)?;
     // Workspaces come after their policies and sets, so no first plan is made without those.
-    for (key, item) in plan.steps.iter().filter_map(|(key, item)| Some((key, item.as_ref()?))) {
+    let saved = plan.steps.iter().filter_map(|(key, item)| Some((key, item.as_ref()?)));
+    let (resources, settings): (Vec<_>, Vec<_>) = saved.partition(|(_, item)| item.resource().is_some());
+    for (key, item) in resources {
+        save(&mut many, &now, key, item).await?;
+    }
+    for (to, from) in &now.stored_names {
+        renaming::carry_out(&mut many, from, to).await?;
+    }
+    for (key, item) in settings {
         save(&mut many, &now, key, item).await?;
     }
     let pruned = Vec::from_iter(plan.steps.iter().rev().filter(|(_, item)| item.is_none()).map(|(key, _)| key));
@@ -101,7 +118,9 @@ async fn apply(app: &App, caller: &Caller, plan: &SetupPlan, approved: Option<&B
     for &key in &pruned {
         match &now.items[key] {
             Item::Resource(resource) => drop(resource.remove(&mut many).await?),
-            Item::Workspace(_) => drop(workspaces::remove(&mut many, &now.workspaces[&key.1], &removal, false).await?),
+            Item::Workspace(_) => {
+                drop(workspaces::remove(&mut many, &now.workspaces[&key.1], &removal, Deletion::default()).await?)
+            }
         }
     }
     let mut counts: BTreeMap<SetupAction, usize> = BTreeMap::new();
@@ -161,6 +180,22 @@ async fn affected_workspaces(app: &App, base: &Fleet, steps: &Steps) -> Result<V
     Ok(affected)
 }
 
+/// What starts or stops covering each renamed workspace, as the server is now.
+async fn effects_of_renames(app: &App, caller: &Caller, base: &Fleet) -> Result<Vec<Diagnostic>> {
+    let mut db = app.store.read();
+    let mut warnings = Vec::new();
+    for (to, from) in &base.stored_names {
+        let Some(workspace) = db.workspace_named(from).await? else { continue };
+        let clauses = renaming::describe(&mut db, caller, &workspace, to).await?.clauses();
+        if !clauses.is_empty() {
+            let warning = mistake(&(SetupSection::Workspaces, to.clone()), format!("{from:?} is renamed to {to:?}"))
+                .detail(format!("Then {}.", clauses.join("; ")));
+            warnings.push(Diagnostic { severity: Severity::Warning, code: Code::Renamed, ..warning });
+        }
+    }
+    Ok(warnings)
+}
+
 /// A warning for each workspace that a changed team would no longer hold.
 async fn falling_outside_teams(app: &App, base: &Fleet, steps: &Steps) -> Result<Vec<Diagnostic>> {
     let mut warnings = Vec::new();
@@ -185,8 +220,14 @@ async fn try_out(app: &App, base: &Fleet, key: &Key, item: Option<&Item>) -> Res
     }
 }
 
-fn describe(app: &App, key: &Key, before: Option<Shape>, item: Option<&Item>) -> SetupChange {
-    let after = item.map(Item::shape);
+fn describe(app: &App, base: &Fleet, key: &Key, item: Option<&Item>) -> SetupChange {
+    let mut before = base.shape(key);
+    let mut after = item.map(Item::shape);
+    if let Some(stored) = base.stored_name(key) {
+        let named = |shape: Shape, name: &str| shape.with("name", Some(Shape::of(json!(name), &[])));
+        before = before.map(|shape| named(shape, stored));
+        after = after.map(|shape| named(shape, &key.1));
+    }
     let mut fields = Vec::new();
     let (action, sides) = match (before, after) {
         (before, None) => (SetupAction::Delete, [before, None]),

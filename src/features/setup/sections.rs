@@ -24,6 +24,8 @@ pub struct Setup(pub Declared);
 #[serde(deny_unknown_fields)]
 pub struct SetupWorkspace {
     name: String,
+    /// Its earlier name. If the server has a workspace of that name and none of this one, it is renamed.
+    renamed_from: Option<String>,
     #[serde(default)]
     settings: SettingsPatch,
 }
@@ -66,10 +68,14 @@ impl<'de> de::Visitor<'de> for Sections {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Setup, M::Error> {
+        let mut declared = Declared::default();
         let mut sections = BTreeMap::new();
         while let Some(SectionName(section)) = map.next_key()? {
             let inputs = if section == SetupSection::Workspaces {
-                map.next_value::<Option<Vec<SetupWorkspace>>>()?.map(workspace_inputs)
+                let workspaces = map.next_value::<Option<Vec<SetupWorkspace>>>()?;
+                let earlier = |entry: &SetupWorkspace| Some((entry.name.clone(), entry.renamed_from.clone()?));
+                declared.earlier_names = workspaces.iter().flatten().filter_map(earlier).collect();
+                workspaces.map(workspace_inputs)
             } else {
                 let mut reader = ResourceSection { section, map: &mut map, inputs: Ok(None) };
                 features::each_resource(&mut reader);
@@ -79,7 +85,6 @@ impl<'de> de::Visitor<'de> for Sections {
                 return Err(de::Error::duplicate_field(section.into()));
             }
         }
-        let mut declared = Declared::default();
         for (section, inputs) in sections {
             let Some(inputs) = inputs else { continue };
             declared.sections.push(section);
@@ -102,7 +107,8 @@ impl<'de, M: MapAccess<'de>> EachKind for ResourceSection<'_, 'de, M> {
 }
 
 fn workspace_inputs(workspaces: Vec<SetupWorkspace>) -> Inputs {
-    let input = |SetupWorkspace { name, settings }| (name, SetupInput::Workspace(settings.try_into().map(Box::new)));
+    let input =
+        |SetupWorkspace { name, settings, .. }| (name, SetupInput::Workspace(settings.try_into().map(Box::new)));
     workspaces.into_iter().map(input).collect()
 }
 

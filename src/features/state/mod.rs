@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use crate::app::App;
 use crate::app::access::checked::{Checked, may};
 use crate::app::consul::secrecy::{Secrecy, ShownKey};
-use crate::app::error::Result;
+use crate::app::error::{Error, Result};
 use crate::app::paging::{Page, PageRequest};
 use crate::domain::{Event, Plan, PlanId, Refusal, Workspace};
 use crate::edit;
@@ -164,6 +164,11 @@ async fn list_overrides(app: &App, workspace: &Checked<may::View>, page: &PageRe
 
 /// The state at that time, or now, and what of it is hidden today.
 async fn state_at(app: &App, workspace: &Workspace, time: Option<Timestamp>) -> Result<(Arc<State>, Secrecy)> {
+    if let Some((time, since)) = time.zip(workspace.history_since)
+        && time < since
+    {
+        return Err(Error::Invalid(format!("the history of {} is kept only since {since}", workspace.name)));
+    }
     let mut db = app.store.read();
     let next = match time {
         Some(time) => db.history_after(workspace.id, time).await?,

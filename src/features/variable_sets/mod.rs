@@ -142,7 +142,7 @@ pub async fn wanted(locked: &mut Locked<'_>, compiler: &Compiler) -> Result<BTre
     })
 }
 
-async fn share(locked: &mut Locked<'_>, sets: &Sets, wanted: BTreeSet<String>) -> Result<Share> {
+pub async fn share(locked: &mut Locked<'_>, sets: &Sets, wanted: BTreeSet<String>) -> Result<Share> {
     let own = edit::own_variables(locked).await?;
     Ok(sets.offers(&locked.edit.workspace.name).share(wanted, &own, |bytes| locked.tx.fingerprint(bytes)))
 }

@@ -3,6 +3,7 @@
 pub mod confinement;
 pub mod json;
 pub mod pages;
+pub mod renaming;
 pub mod routes;
 pub mod settings;
 
@@ -11,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::{configs, policies};
+use super::{configs, history, policies};
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::access::checked::{Checked, may};
@@ -42,6 +43,14 @@ pub struct WorkspaceView {
     pub blockers: Vec<Blocker>,
     /// That of a policy. The workspace's own lock is apart from it.
     pub freeze: Option<InForce>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Deletion {
+    /// It goes although it manages keys, which stay in Consul.
+    pub forget: bool,
+    /// Its applied plans and its keys' history go too.
+    pub purge: bool,
 }
 
 pub async fn create(
@@ -132,10 +141,13 @@ pub async fn confinements(app: &App, caller: &Caller) -> Result<Vec<(String, boo
 }
 
 /// It deletes no managed key, and needs no Consul: a job removes the markers later.
-async fn delete(app: &App, workspace: &Checked<may::Administer>, forget: bool) -> Result<Dependents> {
+async fn delete(app: &App, workspace: &Checked<may::Administer>, deletion: Deletion) -> Result<Dependents> {
+    if deletion.purge {
+        workspace.caller().may_run_server()?;
+    }
     let mut many = Many::begin(app, &workspace.caller().subject).await?;
     let removal = removal_of(&mut many.tx, [workspace.name.clone()].into()).await?;
-    let dependents = remove(&mut many, workspace, &removal, forget).await?;
+    let dependents = remove(&mut many, workspace, &removal, deletion).await?;
     many.commit().await?;
     Ok(dependents)
 }
@@ -211,14 +223,18 @@ pub async fn insert<'a>(many: &'a mut Many, name: &str) -> Result<Locked<'a>> {
     Ok(locked)
 }
 
-pub async fn remove(many: &mut Many, seen: &Workspace, removal: &Removal, forget: bool) -> Result<Dependents> {
-    let mut locked = many.lock(seen.id).await?.ok_or_else(|| Refusal::NoWorkspace(seen.name.clone()))?;
+pub async fn remove(many: &mut Many, seen: &Workspace, removal: &Removal, deletion: Deletion) -> Result<Dependents> {
+    let mut locked = many
+        .lock(seen.id)
+        .await?
+        .filter(|locked| locked.edit.workspace.name == seen.name)
+        .ok_or_else(|| Refusal::NoWorkspace(seen.name.clone()))?;
     let dependents = removal.dependents_of(&locked.edit.workspace)?;
-    let Workspace { id, key_count, apply, .. } = &locked.edit.workspace.clone();
+    let Workspace { key_count, apply, .. } = &locked.edit.workspace.clone();
     if apply.as_ref().is_some_and(|apply| !apply.abandoned) {
         return Err(Error::conflict("workspace_locked", "an apply is running; wait for it, or cancel it"));
     }
-    if !forget && (*key_count > 0 || apply.is_some()) {
+    if !deletion.forget && (*key_count > 0 || apply.is_some()) {
         let holds =
             if *key_count > 0 { format!("manages {key_count} keys") } else { "may have written keys".to_owned() };
         let message = format!(
@@ -228,7 +244,11 @@ pub async fn remove(many: &mut Many, seen: &Workspace, removal: &Removal, forget
     }
     let names = dependents.blocked.union(&dependents.released).cloned().collect();
     locked.edit.record(Event::WorkspaceDeleted { dependents: names });
-    locked.commit().await?;
-    many.tx.workspace_delete(*id).await?;
+    let workspace = locked.commit().await?;
+    if deletion.purge {
+        history::erase_whole(many, &workspace).await?;
+    } else {
+        history::keep_remains(&mut many.tx, &workspace).await?;
+    }
     Ok(dependents)
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::json::{Dependents, Lock, NewLock, NewWorkspace, Settings, SettingsPatch, Workspace};
+use super::renaming::{self, NewName, Renaming};
 use super::settings;
 use crate::app::App;
 use crate::app::access::Caller;
@@ -16,10 +17,10 @@ use crate::app::configs::compiler::Upload;
 use crate::app::paging::PageRequest;
 use crate::domain;
 use crate::domain::workspace::desired::Expected;
-use crate::features::{repositories, workspaces};
+use crate::features::{history, repositories, workspaces};
 use crate::http::answers::{IfMatch, Named, accepted_unless, etag};
 use crate::http::body::Body;
-use crate::http::extract::{PageQuery, Query, Wait, WaitQuery};
+use crate::http::extract::{PageQuery, Path, Query, Wait, WaitQuery};
 use crate::http::json::List;
 use crate::http::problem::Result;
 use utoipa_axum::router::OpenApiRouter;
@@ -29,6 +30,7 @@ pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(create_workspace, list_workspaces))
         .routes(routes!(get_workspace, delete_workspace))
+        .routes(routes!(rename_workspace))
         .routes(routes!(get_settings, change_settings))
         .routes(routes!(get_lock, put_lock, delete_lock))
         .routes(routes!(sync_workspace))
@@ -46,7 +48,17 @@ pub struct Search {
 pub struct Deletion {
     /// Deletes the workspace although it manages keys. They stay in Consul.
     forget: Option<bool>,
+    /// Erases its applied plans and history too, which needs `admin` on `*`. If it was deleted earlier, give the name
+    /// that it had, or its id.
+    purge: Option<bool>,
     /// Deletes nothing, and only says whom the deletion would block or release.
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DryRun {
+    /// Renames nothing, and only says what would change.
     dry_run: Option<bool>,
 }
 
@@ -91,23 +103,52 @@ async fn get_workspace(State(app): State<App>, workspace: Checked<may::View>) ->
 /// Needs `admin`. It never deletes managed keys, and works while Consul is away. 409 during an apply, while the
 /// workspace holds back a change that has not passed, and while it manages keys unless `forget` is set.
 #[utoipa::path(delete, path = "/v1/workspaces/{name}", tag = "workspaces", params(Named, Deletion), responses(
-    (status = 204, description = "It is gone, with its plans and history."),
+    (status = 204, description = "It is gone. Its applied plans are kept, unless it was purged."),
     (status = 200, description = "The same, and other workspaces came after it. Or else it was a dry run.", body = Dependents)))]
 async fn delete_workspace(
     State(app): State<App>,
-    workspace: Checked<may::Administer>,
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
     Query(query): Query<Deletion>,
 ) -> Result<Response> {
     let is_dry_run = query.dry_run.unwrap_or(false);
+    let deletion = workspaces::Deletion { forget: query.forget.unwrap_or(false), purge: query.purge.unwrap_or(false) };
+    let workspace: Checked<may::Administer> = match app.access.workspace(&caller, &name).await {
+        Err(error) if error.is_not_found() && deletion.purge && !is_dry_run => {
+            history::purge(&app, &caller, &name).await?;
+            return Ok(StatusCode::NO_CONTENT.into_response());
+        }
+        found => found?,
+    };
     let dependents = if is_dry_run {
         workspaces::dependents_of(&app, &workspace).await?
     } else {
-        workspaces::delete(&app, &workspace, query.forget.unwrap_or(false)).await?
+        workspaces::delete(&app, &workspace, deletion).await?
     };
     if !is_dry_run && dependents.blocked.is_empty() && dependents.released.is_empty() {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     Ok(Json(Dependents::seen_by(workspace.caller(), dependents)).into_response())
+}
+
+/// Rename a workspace
+///
+/// Needs `admin` on both names. It writes nothing to Consul, and keeps the plans and the history. 409 if the name is
+/// taken, or if a policy would stop covering the workspace.
+#[utoipa::path(post, path = "/v1/workspaces/{name}/rename", tag = "workspaces", params(Named, DryRun), request_body = NewName,
+    responses((status = 200, description = "What the new name has changed, or would.", body = Renaming)))]
+async fn rename_workspace(
+    State(app): State<App>,
+    workspace: Checked<may::Administer>,
+    Query(query): Query<DryRun>,
+    body: Body,
+) -> Result<Json<Renaming>> {
+    let NewName { name } = body.json().await?;
+    Ok(Json(if query.dry_run.unwrap_or(false) {
+        renaming::preview(&app, &workspace, &name).await?
+    } else {
+        renaming::rename(&app, &workspace, &name).await?
+    }))
 }
 
 /// Get the settings

@@ -43,9 +43,10 @@ impl Db {
         self.count(&sql, &filter.arguments([from_seq.into()])).await
     }
 
-    /// For each name, the entry that made the newest workspace of that name.
+    /// For each name, the entry that gave it to its newest workspace.
     pub async fn audit_births(&mut self) -> Result<HashMap<String, i64>> {
-        let sql = "SELECT workspace, MAX(seq) FROM audit WHERE action = 'workspace.create' GROUP BY workspace";
+        let sql = "SELECT workspace, MAX(seq) FROM audit
+                   WHERE action IN ('workspace.create', 'workspace.rename') GROUP BY workspace";
         self.run(sql, args![]).await?.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
     }
 }

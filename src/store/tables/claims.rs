@@ -50,7 +50,7 @@ impl Db {
     pub async fn claims_with_secrets(&mut self, cluster: &str) -> Result<Vec<(Workspace, Claims)>> {
         let sql = format!(
             "SELECT w.record, c.claims FROM claims c JOIN workspaces w ON w.id = c.workspace_id
-             WHERE {IS_SAME_CONSUL} AND c.has_secrets = 1"
+             WHERE {IS_SAME_CONSUL} AND c.has_secrets = 1 AND w.is_deleted = 0"
         );
         let rows = self.run(&sql, args![cluster]).await?;
         rows.iter().map(|row| Ok((self.open(row, 0)?, Claims::decode(row.get(1)?)?))).collect()

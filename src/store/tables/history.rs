@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::domain::{Plan, PlanId, Workspace, WorkspaceId};
 use crate::model::{Change, Script, Status};
 use crate::store::formats::Stored;
-use crate::store::sql::args;
+use crate::store::sql::{Arg, Row, args};
 use crate::store::{Db, Error, Result, Tx};
 
 /// For each workspace. Another writer that keeps changing a key must not fill the disk.
@@ -20,6 +20,13 @@ pub struct Moment {
     pub time: Timestamp,
     pub plan: Option<PlanId>,
     pub may_have_touched: bool,
+}
+
+/// An apply that changed a state.
+pub struct AppliedAt {
+    pub time: Timestamp,
+    pub workspace: WorkspaceId,
+    pub plan: PlanId,
 }
 
 /// Stands for a path in the history index. A collision costs only a look at one more plan.
@@ -107,6 +114,39 @@ impl Db {
         Ok(applies)
     }
 
+    /// The next applies in any workspace, newest first: those since `since` that sort before `time` and `plan`.
+    pub async fn history_anywhere_before(
+        &mut self,
+        since: Timestamp,
+        time: Timestamp,
+        plan: PlanId,
+    ) -> Result<Vec<AppliedAt>> {
+        let condition = "time >= $1 AND (time, plan_id) < ($2, $3) ORDER BY time DESC, plan_id DESC LIMIT 500";
+        self.applies(condition, args![since, time, plan]).await
+    }
+
+    pub async fn history_entry(&mut self, time: Timestamp, plan: PlanId) -> Result<Option<AppliedAt>> {
+        Ok(self.applies("time = $1 AND plan_id = $2", args![time, plan]).await?.pop())
+    }
+
+    async fn applies(&mut self, condition: &str, args: &[Arg<'_>]) -> Result<Vec<AppliedAt>> {
+        let applied = |row: &Row| {
+            Ok(AppliedAt {
+                time: Timestamp::from_millisecond(row.get(0)?).map_err(Error::corrupt)?,
+                workspace: row.get::<&str>(1)?.parse().map_err(Error::corrupt)?,
+                plan: row.get::<&str>(2)?.parse().map_err(Error::corrupt)?,
+            })
+        };
+        let sql = format!("SELECT time, workspace_id, plan_id FROM history WHERE {condition}");
+        self.run(&sql, args).await?.iter().map(applied).collect()
+    }
+
+    /// Their numbers.
+    pub async fn sightings_of(&mut self, workspace: WorkspaceId) -> Result<Vec<i64>> {
+        let rows = self.run("SELECT seq FROM sightings WHERE workspace_id = $1", args![workspace]).await?;
+        rows.iter().map(|row| row.get(0)).collect()
+    }
+
     pub async fn sighting(&mut self, number: i64) -> Result<Script> {
         let rows = self.run("SELECT record FROM sightings WHERE seq = $1", args![number]).await?;
         rows.first().map_or(Ok(Script::default()), |row| Script::decode(&self.store.0.keyring.key.open(row.get(0)?)?))
@@ -118,6 +158,16 @@ impl Tx {
     pub async fn history_insert(&mut self, plan: &Plan, serial: u64, time: Timestamp, touched: &[u8]) -> Result<()> {
         let sql = "INSERT INTO history (workspace_id, serial, plan_id, time, touched) VALUES ($1, $2, $3, $4, $5)";
         self.run(sql, args![plan.workspace_id, serial, plan.id, time, touched]).await.map(drop)
+    }
+
+    pub async fn sighting_update(&mut self, number: i64, script: &Script) -> Result<()> {
+        let sealed = self.store.0.keyring.key.seal(&script.encode());
+        self.run("UPDATE sightings SET record = $2 WHERE seq = $1", args![number, sealed]).await.map(drop)
+    }
+
+    pub async fn sightings_prune(&mut self, workspace: WorkspaceId, before: Timestamp) -> Result<()> {
+        let sql = "DELETE FROM sightings WHERE workspace_id = $1 AND time < $2";
+        self.run(sql, args![workspace, before]).await.map(drop)
     }
 
     /// Keeps those of `changes` that are not part of the workspace's known drift.

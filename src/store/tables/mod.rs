@@ -15,7 +15,7 @@ mod submissions;
 mod workspaces;
 
 pub use audit::AuditFilter;
-pub use history::{Moment, path_hash};
+pub use history::{AppliedAt, Moment, path_hash};
 pub(super) use installation::MARK_AS_BACKUP;
 pub use jobs::Lease;
 pub use plans::PlanFilter;

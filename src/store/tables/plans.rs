@@ -13,6 +13,7 @@ use crate::store::{Db, Error, Result, Tx};
 const IS_OPEN: &str = "status IN ('planned', 'approved') AND speculative = 0";
 const IS_UNFINISHED: &str = "status IN ('queued', 'planning', 'planned', 'approved', 'applying') AND speculative = 0";
 const IS_PRUNABLE: &str = "status NOT IN ('queued', 'planning', 'applying', 'applied', 'failed') AND updated_at < $1";
+const IS_OLD_APPLY: &str = "status IN ('applied', 'failed') AND updated_at < $1";
 
 #[derive(Clone, Copy, Default)]
 pub struct PlanFilter {
@@ -22,7 +23,27 @@ pub struct PlanFilter {
 
 impl Db {
     pub async fn plan(&mut self, id: PlanId) -> Result<Option<Plan>> {
+        Ok(self.plan_on_record(id).await?.filter(|plan| !plan.is_of_deleted_workspace))
+    }
+
+    /// Also one that is kept of a deleted workspace, and is only to be read.
+    pub async fn plan_on_record(&mut self, id: PlanId) -> Result<Option<Plan>> {
         self.record("SELECT record FROM plans WHERE id = $1", args![id]).await
+    }
+
+    /// All of them, oldest first.
+    pub async fn plans_of(&mut self, workspace: WorkspaceId) -> Result<Vec<Plan>> {
+        self.records("SELECT record FROM plans WHERE workspace_id = $1 ORDER BY seq", args![workspace]).await
+    }
+
+    pub async fn plans_applied_before(&mut self, workspace: WorkspaceId, before: Timestamp) -> Result<Vec<Plan>> {
+        let sql = format!("SELECT record FROM plans WHERE {IS_OLD_APPLY} AND workspace_id = $2");
+        self.records(&sql, args![before, workspace]).await
+    }
+
+    /// The workspaces that have such plans, deleted or not.
+    pub async fn plans_applied_before_in(&mut self, before: Timestamp) -> Result<Vec<WorkspaceId>> {
+        self.workspaces_with_plans(IS_OLD_APPLY, before).await
     }
 
     /// Those of them that exist.
@@ -82,8 +103,12 @@ impl Db {
 
     /// The workspaces that have plans to prune.
     pub async fn plans_prunable_in(&mut self, before: Timestamp) -> Result<Vec<WorkspaceId>> {
+        self.workspaces_with_plans(IS_PRUNABLE, before).await
+    }
+
+    async fn workspaces_with_plans(&mut self, condition: &str, before: Timestamp) -> Result<Vec<WorkspaceId>> {
         let rows =
-            self.run(&format!("SELECT DISTINCT workspace_id FROM plans WHERE {IS_PRUNABLE}"), args![before]).await?;
+            self.run(&format!("SELECT DISTINCT workspace_id FROM plans WHERE {condition}"), args![before]).await?;
         rows.iter().map(|row| row.get::<&str>(0)?.parse().map_err(Error::corrupt)).collect()
     }
 }
@@ -112,6 +137,12 @@ impl Tx {
         )
         .await
         .map(drop)
+    }
+
+    /// With its place in the history. Its workspace must be locked.
+    pub async fn plan_delete(&mut self, workspace: WorkspaceId, id: PlanId) -> Result<()> {
+        self.run("DELETE FROM history WHERE workspace_id = $1 AND plan_id = $2", args![workspace, id]).await?;
+        self.run("DELETE FROM plans WHERE id = $1", args![id]).await.map(drop)
     }
 
     /// Deletes the plans that were never applied and have not changed since `before`, and returns how many. The one

@@ -1,10 +1,13 @@
 //! Workspaces and their configuration versions.
+//!
+//! A deleted workspace whose history is kept is *on record*. Only the methods that say so can find it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::{Stream, stream};
 
-use crate::domain::{ConfigVersion, Workspace, WorkspaceId};
+use crate::domain::{ConfigVersion, Plan, Workspace, WorkspaceId};
 use crate::model::State;
 use crate::store::reading::BlobReader;
 use crate::store::sql::args;
@@ -14,20 +17,32 @@ const RECORD_FORMAT: i64 = 3;
 
 impl Db {
     pub async fn workspace_names(&mut self) -> Result<Vec<String>> {
-        self.run("SELECT name FROM workspaces", args![]).await?.iter().map(|row| row.get(0)).collect()
+        self.run("SELECT name FROM workspaces WHERE is_deleted = 0", args![])
+            .await?
+            .iter()
+            .map(|row| row.get(0))
+            .collect()
     }
 
     pub async fn workspace(&mut self, id: WorkspaceId) -> Result<Option<Workspace>> {
+        self.record("SELECT record FROM workspaces WHERE id = $1 AND is_deleted = 0", args![id]).await
+    }
+
+    pub async fn workspace_on_record(&mut self, id: WorkspaceId) -> Result<Option<Workspace>> {
         self.record("SELECT record FROM workspaces WHERE id = $1", args![id]).await
     }
 
+    pub async fn workspaces_deleted(&mut self) -> Result<Vec<Workspace>> {
+        self.records("SELECT record FROM workspaces WHERE is_deleted = 1 ORDER BY seq", args![]).await
+    }
+
     pub async fn workspace_named(&mut self, name: &str) -> Result<Option<Workspace>> {
-        self.record("SELECT record FROM workspaces WHERE name = $1", args![name]).await
+        self.record("SELECT record FROM workspaces WHERE name = $1 AND is_deleted = 0", args![name]).await
     }
 
     /// Those of them that exist.
     pub async fn workspaces_named(&mut self, names: &[&str]) -> Result<Vec<Workspace>> {
-        self.records_among("SELECT record FROM workspaces WHERE name IN ({list})", names).await
+        self.records_among("SELECT record FROM workspaces WHERE name IN ({list}) AND is_deleted = 0", names).await
     }
 
     /// Those of them that exist.
@@ -63,7 +78,11 @@ impl Db {
 
     /// In order of name.
     pub async fn workspaces_after(&mut self, name: &str, limit: usize) -> Result<Vec<Workspace>> {
-        self.records("SELECT record FROM workspaces WHERE name > $1 ORDER BY name LIMIT $2", args![name, limit]).await
+        self.records(
+            "SELECT record FROM workspaces WHERE name > $1 AND is_deleted = 0 ORDER BY name LIMIT $2",
+            args![name, limit],
+        )
+        .await
     }
 
     /// Each with the format of its records.
@@ -72,7 +91,11 @@ impl Db {
     }
 
     pub async fn workspaces_on_cluster(&mut self, cluster: &str) -> Result<Vec<Workspace>> {
-        self.records("SELECT record FROM workspaces WHERE cluster = $1 ORDER BY name", args![cluster]).await
+        self.records(
+            "SELECT record FROM workspaces WHERE cluster = $1 AND is_deleted = 0 ORDER BY name",
+            args![cluster],
+        )
+        .await
     }
 
     pub async fn workspaces_of_repository(&mut self, repository: &str) -> Result<Vec<Workspace>> {
@@ -92,6 +115,10 @@ impl Db {
             .await
     }
 
+    pub async fn configs_of(&mut self, workspace: WorkspaceId) -> Result<Vec<ConfigVersion>> {
+        self.records("SELECT record FROM configs WHERE workspace_id = $1", args![workspace]).await
+    }
+
     /// Newest first.
     pub async fn configs_before(
         &mut self,
@@ -106,6 +133,10 @@ impl Db {
 
 impl Tx {
     pub async fn workspace_lock(&mut self, id: WorkspaceId) -> Result<Option<Workspace>> {
+        Ok(self.workspace_lock_on_record(id).await?.filter(|workspace| workspace.deleted_at.is_none()))
+    }
+
+    pub async fn workspace_lock_on_record(&mut self, id: WorkspaceId) -> Result<Option<Workspace>> {
         self.record("SELECT record FROM workspaces WHERE id = $1 {for update}", args![id]).await
     }
 
@@ -131,10 +162,26 @@ impl Tx {
         let repository = workspace.settings.source.as_ref().map(|source| source.repository.as_str());
         let sealed = self.seal(workspace);
         let has_failures = workspace.promotion.failure_mark != 0;
-        let sql = "UPDATE workspaces SET cluster = $2, repository = $3, record = $4, has_failures = $5 WHERE id = $1";
-        self.run(sql, args![workspace.id, &workspace.settings.cluster, repository, sealed, has_failures])
-            .await
-            .map(drop)
+        let is_deleted = workspace.deleted_at.is_some();
+        let name = if is_deleted { format!("deleted/{}", workspace.id) } else { workspace.name.clone() };
+        let sql = "UPDATE workspaces
+                   SET cluster = $2, repository = $3, record = $4, has_failures = $5, name = $6, is_deleted = $7
+                   WHERE id = $1";
+        let cluster = &workspace.settings.cluster;
+        self.run(sql, args![workspace.id, cluster, repository, sealed, has_failures, &name, is_deleted]).await.map(drop)
+    }
+
+    /// Deletes the chunks that neither the workspace, its versions nor its plans need, and returns how many.
+    pub async fn blobs_sweep_unused(&mut self, workspace: &Workspace) -> Result<usize> {
+        let mut roots: HashSet<_> = workspace.blobs().collect();
+        roots.extend(self.configs_of(workspace.id).await?.iter().flat_map(ConfigVersion::blobs));
+        roots.extend(self.plans_of(workspace.id).await?.iter().flat_map(Plan::blobs));
+        self.blobs_sweep(workspace.id, roots).await
+    }
+
+    pub async fn config_delete(&mut self, workspace: WorkspaceId, version: u64) -> Result<()> {
+        let sql = "DELETE FROM configs WHERE workspace_id = $1 AND version = $2";
+        self.run(sql, args![workspace, version]).await.map(drop)
     }
 
     /// Its configurations, plans, history, claims and chunks go with it.

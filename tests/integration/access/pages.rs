@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::routes::Needs::{self, *};
-use super::routes::{ROLES, Target, refusal};
+use super::routes::{IN_TEAM, Target, grants_with_a_team, refusal};
 use super::start;
 
 /// The page, the action of a form on it or "" to open it, and what that needs.
@@ -14,8 +14,8 @@ const PAGES: &[(&str, &str, Needs)] = &[
     ("/search", "", AnyToken),
     ("/compare", "", AnyToken),
     ("/rollouts", "", AnyToken),
-    ("/new", "", Everywhere("admin")),
-    ("/new", "create", Everywhere("admin")),
+    ("/new", "", Team),
+    ("/new", "create", Team),
     ("/plans/{name}", "", Role("viewer")),
     ("/plans/{name}", "approve", Role("approver")),
     ("/plans/{name}", "reject", Role("approver")),
@@ -47,12 +47,13 @@ const PAGES: &[(&str, &str, Needs)] = &[
     ("/workspaces/{name}/settings", "rules", Role("admin")),
     ("/workspaces/{name}/settings", "guard", Role("admin")),
     ("/workspaces/{name}/settings", "destroy", Role("planner")),
+    ("/workspaces/{name}/settings", "rename", Role("admin")),
     ("/workspaces/{name}/settings", "delete", Role("admin")),
     ("/policies", "", AnyToken),
-    ("/policies", "save", Everywhere("admin")),
-    ("/policies", "test", Everywhere("admin")),
-    ("/policies", "freeze", Everywhere("admin")),
-    ("/policies", "delete", Everywhere("admin")),
+    ("/policies", "save", Team),
+    ("/policies", "test", Team),
+    ("/policies", "freeze", Team),
+    ("/policies", "delete", Team),
     ("/readers", "", Everywhere("admin")),
     ("/readers", "save", Everywhere("admin")),
     ("/tokens", "", Everywhere("admin")),
@@ -60,8 +61,8 @@ const PAGES: &[(&str, &str, Needs)] = &[
     ("/tokens", "revoke-all", Everywhere("admin")),
     ("/groups", "", Everywhere("admin")),
     ("/groups", "save", Everywhere("admin")),
-    ("/variable-sets", "", Everywhere("admin")),
-    ("/variable-sets", "save", Everywhere("admin")),
+    ("/variable-sets", "", Team),
+    ("/variable-sets", "save", Team),
     ("/issuers", "", Everywhere("admin")),
     ("/issuers", "save", Everywhere("admin")),
     ("/login", "", AnyToken),
@@ -69,6 +70,13 @@ const PAGES: &[(&str, &str, Needs)] = &[
     ("/clusters", "save", Everywhere("admin")),
     ("/repositories", "", Everywhere("admin")),
     ("/repositories", "save", Everywhere("admin")),
+    ("/teams", "", Team),
+    ("/teams", "save", Everywhere("admin")),
+    ("/teams", "delete", Everywhere("admin")),
+    ("/changes", "", AnyToken),
+    ("/changes", "erase", Everywhere("admin")),
+    ("/changes", "purge", Everywhere("admin")),
+    ("/changes.csv", "", AnyToken),
     ("/audit", "", AdminSomewhere),
     ("/audit.csv", "", AdminSomewhere),
 ];
@@ -85,7 +93,7 @@ async fn each_page_and_form_needs_the_role_that_the_table_gives_it() {
 
     let (_consul, server) = start().await;
     let mut visitors = Vec::new();
-    for grant in ROLES.into_iter().flat_map(|role| [(role, "own-*"), (role, "*")]) {
+    for grant in grants_with_a_team(&server).await {
         visitors.push((grant, server.sign_in(server.issue(grant.0, &[grant]).await["token"].as_str().unwrap()).await));
     }
     for &(page, action, needs) in PAGES {
@@ -98,10 +106,12 @@ async fn each_page_and_form_needs_the_role_that_the_table_gives_it() {
         for ((grant, visitor), target) in calls {
             let name = if page.starts_with("/plans") { &target.plan } else { &target.workspace };
             let (path, config) = (page.replace("{name}", name), json!({"format": "kv"}).to_string());
+            let own_name = if grant.1 == IN_TEAM { "crew-size" } else { "size" };
             let fields = [
                 ("do", action),
-                ("name", "size"),
-                ("target", "size"),
+                ("name", own_name),
+                ("target", own_name),
+                ("workspaces", own_name),
                 ("start", "empty"),
                 ("grants", "viewer *"),
                 ("reason", "Release"),

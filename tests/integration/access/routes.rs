@@ -8,7 +8,7 @@ use self::Needs::*;
 use super::{create, kv, start};
 use crate::support::{Api, Consul, Reply, Repository};
 
-pub const ROLES: [&str; 5] = ["viewer", "planner", "approver", "operator", "admin"];
+const ROLES: [&str; 5] = ["viewer", "planner", "approver", "operator", "admin"];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Needs {
@@ -21,7 +21,12 @@ pub enum Needs {
     /// This role on `*`.
     Everywhere(&'static str),
     AdminSomewhere,
+    /// `admin` on `*`, or on names within a team.
+    Team,
 }
+
+/// The glob of a team's admin. It matches the targets that `own-*` does, but only this one reaches into the team.
+pub const IN_TEAM: &str = "{own,crew}-*";
 
 /// The route, what it needs, and the status for a caller who has that.
 const ROUTES: &[(&str, Needs, u16)] = &[
@@ -35,9 +40,18 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("GET /v1/diff?left={name}&right={name}", Role("viewer"), 200),
     ("GET /v1/workspaces/{name}/overrides", Role("viewer"), 200),
     ("GET /v1/workspaces", AnyToken, 200),
-    ("POST /v1/workspaces", Everywhere("admin"), 201),
+    ("POST /v1/workspaces", Team, 201),
     ("GET /v1/workspaces/{name}", Role("viewer"), 200),
     ("DELETE /v1/workspaces/{name}", Role("admin"), 204),
+    ("POST /v1/workspaces/{name}/rename", Role("admin"), 200),
+    ("GET /v1/deleted-workspaces", AdminSomewhere, 200),
+    ("GET /v1/changes", AnyToken, 200),
+    // No plan has shown the path.
+    ("POST /v1/erasures", Everywhere("admin"), 404),
+    ("GET /v1/teams", Team, 200),
+    ("PUT /v1/teams/{name}", Everywhere("admin"), 201),
+    ("GET /v1/teams/{name}", Team, 200),
+    ("DELETE /v1/teams/{name}", Everywhere("admin"), 204),
     ("GET /v1/workspaces/{name}/settings", Role("viewer"), 200),
     ("PATCH /v1/workspaces/{name}/settings", Role("admin"), 200),
     ("GET /v1/workspaces/{name}/lock", Role("viewer"), 200),
@@ -99,28 +113,28 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("PUT /v1/groups/{name}", Everywhere("admin"), 201),
     ("GET /v1/groups/{name}", Everywhere("admin"), 200),
     ("DELETE /v1/groups/{name}", Everywhere("admin"), 204),
-    ("GET /v1/variable-sets", Everywhere("admin"), 200),
-    ("PUT /v1/variable-sets/{name}", Everywhere("admin"), 201),
-    ("GET /v1/variable-sets/{name}", Everywhere("admin"), 200),
+    ("GET /v1/variable-sets", Team, 200),
+    ("PUT /v1/variable-sets/{name}", Team, 201),
+    ("GET /v1/variable-sets/{name}", Team, 200),
     // The set has no Vault.
-    ("POST /v1/variable-sets/{name}/check", Everywhere("admin"), 422),
-    ("DELETE /v1/variable-sets/{name}", Everywhere("admin"), 204),
+    ("POST /v1/variable-sets/{name}/check", Team, 422),
+    ("DELETE /v1/variable-sets/{name}", Team, 204),
     ("GET /v1/readers", Everywhere("admin"), 200),
     ("PUT /v1/readers/{name}", Everywhere("admin"), 201),
     ("GET /v1/readers/{name}", Everywhere("admin"), 200),
     ("DELETE /v1/readers/{name}", Everywhere("admin"), 204),
-    ("GET /v1/setup", Everywhere("admin"), 200),
-    ("POST /v1/setup/plan", Everywhere("admin"), 200),
-    ("POST /v1/setup/apply", Everywhere("admin"), 200),
+    ("GET /v1/setup", Team, 200),
+    ("POST /v1/setup/plan", Team, 200),
+    ("POST /v1/setup/apply", Team, 200),
     ("GET /v1/issuers", Everywhere("admin"), 200),
     ("PUT /v1/issuers/{name}", Everywhere("admin"), 201),
     ("GET /v1/issuers/{name}", Everywhere("admin"), 200),
     ("DELETE /v1/issuers/{name}", Everywhere("admin"), 204),
     ("GET /v1/policies", AnyToken, 200),
     ("GET /v1/policies/{name}", AnyToken, 404),
-    ("POST /v1/policies/{name}/test", Everywhere("admin"), 200),
-    ("PUT /v1/policies/{name}", Everywhere("admin"), 201),
-    ("DELETE /v1/policies/{name}", Everywhere("admin"), 204),
+    ("POST /v1/policies/{name}/test", Team, 200),
+    ("PUT /v1/policies/{name}", Team, 201),
+    ("DELETE /v1/policies/{name}", Team, 204),
     ("GET /v1/clusters", Everywhere("admin"), 200),
     ("PUT /v1/clusters/{name}", Everywhere("admin"), 201),
     ("GET /v1/clusters/{name}", Everywhere("admin"), 200),
@@ -162,7 +176,7 @@ async fn each_route_needs_the_role_that_the_table_gives_it() {
     assert_eq!(tabled.collect::<BTreeSet<_>>(), documented(&document), "the table must have every route");
 
     let mut callers = Vec::from(["", "kvp_wrong"].map(|token| Caller { api: server.with_token(token), grant: None }));
-    for grant in ROLES.into_iter().flat_map(|role| [(role, "own-*"), (role, "*")]) {
+    for grant in grants_with_a_team(&server).await {
         callers.push(Caller { api: server.person(grant.0, &[grant]).await, grant: Some(grant) });
     }
     let spare_token = server.issue("spare", &[("viewer", "none")]).await["id"].as_str().unwrap().to_owned();
@@ -202,6 +216,12 @@ async fn each_route_needs_the_role_that_the_table_gives_it() {
     }
 }
 
+/// Each role on some names and on all, and the admin of the team `crew`, which this saves.
+pub async fn grants_with_a_team(admin: &Api) -> Vec<(&'static str, &'static str)> {
+    admin.put("/v1/teams/crew", json!({"workspaces": ["crew-*"], "prefixes": ["crew/"]})).await.ok();
+    ROLES.into_iter().flat_map(|role| [(role, "own-*"), (role, "*")]).chain([("admin", IN_TEAM)]).collect()
+}
+
 pub fn documented(document: &Value) -> BTreeSet<String> {
     let paths = document["paths"].as_object().unwrap().iter();
     let methods =
@@ -212,10 +232,18 @@ pub fn documented(document: &Value) -> BTreeSet<String> {
 async fn call(caller: &Caller, route: &str, target: &Target, things: &Things) -> Reply {
     let (method, template) = route.split_once(' ').unwrap();
     let id = if template.starts_with("/v1/tokens") { &things.spare_token } else { &target.plan };
-    let path = template.replace("{name}", &target.workspace).replace("{id}", id);
+    // What a team's admin makes is the team's, and lies beside what the others make.
+    let is_in_team = caller.grant.is_some_and(|(_, glob)| glob == IN_TEAM);
+    let is_teams_own = is_in_team
+        && ["/v1/teams", "/v1/policies", "/v1/variable-sets"].iter().any(|start| template.starts_with(start));
+    let covered = if is_in_team { "crew-new" } else { "new" };
+    let path = template.replace("{name}", if is_teams_own { "crew" } else { &target.workspace }).replace("{id}", id);
     let path = path.replace("{version}", "1").replace("{variable}", "size");
     let body = match (method, template.rsplit_once("/v1/").map_or("", |(_, rest)| rest)) {
-        ("POST", "workspaces") => json!({"name": "new"}),
+        ("POST", "workspaces") => json!({"name": covered}),
+        ("POST", "workspaces/{name}/rename") => json!({"name": format!("{}-renamed", target.workspace)}),
+        ("POST", "erasures") => json!({"path": "none"}),
+        ("PUT", "teams/{name}") => json!({"workspaces": ["band-*"], "prefixes": ["band/"]}),
         ("PATCH", "workspaces/{name}/settings") => json!({"required_approvals": 2}),
         ("PUT", "workspaces/{name}/lock") => json!({"reason": "Release"}),
         ("PUT", "workspaces/{name}/config") => kv(json!({})),
@@ -226,12 +254,14 @@ async fn call(caller: &Caller, route: &str, target: &Target, things: &Things) ->
         ("POST", "tokens/revoke") => json!({"subject": "new"}),
         ("POST", "tokens/exchange") => json!({"jwt": "a.b.c"}),
         ("POST", "tokens/login") => json!({"secret": "s"}),
-        ("PUT", "variable-sets/{name}") => json!({"workspaces": []}),
+        ("PUT", "variable-sets/{name}") => json!({"workspaces": [covered]}),
         ("POST", "setup/plan" | "setup/apply") => json!({"setup": {}}),
         ("PUT", "readers/{name}") => json!({"kind": "traefik"}),
         ("PUT", "groups/{name}") => json!({"grants": []}),
         ("PUT", "issuers/{name}") => json!({"issuer": "https://example.invalid", "audience": "a", "trusts": []}),
-        ("PUT", "policies/{name}") | ("POST", "policies/{name}/test") => json!({"workspaces": ["none"]}),
+        ("PUT", "policies/{name}") | ("POST", "policies/{name}/test") => {
+            json!({"workspaces": [format!("{covered}-none")]})
+        }
         ("PUT", "clusters/{name}") => json!({"address": things.consul.address()}),
         ("PUT", "repositories/{name}") => {
             json!({"url": things.repository.url(), "forge": "gitea", "webhook_secret": "s"})
@@ -259,6 +289,7 @@ pub fn refusal(grant: Option<(&str, &str)>, needs: Needs, target: &Target) -> Op
         Role(needed) => (!has(needed)).then_some(403),
         Everywhere(needed) => (!has(needed) || glob != "*").then_some(403),
         AdminSomewhere => (role != "admin").then_some(403),
+        Team => (role != "admin" || !["*", IN_TEAM].contains(&glob)).then_some(403),
     }
 }
 

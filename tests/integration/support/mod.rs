@@ -8,6 +8,7 @@ mod server;
 mod servers;
 
 pub use api::{Api, Reply};
+pub use people::Visitor;
 pub use receiver::Receiver;
 pub use rig::{APP, BATCH, Rig, codes, create_app, numbered, owning};
 pub use server::{ADMIN_TOKEN, Server};

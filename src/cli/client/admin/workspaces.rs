@@ -1,22 +1,24 @@
 //! Workspaces, their settings and their locks.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
-use crate::cli::client::arguments::assignment;
+use crate::cli::client::arguments::{Consent, assignment};
 use crate::cli::client::plans::following::counts;
 use crate::cli::client::reading::readers;
 use crate::cli::client::remote::{Answer, Options, Remote};
 use crate::cli::client::{many, terminal};
 use crate::domain::SYSTEM;
 use crate::domain::workspace::lock::AFTER_RESTORE;
+use crate::features::history::json::DeletedWorkspace;
 use crate::features::plans::json::PlanBrief;
 use crate::features::policies::json::ActiveFreeze;
 use crate::features::tokens::json::Identity;
 use crate::features::workspaces::json::{Applied, Dependents, Lock, Workspace};
+use crate::features::workspaces::renaming::Renaming;
 use crate::http::json::{List, Raw};
 use crate::model::{OnDrift, SyncStatus, split_each};
 use crate::planner::text::printable;
@@ -41,6 +43,9 @@ enum Action {
         /// Only those with this status
         #[arg(long, value_parser = PossibleValuesParser::new(SyncStatus::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse::<SyncStatus>()))]
         status: Option<SyncStatus>,
+        /// List the deleted ones whose history is kept
+        #[arg(long, conflicts_with = "status")]
+        deleted: bool,
     },
     /// Create a workspace
     Create {
@@ -73,12 +78,25 @@ enum Action {
         #[arg(value_name = "NAME")]
         names: Vec<String>,
     },
-    /// Delete a workspace, with its plans and history. Its keys stay in Consul
+    /// Show what would start or stop covering a workspace under a new name, ask, and rename it
+    Rename {
+        name: String,
+        new_name: String,
+        /// Only show that
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete a workspace. Its keys stay in Consul, and its applied plans stay on record
     Delete {
         name: String,
         /// Do so although it manages keys
         #[arg(long)]
         forget: bool,
+        /// Erase its applied plans and history too. It may have been deleted earlier
+        #[arg(long, conflicts_with = "dry_run")]
+        purge: bool,
         /// Only say which workspaces it would block or release
         #[arg(long)]
         dry_run: bool,
@@ -96,7 +114,8 @@ impl Workspaces {
         let remote = self.options.connect()?;
         let at = |method, name: &str, rest: &[&str]| remote.in_named(method, name, rest);
         match self.action {
-            Action::List { status } => list(&remote, status).await,
+            Action::List { deleted: true, .. } => list_deleted(&remote).await,
+            Action::List { status, .. } => list(&remote, status).await,
             Action::Create { named, set } => {
                 let body = json!({"name": named.name(&remote)?, "settings": settings(&set)?});
                 let created = remote.request(Method::POST, &["workspaces"]).json(&body).answer().await?;
@@ -126,7 +145,26 @@ impl Workspaces {
             }
             Action::Unlock { names } if names.is_empty() => unlock(&remote, &[remote.workspace()?.to_owned()]).await,
             Action::Unlock { names } => unlock(&remote, &names).await,
-            Action::Delete { name, forget, dry_run } => {
+            Action::Rename { name, new_name, dry_run, consent } => {
+                let request = || at(Method::POST, &name, &["rename"]).json(&json!({"name": new_name}));
+                let preview = request().query("dry_run", true).answer::<Renaming>().await?;
+                if dry_run {
+                    return remote.print(&preview, effects);
+                }
+                terminal::note(&effects(&preview.value));
+                // The server refuses to shed a policy, so there is nothing to ask then.
+                if !preview.value.clauses().is_empty() && preview.value.stops.policies.is_empty() {
+                    consent.check_possible()?;
+                    ensure!(consent.auto_approve || terminal::confirm("Rename it?")?, "nothing was renamed");
+                }
+                remote.print(&request().answer().await?, |_: &Renaming| format!("Renamed {name} to {new_name}."))
+            }
+            Action::Delete { name, forget, purge: true, .. } => {
+                at(Method::DELETE, &name, &[]).query("forget", forget).query("purge", true).done().await?;
+                terminal::note(&format!("Erased workspace {name}, with its plans and history."));
+                Ok(())
+            }
+            Action::Delete { name, forget, dry_run, .. } => {
                 let dependents = at(Method::DELETE, &name, &[]).query("dry_run", true).answer::<Dependents>().await?;
                 let sentences = dependents.value.in_words();
                 if dry_run {
@@ -160,6 +198,21 @@ async fn list(remote: &Remote, status: Option<SyncStatus>) -> Result<()> {
     items.retain(|workspace| status.is_none_or(|status| workspace.sync_status == status));
     let value = List { items, next: None };
     remote.print(&Answer { json: serde_json::to_string(&value)?, value }, overview)
+}
+
+async fn list_deleted(remote: &Remote) -> Result<()> {
+    remote.print(&remote.request(Method::GET, &["deleted-workspaces"]).all().await?, |list: &List<DeletedWorkspace>| {
+        let rows = list.items.iter().map(|it| [it.name.clone(), terminal::time(it.deleted_at), it.id.to_string()]);
+        terminal::headed_table(["WORKSPACE", "DELETED", "ID"], rows)
+    })
+}
+
+fn effects(renaming: &Renaming) -> String {
+    let lines = renaming.clauses().into_iter().map(|clause| format!("\n  {}", printable(&clause)));
+    match String::from_iter(lines) {
+        none if none.is_empty() => "The same grants, policies and variable sets cover the new name.".to_owned(),
+        lines => format!("Under the name {}:{lines}", renaming.name),
+    }
 }
 
 /// A lock that is there already stays as it is, with its holder and its reason.

@@ -74,10 +74,11 @@ impl History {
         let request = remote.in_workspace(Method::GET, &["history"]).query("path", self.path);
         let answer = request.query("drift", !self.no_drift).query("limit", self.limit).answer().await?;
         remote.print(&answer, |history: &List<HistoryEntry>| {
-            let rows =
-                history.items.iter().map(|HistoryEntry { change, plan, time, requested_by, comment, .. }| {
+            let rows = history.items.iter().map(
+                |HistoryEntry { change, plan, time, requested_by, approvers, commit, comment, .. }| {
                     let [before, after] = [&change.before, &change.after].map(|side| terminal::value(side.as_ref()));
-                    let by = requested_by.clone().unwrap_or_else(|| "(drift)".to_owned());
+                    let author = commit.as_ref().map(|commit| &commit.author).or(requested_by.as_ref());
+                    let by = author.cloned().unwrap_or_else(|| "(drift)".to_owned());
                     let plan = plan.map(|id| id.to_string()).unwrap_or_default();
                     [
                         terminal::time(*time),
@@ -85,11 +86,13 @@ impl History {
                         before,
                         after,
                         by,
+                        approvers.join(", "),
                         plan,
                         comment.clone(),
                     ]
-                });
-            terminal::headed_table(["TIME", "DATACENTER", "FROM", "TO", "BY", "PLAN", "COMMENT"], rows)
+                },
+            );
+            terminal::headed_table(["TIME", "DATACENTER", "FROM", "TO", "BY", "APPROVERS", "PLAN", "COMMENT"], rows)
         })
     }
 }

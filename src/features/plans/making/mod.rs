@@ -37,7 +37,7 @@ use crate::features::variable_sets::supply::{self, Supplied};
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::{Claims, Code, Diagnostic, Key, OutputChange, Script, Severity, State};
-use crate::planner::Blueprint;
+use crate::planner::{Blueprint, erasure};
 use crate::store::{Lease, Packed, Tx};
 
 /// How often a plan starts over because an apply ended under it, or waits for an abandoned one to be settled.
@@ -230,6 +230,7 @@ async fn evaluate_and_check(
     let Evaluated { mut blueprint, mut changes_nothing, mut judged, survey, datacenters } =
         evaluation.evaluate(&app.compiler, workspace).await?;
 
+    erasure::check_writes_no_mark(&blueprint.script.changes).map_err(|why| Error::Refused(why.into()))?;
     let written = datacenters
         .iter()
         .filter(|(_, is_written)| **is_written)

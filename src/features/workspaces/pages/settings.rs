@@ -10,7 +10,7 @@ use crate::domain::{Notification, Permission, Secret, Settings, SettingsPatch, W
 use crate::features::plans::pages::request;
 use crate::features::plans::requests::PlanRequest;
 use crate::features::workspaces::json::Dependents;
-use crate::features::workspaces::{self, settings};
+use crate::features::workspaces::{self, Deletion, renaming, settings};
 use crate::model::{AutoApply, Mode, NotificationFormat, OnDrift, Whitespace};
 use crate::ui::Result;
 use crate::ui::forms::field::Field;
@@ -42,7 +42,12 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
             reach(visit, form.of("reach"), settings).await?,
         ),
         ("Notifications", "They carry paths, and never values.", notifications(visit, form.of("notify"), settings)),
-        ("Removal", "Deleting a workspace never deletes its keys.", removal(visit, form.of("delete")).await?),
+        ("Name", "A rename writes nothing, and keeps the plans and the history.", name(visit, form.of("rename"))),
+        (
+            "Removal",
+            "Deleting a workspace never deletes its keys. Its applied plans stay, for auditors.",
+            removal(visit, form.of("delete")).await?,
+        ),
     ];
     let body = html! {
         @for (title, about, content) in sections {
@@ -71,11 +76,23 @@ pub async fn act(visit: &Visit, form: &Form) -> Result<Done> {
             return request::start(visit, name, PlanRequest { mode: Some(Mode::Destroy), ..PlanRequest::default() })
                 .await;
         }
+        "rename" => {
+            let workspace = visit.workspace().await?;
+            let new_name = form.get("new_name").trim();
+            let preview = renaming::preview(app, &workspace, new_name).await?;
+            // The rename itself says why it cannot shed a policy.
+            if preview.stops.policies.is_empty() && !preview.clauses().is_empty() {
+                form.ask_first(&format!("under the new name {}", preview.clauses().join("; ")))?;
+            }
+            renaming::rename(app, &workspace, new_name).await?;
+            return Ok(Done::GoTo(format!("/workspaces/{new_name}/settings?saved=true")));
+        }
         "delete" if form.get("confirmation").trim() != name => {
             return Err(invalid("type the workspace's name to delete it"));
         }
         "delete" => {
-            workspaces::delete(app, &visit.workspace().await?, form.has("forget")).await?;
+            let deletion = Deletion { forget: form.has("forget"), purge: form.has("purge") };
+            workspaces::delete(app, &visit.workspace().await?, deletion).await?;
             return Ok(Done::GoTo("/".to_owned()));
         }
         _ => {
@@ -262,6 +279,17 @@ fn handle(receiver: &Notification) -> String {
     blake3::hash(serde_json::json!(receiver).to_string().as_bytes()).to_hex()[..12].to_owned()
 }
 
+fn name(visit: &Visit, form: &Form) -> Markup {
+    let allowed = visit.caller.may(Permission::Administer, &visit.name);
+    html! {
+        form #rename .card.padded.stack method="post" {
+            (parts::once())
+            fieldset.stack disabled[allowed.is_err()] { (form.line("new_name", "New name").required()) (form.question()) }
+            (parts::action("rename", "Rename", "", allowed))
+        }
+    }
+}
+
 async fn removal(visit: &Visit, form: &Form) -> Result<Markup> {
     let Visit { caller, name, .. } = visit;
     let mut allowed = caller.may(Permission::Administer, name);
@@ -287,9 +315,10 @@ async fn removal(visit: &Visit, form: &Form) -> Result<Markup> {
             fieldset.stack disabled[!caller.can(Permission::Administer, name)] {
                 (form.line("confirmation", "Type the workspace's name").required())
                 (form.check("forget", "Leave the managed keys in Consul"))
+                @if caller.may_run_server().is_ok() { (form.check("purge", "Erase its applied plans and history too")) }
             }
             @for sentence in &consequences { (parts::notice(Tone::Warning, sentence, html! {})) }
-            (parts::action("delete", "Delete the workspace and its history", "danger", allowed))
+            (parts::action("delete", "Delete the workspace", "danger", allowed))
         }
     })
 }
