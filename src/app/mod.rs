@@ -28,8 +28,8 @@ use self::configs::gathering::Gatherer;
 use self::configs::judges::Judges;
 use self::configs::mirrors::Mirrors;
 use self::configs::vaults::Vaults;
-use self::consul::DriftReading;
 use self::consul::connection::Connections;
+use self::consul::{DeclaredClaims, DriftReading};
 use self::error::{Error, Result};
 use self::feed::Feed;
 use self::links::Links;
@@ -39,7 +39,9 @@ use self::waiting::Waiter;
 use crate::domain::WorkspaceId;
 use crate::model::Limits;
 use crate::sharing::Keyed;
-use crate::store::Store;
+use crate::store::{Cache, Store};
+
+const DECLARED_CLAIMS_BYTES: usize = 8 << 20;
 
 /// What every feature shares. It is cheap to clone.
 #[derive(Clone)]
@@ -70,6 +72,8 @@ pub struct Handles {
     pub drift_interval: Duration,
     /// Each workspace's last comparison with Consul, which those who ask at the same time share.
     pub drift_readings: Keyed<WorkspaceId, tokio::sync::Mutex<Option<DriftReading>>>,
+    /// By a digest of all that the configuration was evaluated with.
+    pub declared_claims: Cache<DeclaredClaims>,
     /// The destinations that the last scrape of the metrics saw waiting jobs for.
     pub destinations: std::sync::Mutex<Vec<String>>,
     /// Canceled when the server starts to shut down. Waiting requests then answer, and workers take no new job.
@@ -105,6 +109,7 @@ impl App {
             history_retention: options.history_retention,
             drift_interval: options.drift_interval,
             drift_readings: Default::default(),
+            declared_claims: Cache::new(DECLARED_CLAIMS_BYTES),
             destinations: Default::default(),
             store,
             access,

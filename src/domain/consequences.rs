@@ -168,6 +168,20 @@ impl Consequences<'_> {
                 self.audit_as(SYSTEM.to_owned(), "plan.schedule_missed", plan, json!({"at": at}));
                 self.effects.push(Effect::Announce(Topic::ScheduleMissed, Some(plan)));
             }
+            Event::KeysMoved(id) => {
+                let transfers = self.edit.plan(id)?.transfers().iter().map(|transfer| {
+                    json!({if transfer.is_giving { "to" } else { "from" }: transfer.other_name, "keys": transfer.key_count})
+                });
+                self.audit("plan.hand_over", id, json!({"transfers": Vec::from_iter(transfers)}));
+                self.effects.push(Effect::Announce(Topic::Progress, Some(id)));
+                self.outdate_plans(&format!("plan {id} has handed keys over"))?;
+            }
+            Event::OverridesArrived(plan) => {
+                if self.edit.plan(plan)?.expiry.is_some() {
+                    self.enqueue(ReleaseOnTime { plan });
+                }
+            }
+            Event::HandOverOutdated(id) => self.plan_again(id, false)?,
             Event::ApplyStarted(id) => {
                 let plan = self.edit.plan(id)?;
                 let approvers: Vec<&str> = plan.approvals.iter().map(|approval| &*approval.subject).collect();
@@ -291,7 +305,8 @@ impl Consequences<'_> {
         }
         // A rollout or a glob can stand for thousands of workspaces. The conductor reads those once for all plans.
         let has_many_to_heed = plan.rollout.is_some() || settings.after.iter().any(|entry| is_glob(entry));
-        if has_many_to_heed && plan.kind.applies_configuration() {
+        // Only the conductor can lock the other workspaces of a hand-over.
+        if (has_many_to_heed && plan.kind.applies_configuration()) || plan.awaits_move() {
             return gates::wait_its_turn(self.edit, id);
         }
         self.effects.push(Effect::AutoApply(id));
@@ -302,6 +317,7 @@ impl Consequences<'_> {
         let plan = self.edit.plan(id)?;
         let Plan { kind, trouble, rollout, .. } = *plan;
         let awaits_readers = resurvey::is_due(plan);
+        let awaits_move = plan.awaits_move();
         if plan.reported_commit().is_some() && status != Status::Planning {
             if !status.is_running() {
                 self.rewrite_comment(id)?;
@@ -312,7 +328,7 @@ impl Consequences<'_> {
         if awaits_readers {
             self.enqueue(AwaitReaders { plan: id });
         }
-        if rollout.is_some() && status.has_ended_badly() {
+        if (rollout.is_some() && status.has_ended_badly()) || awaits_move {
             self.enqueue(Conduct);
         }
         if let Kind::Expiry(made_by) = kind

@@ -98,6 +98,11 @@ pub enum Event {
     Scheduled(PlanId, Timestamp),
     Unscheduled(PlanId, Timestamp),
     ScheduleMissed(PlanId, Timestamp),
+    /// The keys that it hands over have changed their workspace.
+    KeysMoved(PlanId),
+    /// With the copy of the plan that made them.
+    OverridesArrived(PlanId),
+    HandOverOutdated(PlanId),
     ApplyStarted(PlanId),
     ApplyAbandoned(PlanId),
     /// A batch may be in doubt, although the plan has ended.

@@ -1,6 +1,6 @@
 //! Keeps what a workspace claims on its cluster in step with its state and its running apply.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::app::consul::connection::globs;
 use crate::app::error::Result;
@@ -12,11 +12,17 @@ use crate::readers::JobName;
 use crate::store::{Db, Tx};
 
 /// Refuses if other workspaces on the same Consul own any of `wanted`. Returns the warnings.
-pub async fn check_unclaimed(db: &mut Db, workspace: &Workspace, wanted: &Claims) -> Result<Vec<Diagnostic>> {
+/// `givers` has what some of them will claim once they have handed keys over, by name.
+pub async fn check_unclaimed(
+    db: &mut Db,
+    workspace: &Workspace,
+    wanted: &Claims,
+    givers: &BTreeMap<String, Claims>,
+) -> Result<Vec<Diagnostic>> {
     let neighbour = |(name, cluster, claims)| Neighbour {
+        claims: givers.get(&name).cloned().unwrap_or(claims),
         name,
         alias: Some(cluster).filter(|name| *name != workspace.settings.cluster),
-        claims,
     };
     let neighbours: Vec<Neighbour> = db.claims_near(workspace, wanted).await?.into_iter().map(neighbour).collect();
     let held = match neighbours.iter().any(|neighbour| neighbour.alias.is_some()) {
@@ -39,7 +45,7 @@ pub async fn job_holders(tx: &mut Tx, workspace: &Workspace, jobs: &BTreeSet<Job
 pub(super) async fn take(tx: &mut Tx, workspace: &Workspace, plan: &Plan) -> Result<()> {
     let wanted = tx.blob_or_empty(workspace.id, plan.outcome.as_ref().and_then(|outcome| outcome.claims)).await?;
     tx.claims_lock().await?;
-    check_unclaimed(tx, workspace, &wanted).await?;
+    check_unclaimed(tx, workspace, &wanted, &BTreeMap::new()).await?;
     let held = tx.claims(workspace.id).await?;
     Ok(tx.claims_put(workspace, &held.union(&wanted)).await?)
 }

@@ -1,6 +1,7 @@
 //! One transaction on one locked workspace. Every change to a workspace or its plans goes through it.
 
 pub mod claims;
+pub mod hand_over;
 pub mod many;
 pub mod surroundings;
 
@@ -115,6 +116,7 @@ impl<'a> Locked<'a> {
         if has_new_warning {
             return Err(Refusal::Blocked(Blocker::Warning(Caution::FailedUpstream)).into());
         }
+        apply::partners::check_moved(plan)?;
         let holders = claims::job_holders(&mut self.tx, workspace, &plan.jobs_needed_to_apply()).await?;
         if let Some(blocker) = blockers::held_job(workspace, plan, &holders) {
             return Err(by.refusal(blocker).into());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::app::compute::compute;
 use crate::app::error::Result;
 use crate::domain::apply::blockers::Surroundings;
+use crate::domain::apply::partners::{Partner, Partners};
 use crate::domain::promotion::after::{self, is_glob};
 use crate::domain::promotion::evidence::Evidence;
 use crate::domain::promotion::failed_upstream::{self, Comparison};
@@ -30,8 +31,32 @@ pub async fn surroundings(db: &mut Db, workspaces: Vec<Workspace>, plans: &[&Pla
     Ok(Surroundings {
         rollouts: rollouts_among(db, ids).await?,
         job_holders: db.job_holders(&jobs).await?,
+        partners: partners(db, plans).await?,
         order: load(db, workspaces).await?,
     })
+}
+
+/// Each workspace that the moves of these plans may reach.
+pub async fn partners(db: &mut Db, plans: &[&Plan]) -> Result<Partners> {
+    let sides = |plan: &Plan| {
+        let transfers = if plan.awaits_move() { plan.transfers() } else { &[] };
+        Vec::from_iter(transfers.iter().flat_map(|transfer| [plan.workspace_id, transfer.other]))
+    };
+    let mut wanted = Vec::from_iter(plans.iter().flat_map(|plan| sides(plan)));
+    let mut partners = Partners::new();
+    while let Some(id) = wanted.pop() {
+        if partners.contains_key(&id) {
+            continue;
+        }
+        let Some(workspace) = db.workspace(id).await? else { continue };
+        let mut plans = db.plans_unfinished(id).await?;
+        if let Some(latest) = workspace.latest_plan.filter(|latest| plans.iter().all(|plan| plan.id != *latest)) {
+            plans.extend(db.plan(latest).await?);
+        }
+        wanted.extend(plans.iter().flat_map(sides));
+        partners.insert(id, Partner { workspace, plans });
+    }
+    Ok(partners)
 }
 
 /// The same, with the plans' workspaces as they are stored.
@@ -45,7 +70,7 @@ pub async fn surroundings_of_all(db: &mut Db, plans: &[&Plan]) -> Result<Surroun
 pub async fn surroundings_of(db: &mut Db, workspace: &Workspace, plan: &Plan) -> Result<Surroundings> {
     if plan.status.is_open()
         && !plan.kind.is_speculative()
-        && (failed_upstream::applies_to(plan) || plan.rollout.is_some())
+        && (failed_upstream::applies_to(plan) || plan.rollout.is_some() || plan.awaits_move())
     {
         surroundings(db, vec![workspace.clone()], &[plan]).await
     } else {

@@ -101,6 +101,8 @@ pub enum Code {
     OutsideTeam,
     Renamed,
     ValueErased,
+    HandedOver,
+    HandOverUnsure,
     NotCompared,
     ReadersUnknown,
     PartedObject,
@@ -117,6 +119,11 @@ pub struct Place {
     pub width: u32,
     /// The line's text. Left out where it may hold a secret, or is too long to help.
     pub source_line: Option<String>,
+}
+
+impl Code {
+    /// What a plan fails with when it declares keys that another workspace has.
+    pub const ABOUT_FOREIGN_KEYS: [Self; 3] = [Self::OwnershipConflict, Self::PrefixNotEmpty, Self::PathNotAllowed];
 }
 
 impl Diagnostic {

@@ -74,7 +74,7 @@ names! {
     PolicyStatus { Passed, Warned, Failed }
 
     /// What kind of thing keeps a plan from being applied.
-    BlockerKind { Approvals, Lock, Freeze, Order, Verification, Rollout, Policy, Warning, Schedule }
+    BlockerKind { Approvals, Lock, Freeze, Order, Verification, Rollout, Policy, Warning, Schedule, HandOver }
 
     /// What a rollout is for: applying the configurations, putting back what was applied, or undoing another rollout.
     #[derive(Default)]

@@ -187,7 +187,9 @@ mod tests {
         let erasure = Erasure::new("db/password", [b"pa\"ss-1\n"[..].into(), b"true"[..].into()].into()).unwrap();
         let text = format!("a: pa\"ss-1\nb: \"pa\\\"ss-1\"\nc: {}\nd: true", BASE64_STANDARD.encode("pa\"ss-1\n"));
         let files = [("f".to_owned(), text.as_bytes().into())].into();
-        let erased = erasure.document(&Document { format: Format::Tree, fields: "{}".to_owned(), files }).unwrap();
+        let erased = erasure
+            .document(&Document { format: Format::Tree, fields: "{}".to_owned(), files, key_lines: Default::default() })
+            .unwrap();
         let expected = format!("a: {ERASED}\nb: \"{ERASED}\"\nc: {}\nd: true", BASE64_STANDARD.encode(ERASED));
         assert_eq!(&*erased.files["f"], expected.as_bytes());
 

@@ -10,6 +10,7 @@ pub mod erasure;
 mod findings;
 pub mod overrides;
 mod ownership;
+pub mod parcel;
 mod preflight;
 pub mod preview;
 mod repair;

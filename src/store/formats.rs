@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Error, Result};
+use crate::domain::plan::hand_over::Inheritance;
 use crate::domain::promotion::evidence::Evidence;
 use crate::domain::{Journal, OverrideRequest, Reverted, Variables};
 use crate::model::{
@@ -349,7 +350,7 @@ macro_rules! stored_as_json {
         }
     )+};
 }
-stored_as_json!(Evidence, Journal, OverrideRequest, Reverted, Variables, Vec<Impact>);
+stored_as_json!(Evidence, Inheritance, Journal, OverrideRequest, Reverted, Variables, Vec<Impact>);
 
 #[derive(Default)]
 struct Writer<'a> {

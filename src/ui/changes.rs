@@ -13,6 +13,7 @@ use crate::app::error::Error;
 use crate::app::paging::PageRequest;
 use crate::model::{Action, Change, Key};
 use crate::planner::difference::Extent;
+use crate::planner::parcel::other_workspace;
 use crate::planner::text::printable;
 
 /// What all the diffs of one page may take.
@@ -130,6 +131,9 @@ fn change(shown: &ShownChange, style: &Style, deadline: Instant) -> Markup {
                     span.tag.warning title="Someone changed this key in Consul, outside kvplan" { (Icon::Drift) "drift" }
                 }
                 @if let Some(layer) = &shown.change.layer { (tag(Tone::Neutral, &printable(&format!("from {layer}")))) }
+                @if let Some((other, goes_there)) = other_workspace(&shown.change) {
+                    (tag(Tone::Neutral, &format!("handed over {} {other}", if goes_there { "to" } else { "from" })))
+                }
                 @if shown.whitespace_only && !changes_a_field { (tag(Tone::Neutral, "whitespace only")) }
                 @if style.kind == Kind::PartlyApplied && action.writes() {
                     @if shown.applied { (tag(Tone::Good, "written")) } @else { (tag(Tone::Neutral, "not written")) }
@@ -180,6 +184,7 @@ fn without_a_write(change: &Change) -> String {
     match (change.action, &change.moved_from) {
         (Action::Forget, _) => "No write: the workspace stops managing the key.".to_owned(),
         (Action::NotCompared, _) => "It depends on a secret, and a preview is given none. It may change.".to_owned(),
+        _ if other_workspace(change).is_some() => "No write: the key only changes its workspace.".to_owned(),
         (_, Some(owner)) => format!("No write: the key moves from {}.", printable(owner.as_str())),
         _ if change.after.is_none() => "No write: the key is absent already.".to_owned(),
         _ => "No write: Consul has this value already.".to_owned(),

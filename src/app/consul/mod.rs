@@ -15,3 +15,10 @@ pub struct DriftReading {
     pub ended: Instant,
     pub changes: std::result::Result<Arc<Vec<Change>>, Vec<Diagnostic>>,
 }
+
+/// The paths that a configuration declares.
+pub struct DeclaredClaims {
+    pub claims: crate::model::Claims,
+    /// Set if they depend on what Consul holds, and so may change.
+    pub until: Option<std::time::Instant>,
+}

@@ -92,7 +92,13 @@ impl<'a> Expansion<'a, '_, '_> {
         Ok(())
     }
 
-    fn add(&mut self, name: &Node<'_>, renamed_from: Option<&Node<'a>>, matrix: Option<&Node<'_>>, settings: &Node<'a>) -> Result<(), TooLarge> {
+    fn add(
+        &mut self,
+        name: &Node<'_>,
+        renamed_from: Option<&Node<'a>>,
+        matrix: Option<&Node<'_>>,
+        settings: &Node<'a>,
+    ) -> Result<(), TooLarge> {
         let rows = self.rows(matrix)?;
         let Some(template) = text(name) else {
             self.report.invalid(name.at, "name must be text; quote one that starts with {");

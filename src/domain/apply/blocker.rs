@@ -1,5 +1,6 @@
 //! One reason why a plan is not applied.
 
+use super::partners::{PartnerNotReady, Why};
 use super::schedule::Schedule;
 use crate::domain::policy::freeze::InForce;
 use crate::domain::promotion::halt::Halt;
@@ -51,6 +52,8 @@ pub enum Blocker {
     RolloutTurn,
     #[error("{} has scheduled it for {:.0}", .0.by, .0.at)]
     Scheduled(Schedule),
+    #[error("{0}")]
+    HandOver(PartnerNotReady),
 }
 
 impl Blocker {
@@ -67,6 +70,7 @@ impl Blocker {
             Self::Order(_) => BlockerKind::Order,
             Self::RolloutNotStarted | Self::RolloutHalted(_) | Self::RolloutTurn => BlockerKind::Rollout,
             Self::Scheduled(_) => BlockerKind::Schedule,
+            Self::HandOver(_) => BlockerKind::HandOver,
         }
     }
 
@@ -78,6 +82,7 @@ impl Blocker {
             BlockerKind::Freeze => "frozen",
             BlockerKind::Lock | BlockerKind::Verification => "workspace_locked",
             BlockerKind::Order => "upstream_not_ready",
+            BlockerKind::HandOver => "hand_over_not_ready",
             BlockerKind::Rollout | BlockerKind::Schedule => "wrong_status",
         }
     }
@@ -102,13 +107,14 @@ impl Blocker {
             Self::JobIsHeld { needs_person, .. } => *needs_person,
             Self::Freeze(freeze) => freeze.until.is_none(),
             Self::Order(unready) => unready.needs_person,
+            Self::HandOver(partner) => partner.why.needs_person(),
             Self::RolloutHalted(halt) => !halt.ends_by_itself,
         }
     }
 
     /// Whether a person may apply the plan all the same. Such a blocker stops only what is applied unattended.
     pub fn can_go_ahead(&self) -> bool {
-        *self == Self::Overwrites
+        matches!(self, Self::Overwrites | Self::HandOver(PartnerNotReady { why: Why::Unasked, .. }))
             || matches!(
                 self.kind(),
                 BlockerKind::Warning | BlockerKind::Verification | BlockerKind::Rollout | BlockerKind::Schedule
@@ -126,6 +132,7 @@ impl Blocker {
             Self::Order(unready) => unready.cause.as_ref().map(|cause| &*cause.workspace),
             Self::RolloutHalted(halt) => halt.root_cause(),
             Self::JobIsHeld { holder, .. } => holder.as_deref(),
+            Self::HandOver(partner) => Some(&partner.workspace),
             _ => None,
         }
     }
@@ -138,6 +145,7 @@ impl Blocker {
             }
             Self::Order(unready) => unready.cause.as_ref().map(|cause| &cause.reason).and_then(NotReady::plan),
             Self::RolloutHalted(halt) => halt.plan,
+            Self::HandOver(partner) => partner.plan,
             _ => None,
         }
     }

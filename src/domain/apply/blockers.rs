@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::blocker::Blocker;
+use super::partners::{self, Partners};
 use crate::domain::policy::{self, judgment};
 use crate::domain::promotion::order::Order;
 use crate::domain::promotion::rollout::Rollout;
@@ -20,6 +21,7 @@ pub struct Surroundings {
     pub rollouts: BTreeMap<RolloutId, Rollout>,
     /// Who holds the jobs that those plans step through.
     pub job_holders: JobHolders,
+    pub partners: Partners,
 }
 
 /// All that keeps the plan from being applied now, in the order in which refusals name them.
@@ -32,18 +34,11 @@ pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: T
     let applies_itself = start.is_none() && plan.wants_to_apply_itself(&workspace.settings);
     // Whoever started the rollout, or chose the time, has accepted only the warnings that the plan had then.
     let accepted_at = start.map(|start| start.at).or(plan.schedule.as_ref().map(|schedule| Some(schedule.since)));
-    let mut blockers = Vec::new();
-
-    // No policy could stop an automatic revert, so that one need not wait to be judged.
-    if judgment::is_due(workspace, plan) && !plan.kind.is_recovery() {
-        blockers.push(Blocker::PolicyPending);
-    }
-    blockers.extend(lacking_approval(workspace, plan, applies_itself));
-    if !plan.passes_freezes() {
-        blockers.extend(policy::in_force(&workspace.policies, now).map(Blocker::Freeze));
-    }
-    blockers.extend(locks(workspace));
+    let mut blockers = within_workspace(workspace, plan, applies_itself, now);
     blockers.extend(held_job(workspace, plan, &around.job_holders));
+    if plan.awaits_move() {
+        blockers.extend(partners::not_ready(workspace, plan, around, now).into_iter().map(Blocker::HandOver));
+    }
     if applies_itself {
         blockers.extend(plan.cautions.iter().copied().map(Blocker::Warning));
         if plan.readers.are_unknown && !plan.is_urgent() {
@@ -108,6 +103,27 @@ impl Blocker {
             other => other,
         }
     }
+}
+
+/// The policies, approvals, freezes and locks. They also hold up a hand-over that another workspace's plan would start.
+pub(super) fn within_workspace(
+    workspace: &Workspace,
+    plan: &Plan,
+    applies_itself: bool,
+    now: Timestamp,
+) -> Vec<Blocker> {
+    let mut blockers = Vec::new();
+
+    // No policy could stop an automatic revert, so that one need not wait to be judged.
+    if judgment::is_due(workspace, plan) && !plan.kind.is_recovery() {
+        blockers.push(Blocker::PolicyPending);
+    }
+    blockers.extend(lacking_approval(workspace, plan, applies_itself));
+    if !plan.passes_freezes() {
+        blockers.extend(policy::in_force(&workspace.policies, now).map(Blocker::Freeze));
+    }
+    blockers.extend(locks(workspace));
+    blockers
 }
 
 fn lacking_approval(workspace: &Workspace, plan: &Plan, applies_itself: bool) -> Option<Blocker> {

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 
 use super::blocker::Blocker;
 use super::blockers::{self, Surroundings};
-use crate::domain::{Actor, Caution, Edit, Event, Plan, PlanId, Refusal, Workspace};
+use super::partners::{PartnerNotReady, Why};
+use crate::domain::{Actor, Caution, Edit, Event, Permission, Plan, PlanId, Refusal, SYSTEM, Workspace};
 use crate::model::{Code, Diagnostic};
 
 #[derive(Clone, Copy)]
@@ -47,7 +48,8 @@ fn waits_out(plan: &Plan, blockers: &[Blocker]) -> bool {
     let is_worth_waiting_for = |blocker: &Blocker| match blocker {
         // Lifting a lock must start no apply that nobody expects, but neither harm nor an override must outlast it.
         Blocker::Locked { .. } => plan.kind.follows_from_earlier_plan(),
-        Blocker::Order(_) | Blocker::Freeze(_) | Blocker::JobIsHeld { .. } => true,
+        Blocker::HandOver(PartnerNotReady { why: Why::Locked, .. }) => false,
+        Blocker::Order(_) | Blocker::Freeze(_) | Blocker::JobIsHeld { .. } | Blocker::HandOver(_) => true,
         other => !other.needs_person(),
     };
     // The lock may be lifted, and the values may pass upstream, before the plan's turn comes.
@@ -96,7 +98,15 @@ pub fn stop_waiting(edit: &mut Edit, id: PlanId) -> Result<(), Refusal> {
     Ok(())
 }
 
-impl Applier<'_> {
+impl<'a> Applier<'a> {
+    pub fn subject(self) -> &'a str {
+        match self {
+            Self::Person(actor) => &actor.subject,
+            Self::Rollout(subject) | Self::Schedule(subject) => subject,
+            Self::AutoApply => SYSTEM,
+        }
+    }
+
     /// A person is told nothing of workspaces that they may not view.
     pub fn refusal(self, blocker: Blocker) -> Refusal {
         Refusal::Blocked(if let Self::Person(actor) = self { blocker.seen_by(actor) } else { blocker })
@@ -104,7 +114,12 @@ impl Applier<'_> {
 
     pub fn is_stopped_by(self, blocker: &Blocker) -> bool {
         match self {
-            Self::Person(_) => !blocker.can_go_ahead(),
+            Self::Person(actor) => match blocker {
+                Blocker::HandOver(PartnerNotReady { workspace, why: Why::Unasked, .. }) => {
+                    !actor.can(Permission::Apply, workspace)
+                }
+                other => !other.can_go_ahead(),
+            },
             Self::Rollout(_) => *blocker != Blocker::RolloutTurn,
             Self::Schedule(_) => !matches!(blocker, Blocker::RolloutTurn | Blocker::RolloutNotStarted),
             Self::AutoApply => true,

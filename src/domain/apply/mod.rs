@@ -5,6 +5,7 @@ pub mod blockers;
 pub mod ending;
 pub mod gates;
 pub mod journal;
+pub mod partners;
 pub mod schedule;
 pub mod scheduling;
 
@@ -14,7 +15,7 @@ use self::gates::Applier;
 use super::promotion::evidence::Touched;
 use super::promotion::passing;
 use super::verification::verdict;
-use super::{Blob, Edit, Event, Journal, PlanId, Refusal, Reverted, RunningApply, SYSTEM};
+use super::{Blob, Edit, Event, Journal, PlanId, Refusal, Reverted, RunningApply};
 use crate::model::{Code, Diagnostic, State, Status, Written};
 
 /// What an apply that changes the state leaves behind.
@@ -30,14 +31,11 @@ pub struct NewState {
 /// The workspace must hold the plan's claims by the end of the transaction.
 pub fn start(edit: &mut Edit, id: PlanId, around: &Surroundings, by: Applier<'_>) -> Result<(), Refusal> {
     gates::may_apply(&edit.workspace, edit.plan(id)?, around, by, edit.now)?;
+    partners::check_moved(edit.plan(id)?)?;
     if !matches!(by, Applier::Schedule(_)) {
         edit.plan_mut(id)?.schedule = None;
     }
-    let by = match by {
-        Applier::Person(actor) => actor.subject.clone(),
-        Applier::Rollout(subject) | Applier::Schedule(subject) => subject.to_owned(),
-        Applier::AutoApply => SYSTEM.to_owned(),
-    };
+    let by = by.subject().to_owned();
     let plan = edit.move_to(id, Status::Applying)?;
     plan.applied_by = Some(by.clone());
     let datacenters: Vec<String> = plan.outcome.iter().flat_map(|found| found.datacenters.keys().cloned()).collect();

@@ -32,6 +32,7 @@ pub enum Caution {
     MissingKey,
     ValueNoLongerParses,
     SecretRotated,
+    HandOverUnsure,
     /// Only stored plans have it.
     SopsKeyRemoved,
 }
@@ -55,6 +56,7 @@ impl Caution {
             Code::MissingKey => Some(Self::MissingKey),
             Code::ValueNoLongerParses => Some(Self::ValueNoLongerParses),
             Code::SecretRotated => Some(Self::SecretRotated),
+            Code::HandOverUnsure => Some(Self::HandOverUnsure),
             _ => None,
         };
         warnings.iter().filter_map(caution).collect()

@@ -2,6 +2,7 @@
 
 pub mod caution;
 pub mod expiry;
+pub mod hand_over;
 pub mod inputs;
 pub mod kind;
 pub mod lifecycle;
@@ -21,6 +22,7 @@ use uuid::Uuid;
 
 use self::caution::FailedUpstream;
 use self::expiry::Expiry;
+use self::hand_over::HandOver;
 use super::apply::schedule::Schedule;
 use super::blob::digest;
 use super::policy::Judgment;
@@ -88,6 +90,11 @@ pub struct Plan {
     pub proof: Option<Proof>,
 
     pub outcome: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hand_over: Option<HandOver>,
+    /// The workspaces with which the plan that it replaces was to hand keys over.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub expected_partners: BTreeSet<WorkspaceId>,
     /// For people to read. No rule looks here.
     #[serde(with = "super::diagnostics")]
     pub diagnostics: Vec<Diagnostic>,
@@ -187,7 +194,8 @@ impl Plan {
 
     /// Each state that it keeps.
     pub fn states_mut(&mut self) -> Vec<&mut Option<Blob<State>>> {
-        self.outcome.iter_mut().flat_map(|outcome| [&mut outcome.base_state, &mut outcome.state]).collect()
+        let own = self.outcome.iter_mut().flat_map(|outcome| [&mut outcome.base_state, &mut outcome.state]);
+        own.chain(self.hand_over.iter_mut().map(|hand_over| &mut hand_over.state_before)).collect()
     }
 
     /// For a plan that is over. Its verification may have changed it since.
@@ -331,6 +339,8 @@ impl Plan {
             outcome,
             journal,
             readers,
+            hand_over,
+            expected_partners: _,
             id: _,
             break_readers: _,
             workspace_id: _,
@@ -375,6 +385,7 @@ impl Plan {
             .chain(digest(journal))
             .chain(digest(override_request))
             .chain(digest(&readers.impacts))
+            .chain(hand_over.iter().filter_map(|hand_over| digest(&hand_over.state_before)))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::caution::FailedUpstream;
+use super::hand_over::{self, HandOver};
 use super::inputs::Taken;
 use super::readers::StoredSurvey;
 use crate::domain::policy::judgment::{self, Judged};
@@ -66,6 +67,8 @@ pub fn draft(edit: &Edit, kind: Kind) -> Plan {
         deletes_strays: false,
         schedule: None,
         outcome: None,
+        hand_over: None,
+        expected_partners: BTreeSet::new(),
         diagnostics: Vec::new(),
         judgments: Vec::new(),
         readers: Default::default(),
@@ -205,6 +208,10 @@ pub fn draft_again(edit: &Edit, earlier: &Plan) -> Plan {
     plan.comment = earlier.comment.clone();
     plan.inputs.commit = earlier.inputs.commit.clone();
     plan.authors.extend(earlier.authors.iter().cloned());
+    if earlier.hand_over.as_ref().is_none_or(|hand_over| !hand_over.has_moved) {
+        plan.expected_partners = earlier.expected_partners.clone();
+        plan.expected_partners.extend(earlier.transfers().iter().map(|transfer| transfer.other));
+    }
     plan
 }
 
@@ -238,9 +245,15 @@ pub fn fail(edit: &mut Edit, id: PlanId, diagnostics: Vec<Diagnostic>) -> Result
     Ok(())
 }
 
+/// For a plan that is about to be finished.
+pub fn note_hand_over(edit: &mut Edit, id: PlanId, hand_over: Option<HandOver>) -> Result<(), Refusal> {
+    edit.plan_mut(id).map(|plan| plan.hand_over = hand_over)
+}
+
 pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> {
-    let Found { outcome, changes_nothing, warnings, judged, survey, touched, failed_upstream } = found;
+    let Found { outcome, changes_nothing, mut warnings, judged, survey, touched, failed_upstream } = found;
     edit.plan_mut(id)?.outcome = Some(outcome);
+    warnings.extend(hand_over::warning_of_lost_partner(edit.plan(id)?));
     let plan = edit.plan_mut(id)?;
     plan.cautions = Caution::among(&warnings);
     plan.trouble = Trouble::among(&warnings);

@@ -54,8 +54,9 @@ pub fn next_step<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundings,
     }
 
     // A push's plans go their own ways, and may wait for their review. So it halts only when none of them can go on.
+    let is_about_review = |blocker: &Blocker| matches!(blocker.kind(), BlockerKind::Approvals | BlockerKind::HandOver);
     let is_stuck = |plan: &&Plan| {
-        let awaits_review = blockers_of(plan).iter().any(|blocker| blocker.kind() == BlockerKind::Approvals);
+        let awaits_review = blockers_of(plan).iter().any(is_about_review);
         plan.waiting_for.is_some() && !awaits_review && halt_at(plan).is_some()
     };
     let goes_on = |plan: &Plan| rollout::is_under_way(plan) || (plan.waits_its_turn && halt_at(plan).is_none());

@@ -134,6 +134,20 @@ impl Evidence {
         self.failures.retain(|failure| failure.plan != plan);
     }
 
+    /// What it knows of the values of these keys, which go to another workspace.
+    pub fn about<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> Self {
+        let entry = |key| self.unpassed.get_key_value(&fingerprint(key, None)).map(|(key, it)| (*key, it.clone()));
+        Self { unpassed: keys.filter_map(entry).collect(), failures: Vec::new() }
+    }
+
+    /// A value that has not passed has not passed in its new workspace either.
+    pub fn exchange(&mut self, given: &[Key], arriving: Self) {
+        for key in given {
+            self.unpassed.remove(&fingerprint(key, None));
+        }
+        self.unpassed.extend(arriving.unpassed);
+    }
+
     /// The workspace has no keys left to try.
     pub fn note_destroy(&mut self) {
         self.unpassed.clear();

@@ -1,5 +1,6 @@
 //! A workspace with no server around it. A configuration and a state are both just a number here.
 
+mod hand_overs;
 mod health;
 mod readers;
 mod sequences;
@@ -23,6 +24,7 @@ use crate::domain::plan::planning::Found;
 use crate::domain::plan::readers::StoredSurvey;
 use crate::model::{Diagnostic, Format, Role, Status, Written};
 
+#[derive(Clone)]
 struct World {
     workspace: Workspace,
     /// Oldest first.
@@ -30,6 +32,8 @@ struct World {
     /// The actions of the audit log.
     audit: Vec<&'static str>,
     now: Timestamp,
+    /// What the next plan that is made will say of its changes.
+    summary: Summary,
 }
 
 fn blob<T>(number: u8) -> Blob<T> {
@@ -44,7 +48,13 @@ impl World {
     fn new(settings: Settings) -> Self {
         let mut workspace = Workspace::new(WorkspaceId(Uuid::nil()), "web".to_owned(), Timestamp::UNIX_EPOCH);
         workspace.settings = settings;
-        Self { workspace, plans: Vec::new(), audit: Vec::new(), now: Timestamp::UNIX_EPOCH }
+        Self {
+            workspace,
+            plans: Vec::new(),
+            audit: Vec::new(),
+            now: Timestamp::UNIX_EPOCH,
+            summary: Summary::default(),
+        }
     }
 
     /// Runs a command as the service does. One that is refused leaves nothing behind.
@@ -163,7 +173,7 @@ impl World {
             outputs: None,
             state: self.target(self.plan(id)),
             claims: None,
-            summary: Summary::default(),
+            summary: self.summary,
             atomic: true,
             overwrites: false,
             datacenters: BTreeMap::new(),

@@ -3,11 +3,12 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::domain::access::team::Membership;
 use crate::domain::apply::schedule::{LONGEST_DELAY, Timing};
 use crate::domain::apply::scheduling;
 use crate::domain::plan::expiry::Expiry;
 use crate::domain::plan::{planning, review};
-use crate::domain::workspace::{drift, expiring, lock};
+use crate::domain::workspace::{drift, expiring, lock, membership, naming};
 use crate::model::{AutoApply, OnDrift, SyncStatus, Written};
 use jiff::SignedDuration;
 
@@ -69,6 +70,15 @@ fn act(world: &mut World, rng: &mut Rng) -> Result<(), Refusal> {
             let sighting = if rng.bool() { drift::Sighting::Drift(found) } else { drift::Sighting::NoDrift };
             world.change(SYSTEM, |edit| drift::record(edit, sighting));
             world.run(SYSTEM, drift::plan_repair)?;
+        }
+        (55, ..) if rng.bool() => {
+            let name = format!("web-{}", rng.u32(..));
+            world.change(subject, |edit| naming::rename(edit, &name, rng.u8(..4) == 0));
+        }
+        (55, ..) => {
+            let prefixes = vec![rng.u8(..2).to_string()];
+            let team = Membership { team: "web".to_owned(), prefixes, clusters: vec!["default".to_owned()] };
+            world.change("root", |edit| membership::set(edit, rng.bool().then_some(team)));
         }
         (7, ..) if rng.u8(..4) == 0 => world.run(subject, |edit| lock::take(edit, String::new()))?,
         (7, ..) => world.change(subject, lock::release),
@@ -152,6 +162,7 @@ fn check(world: &World, before: &[Plan], at: &str) {
     for (plan, old) in world.plans.iter().zip(before.iter().map(|old| old.status)) {
         assert!(plan.status == old || old.is_running() || old.is_open(), "{at}: a plan that had ended has moved");
         assert!(!plan.status.is_open() || workspace.is_as_found_by(plan), "{at}: an outdated plan is open");
+        assert_eq!(plan.workspace, workspace.name, "{at}: a plan has missed a rename");
         assert!(
             plan.kind.goal() != Goal::State || plan.inputs.document.is_none(),
             "{at}: a repair carries a configuration"

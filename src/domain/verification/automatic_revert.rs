@@ -91,7 +91,7 @@ pub(super) fn exclude(edit: &mut Edit, undone: &[PlanId]) {
 }
 
 /// A revert that is being applied goes on.
-pub(super) fn call_off(edit: &mut Edit) -> Result<(), Refusal> {
+pub(in crate::domain) fn call_off(edit: &mut Edit) -> Result<(), Refusal> {
     if let Some(unverified) = &mut edit.workspace.unverified {
         unverified.way_back = None;
         unverified.revert_tries = None;

@@ -33,6 +33,7 @@ pub enum Repair {
 pub fn is_comparable(now: &Workspace, then: &Workspace) -> bool {
     now.apply.is_none()
         && now.settings.on_drift != OnDrift::Off
+        && now.state == then.state
         && (now.serial, &now.settings.cluster, &now.settings.ignore, now.settings.whitespace)
             == (then.serial, &then.settings.cluster, &then.settings.ignore, then.settings.whitespace)
 }

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::access::team::Membership;
 use super::apply::blocker::Blocker;
 use super::blob::digest;
+use super::plan::hand_over::Inheritance;
 use super::policy::Cover;
 use super::promotion::Promotion;
 use super::sets::{Share, VaultReading};
@@ -103,6 +104,8 @@ pub struct Workspace {
     pub last_apply: Option<LastApply>,
     #[serde(default)]
     pub reverted: Option<Blob<Reverted>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inheritance: Option<Blob<Inheritance>>,
     /// The datacenters that may hold the workspace's marker.
     pub marked: BTreeSet<String>,
     /// Those of them in which an apply has written, and so has certainly left one.
@@ -277,6 +280,7 @@ impl Workspace {
             promotion: Promotion::default(),
             last_apply: None,
             reverted: None,
+            inheritance: None,
             marked: BTreeSet::new(),
             written_to: BTreeSet::new(),
             policies: Vec::new(),
@@ -413,6 +417,7 @@ impl Workspace {
             state,
             last_apply,
             reverted,
+            inheritance,
             promotion,
             unverified,
             reach: Reach { vouched_document, applied_script, unvouched_variables: _, has_teams_source: _ },
@@ -459,7 +464,7 @@ impl Workspace {
             .into_iter()
             .flatten();
         let reach = [digest(vouched_document), digest(applied_script)].into_iter().flatten();
-        own.chain(reach).chain(sides).chain(config.iter().flat_map(ConfigVersion::blobs))
+        own.chain(digest(inheritance)).chain(reach).chain(sides).chain(config.iter().flat_map(ConfigVersion::blobs))
     }
 
     /// Those whose approval of a plan of the desired side would be of their own work.

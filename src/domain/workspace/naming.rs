@@ -22,6 +22,7 @@ impl Workspace {
             settings: Settings { cluster, sensitive, required_approvals, allow_self_approval, ..Settings::default() },
             former_names: self.former_names.clone(),
             deleted_at: Some(now),
+            inheritance: self.inheritance,
             ..Self::new(self.id, self.name.clone(), self.created_at)
         }
     }

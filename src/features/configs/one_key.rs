@@ -91,7 +91,7 @@ async fn check_allowed(app: &App, workspace: &Workspace, connection: &Connection
         }
     }
     let wanted = Claims::of_targets(targets.iter().cloned(), Default::default());
-    check_unclaimed(&mut app.store.read(), workspace, &wanted).await.map(drop)
+    check_unclaimed(&mut app.store.read(), workspace, &wanted, &Default::default()).await.map(drop)
 }
 
 async fn check_in_reach(app: &App, workspace: &Workspace, connection: &Connection, targets: &[Target]) -> Result<()> {

@@ -174,7 +174,9 @@ impl Watcher {
         for (id, workspace) in changed {
             match (workspace, self.watched.get_mut(&id)) {
                 (None, _) => drop(self.watched.remove(&id)),
-                (Some(now), Some(known)) if known.workspace.serial == now.serial => {
+                (Some(now), Some(known))
+                    if (known.workspace.serial, known.workspace.state) == (now.serial, now.state) =>
+                {
                     // An apply that writes nothing leaves the serial, and turning the watch off and on forgets drift.
                     let was_blind = known.workspace.apply.is_some() || (known.has_drifted && now.drift.is_none());
                     if was_blind || !is_comparable(&known.workspace, &now) {

@@ -8,7 +8,7 @@ use crate::domain::apply;
 use crate::domain::apply::gates::Applier;
 use crate::domain::plan::review;
 use crate::domain::verification::{delivery, verdict};
-use crate::edit;
+use crate::edit::{self, hand_over};
 use crate::model::Status;
 
 pub async fn approve(
@@ -33,6 +33,14 @@ pub(super) async fn reject(app: &App, plan: &CheckedPlan<may::Approve>, comment:
 
 pub async fn apply(app: &App, plan: &CheckedPlan<may::ApplyOverride>, revision: Option<&str>) -> Result<()> {
     let mut locked = edit::lock_plan(app, plan).await?;
+    if locked.edit.plan(plan.id())?.awaits_move() {
+        let seen = locked.edit.plan(plan.id())?.clone();
+        seen.check_revision(revision)?;
+        // The move takes the locks of all its workspaces, in their order.
+        locked.commit().await?;
+        hand_over::move_keys(app, &seen, Applier::Person(plan.caller())).await?;
+        locked = edit::lock_plan(app, plan).await?;
+    }
     let current = locked.edit.plan(plan.id())?;
     plan.caller().may(current.kind.goal().permission_to_apply(), &current.workspace)?;
     current.check_revision(revision)?;

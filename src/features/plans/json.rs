@@ -13,6 +13,7 @@ use crate::app::configs::compiler::Upload;
 use crate::app::consul::secrecy::ShownChange;
 use crate::app::error::Error;
 use crate::domain::apply::{blocker, schedule};
+use crate::domain::plan::hand_over::Transfer;
 use crate::domain::plan::summary::is_zero;
 use crate::domain::{self, OverrideRequest};
 use crate::features::configs::json::{Commit, Config};
@@ -198,6 +199,9 @@ pub struct Plan {
     /// Null unless `verify` has `readers` or a canary.
     pub proof: Option<Proof>,
     pub rollout: Option<Uuid>,
+    /// The keys that it hands to other workspaces, and takes from them.
+    #[serde(default)]
+    pub hand_overs: Vec<HandOver>,
     pub schedule: Option<Schedule>,
     /// When its overrides end by themselves.
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -220,6 +224,29 @@ pub struct Plan {
     pub updated_at: Timestamp,
     /// Its page in the dashboard.
     pub url: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct HandOver {
+    /// The other workspace has the name that it had when the plan was made.
+    pub from: String,
+    pub to: String,
+    pub keys: usize,
+    /// They have changed their workspace, whatever becomes of the plan.
+    pub moved: bool,
+}
+
+impl HandOver {
+    fn all_of(plan: &domain::Plan) -> Vec<Self> {
+        let moved = plan.hand_over.as_ref().is_some_and(|hand_over| hand_over.has_moved);
+        let describe = |transfer: &Transfer| {
+            let own = plan.workspace.clone();
+            let other = transfer.other_name.clone();
+            let (from, to) = if transfer.is_giving { (own, other) } else { (other, own) };
+            Self { from, to, keys: transfer.key_count, moved }
+        };
+        plan.transfers().iter().map(describe).collect()
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -279,7 +306,8 @@ pub struct Change {
     pub location: Location,
     pub action: Action,
     pub resource: Option<String>,
-    /// The resource that owned the key before, if that was another.
+    /// The resource that owned the key before, if that was another. In a hand-over, this or `resource` is
+    /// `workspace NAME`.
     pub moved_from: Option<String>,
     /// The layer of a tree that gave the value.
     pub layer: Option<String>,
@@ -351,6 +379,7 @@ impl From<PlanView> for Plan {
         Self {
             schedule: plan.schedule.as_ref().map(Into::into),
             until: plan.expiry.map(|expiry| expiry.at),
+            hand_overs: HandOver::all_of(&plan),
             policies: PolicyResult::all_of(&plan, &workspace.settings),
             freeze: freeze.map(Into::into),
             blockers: blockers.iter().map(Into::into).collect(),

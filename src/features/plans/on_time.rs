@@ -15,7 +15,7 @@ use crate::domain::apply::scheduling;
 use crate::domain::jobs::follow_ups::{ApplyOnTime, ReleaseOnTime};
 use crate::domain::workspace::expiring::{self, Release};
 use crate::domain::{Plan, Refusal};
-use crate::edit::{self, Locked};
+use crate::edit::{self, Locked, hand_over};
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::retry::{doubling, nth_pause};
@@ -74,6 +74,13 @@ impl Run for ApplyOnTime {
     async fn run(&self, app: &App, lease: &Lease) -> Result<Next> {
         let id = self.plan;
         let Some(seen) = app.store.read().plan(id).await? else { return Ok(Next::Done) };
+        if let Some(schedule) = seen.schedule.as_ref().filter(|it| it.timing(Timestamp::now()) == Timing::Due) {
+            match hand_over::move_keys(app, &seen, Applier::Schedule(&schedule.by)).await {
+                // The start is then refused too, and says why.
+                Ok(()) | Err(Error::Rule(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
         let mut locked = edit::lock_plan_for_job(app, lease, &seen).await?;
         let plan = locked.edit.plan(id)?;
         let (Some(schedule), true) = (plan.schedule.clone(), plan.status.is_open()) else { return Ok(Next::Done) };

@@ -174,6 +174,9 @@ fn conclusion(view @ PlanView { plan, workspace, .. }: &PlanView) -> String {
     if writes > 1 && plan.outcome.as_ref().is_some_and(|outcome| outcome.atomic) {
         out += " All writes go in one transaction.";
     }
+    if let Some(sentence) = plan.hand_over_in_words() {
+        let _ = write!(out, "\n{sentence}");
+    }
     if let Some(expiry) = plan.expiry {
         let _ = write!(
             out,

@@ -1,5 +1,5 @@
 //! The job that starts what has waited: a rollout's next stage, and each plan that would have applied itself. It also
-//! warns open plans of the failures before them.
+//! warns open plans of the failures before them, and has the plans of a hand-over made again until they fit.
 //!
 //! Every step checks again under a lock, so it does no harm if two servers ever take the same one.
 
@@ -13,16 +13,18 @@ use super::save;
 use crate::app::App;
 use crate::app::error::{Error, Result};
 use crate::app::waiting::next_signal;
-use crate::domain::apply::blockers::Surroundings;
+use crate::domain::apply::blockers::{self, Surroundings};
 use crate::domain::apply::gates::{self, Applier};
+use crate::domain::apply::partners;
 use crate::domain::jobs::follow_ups::Conduct;
+use crate::domain::plan::hand_over::outdate;
 use crate::domain::promotion::conducting::{self, Step};
 use crate::domain::promotion::failed_upstream;
 use crate::domain::promotion::halt::Halt;
 use crate::domain::promotion::rollout::{Plans, Rollout};
 use crate::domain::{Plan, Refusal, RolloutId, SYSTEM, Topic};
 use crate::edit::many::Many;
-use crate::edit::{self, Locked, surroundings};
+use crate::edit::{self, Locked, hand_over, surroundings};
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::{Diagnostic, RolloutMode};
@@ -69,13 +71,14 @@ async fn pass(app: &App) -> Result<Option<usize>> {
     let has_failures = db.workspaces_have_failures().await?;
     open.retain(|plan| {
         let is_in_rollout = plan.rollout.is_some_and(|id| rollouts.contains_key(&id));
-        plan.waits_its_turn || is_in_rollout || has_failures || plan.failed_upstream.mark != 0
+        plan.waits_its_turn || plan.awaits_move() || is_in_rollout || has_failures || plan.failed_upstream.mark != 0
     });
     let mut around = surroundings::surroundings_of_all(&mut db, &Vec::from_iter(&open)).await?;
 
     let mut is_outdated = false;
     for plan in &open {
         is_outdated |= compare_with_failures(app, plan, &around).await?;
+        is_outdated |= replace_misfits(app, plan, &around).await?;
     }
     if is_outdated {
         return Ok(Some(0));
@@ -88,8 +91,8 @@ async fn pass(app: &App) -> Result<Option<usize>> {
     for plan in open.iter().filter(|plan| plan.waits_its_turn) {
         resume(app, plan, &around).await?;
     }
-    let goes_on =
-        open.iter().any(|plan| plan.waits_its_turn) || rollouts.values().any(|(rollout, _)| rollout.start.is_some());
+    let goes_on = open.iter().any(|plan| plan.waits_its_turn || plan.awaits_move())
+        || rollouts.values().any(|(rollout, _)| rollout.start.is_some());
     Ok(goes_on.then(|| rollouts.values().map(|(_, plans)| plans.len()).sum()))
 }
 
@@ -105,15 +108,53 @@ async fn compare_with_failures(app: &App, plan: &Plan, around: &Surroundings) ->
     Ok(true)
 }
 
+/// Returns whether there were any.
+async fn replace_misfits(app: &App, plan: &Plan, around: &Surroundings) -> Result<bool> {
+    let misfits = if plan.awaits_move() { partners::misfits(plan, &around.partners) } else { Vec::new() };
+    for (misfit, other) in &misfits {
+        let Some(locked) = edit::lock_by_id(app, misfit.workspace_id, SYSTEM).await? else { continue };
+        let mut locked = locked.including(misfit.id).await?;
+        let now = locked.edit.plan(misfit.id)?;
+        // A move since the reading changes the other side, and leaves the plan good.
+        if (now.status, now.awaits_move()) == (misfit.status, misfit.awaits_move()) {
+            outdate(&mut locked.edit, misfit.id, *other)?;
+            locked.commit().await?;
+        }
+    }
+    Ok(!misfits.is_empty())
+}
+
+/// Returns a refusal that no blocker explains. A blocker is for the next pass to judge.
+async fn try_move(app: &App, plan: &Plan, by: Applier<'_>) -> Result<Option<Refusal>> {
+    match hand_over::move_keys(app, plan, by).await {
+        Err(Error::Rule(refusal @ Refusal::OwnershipConflict(_))) => Ok(Some(refusal)),
+        Ok(()) | Err(Error::Rule(_)) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
 async fn resume(app: &App, plan: &Plan, around: &Surroundings) -> Result<()> {
     let Some(workspace) = around.order.get(&plan.workspace) else { return Ok(()) };
     if gates::keeps_waiting(workspace, plan, around, Timestamp::now()) {
         return Ok(());
     }
+    let mut refusal = None;
+    if plan.awaits_move()
+        && plan.wants_to_apply_itself(&workspace.settings)
+        && blockers::of_plan(workspace, plan, around, Timestamp::now()).is_empty()
+    {
+        refusal = try_move(app, plan, Applier::AutoApply).await?;
+        // The next pass starts the apply, from the workspaces as the move has left them.
+        if refusal.is_none() {
+            return Ok(());
+        }
+    }
     let Some(mut locked) = lock_if_open(app, plan).await? else { return Ok(()) };
     let current = locked.edit.plan(plan.id)?;
     if !current.waits_its_turn || current.rollout != plan.rollout {
         return Ok(());
+    } else if let Some(refusal) = refusal {
+        gates::hold_back(&mut locked.edit, plan.id, around, &refusal)?;
     } else if current.wants_to_apply_itself(&locked.edit.workspace.settings) {
         locked.apply_unasked(plan.id, around).await?;
     } else {
@@ -129,6 +170,12 @@ async fn advance(app: &App, rollout: &Rollout, plans: &Plans, around: &Surroundi
         Step::Finish if rollout.start.is_none() => {}
         Step::Halt(_) | Step::Finish => return stop(app, rollout.id, None).await,
         Step::Apply(due) => {
+            let by = Applier::Rollout(rollout.start.as_ref().map_or(SYSTEM, |start| &start.by));
+            for plan in &due {
+                if let Some(refusal) = try_move(app, plan, by).await? {
+                    return stop(app, rollout.id, Some(halt_for(plan, &refusal))).await;
+                }
+            }
             let mut halt = None;
             for some in due.chunks(STARTS_AT_ONCE) {
                 halt = halt.or(start_applies(app, rollout.id, some, around).await?);
@@ -163,7 +210,7 @@ async fn start_applies(app: &App, id: RolloutId, due: &[&Plan], around: &Surroun
             // A blocker that has come meanwhile is for the next pass to judge.
             Ok(()) | Err(Error::Rule(Refusal::Blocked(_))) => drop(locked.commit().await?),
             Err(Error::Rule(refusal)) => {
-                halt = halt.or(Some(Halt::new(seen, format!("{refusal}; mend that, and start the rollout again"))));
+                halt = halt.or(Some(halt_for(seen, &refusal)));
                 // In a repair, one workspace's trouble stops no other.
                 if mode != RolloutMode::Repair {
                     break;
@@ -174,6 +221,10 @@ async fn start_applies(app: &App, id: RolloutId, due: &[&Plan], around: &Surroun
     }
     many.commit().await?;
     Ok(halt)
+}
+
+fn halt_for(plan: &Plan, refusal: &Refusal) -> Halt {
+    Halt::new(plan, format!("{refusal}; mend that, and start the rollout again"))
 }
 
 /// Records a halt or the end. A halt lasts, so it rests on a fresh reading and not on that of the pass.

@@ -174,7 +174,7 @@ async fn state_at(app: &App, workspace: &Workspace, time: Option<Timestamp>) -> 
         Some(time) => db.history_after(workspace.id, time).await?,
         None => None,
     };
-    let blob = next.and_then(|plan| plan.outcome).map_or(workspace.state, |outcome| outcome.base_state);
+    let blob = next.map_or(workspace.state, |plan| plan.state_found());
     Ok((db.blob_or_empty(workspace.id, blob).await?, Secrecy::of(&app.store, workspace).await?))
 }
 

@@ -49,6 +49,11 @@ impl Confinement {
         }))
     }
 
+    /// For keys that another workspace hands over.
+    pub fn allow<'a>(&mut self, keys: impl Iterator<Item = &'a Key>) {
+        self.managed.add_keys(keys);
+    }
+
     /// The refusal, if `live` has a key at `target` that is out of reach. Keys that match `unseen` do not count.
     pub async fn refusal(&mut self, target: &Target, live: &Live, unseen: &Globs) -> Result<Option<Diagnostic>> {
         let is_marker = |key: &Key| key.path.starts_with(&self.connection.fence_prefix);

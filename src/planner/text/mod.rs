@@ -12,6 +12,7 @@ use std::fmt::Write;
 pub use diagnostics::diagnostics;
 pub use values::{is_invisible, printable, quoted};
 
+use super::parcel::other_workspace;
 use crate::model::{Action, Change, OutputChange};
 
 /// How to word a list of changes.
@@ -39,7 +40,9 @@ pub fn change(out: &mut String, change: &Change, tense: Tense, note: Option<&str
         (Action::NotCompared, _) => ('?', "not compared, since it depends on a secret"),
     };
     let mut remarks = vec![verb.to_owned()];
-    if let (Some(old), Some(new)) = (&change.moved_from, &change.resource) {
+    if let Some((other, goes_there)) = other_workspace(change) {
+        remarks.push(format!("handed over {} workspace {other}", if goes_there { "to" } else { "from" }));
+    } else if let (Some(old), Some(new)) = (&change.moved_from, &change.resource) {
         remarks.push(printable(&format!("from {old} to {new}")));
     }
     remarks.extend(change.layer.as_ref().map(|layer| printable(&format!("from layer {layer}"))));

@@ -11,6 +11,7 @@
 mod canary;
 mod checker;
 mod havoc;
+mod movers;
 mod people;
 mod pipeline;
 mod witness;
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::checker::History;
 use self::havoc::Machines;
+use self::movers::Movers;
 use self::people::{Client, Team};
 use self::pipeline::Pipeline;
 use self::witness::Witness;
@@ -59,6 +61,7 @@ async fn no_fault_breaks_the_promise() {
     let apis: Vec<Api> = servers.iter().map(|server| Api::clone(server)).collect();
     let mut teams = join_all((0..TEAMS).map(|number| Team::found(number, &apis, seeds.fork()))).await;
     let mut pipeline = Pipeline::found(Client(&apis), seeds.fork(), &consul.servers[0].address()).await;
+    let mut movers = Movers::found(Client(&apis), seeds.fork()).await;
     let mut machines = Machines { servers, postgres, database, consul, witness: witness.clone(), erased: Vec::new() };
 
     let network_faults = havoc::disturb_network(&proxy, seeds.fork());
@@ -77,11 +80,17 @@ async fn no_fault_breaks_the_promise() {
         };
         tokio::select! { () = rounds => {}, never = pipeline::serve(&witness.address) => never }
     };
+    let hand_overs = async {
+        while !over.is_cancelled() {
+            movers.round().await;
+        }
+    };
     let outsiders = people::write_from_outside(&witness, seeds.fork(), &over);
     let outages = machines.wreak(seeds.fork(), || applies.get() >= wanted).inspect(|_| over.cancel());
-    let (_, (), outside_writes, outages) = tokio::join!(work, rollouts, outsiders, outages);
+    let (_, (), (), outside_writes, outages) = tokio::join!(work, rollouts, hand_overs, outsiders, outages);
     proxy.clear_rules();
     join_all(teams.iter_mut().map(Team::converge)).await;
+    movers.converge().await;
     tokio::select! { () = pipeline.calm_rounds() => {}, never = pipeline::serve(&witness.address) => never }
 
     let mut history = History {
@@ -94,11 +103,12 @@ async fn no_fault_breaks_the_promise() {
     canary.stop(&history.live[pipeline::STEPPED_KEY]).await;
     println!("canaries replaced {} allocations", canary.stops().len());
     let staged: Vec<_> = history.record.writes.extract_if(.., |write| Pipeline::owns(&write.path)).collect();
+    let moved: Vec<_> = history.record.writes.extract_if(.., |write| Movers::owns(&write.path)).collect();
     history.record.writes.sort_by(|a, b| a.plan.cmp(&b.plan));
     // An automatic revert may still be under way.
     [&mut history.live, &mut history.record.live]
         .into_iter()
-        .for_each(|live| live.retain(|path, _| !Pipeline::owns(path)));
+        .for_each(|live| live.retain(|path, _| !Pipeline::owns(path) && !Movers::owns(path)));
     let (done, reverted) = pipeline.counts(&staged);
     println!("{} batches went in lanes", history.record.batches_in_lanes);
     assert!(history.record.batches_in_lanes > 0);
@@ -107,12 +117,15 @@ async fn no_fault_breaks_the_promise() {
     assert!(repairs + scheduled > 0);
     println!("{done} rollouts were done, and automatic reverts made {reverted} writes");
     assert!(done > 1 && reverted > 0);
+    println!("rollouts handed folders over {} times", movers.hand_overs);
+    assert!(movers.hand_overs > 0);
     println!(
         "seed {seed}: {} applies ended {:?}; {network_faults:?} network faults, {outside_writes} outside writes, {outages:?}",
         applies.get(),
         history.endings(),
     );
-    let violations =
-        Vec::from_iter(history.violations().into_iter().chain(pipeline.violations(&staged, &history.erased)));
+    let mut violations = Vec::from_iter(history.violations());
+    violations.extend(pipeline.violations(&staged, &history.erased));
+    violations.extend(movers.violations(&moved, &history.erased));
     assert!(violations.is_empty(), "{} violations:\n{}", violations.len(), violations.join("\n"));
 }

@@ -244,6 +244,15 @@ impl Client<'_> {
         .await
     }
 
+    pub async fn rollout_at_rest(&self, path: &str) -> Option<Value> {
+        let is_running = |rollout: &Value| rollout["status"] == "planning" || rollout["status"] == "running";
+        eventually("a rollout to rest", async || {
+            let rollout = self.ask(Method::GET, &format!("{path}?wait=5"), Value::Null).await;
+            (!rollout.as_ref().is_some_and(is_running)).then_some(rollout)
+        })
+        .await
+    }
+
     async fn when_its_time_has_come(&self, path: &str) -> Option<Value> {
         let waits = |plan: &Value| {
             matches!(plan["status"].as_str().unwrap(), "planned" | "approved") && !plan["schedule"].is_null()

@@ -83,12 +83,7 @@ impl<'a> Pipeline<'a> {
         }
         let made = client.ask(Method::POST, "/v1/rollouts", json!({"workspaces": STAGES})).await?;
         let path = format!("/v1/rollouts/{}", made["id"].as_str()?);
-        let resting = async || {
-            let rollout = client.ask(Method::GET, &format!("{path}?wait=5"), Value::Null).await;
-            (!rollout.as_ref().is_some_and(|found| found["status"] == "planning" || found["status"] == "running"))
-                .then_some(rollout)
-        };
-        let shown = eventually("a rollout's plans", &resting).await?;
+        let shown = client.rollout_at_rest(&path).await?;
         for plan in plans(&shown) {
             let plan = self.read(plan).await?;
             if codes(&plan).contains(&"state_behind") {
@@ -98,7 +93,7 @@ impl<'a> Pipeline<'a> {
         for action in ["approve", "start"] {
             client.ask(Method::POST, &format!("{path}/{action}"), json!({"revision": shown["revision"]})).await?;
         }
-        self.rollouts.push((eventually("a rollout's end", &resting).await?, start..Instant::now()));
+        self.rollouts.push((client.rollout_at_rest(&path).await?, start..Instant::now()));
         Some(())
     }
 

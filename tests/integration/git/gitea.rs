@@ -52,6 +52,29 @@ async fn a_push_becomes_keys_and_a_green_status() {
 }
 
 #[tokio::test]
+async fn a_pull_request_shows_a_hand_over_as_a_move() {
+    let ((_consul, server), gitea) = (start().await, Gitea::start().await);
+    let (repository, _) = connect(&gitea, &server, "json").await;
+    let declaring = |name: &str| {
+        format!("resource \"consul_key_prefix\" \"it\" {{\n path_prefix = \"{name}/\"\n subkeys = {{ k = 1 }}\n}}")
+    };
+    let first = push(&repository, "Start", &[("a/main.tf", &declaring("x")), ("b/main.tf", &declaring("y"))]);
+    for name in ["a", "b"] {
+        let source = json!({"repository": "infra", "format": "terraform", "root": name});
+        follow(&server, name, merged(unattended(), json!({"source": source}))).await;
+        plan_of(&server, name, &first).await;
+    }
+    repository.git(&["checkout", "--quiet", "-b", "change"]);
+    let swapped = push(&repository, "Swap", &[("a/main.tf", &declaring("y")), ("b/main.tf", &declaring("x"))]);
+    gitea.open_pull_request("infra", "change").await;
+    for name in ["a", "b"] {
+        let plan = plan_of(&server, name, &swapped).await;
+        assert_eq!((&plan["summary"]["move"], &plan["summary"]["delete"]), (&json!(2), &json!(0)), "{plan}");
+        status(&gitea, &swapped, name, "success", "Plan").await;
+    }
+}
+
+#[tokio::test]
 async fn a_pull_request_has_one_comment_and_its_merge_reaches_consul() {
     let ((consul, server), gitea) = (start().await, Gitea::start().await);
     let (repository, first) = connect(&gitea, &server, "form").await;

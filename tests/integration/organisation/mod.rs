@@ -1,4 +1,4 @@
-//! Teams, renames, and history that outlives a workspace. Each test runs on both databases.
+//! Teams, handing keys over, renames, and history that outlives a workspace. Each test runs on both databases.
 
 /// Makes a test for each database of each `async fn(Site)`.
 macro_rules! on_both_databases {
@@ -19,6 +19,7 @@ macro_rules! on_both_databases {
 
 mod changes;
 mod erasing;
+mod hand_overs;
 mod names;
 mod teams;
 
@@ -39,7 +40,7 @@ impl Site {
     /// With the repository `infra`, which is not polled.
     async fn start(postgres: Option<Postgres>) -> Self {
         let consul = Consul::start().await;
-        let mut server = Server::configure(&consul.address()).env("KVPLAN_LEASE_SECONDS", "5");
+        let mut server = Server::configure(&consul.address()).env("KVPLAN_LEASE_SECONDS", "3");
         if let Some(postgres) = &postgres {
             server = server.on_postgres(&postgres.create_database().await);
         }

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::instructions;
 use super::reader::BlockingReader;
+use crate::app::App;
 use crate::app::compute::compute;
 use crate::app::configs::compiler::Compiler;
 use crate::app::configs::judges::Judge;
@@ -17,17 +18,19 @@ use crate::app::consul::connection::Connection;
 use crate::app::consul::withheld::SecretKeys;
 use crate::app::error::{Error, Result};
 use crate::config::{Compiled, Inputs};
+use crate::domain::plan::hand_over::Transfer;
 use crate::domain::plan::readers::Survey;
 use crate::domain::policy::judgment::Judged;
 use crate::domain::{Goal, Kind, OverrideRequest, Plan, PlanId, Refusal, Workspace};
 use crate::features::readers::survey::Surveyor;
-use crate::features::variable_sets::supply::Supplied;
+use crate::features::variable_sets::supply::{self, Supplied};
 use crate::features::workspaces::confinement::Confinement;
 use crate::model::{
-    Action, Code, Declaration, Diagnostic, Key, KeyLines, Limits, Live, Reader, Resource, Rules, Script, State, Target,
-    Withheld, Written,
+    Action, Claims, Code, Declaration, Diagnostic, Key, KeyLines, Limits, Live, Reader, Resource, Rules, Script, State,
+    Target, Withheld, Written,
 };
 use crate::planner::overrides::{self, Instruction, expiry};
+use crate::planner::parcel::{self, Parcel};
 use crate::planner::preview::{self, Uncompared};
 use crate::planner::{self, Blueprint, Combined, Findings, Repairing, Situation, Undone};
 use crate::policy::{Places, no_longer_parsing};
@@ -85,9 +88,63 @@ pub struct Evaluation {
     /// `None` if no source of readers is on the cluster.
     pub surveyor: Option<Surveyor>,
     pub unwanted: CancellationToken,
+    /// The paths that were sensitive when another workspace handed them over.
+    inherited_secrets: BTreeSet<String>,
+    /// What it hands over and takes over. `state` is then the one after the move.
+    parcels: Vec<(Transfer, Parcel)>,
 }
 
 impl Evaluation {
+    /// With no judge, no surveyor and no hand-over.
+    pub async fn new(app: &App, workspace: &Workspace, plan: &Plan, connection: &Connection) -> Result<Self> {
+        let supplied = Arc::new(supply::for_plan(app, workspace, plan).await?);
+        let mut db = app.store.read();
+        Ok(Self {
+            store: app.store.clone(),
+            limits: app.limits,
+            cluster: workspace.settings.cluster.clone(),
+            connection: connection.clone(),
+            plan: plan.clone(),
+            supplied,
+            state: db.state(workspace).await?,
+            rules: connection.rules(&workspace.settings_in_force())?,
+            judge: None,
+            surveyor: None,
+            unwanted: CancellationToken::new(),
+            inherited_secrets: db.blob_or_empty(workspace.id, workspace.inheritance).await?.secrets.clone(),
+            parcels: Vec::new(),
+        })
+    }
+
+    pub fn start_after_move(&mut self, state: Arc<State>, parcels: Vec<(Transfer, Parcel)>) {
+        let taken = parcels.iter().filter(|(transfer, _)| !transfer.is_giving);
+        self.inherited_secrets.extend(taken.flat_map(|(_, parcel)| parcel.secret_paths()));
+        self.state = state;
+        self.parcels = parcels;
+    }
+
+    /// What the configuration declares, whether or not it may, and whether it has read Consul to tell.
+    pub async fn claims(mut self, compiler: &Compiler, workspace: &Workspace) -> Result<(Claims, bool)> {
+        let _stop_evaluation = self.unwanted.clone().drop_guard();
+        let mut aim = self.aim(compiler, workspace).await?;
+        let confinement = self.confinement(compiler, workspace).await?;
+        let mut secret_keys = self.secret_keys().await?;
+        let live = self.connection.read_state(&self.state).await?;
+        let claims = compute(move || {
+            if let Some(secret_keys) = &mut secret_keys {
+                self.blank_records(&mut aim, secret_keys);
+            }
+            let Aim::Configuration(compiled, _) = &aim else { return Ok((Claims::default(), false)) };
+            let mut reader = self.reader(Box::new(|| live), confinement, secret_keys.as_ref());
+            let declared = self.declare(compiled, &mut reader);
+            reader.failure.map_or(Ok(()), Err)?;
+            let Declaration { resources, reads, .. } = declared.map_err(Error::Refused)?;
+            let targets = resources.iter().flat_map(Resource::targets);
+            Ok((Claims::of_targets(targets, self.rules.ignore.clone()), !reads.is_empty()))
+        });
+        claims.await?
+    }
+
     pub async fn evaluate(mut self, compiler: &Compiler, workspace: &Workspace) -> Result<Evaluated> {
         // If this job is dropped, the evaluation notices and stops.
         let _stop_evaluation = self.unwanted.clone().drop_guard();
@@ -100,16 +157,17 @@ impl Evaluation {
         let evaluating = async {
             let mut aim = self.aim(compiler, workspace).await?;
             let confinement = self.confinement(compiler, workspace).await?;
-            let mut secret_keys = match &self.supplied.withheld {
-                Some(own) => Some(SecretKeys::of(&self.store, &self.cluster, &self.rules, own).await?),
-                None => None,
-            };
+            let mut secret_keys = self.secret_keys().await?;
             let evaluated = compute(move || {
                 if let Some(secret_keys) = &mut secret_keys {
                     self.blank_records(&mut aim, secret_keys);
                 }
                 let mut declared = Vec::new();
                 let mut blueprint = self.run(&aim, first_reading, confinement, secret_keys.as_ref(), &mut declared)?;
+                for (Transfer { is_giving, other_name, .. }, parcel) in &self.parcels {
+                    let show = if *is_giving { Parcel::show_leaving } else { Parcel::show_arriving };
+                    show(parcel, &mut blueprint.script.changes, other_name);
+                }
                 let is_all_compared = blueprint.warnings.iter().all(|warning| warning.code != Code::NotCompared);
                 let changes_nothing = is_all_compared && blueprint.changes_nothing(&self.state);
                 let datacenters = datacenters(&blueprint, &self.state);
@@ -122,6 +180,12 @@ impl Evaluation {
             evaluated.await?
         };
         Ok(tokio::try_join!(reading, evaluating)?.1)
+    }
+
+    /// Only a preview has any.
+    async fn secret_keys(&self) -> Result<Option<SecretKeys>> {
+        let Some(own) = &self.supplied.withheld else { return Ok(None) };
+        Ok(Some(SecretKeys::of(&self.store, &self.cluster, &self.rules, own).await?))
     }
 
     async fn aim(&self, compiler: &Compiler, workspace: &Workspace) -> Result<Aim> {
@@ -220,7 +284,11 @@ impl Evaluation {
             return Ok(None);
         }
         let asked = self.plan.inputs.document.map(|document| (document, self.supplied.variables.clone()));
-        Confinement::of(&self.store, compiler, &self.connection, workspace, asked).await
+        let mut confinement = Confinement::of(&self.store, compiler, &self.connection, workspace, asked).await?;
+        if let Some(confinement) = &mut confinement {
+            confinement.allow(self.parcels.iter().flat_map(|(_, parcel)| parcel.keys()));
+        }
+        Ok(confinement)
     }
 
     /// Takes the secrets out of what earlier applies have recorded.
@@ -257,18 +325,9 @@ impl Evaluation {
         secret_keys: Option<&SecretKeys>,
         declared: &mut Vec<Resource>,
     ) -> Result<Blueprint> {
-        let mut reader = BlockingReader {
-            store: &self.store,
-            cluster: &self.cluster,
-            connection: &self.connection,
-            // If the reading fails, `evaluate` has returned that failure, and what is made here goes unused.
-            live: LazyCell::new(Box::new(|| first_reading.blocking_recv().unwrap_or_default())),
-            secrecy: None,
-            confinement,
-            secret_keys,
-            failure: None,
-        };
-        reader.blank_secrets();
+        // If the reading fails, `evaluate` has returned that failure, and what is made here goes unused.
+        let live = Box::new(|| first_reading.blocking_recv().unwrap_or_default());
+        let mut reader = self.reader(live, confinement, secret_keys);
         let warnings = match aim {
             Aim::Configuration(compiled, _) => compiled.warnings(),
             _ => &[],
@@ -281,6 +340,26 @@ impl Evaluation {
             Ok(blueprint) => Ok(Blueprint { warnings: [warnings, &blueprint.warnings].concat(), ..blueprint }),
             Err(errors) => Err(Error::Refused([&errors, warnings].concat())),
         }
+    }
+
+    fn reader<'a>(
+        &'a self,
+        live: Box<dyn FnOnce() -> Live + Send>,
+        confinement: Option<Confinement>,
+        secret_keys: Option<&'a SecretKeys>,
+    ) -> BlockingReader<'a> {
+        let mut reader = BlockingReader {
+            store: &self.store,
+            cluster: &self.cluster,
+            connection: &self.connection,
+            live: LazyCell::new(live),
+            secrecy: None,
+            confinement,
+            secret_keys,
+            failure: None,
+        };
+        reader.blank_secrets();
+        reader
     }
 
     fn blueprint(
@@ -327,6 +406,7 @@ impl Evaluation {
             Aim::Configuration(compiled, key_lines) => {
                 let mut declaration = self.declare(compiled, reader)?;
                 key_lines.mark(&mut declaration.resources);
+                parcel::keep_secret(&mut declaration, state, &self.inherited_secrets);
                 declaration
             }
         };

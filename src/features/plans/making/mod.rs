@@ -1,5 +1,6 @@
 //! The job that makes a plan: read Consul, evaluate, diff, check, store. It takes no lock until it stores.
 
+pub mod companions;
 pub mod evaluation;
 pub mod instructions;
 pub mod reader;
@@ -8,9 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use self::companions::Exchange;
 use self::evaluation::{Evaluated, Evaluation, free_later};
 use crate::app::App;
 use crate::app::compute::compute;
@@ -21,6 +22,7 @@ use crate::app::consul::secrecy::withhold_source_lines;
 use crate::app::error::{Error, Result};
 use crate::app::events::first_paths;
 use crate::domain::jobs::follow_ups::{MakePlan, SettleApply, WatchVaults};
+use crate::domain::plan::hand_over::{HandOver, Transfer};
 use crate::domain::plan::planning::{self, Found};
 use crate::domain::plan::readers::Survey;
 use crate::domain::policy::judgment::{self, Judged};
@@ -33,10 +35,10 @@ use crate::edit::surroundings::{self, FailuresBefore};
 use crate::features::apply::fence::{marker_missing, read_markers, state_behind};
 use crate::features::configs;
 use crate::features::readers::survey::{self, Surveyor};
-use crate::features::variable_sets::supply::{self, Supplied};
+use crate::features::variable_sets::supply::Supplied;
 use crate::jobs::Run;
 use crate::jobs::next::Next;
-use crate::model::{Claims, Code, Diagnostic, Key, OutputChange, Script, Severity, State};
+use crate::model::{Action, Change, Claims, Code, Diagnostic, Key, OutputChange, Script, Severity, State};
 use crate::planner::{Blueprint, erasure};
 use crate::store::{Lease, Packed, Tx};
 
@@ -75,6 +77,11 @@ struct Finished {
     overwrites: bool,
     touched: Vec<Touched>,
     failed_upstream: Comparison,
+    /// It stops declaring a key, which another workspace may take over.
+    lets_go: bool,
+    transfers: Vec<Transfer>,
+    /// For a plan that hands keys over, and can be applied.
+    state_after_move: Option<Packed<State>>,
 }
 
 async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
@@ -116,6 +123,10 @@ async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
         }
         Ok(finished) => {
             let outcome = store_outcome(app, &mut locked.tx, &base, &finished).await?;
+            let transfers = finished.transfers.clone();
+            let hand_over =
+                (!transfers.is_empty()).then_some(HandOver { transfers, state_before: base.state, has_moved: false });
+            planning::note_hand_over(&mut locked.edit, id, hand_over)?;
             let Finished { changes_nothing, mut warnings, supplied, judged, survey, touched, failed_upstream, .. } =
                 finished;
             let survey = match survey {
@@ -199,9 +210,34 @@ async fn make_or_say_why(app: &App, lease: &Lease, workspace: &Workspace, plan: 
         std::future::pending().await
     };
     tokio::select! {
-        made = evaluate_and_check(app, workspace, plan, &connection) => made,
+        made = make_in_company(app, workspace, plan, &connection) => made,
         never = say_why => never,
     }
+}
+
+/// The plan is first made alone, which nearly always does. Only one that lets go of keys, or meets another workspace's,
+/// looks at the rest of its push or rollout.
+async fn make_in_company(app: &App, workspace: &Workspace, plan: &Plan, connection: &Connection) -> Result<Finished> {
+    let alone = evaluate_and_check(app, workspace, plan, connection, None).await;
+    let may_concern_others = match &alone {
+        Ok(finished) => finished.lets_go,
+        Err(error) => error.diagnostics().iter().any(|found| Code::ABOUT_FOREIGN_KEYS.contains(&found.code)),
+    };
+    if !may_concern_others || !companions::may_have_any(workspace, plan) {
+        return alone;
+    }
+    let companions = companions::find(app, workspace, plan).await?;
+    let mut finished = match companions::exchange(app, workspace, plan, &companions).await? {
+        Some(exchange) => Box::pin(evaluate_and_check(app, workspace, plan, connection, Some(exchange))).await?,
+        None => alone?,
+    };
+    // A stray is nobody's to hand over, and what the plan has taken over is in no other state.
+    let state = app.store.read().state(workspace).await?;
+    let deletes = finished.script.value.changes.iter().filter(|change| change.action == Action::Delete);
+    let deleted = Vec::from_iter(deletes.map(|change| &change.key).filter(|key| state.keys.contains_key(key)));
+    let warning = companions::check_deletes(plan, &deleted, &companions)?;
+    finished.warnings.extend(warning);
+    Ok(finished)
 }
 
 async fn evaluate_and_check(
@@ -209,24 +245,22 @@ async fn evaluate_and_check(
     workspace: &Workspace,
     plan: &Plan,
     connection: &Connection,
+    exchange: Option<Exchange>,
 ) -> Result<Finished> {
     let surveyor = Surveyor::start(app, workspace, plan).await?;
-    let supplied = Arc::new(supply::for_plan(app, workspace, plan).await?);
-    let base_state = app.store.read().state(workspace).await?;
-    let rules = connection.rules(&workspace.settings_in_force())?;
-    let evaluation = Evaluation {
-        supplied: supplied.clone(),
-        store: app.store.clone(),
-        limits: app.limits,
-        cluster: workspace.settings.cluster.clone(),
-        connection: connection.clone(),
-        plan: plan.clone(),
-        state: base_state.clone(),
-        rules: rules.clone(),
-        judge: app.judges.of(workspace).await?,
-        surveyor,
-        unwanted: CancellationToken::new(),
-    };
+    let mut evaluation = Evaluation::new(app, workspace, plan, connection).await?;
+    evaluation.surveyor = surveyor;
+    evaluation.judge = app.judges.of(workspace).await?;
+    let mut transfers = Vec::new();
+    let mut givers = BTreeMap::new();
+    if let Some(exchange) = exchange {
+        transfers.extend(exchange.parcels.iter().map(|(transfer, _)| transfer.clone()));
+        givers = exchange.givers;
+        evaluation.start_after_move(exchange.state, exchange.parcels);
+    }
+    let supplied = evaluation.supplied.clone();
+    let base_state = evaluation.state.clone();
+    let rules = evaluation.rules.clone();
     let Evaluated { mut blueprint, mut changes_nothing, mut judged, survey, datacenters } =
         evaluation.evaluate(&app.compiler, workspace).await?;
 
@@ -240,7 +274,7 @@ async fn evaluate_and_check(
     let writes: Vec<Key> = written.chain(writes).collect();
     let mut db = app.store.read();
     let (unowned, writable, markers) = tokio::join!(
-        check_unclaimed(&mut db, workspace, &blueprint.claims),
+        check_unclaimed(&mut db, workspace, &blueprint.claims, &givers),
         connection.check_writable(&writes),
         read_markers(connection, workspace.id, datacenters.keys()),
     );
@@ -304,6 +338,9 @@ async fn evaluate_and_check(
         } else {
             Vec::new()
         };
+        let is_let_go = |change: &Change| matches!(change.action, Action::Delete | Action::Forget);
+        let lets_go = script.changes.iter().any(is_let_go) || state.overrides.values().any(|it| it.declared.is_none());
+        let state_after_move = (can_apply && !transfers.is_empty()).then(|| store.pack(base_state));
         let to_apply = if can_apply {
             Some((store.pack(state), store.pack(claims)))
         } else {
@@ -326,6 +363,9 @@ async fn evaluate_and_check(
             overwrites,
             touched,
             failed_upstream,
+            lets_go,
+            transfers,
+            state_after_move,
         }
     })
     .await
@@ -350,6 +390,9 @@ async fn store_outcome(app: &App, tx: &mut Tx, base: &Workspace, finished: &Fini
         datacenters: finished.datacenters.clone(),
         paths: first_paths(changes),
     };
+    if let Some(state) = &finished.state_after_move {
+        outcome.base_state = Some(tx.blob_insert(base.id, state).await?);
+    }
     if let Some(outputs) = &finished.outputs {
         outcome.outputs = Some(tx.blob_insert(base.id, outputs).await?);
     }

@@ -153,6 +153,7 @@ fn notices(PlanView { plan, workspace, .. }: &PlanView, revert: Option<&Plan>) -
         @if has_ended_unapplied && !plan.is_behind() {
             (parts::notice(Tone::Neutral, &format!("This plan is {}. Nothing was written.", plan.status), html! {}))
         }
+        @if let Some(sentence) = plan.hand_over_in_words() { #hand-over { (parts::notice(Tone::Neutral, &sentence, html! {})) } }
         @if let Some(revert) = revert {
             @let title = if revert.status == Status::Applied { "This plan was reverted:" } else { "This plan has a revert:" };
             (parts::notice(Tone::Warning, title, html! {

@@ -1,0 +1,243 @@
+//! The workspaces that change together with a plan's own, and the keys that go between them.
+//!
+//! Each side evaluates the other's configuration itself. So no plan waits for another, and both find the same parcel.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::evaluation::Evaluation;
+use crate::app::App;
+use crate::app::consul::DeclaredClaims;
+use crate::app::consul::secrecy::Secrecy;
+use crate::app::error::{Error, Result};
+use crate::domain::jobs::follow_ups::SyncRepository;
+use crate::domain::plan::hand_over::Transfer;
+use crate::domain::plan::planning;
+use crate::domain::{Edit, Kind, Plan, PlanId, Preview, SYSTEM, Source, Workspace};
+use crate::features::git::preview::PreviewPullRequest;
+use crate::model::retry::{doubling, nth_pause};
+use crate::model::{Claims, Code, Diagnostic, Key, Rules, State};
+use crate::planner::parcel::Parcel;
+
+/// How long a plan waits for its push to reach the other workspaces.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How long it is believed what a configuration declares, if that depends on what Consul holds.
+const FRESH: Duration = Duration::from_secs(10);
+
+pub struct Companion {
+    workspace: Workspace,
+    /// What its configuration declares. `None` if that cannot be told.
+    declared: Option<Arc<DeclaredClaims>>,
+}
+
+/// The keys that a plan hands over and takes over.
+pub struct Exchange {
+    pub parcels: Vec<(Transfer, Parcel)>,
+    /// The workspace's state after the move.
+    pub state: Arc<State>,
+    /// What each giver claims after the move, by name.
+    pub givers: BTreeMap<String, Claims>,
+}
+
+/// Whether the plan is part of a push, a pull request or a rollout.
+pub fn may_have_any(workspace: &Workspace, plan: &Plan) -> bool {
+    let is_in_company = workspace.settings.source.is_some() || plan.rollout.is_some();
+    is_in_company && (plan.kind.applies_configuration() || plan.kind.pull_request().is_some())
+}
+
+/// Those on the same Consul that have a configuration to apply, of the same branch, pull request or rollout.
+pub async fn find(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Vec<Companion>> {
+    let mut db = app.store.read();
+    let mut others = BTreeMap::new();
+    if let Some(id) = plan.rollout
+        && plan.awaits_start()
+        && let Some(rollout) = db.rollout(id).await?
+    {
+        let members = db.workspaces_named(&Vec::from_iter(rollout.stages.iter().flatten().map(String::as_str))).await?;
+        others.extend(members.into_iter().map(|member| (member.name.clone(), (member, true))));
+    }
+    if let Some(source) = &workspace.settings.source {
+        let followers = followers(app, workspace, source, plan.kind.pull_request()).await?;
+        others.extend(followers.into_iter().map(|found| (found.0.name.clone(), found)));
+    }
+    let mut clusters = db.cluster_aliases(&workspace.settings.cluster).await?;
+    clusters.push(workspace.settings.cluster.clone());
+    others.retain(|_, (other, _)| other.id != workspace.id && clusters.contains(&other.settings.cluster));
+
+    let mut companions = Vec::new();
+    for (other, is_at_head) in others.into_values() {
+        let theirs = match plan.kind.pull_request() {
+            Some(number) => {
+                let commit = plan.inputs.commit.as_ref().map(|commit| &commit.id);
+                match other.previews.get(&number).filter(|preview| Some(&preview.commit) == commit) {
+                    Some(preview) if !preview.errors.is_empty() => None,
+                    Some(Preview { plan: Some(id), .. }) => db.plan(*id).await?,
+                    _ => continue,
+                }
+            }
+            None if !is_at_head || !other.source_status.errors.is_empty() => None,
+            None if other.is_desired_applied() => continue,
+            None => {
+                let edit = Edit::new(other.clone(), Vec::new(), Arc::default(), SYSTEM, plan.created_at, || {
+                    PlanId(Uuid::new_v4())
+                });
+                Some(planning::draft(&edit, Kind::Push))
+            }
+        };
+        let declared = match theirs {
+            Some(theirs) => declared_by(app, &other, &theirs).await?,
+            None => None,
+        };
+        companions.push(Companion { workspace: other, declared });
+    }
+    Ok(companions)
+}
+
+/// `None` if no key changes its workspace.
+pub async fn exchange(
+    app: &App,
+    workspace: &Workspace,
+    plan: &Plan,
+    companions: &[Companion],
+) -> Result<Option<Exchange>> {
+    if companions.iter().all(|companion| companion.declared.is_none()) {
+        return Ok(None);
+    }
+    let Some(own) = declared_by(app, workspace, plan).await? else { return Ok(None) };
+    let own = &own.claims;
+    let mut db = app.store.read();
+    let mut state = db.state(workspace).await?;
+    let held = db.claims(workspace.id).await?;
+    let secrecy = Secrecy::of(&app.store, workspace).await?;
+    let mut parcels = Vec::new();
+    let mut givers = BTreeMap::new();
+    let mut note = |is_giving, other: &Workspace, parcel: Parcel| {
+        let digest = app.store.pack(parcel.0.clone()).blob.digest;
+        parcels.push((Transfer::new(is_giving, other, parcel.keys().count(), digest), parcel));
+    };
+    for Companion { workspace: other, declared } in companions {
+        let Some(theirs) = declared.as_ref().map(|declared| &declared.claims) else { continue };
+        if held.overlaps(theirs).next().is_some() {
+            let parcel = Parcel::between(&state, own, theirs, |key| secrecy.hides(key));
+            if parcel.keys().next().is_some() {
+                parcel.leave(Arc::make_mut(&mut state), own, theirs);
+                note(true, other, parcel);
+            }
+        }
+    }
+    let near = db.claims_near(workspace, own).await?;
+    for Companion { workspace: other, declared } in companions {
+        let Some(theirs) = declared.as_ref().map(|declared| &declared.claims) else { continue };
+        if near.iter().any(|(name, _, held)| *name == other.name && held.overlaps(own).next().is_some()) {
+            let mut their_state = db.state(other).await?;
+            let secrecy = Secrecy::of(&app.store, other).await?;
+            let parcel = Parcel::between(&their_state, theirs, own, |key| secrecy.hides(key));
+            if parcel.keys().next().is_some() {
+                parcel.leave(Arc::make_mut(&mut their_state), theirs, own);
+                givers.insert(other.name.clone(), Claims::of(&their_state));
+                parcel.arrive(Arc::make_mut(&mut state), &other.name, plan.id.0);
+                note(false, other, parcel);
+            }
+        }
+    }
+    Ok((!parcels.is_empty()).then_some(Exchange { parcels, state, givers }))
+}
+
+/// Refuses to delete keys that a companion declares. Returns a warning if one may, and nobody can tell.
+pub fn check_deletes(plan: &Plan, deleted: &[&Key], companions: &[Companion]) -> Result<Option<Diagnostic>> {
+    let mut warning = None;
+    for Companion { workspace: other, declared } in companions {
+        let name = &other.name;
+        let Some(declared) = declared else {
+            let could_declare = could_declare(other);
+            let Some(key) = deleted.iter().find(|key| could_declare(&key.path)) else { continue };
+            let summary =
+                format!("the plan deletes the key {key}, and cannot tell whether workspace {name:?} takes it over");
+            let detail = "That workspace's configuration cannot be read or evaluated. Mend it first.";
+            // A start accepts the warnings of a rollout's plans, so one would not hold the delete back there.
+            if plan.awaits_start() && other.source_status.errors.is_empty() {
+                return Err(Error::Refused(Diagnostic::error(Code::HandOverUnsure, summary).detail(detail).into()));
+            }
+            warning = warning.or(Some(Diagnostic::warning(Code::HandOverUnsure, summary).detail(detail)));
+            continue;
+        };
+        if let Some(key) = deleted.iter().find(|key| declared.claims.holds(key)) {
+            let summary = format!("the plan would delete the key {key}, which workspace {name:?} declares");
+            let detail = "It lies under a prefix that this workspace keeps. To hand it over, add a glob for that \
+                          workspace's paths to this one's `ignore` setting.";
+            return Err(Error::Refused(Diagnostic::error(Code::OwnershipConflict, summary).detail(detail).into()));
+        }
+    }
+    Ok(warning)
+}
+
+/// As far as its settings tell.
+fn could_declare(workspace: &Workspace) -> impl Fn(&str) -> bool {
+    let rules = Rules { allowed_prefixes: workspace.allowed_prefixes().cloned(), ..Rules::default() };
+    let source = workspace.settings.source.as_ref();
+    let fields: Value = source.and_then(|source| serde_json::from_str(&source.fields).ok()).unwrap_or_default();
+    move |path| rules.allows(path) && path.starts_with(fields["prefix"].as_str().unwrap_or_default())
+}
+
+/// The followers of the branch, each with whether it is at the same commit. A sync reaches them one by one.
+async fn followers(
+    app: &App,
+    own: &Workspace,
+    source: &Source,
+    pull_request: Option<u64>,
+) -> Result<Vec<(Workspace, bool)>> {
+    let mut db = app.store.read();
+    let repository = source.repository.clone();
+    let deadline = Instant::now() + PATIENCE;
+    let mut tries = 0;
+    loop {
+        let is_under_way = match pull_request {
+            Some(number) => db.job_is_pending(&PreviewPullRequest { repository: repository.clone(), number }).await?,
+            None => db.job_is_pending(&SyncRepository { repository: repository.clone() }).await?,
+        };
+        let mut all = db.workspaces_of_repository(&repository).await?;
+        all.retain(|other| other.settings.source.as_ref().is_some_and(|theirs| theirs.branch == source.branch));
+        let head = all.iter().find(|found| found.id == own.id).unwrap_or(own).source_status.commit.clone();
+        let is_at_head = |other: &Workspace| other.source_status.commit == head;
+        let is_complete = pull_request.is_none() && all.iter().all(is_at_head);
+        if is_complete || !is_under_way || Instant::now() > deadline {
+            return Ok(all
+                .into_iter()
+                .map(|other| {
+                    let is_at_head = is_at_head(&other);
+                    (other, is_at_head)
+                })
+                .collect());
+        }
+        tokio::time::sleep(nth_pause(doubling(Duration::from_millis(20), Duration::from_secs(2)), tries)).await;
+        tries += 1;
+    }
+}
+
+/// Kept in memory, since each plan of a large push asks about all the others.
+async fn declared_by(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Option<Arc<DeclaredClaims>>> {
+    let inputs = json!([workspace.id, workspace.name, workspace.settings, plan.inputs, plan.is_preview()]);
+    let digest = app.store.read().fingerprint(inputs.to_string().as_bytes());
+    if let Some(known) =
+        app.declared_claims.get(digest).filter(|it| it.until.is_none_or(|until| Instant::now() < until))
+    {
+        return Ok(Some(known));
+    }
+    let evaluated = async {
+        let connection = app.connections.get(&workspace.settings.cluster).await?;
+        Evaluation::new(app, workspace, plan, &connection).await?.claims(&app.compiler, workspace).await
+    };
+    let (claims, reads_consul) = match evaluated.await {
+        Ok(found) => found,
+        Err(error @ Error::Store(_)) => return Err(error),
+        Err(_) => return Ok(None),
+    };
+    let weight = claims.keys.iter().map(|key| key.path.len()).sum();
+    let declared = Arc::new(DeclaredClaims { claims, until: reads_consul.then(|| Instant::now() + FRESH) });
+    app.declared_claims.insert(digest, declared.clone(), weight);
+    Ok(Some(declared))
+}
