@@ -3,6 +3,7 @@
 use super::PlanId;
 use super::apply::blocker::Blocker;
 use crate::model::{Diagnostic, Role, Status};
+use crate::readers::JobName;
 
 /// Where a variant has a `verb`, it is what was to be done to the plan, such as "approved".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -59,6 +60,8 @@ pub enum Refusal {
          change, or take the workspace out of the `after` of the stages that follow it"
     )]
     HoldsBackChange(String),
+    #[error("plan {plan} is stepping through {job}; wait for that, or take the job out of `verify.canary.jobs`")]
+    StepsUnderWay { plan: PlanId, job: JobName },
     #[error("the policy {0:?} would stop covering the workspace; have it cover the new name first")]
     ShedsPolicy(String),
     #[error("{0}")]
@@ -90,6 +93,7 @@ impl Refusal {
             Self::OwnershipConflict(_) => "ownership_conflict",
             Self::NothingToRevert | Self::NotLastApply(_) => "not_revertible",
             Self::HoldsBackChange(_) => "holds_back_change",
+            Self::StepsUnderWay { .. } => "workspace_locked",
             Self::ShedsPolicy(_) => "sheds_policy",
             Self::NoConfiguration => "no_configuration",
             Self::ManagedByGit { .. } => "managed_by_git",

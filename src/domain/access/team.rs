@@ -1,7 +1,7 @@
 //! A team: the bounds within which the admins of its workspaces need no admin on `*`.
 //!
-//! The promise: whatever a team's admin does, the server reaches no path, cluster, repository or address that an admin
-//! on `*` has not named, and no workspace or prefix belongs to two teams.
+//! The promise: whatever a team's admin does, the server reaches no path, cluster, repository, job or address that an
+//! admin on `*` has not named, and no workspace or prefix belongs to two teams.
 
 use serde::{Deserialize, Serialize};
 
@@ -52,12 +52,8 @@ impl Team {
     pub fn check_settings(&self, patch: &SettingsPatch, old: Option<&Settings>) -> Result<(), Refusal> {
         let base = old.cloned().unwrap_or_default();
         let new = patch.clone().over(base.clone());
-        let outward = SettingsPatch {
-            verify: if new.verify == base.verify { None } else { patch.verify.clone() },
-            notifications: (new.notifications != base.notifications).then(|| new.notifications.clone()),
-            ..SettingsPatch::default()
-        };
-        if outward.sets_reach(&base) {
+        let asks_more = new.verify != base.verify && patch.adds_address_to_verify(&base);
+        if asks_more || new.notifications != base.notifications {
             let on = "all workspaces (*), since the server would reach an address or run a query".to_owned();
             return Err(Refusal::Forbidden { role: Role::Admin, on });
         }
@@ -72,12 +68,17 @@ impl Team {
         {
             return Err(self.refusal(excess));
         }
-        Ok(())
+        // On another cluster, the same name stands for a job of another Nomad.
+        let kept_jobs = if new.cluster == base.cluster { base.canary_jobs() } else { &[] };
+        let added_jobs = new.canary_jobs().iter().filter(|job| !kept_jobs.contains(job));
+        self.job_outside(added_jobs).map_or(Ok(()), |excess| Err(self.refusal(excess)))
     }
 
     /// The first of these settings that lies outside the team, as the subject of a sentence.
     pub fn first_outside(&self, settings: &Settings) -> Option<String> {
-        self.place_outside(settings).or_else(|| self.source_outside(settings))
+        self.place_outside(settings)
+            .or_else(|| self.source_outside(settings))
+            .or_else(|| self.job_outside(settings.canary_jobs()))
     }
 
     pub fn refusal(&self, what: String) -> Refusal {
@@ -123,6 +124,17 @@ impl Team {
         let source = settings.source.as_ref().filter(|source| !self.repositories.contains(&source.repository))?;
         Some(format!("the repository {:?}", source.repository))
     }
+
+    /// `default/pay-api` names fewer jobs than `pay-api` does, so a glob that allows the second allows the first.
+    fn job_outside<'a>(&self, entries: impl IntoIterator<Item = &'a String>) -> Option<String> {
+        let allowed = Globs::new(&self.jobs).unwrap_or_default();
+        let is_allowed = |entry: &str| {
+            let mut tails = entry.match_indices('/').take(2).map(|(at, _)| &entry[at + 1..]);
+            allowed.matches(entry) || tails.any(|tail| allowed.matches(tail))
+        };
+        let job = entries.into_iter().find(|entry| !is_allowed(entry))?;
+        Some(format!("the job {job:?}"))
+    }
 }
 
 /// The team of the workspace that has, or is to have, this name.
@@ -140,6 +152,8 @@ pub fn claiming<'a>(teams: impl IntoIterator<Item = &'a Team>, name: &str) -> Re
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::domain::verification::canary::Canary;
+    use crate::domain::verification::verify::{Probe, Verify};
     use crate::domain::{Notification, Secret, Source};
 
     fn team(name: &str, glob: &str, prefix: &str) -> Team {
@@ -149,7 +163,7 @@ mod tests {
             prefixes: vec![prefix.to_owned()],
             clusters: vec!["default".to_owned()],
             repositories: vec!["infra".to_owned()],
-            jobs: Vec::new(),
+            jobs: vec!["pay-*".to_owned(), "billing/*".to_owned()],
         }
     }
 
@@ -204,6 +218,37 @@ mod tests {
         let stranded = Settings { cluster: "other".into(), ..Settings::default() };
         assert!(pay.check_settings(&none(), Some(&stranded)).is_ok());
         assert!(pay.check_settings(&prefixes("prod/pay/"), Some(&stranded)).is_err());
+    }
+
+    #[test]
+    fn a_teams_admin_adds_only_its_jobs_and_no_address() {
+        let pay = Team { clusters: vec!["default".into(), "other".into()], ..team("pay", "*-pay-*", "prod/pay/") };
+        let verify = |job: &str, http: &[Probe]| {
+            let canary = Canary { jobs: vec![job.to_owned()], steps: Canary::DEFAULT_STEPS.into() };
+            Some(Verify { canary: Some(canary), http: http.to_vec(), ..Verify::default() })
+        };
+        let patch = |job: &str, http: &[Probe]| SettingsPatch { verify: Some(verify(job, http)), ..none() };
+        for (job, is_allowed) in [
+            ("pay-api", true),
+            ("default/pay-api", true),
+            ("prod/default/pay-api", true),
+            ("billing/api", true),
+            ("prod/billing/api", true),
+            ("api", false),
+            ("pay-namespace/web", false),
+            ("billing/default/web", false),
+        ] {
+            assert_eq!(pay.check_settings(&patch(job, &[]), None).is_ok(), is_allowed, "{job}");
+        }
+        let probes = [Probe { url: "http://127.0.0.1:1/".to_owned(), status: 200, contains: None }];
+        assert!(pay.check_settings(&patch("pay-api", &probes), None).is_err());
+
+        // What an admin on `*` has named may stay, but does not go along to another cluster.
+        let given = Settings { verify: verify("web", &probes), ..Settings::default() };
+        assert_eq!(pay.first_outside(&given).as_deref(), Some("the job \"web\""));
+        assert!(pay.check_settings(&patch("web", &[]), Some(&given)).is_ok());
+        assert!(pay.check_settings(&patch("pay-api", &probes), Some(&given)).is_ok());
+        assert!(pay.check_settings(&SettingsPatch { cluster: Some("other".into()), ..none() }, Some(&given)).is_err());
     }
 
     fn none() -> SettingsPatch {

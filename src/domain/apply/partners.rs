@@ -45,13 +45,23 @@ pub enum Why {
     Locked,
     #[error("and waits for an apply, a verification or a policy's check")]
     Busy,
+    #[error("and the giver's canary has stopped midway; revert its change, or pass it, before its keys leave")]
+    Undelivered,
     #[error("and the keys have yet to move; try again shortly")]
     NotMoved,
 }
 
 impl Why {
     pub fn needs_person(self) -> bool {
-        matches!(self, Self::NoPlan | Self::Unapproved | Self::Unasked | Self::Locked | Self::Frozen { has_end: false })
+        matches!(
+            self,
+            Self::NoPlan
+                | Self::Unapproved
+                | Self::Unasked
+                | Self::Locked
+                | Self::Undelivered
+                | Self::Frozen { has_end: false }
+        )
     }
 }
 
@@ -102,6 +112,11 @@ pub(super) fn not_ready(
     let why_not = |(other, theirs): &(&Workspace, &Plan)| {
         if other.is_being_verified() {
             return Some(Why::Busy);
+        }
+        // The giver would go on holding the job, and its steps would spread a value that only the taker could mend.
+        let is_giving = theirs.transfers().iter().any(|transfer| transfer.is_giving);
+        if is_giving && other.apply.is_none() && !other.held_jobs.is_empty() {
+            return Some(Why::Undelivered);
         } else if theirs.id == plan.id {
             return None;
         }

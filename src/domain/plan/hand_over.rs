@@ -150,6 +150,8 @@ impl Plan {
             journal: None,
             written_turns: crate::model::Written::first(summary.writes()).0,
             verify: None,
+            only_delivers: false,
+            proof: None,
             verification: None,
             ..self.clone()
         };

@@ -31,7 +31,7 @@ use super::{
     Applied, Blob, Caution, Commit, Destination, Digest, Goal, Inputs, Plan, PlanId, Refusal, Reverted, Settings,
     Variables, WorkspaceId,
 };
-use crate::model::{Diagnostic, Document, KeyLines, Script, State, Status};
+use crate::model::{Diagnostic, Document, KeyLines, Script, State, Status, VerificationStatus};
 use crate::readers::JobName;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -346,9 +346,10 @@ impl Workspace {
         self.applied.as_ref().is_some_and(|applied| applied.inputs.generation < self.renamed_at)
     }
 
-    /// Whether a verification is watching, or its automatic revert is yet to come.
+    /// Whether a verification is watching or replacing instances, or its automatic revert is yet to come.
     pub fn is_being_verified(&self) -> bool {
         self.unverified.as_ref().is_some_and(Unverified::is_under_way)
+            || self.delivery.as_ref().is_some_and(|delivery| delivery.status == VerificationStatus::Running)
     }
 
     /// The plans that its record names, which must stay however old they are.
@@ -360,11 +361,7 @@ impl Workspace {
             self.half_applied,
             self.latest_plan,
         ];
-        named
-            .into_iter()
-            .flatten()
-            .chain(self.unverified.iter().flat_map(Unverified::plans))
-            .chain(self.overdue.clone())
+        named.into_iter().flatten().chain(self.plans_in_play()).chain(self.overdue.clone())
     }
 
     pub fn is_desired_applied(&self) -> bool {

@@ -15,6 +15,14 @@ impl Workspace {
         self.former_names.iter().find(|former| time < former.until).map_or(&self.name, |former| &former.name)
     }
 
+    /// Deleting it in the middle of a canary would leave the instances with different values, and nobody to revert them.
+    pub fn check_no_steps_under_way(&self) -> Result<(), Refusal> {
+        match self.delivery.as_ref().and_then(|delivery| Some((delivery.plan, delivery.jobs.first()?))) {
+            Some((plan, job)) if self.is_being_verified() => Err(Refusal::StepsUnderWay { plan, job: job.clone() }),
+            _ => Ok(()),
+        }
+    }
+
     /// What stays on record when it is deleted: enough to show its plans, and to go on hiding what was sensitive.
     pub fn remains(&self, now: Timestamp) -> Self {
         let Settings { cluster, sensitive, required_approvals, allow_self_approval, .. } = self.settings.clone();

@@ -72,6 +72,10 @@ impl Settings {
         self.allowed_prefixes.iter().flatten().any(String::is_empty)
     }
 
+    pub fn canary_jobs(&self) -> &[String] {
+        self.verify.as_ref().map_or(&[], Verify::canary_jobs)
+    }
+
     fn queries(&self) -> impl Iterator<Item = &Query> {
         self.verify.iter().flat_map(|verify| &verify.prometheus)
     }
@@ -175,20 +179,25 @@ impl SettingsPatch {
             verify,
             after: _,
         } = self;
+        let mut jobs = verify.iter().flatten().flat_map(Verify::canary_jobs);
+        self.adds_address_to_verify(old)
+            || jobs.any(|job| !old.canary_jobs().contains(job))
+            || cluster.is_some()
+            || allowed_prefixes.is_some()
+            || source.is_some()
+            || notifications.is_some()
+    }
+
+    /// Whether its `verify` has the server ask an address something that `old` does not.
+    pub fn adds_address_to_verify(&self, old: &Settings) -> bool {
+        let Some(Some(verify)) = &self.verify else { return false };
         let is_new = |query: &Query| {
             let is_same =
                 |known: &Query| known.url == query.url && known.query == query.query && known.alive == query.alive;
             query.has_credentials() || !old.queries().any(is_same)
         };
-        let verify = verify.as_ref().and_then(Option::as_ref);
-        let known = old.verify.clone().unwrap_or_default();
-        verify.iter().flat_map(|verify| &verify.prometheus).any(is_new)
-            || verify.iter().flat_map(|verify| &verify.http).any(|probe| !known.http.contains(probe))
-            || verify.iter().flat_map(|verify| verify.canary_jobs()).any(|job| !known.canary_jobs().contains(job))
-            || cluster.is_some()
-            || allowed_prefixes.is_some()
-            || source.is_some()
-            || notifications.is_some()
+        let is_known = |probe| old.verify.as_ref().is_some_and(|known| known.http.contains(probe));
+        verify.prometheus.iter().any(is_new) || !verify.http.iter().all(is_known)
     }
 }
 

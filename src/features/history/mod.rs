@@ -39,6 +39,7 @@ pub async fn keep_remains(tx: &mut Tx, workspace: &Workspace) -> Result<()> {
     let remains = workspace.remains(jiff::Timestamp::now());
     let sensitive = tx.claims(workspace.id).await?.sensitive;
     tx.claims_put(&remains, &Claims { sensitive, ..Claims::default() }).await?;
+    tx.held_jobs_put(&remains).await?;
     tx.workspace_update(&remains).await?;
     tx.blobs_sweep_unused(&remains).await?;
     Ok(())

@@ -121,6 +121,9 @@ impl<'a> Scrubber<'a> {
         }
         self.erasure.erase_diagnostics(&mut plan.diagnostics);
         self.erasure.erase_text(&mut plan.comment);
+        if let Some(reason) = plan.verification.as_mut().and_then(|verification| verification.reason.as_mut()) {
+            self.erasure.erase_text(reason);
+        }
         Ok(())
     }
 

@@ -230,6 +230,7 @@ pub async fn remove(many: &mut Many, seen: &Workspace, removal: &Removal, deleti
         .filter(|locked| locked.edit.workspace.name == seen.name)
         .ok_or_else(|| Refusal::NoWorkspace(seen.name.clone()))?;
     let dependents = removal.dependents_of(&locked.edit.workspace)?;
+    locked.edit.workspace.check_no_steps_under_way()?;
     let Workspace { key_count, apply, .. } = &locked.edit.workspace.clone();
     if apply.as_ref().is_some_and(|apply| !apply.abandoned) {
         return Err(Error::conflict("workspace_locked", "an apply is running; wait for it, or cancel it"));

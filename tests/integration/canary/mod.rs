@@ -1,5 +1,6 @@
 //! A change is tried on one instance first, and the readers are seen to take it. Nomad and Traefik are real.
 
+mod organisation;
 mod proof;
 mod settings;
 mod steps;

@@ -45,10 +45,16 @@ async fn a_team_makes_its_workspaces_within_its_bounds(site: Site) {
         json!({"source": source("other")}),
         json!({"notifications": [{"url": address}]}),
         json!({"verify": {"prometheus": [{"url": address, "query": "up"}]}}),
+        json!({"verify": {"http": [{"url": address}]}}),
+        json!({"verify": {"canary": {"jobs": ["pay-api", "web"]}}}),
     ] {
         pia.patch("/v1/workspaces/prod-pay-api/settings", settings.clone()).await.problem(403, "forbidden");
         pia.post("/v1/workspaces", json!({"name": "dev-pay-x", "settings": settings})).await.problem(403, "forbidden");
     }
+
+    let canary = |job: &str| json!({"verify": {"canary": {"jobs": [job]}}});
+    pia.post("/v1/workspaces", json!({"name": "dev-pay-api", "settings": canary("pay-api")})).await.ok();
+    pia.patch("/v1/workspaces/dev-pay-api/settings", canary("default/pay-db")).await.ok();
 
     // With no prefixes of its own it has the team's: it may take over a key there, and nothing elsewhere.
     pia.put("/v1/workspaces/prod-pay-api/config", kv(json!({"prod/pay/old": "new"}))).await.ok();
@@ -75,9 +81,13 @@ async fn a_team_makes_its_workspaces_within_its_bounds(site: Site) {
 
     let browser = site.sign_in(&token).await;
     browser.submit("/new", &[("do", "create"), ("name", "dev-pay-page"), ("start", "empty")]).await;
+    browser.submit("/workspaces/dev-pay-page/settings", &[("do", "guard"), ("jobs", "pay-page")]).await;
     assert_holds(browser.page("/teams").await, &["prod/pay/", "dev-pay-page"]);
     assert_holds(browser.page("/workspaces/dev-pay-page").await, &["Team pay"]);
     assert_eq!(site.audited("team.put").await[0]["detail"]["prefixes"], json!(["dev/pay/", "prod/pay/"]));
+    let narrowed = site.run("team set pay --workspaces *-pay-* --prefix dev/pay/ --prefix prod/pay/ --job pay-db");
+    assert_holds(&narrowed, &["dev-pay-page falls outside the team by the job \"pay-page\""]);
+    assert!(!narrowed.contains("dev-pay-api"), "{narrowed}");
 }
 
 async fn a_team_has_its_own_policies_and_sets_and_touches_no_others(site: Site) {

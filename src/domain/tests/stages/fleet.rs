@@ -74,6 +74,7 @@ impl Fleet {
     pub fn delete(&mut self, number: usize) -> Result<(), Refusal> {
         let workspace = &self.stages[number].records.workspace;
         Removal::new(self.workspaces(), &[workspace.name.clone()].into()).dependents_of(workspace)?;
+        workspace.check_no_steps_under_way()?;
         self.is_deleted[number] = workspace.apply.is_none();
         Ok(())
     }
