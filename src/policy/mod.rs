@@ -27,6 +27,7 @@ use self::patterns::PatternBudget;
 use crate::domain::policy::judgment::Judged;
 use crate::domain::policy::{Demand, GroupApproval, Judgment, Policy};
 use crate::model::{Action, Change, Globs, Key, Limits, Place};
+use crate::planner::parcel::other_workspace;
 
 const MOST_BYTES: usize = 256 << 10;
 /// About how much larger than its JSON a compiled policy is, without its patterns.
@@ -142,8 +143,11 @@ impl Compiled {
     }
 
     fn demands(&self, changes: &[Change]) -> Vec<Demand> {
+        // The policy may not cover the workspace that takes a key over, so giving it away needs the approvals too.
+        let is_at_stake =
+            |change: &&Change| change.action.writes() || other_workspace(change).is_some_and(|(_, leaves)| leaves);
         let demand = |(paths, wanted): &(Globs, GroupApproval)| {
-            let first = changes.iter().find(|change| change.action.writes() && paths.matches(&change.key.path))?;
+            let first = changes.iter().filter(is_at_stake).find(|change| paths.matches(&change.key.path))?;
             Some(Demand { group: wanted.group.clone(), count: wanted.count as usize, path: first.key.path.to_string() })
         };
         self.approvals.iter().filter_map(demand).collect()

@@ -19,6 +19,9 @@ use crate::planner::{self, Blueprint, Neighbour, Situation, Undone};
 
 const FOLDERS: usize = 3;
 
+/// Each folder's workspace and value, at the head of the branch.
+type Head = [(usize, u8); FOLDERS];
+
 /// What a backup holds of one workspace.
 #[derive(Clone)]
 struct Site {
@@ -39,9 +42,8 @@ struct Made {
 struct Story {
     sites: Vec<Site>,
     consul: BTreeMap<Key, Content>,
-    /// Each folder's workspace and value, at the head of the branch.
-    head: [(usize, u8); FOLDERS],
-    backup: Option<(Vec<Site>, [(usize, u8); FOLDERS])>,
+    head: Head,
+    backup: Option<(Vec<Site>, Head)>,
     moves: usize,
 }
 

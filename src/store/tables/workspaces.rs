@@ -47,7 +47,7 @@ impl Db {
 
     /// Those of them that exist.
     pub async fn workspaces_among(&mut self, ids: &[WorkspaceId]) -> Result<Vec<Workspace>> {
-        self.records_among("SELECT record FROM workspaces WHERE id IN ({list})", ids).await
+        self.records_among("SELECT record FROM workspaces WHERE id IN ({list}) AND is_deleted = 0", ids).await
     }
 
     /// Whether any workspace holds values as failed.

@@ -154,6 +154,12 @@ async fn the_move_waits_for_both_sides(site: Site) {
     site.run("freeze b --until 2h -m Sale");
     assert_holds(refusal().await, &["is frozen"]);
     site.run("unfreeze b");
+    // A policy that guards the keys in `a` has its say before they leave.
+    let guard = json!({"workspaces": ["a"], "approvals": [{"paths": ["db/**"], "group": "dba"}]});
+    site.put("/v1/policies/databases", guard).await.ok();
+    assert_holds(of_a.act(&giving, "apply").await.text, &["dba"]);
+    assert_holds(of_b.act(&taking, "apply").await.problem(409, "hand_over_not_ready"), &["needs approval too"]);
+    site.delete("/v1/policies/databases").await.ok();
     of_b.act(&taking, "reject").await.ok();
     assert_holds(refusal().await, &["has no open plan"]);
     site.assert_db_is_in("a").await;
