@@ -145,7 +145,10 @@ impl Access {
         let grants = token.grants.into_iter().chain(groups.into_iter().flat_map(|group| group.grants)).collect();
         let mut actor = Actor::new(token.subject, grants).in_groups(token.groups);
         if actor.is_admin_of_some() {
-            actor.teams = db.registry_all().await?;
+            let teams = db.registry_all().await?;
+            if !teams.is_empty() {
+                actor = actor.among_teams(teams, db.workspace_names().await?);
+            }
         }
         let actor = actor.into();
         Ok(Caller { actor, proof, token_hash: hash, expires_at: token.expires_at.into_iter().chain(session_end).min() })

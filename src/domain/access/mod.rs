@@ -31,6 +31,8 @@ pub struct Actor {
     pub groups: Vec<String>,
     /// All of the server's, if the actor is an admin of only some workspaces.
     pub teams: Vec<Team>,
+    /// The workspaces that the actor is an admin of, if there are `teams`.
+    administered_workspaces: Vec<String>,
     patterns: Vec<(Role, Globs)>,
 }
 
@@ -96,7 +98,14 @@ impl Actor {
             grants,
             groups: Vec::new(),
             teams: Vec::new(),
+            administered_workspaces: Vec::new(),
         }
+    }
+
+    /// `workspaces` are the names of all that exist.
+    pub fn among_teams(self, teams: Vec<Team>, mut workspaces: Vec<String>) -> Self {
+        workspaces.retain(|name| self.can(Permission::Administer, name));
+        Self { teams, administered_workspaces: workspaces, ..self }
     }
 
     pub fn in_groups(self, groups: Vec<String>) -> Self {
@@ -134,23 +143,36 @@ impl Actor {
         if self.teams.iter().any(|team| self.is_admin_within(team)) { Ok(()) } else { self.may_run_server() }
     }
 
-    /// Whether they are an admin of some name of the team's, which no workspace need have yet.
+    /// Whether they are an admin of one of the team's workspaces, or have a grant that is meant for the team.
+    ///
+    /// A name that both a grant and the team could match is not enough. An admin of `*-web-*` could otherwise create
+    /// `a-web-pay-b`, and so read all that the team of `*-pay-*` has.
     pub fn is_admin_within(&self, team: &Team) -> bool {
-        matches!(find_name(&[&self.administered(), &team.workspaces], &[]), Witness::Name(_))
+        let names = team.names();
+        let own = self.administered();
+        let is_within = |inner: &String, outer: &[String]| {
+            let inner = std::slice::from_ref(inner);
+            find_name(&[inner], outer) == Witness::None && find_name(&[inner], &[]) != Witness::None
+        };
+        self.administered_workspaces.iter().any(|name| names.matches(name))
+            || own.iter().any(|glob| is_within(glob, &team.workspaces))
+            || team.workspaces.iter().any(|glob| is_within(glob, &own))
     }
 
     /// The team that has this name, if they are an admin of the name.
     pub fn team_of(&self, name: &str) -> Result<&Team, Refusal> {
         let is_admin = self.can(Permission::Administer, name);
         let team = if is_admin { team::claiming(&self.teams, name)? } else { None };
-        team.ok_or_else(|| Permission::Administer.refusal(format!("all workspaces (*), or on {name:?} within a team")))
+        team.filter(|team| self.is_admin_within(team)).ok_or_else(|| {
+            Permission::Administer.refusal(format!("all workspaces (*), or within a team that has the name {name:?}"))
+        })
     }
 
     /// The team that has every name which the globs could match, if they are an admin of all those names.
     pub fn team_covering(&self, globs: &[String]) -> Result<&Team, Refusal> {
         let is_admin = !globs.is_empty() && find_name(&[globs], &self.administered()) == Witness::None;
         let team = if is_admin { self.teams.iter().find(|team| team.holds_all(globs)) } else { None };
-        team.ok_or_else(|| {
+        team.filter(|team| self.is_admin_within(team)).ok_or_else(|| {
             Permission::Administer
                 .refusal("all workspaces (*), or within one team on every name that its globs could match".to_owned())
         })

@@ -154,7 +154,7 @@ mod tests {
     use super::*;
     use crate::domain::verification::canary::Canary;
     use crate::domain::verification::verify::{Probe, Verify};
-    use crate::domain::{Notification, Secret, Source};
+    use crate::domain::{Actor, Grant, Notification, Secret, Source};
 
     fn team(name: &str, glob: &str, prefix: &str) -> Team {
         Team {
@@ -184,6 +184,25 @@ mod tests {
             assert_eq!(verdict.is_ok(), is_apart, "{glob} {prefix}");
         }
         assert!(claiming(&[pay, team("web", "*-web-*", "web/")], "a-pay-web-b").is_err());
+    }
+
+    #[test]
+    fn a_grant_that_only_crosses_a_teams_globs_makes_nobody_its_admin() {
+        for (glob, new_name, is_admin) in [
+            ("*-pay-*", "prod-pay-new", true),
+            ("prod-pay-new", "prod-pay-new", true),
+            ("*-*", "prod-pay-new", true),
+            ("dev-*", "dev-pay-new", true),
+            ("prod-*", "prod-pay-new", false),
+            ("*-web-*", "a-web-pay-b", false),
+        ] {
+            let actor = Actor::new("ana".to_owned(), vec![Grant { role: Role::Admin, workspaces: glob.to_owned() }]);
+            let workspaces = vec!["dev-pay-api".to_owned(), "prod-web-api".to_owned()];
+            let actor = actor.among_teams(vec![team("pay", "*-pay-*", "prod/pay/")], workspaces);
+            assert_eq!(actor.team_of(new_name).is_ok(), is_admin, "{glob}");
+            assert_eq!(actor.team_covering(&[new_name.to_owned()]).is_ok(), is_admin, "{glob}");
+            assert_eq!(actor.may_serve_a_team().is_ok(), is_admin, "{glob}");
+        }
     }
 
     #[test]

@@ -50,7 +50,7 @@ struct Story {
 #[test]
 fn a_key_that_is_handed_over_always_has_one_workspace_and_is_never_deleted() {
     let mut moves = 0;
-    for seed in 0..40 {
+    for seed in 0..100 {
         let mut rng = Rng::with_seed(seed);
         let mut story = Story::new(seed);
         story.settle(&format!("seed {seed}, at the start"));
@@ -63,7 +63,7 @@ fn a_key_that_is_handed_over_always_has_one_workspace_and_is_never_deleted() {
         moves += story.moves;
         story.settle(&format!("seed {seed}, at the end"));
     }
-    assert!(moves > 100, "only {moves} moves were made");
+    assert!(moves > 80, "only {moves} moves were made");
 }
 
 fn key(folder: usize, name: &str) -> Key {

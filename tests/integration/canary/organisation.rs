@@ -80,14 +80,15 @@ async fn keys_that_only_move_concern_no_reader_and_a_new_value_takes_the_takers_
     let Site { nomad, server, .. } = &site;
     site.with_canary(2, "revert").await;
     site.create_heir().await;
+    let readers = async |plan: &Value| server.items(&Api::plan_path(plan, "/readers")).await;
     let (_, plans) = site.hand_over("old").await;
     for plan in &plans {
         assert_eq!((&plan["summary"]["move"], &plan["proof"]), (&json!(2), &Value::Null), "{plan:#}");
-        assert_eq!((&plan["readers"], &plan["diagnostics"]), (&json!([]), &json!([])), "{plan:#}");
+        assert_eq!((readers(plan).await, &plan["diagnostics"]), (Vec::new(), &json!([])), "{plan:#}");
     }
 
     let (rollout, [giving, taking]) = site.hand_over("new").await;
-    assert_eq!((&giving["readers"], &taking["readers"][0]["effect"]), (&json!([]), &json!("rewrites")), "{taking:#}");
+    assert_eq!((readers(&giving).await.len(), &readers(&taking).await[0]["effect"]), (0, &json!("rewrites")));
     server.post(&format!("{rollout}/start"), json!({})).await.ok();
     verdict(server, &taking, "passed").await;
     assert_eq!(server.settled(&giving).await["verification"], Value::Null);

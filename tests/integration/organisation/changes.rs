@@ -26,7 +26,7 @@ async fn each_write_has_a_row_with_who_and_why(site: Site) {
     let responder = site.person("ray", &[("responder", "*")]).await;
     let request = json!({"set": {"web/sum": "2"}, "break_glass": true, "comment": "Outage"});
     responder.apply(&responder.plan("prod-web", request).await).await;
-    assert_holds(site.run("history web/sum -w prod-web"), &["test@example.invalid", "APPROVERS", "ann"]);
+    assert_holds(site.run("history web/sum -w prod-web"), &["Test", "APPROVERS", "ann"]);
     site.post("/v1/workspaces/prod-web/rename", json!({"name": "shop"})).await.ok();
     site.create("dev-web", json!({})).await;
     site.write("dev-web", json!({"dev/k": 1})).await;
@@ -50,7 +50,7 @@ async fn each_write_has_a_row_with_who_and_why(site: Site) {
         assert_eq!(each(&rows, column), expected, "{column}");
     }
     assert_eq!((&rows[0]["author"], &rows[1]["plan"]), (&json!("ray"), &pushed["id"]));
-    assert_holds(&rows[1]["author"], &["test@example.invalid"]);
+    assert_eq!(rows[1]["author"], "Test");
     for shown in [site.run("changes"), site.get("/v1/changes").await.text, browser.page("/changes").await] {
         assert!(shown.contains("web/password") && shown.contains("dev/k") && !shown.contains("hunter22"), "{shown}");
     }

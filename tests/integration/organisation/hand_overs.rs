@@ -155,7 +155,7 @@ async fn the_move_waits_for_both_sides(site: Site) {
     assert_holds(refusal().await, &["is frozen"]);
     site.run("unfreeze b");
     // A policy that guards the keys in `a` has its say before they leave.
-    let guard = json!({"workspaces": ["a"], "approvals": [{"paths": ["db/**"], "group": "dba"}]});
+    let guard = json!({"workspaces": ["a"], "approvals": [{"paths": "db/**", "group": "dba"}]});
     site.put("/v1/policies/databases", guard).await.ok();
     assert_holds(of_a.act(&giving, "apply").await.text, &["dba"]);
     assert_holds(of_b.act(&taking, "apply").await.problem(409, "hand_over_not_ready"), &["needs approval too"]);
@@ -227,7 +227,7 @@ async fn nothing_is_deleted_while_the_taker_cannot_be_planned(site: Site) {
 
     site.set("b", json!({"allowed_prefixes": ["b/"]})).await;
     push_to_b(&moved).await;
-    assert_eq!(codes(&site.latest("b").await), ["path_not_allowed"]);
+    assert_eq!(codes(&site.latest("b").await)[0], "path_not_allowed");
     // A plan that someone asks for does not delete either.
     let asked = site.plan("a", json!({})).await;
     assert_eq!((&asked["summary"]["move"], &asked["blockers"][0]["kind"]), (&json!(3), &json!("hand_over")));

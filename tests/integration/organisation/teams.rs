@@ -36,6 +36,8 @@ async fn a_team_makes_its_workspaces_within_its_bounds(site: Site) {
     for name in ["loose-one", "prod-web-api"] {
         pia.post("/v1/workspaces", json!({"name": name})).await.problem(403, "forbidden");
     }
+    let neighbour = site.person("wes", &[("admin", "*-web-*")]).await;
+    neighbour.post("/v1/workspaces", json!({"name": "a-web-pay-b"})).await.problem(403, "forbidden");
     let address = format!("http://{}/", site.consul.address());
     for settings in [
         json!({"allowed_prefixes": ["prod/web/"]}),
