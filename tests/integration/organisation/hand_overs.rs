@@ -228,7 +228,8 @@ async fn nothing_is_deleted_while_the_taker_cannot_be_planned(site: Site) {
     site.set("b", json!({"allowed_prefixes": ["b/"]})).await;
     push_to_b(&moved).await;
     assert_eq!(codes(&site.latest("b").await)[0], "path_not_allowed");
-    // A plan that someone asks for does not delete either.
+    // A plan that someone asks for in its place does not delete either.
+    site.act(&plan, "cancel").await.ok();
     let asked = site.plan("a", json!({})).await;
     assert_eq!((&asked["summary"]["move"], &asked["blockers"][0]["kind"]), (&json!(3), &json!("hand_over")));
     site.assert_db_is_in("a").await;
