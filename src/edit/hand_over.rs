@@ -1,4 +1,4 @@
-//! Moves keys between the states of workspaces, in one transaction. `domain/plan/hand_over.rs` has the rules.
+//! Moves keys between the states of workspaces, in one transaction. `domain/plan/moving.rs` has the rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use crate::app::error::Result;
 use crate::domain::apply::blocker::Blocker;
 use crate::domain::apply::gates::{self, Applier};
 use crate::domain::apply::partners;
-use crate::domain::plan::hand_over::{self, Arrival, Inheritance, Moved};
+use crate::domain::plan::hand_over::{Arrival, Inheritance};
+use crate::domain::plan::moving::{self, Moved};
 use crate::domain::promotion::evidence::Evidence;
 use crate::domain::{Plan, PlanId, Refusal, Summary, Workspace};
 use crate::model::{Key, Script, State};
@@ -108,7 +109,7 @@ async fn change_side(many: &mut Many, side: &Side<'_>, all: &[Side<'_>]) -> Resu
         }
     }
     let mut locked = many.edit(side.workspace.clone()).await?;
-    hand_over::complete(&mut locked.edit, side.plan.id, moved)?;
+    moving::complete(&mut locked.edit, side.plan.id, moved)?;
     let workspace = locked.commit().await?;
     let held = many.tx.claims(id).await?;
     claim_state(&mut many.tx, &workspace, held.ignore.patterns(), held.sensitive).await

@@ -1,6 +1,6 @@
 //! One reason why a plan is not applied.
 
-use super::partners::{PartnerNotReady, Why};
+use super::partner_not_ready::{PartnerNotReady, Why};
 use super::schedule::Schedule;
 use crate::domain::policy::freeze::InForce;
 use crate::domain::promotion::halt::Halt;

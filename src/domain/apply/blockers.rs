@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::blocker::Blocker;
+use super::partner_not_ready::{PartnerNotReady, Why};
 use super::partners::{self, Partners};
 use crate::domain::policy::{self, judgment};
 use crate::domain::promotion::order::Order;
 use crate::domain::promotion::rollout::Rollout;
 use crate::domain::verification::JobHolders;
 use crate::domain::{Actor, Caution, Permission, Plan, RolloutId, RunningApply, Workspace};
-use crate::model::{Status, VerificationStatus};
+use crate::model::{BlockerKind, Status, VerificationStatus};
 
 /// What the blockers need to know beyond a plan's own workspace.
 #[derive(Default)]
@@ -37,7 +38,7 @@ pub fn of_plan(workspace: &Workspace, plan: &Plan, around: &Surroundings, now: T
     let mut blockers = within_workspace(workspace, plan, applies_itself, now);
     blockers.extend(held_job(workspace, plan, &around.job_holders));
     if plan.awaits_move() {
-        blockers.extend(partners::not_ready(workspace, plan, around, now).into_iter().map(Blocker::HandOver));
+        blockers.extend(partners_not_ready(workspace, plan, around, now).into_iter().map(Blocker::HandOver));
     }
     if applies_itself {
         blockers.extend(plan.cautions.iter().copied().map(Blocker::Warning));
@@ -106,12 +107,7 @@ impl Blocker {
 }
 
 /// The policies, approvals, freezes and locks. They also hold up a hand-over that another workspace's plan would start.
-pub(super) fn within_workspace(
-    workspace: &Workspace,
-    plan: &Plan,
-    applies_itself: bool,
-    now: Timestamp,
-) -> Vec<Blocker> {
+fn within_workspace(workspace: &Workspace, plan: &Plan, applies_itself: bool, now: Timestamp) -> Vec<Blocker> {
     let mut blockers = Vec::new();
 
     // No policy could stop an automatic revert, so that one need not wait to be judged.
@@ -124,6 +120,51 @@ pub(super) fn within_workspace(
     }
     blockers.extend(locks(workspace));
     blockers
+}
+
+/// Why the keys of a plan that awaits their move cannot move now.
+fn partners_not_ready(
+    workspace: &Workspace,
+    plan: &Plan,
+    around: &Surroundings,
+    now: Timestamp,
+) -> Vec<PartnerNotReady> {
+    let members = match partners::circle(workspace, plan, &around.partners) {
+        Ok(members) => members,
+        Err(not_ready) => return vec![not_ready],
+    };
+    // Whoever starts a rollout may apply each of its plans.
+    let is_rollout_asked = around.rollout_of(plan).is_some_and(|it| it.start.is_some() || it.scheduled.is_some());
+    let why_not = |(other, theirs): &(&Workspace, &Plan)| {
+        if other.is_being_verified() {
+            return Some(Why::Busy);
+        }
+        // The giver would go on holding the job, and its steps would spread a value that only the taker could mend.
+        let is_giving = theirs.transfers().iter().any(|transfer| transfer.is_giving);
+        if is_giving && other.apply.is_none() && !other.held_jobs.is_empty() {
+            return Some(Why::Undelivered);
+        } else if theirs.id == plan.id {
+            return None;
+        }
+        let applies_itself = theirs.wants_to_apply_itself(&other.settings) && theirs.cautions.is_empty();
+        let is_asked = theirs.valid_approvals(&other.settings) > 0
+            || applies_itself
+            || theirs.schedule.is_some()
+            || (is_rollout_asked && theirs.rollout == plan.rollout);
+        match within_workspace(other, theirs, false, now).first() {
+            Some(Blocker::Freeze(freeze)) => Some(Why::Frozen { has_end: freeze.until.is_some() }),
+            Some(Blocker::Locked { .. }) => Some(Why::Locked),
+            Some(blocker) if blocker.kind() == BlockerKind::Approvals => Some(Why::Unapproved),
+            Some(_) => Some(Why::Busy),
+            None => (!is_asked).then_some(Why::Unasked),
+        }
+    };
+    let describe = |member: &(&Workspace, &Plan)| {
+        let why = why_not(member)?;
+        let named = if member.1.id == plan.id { members.get(1).unwrap_or(member) } else { member };
+        Some(PartnerNotReady { workspace: named.0.name.clone(), plan: Some(named.1.id), why })
+    };
+    members.iter().filter_map(describe).collect()
 }
 
 fn lacking_approval(workspace: &Workspace, plan: &Plan, applies_itself: bool) -> Option<Blocker> {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::blocker::Blocker;
 use super::blockers::{self, Surroundings};
-use super::partners::{PartnerNotReady, Why};
+use super::partner_not_ready::{PartnerNotReady, Why};
 use crate::domain::{Actor, Caution, Edit, Event, Permission, Plan, PlanId, Refusal, SYSTEM, Workspace};
 use crate::model::{Code, Diagnostic};
 

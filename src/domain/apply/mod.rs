@@ -5,6 +5,7 @@ pub mod blockers;
 pub mod ending;
 pub mod gates;
 pub mod journal;
+pub mod partner_not_ready;
 pub mod partners;
 pub mod schedule;
 pub mod scheduling;

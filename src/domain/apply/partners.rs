@@ -1,14 +1,12 @@
-//! Whether the other workspaces of a hand-over are ready for the move.
+//! The plans that make a hand-over together, and whether they fit each other.
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
 use super::blocker::Blocker;
-use super::blockers::{self, Surroundings};
+use super::partner_not_ready::{PartnerNotReady, Why};
 use crate::domain::plan::hand_over::Transfer;
-use crate::domain::{Kind, Plan, PlanId, Refusal, Workspace, WorkspaceId};
-use crate::model::{BlockerKind, Code, Status};
+use crate::domain::{Kind, Plan, Refusal, Workspace, WorkspaceId};
+use crate::model::{Code, Status};
 
 /// The workspaces that some plans hand keys to or take keys from, and theirs in turn.
 pub type Partners = BTreeMap<WorkspaceId, Partner>;
@@ -17,52 +15,6 @@ pub struct Partner {
     pub workspace: Workspace,
     /// Those that are unfinished, and the latest.
     pub plans: Vec<Plan>,
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("the plan hands keys over together with the workspace {workspace:?}, {why}")]
-pub struct PartnerNotReady {
-    pub workspace: String,
-    pub plan: Option<PlanId>,
-    pub why: Why,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Why {
-    #[error("which has changed since, so the plan is about to go stale")]
-    Changed,
-    #[error("whose plan is being made")]
-    Planning,
-    #[error("which has no open plan that does its part; mend it if need be, and plan it again")]
-    NoPlan,
-    #[error("whose plan needs approval too")]
-    Unapproved,
-    #[error("whose plan nobody has approved or asked to apply; approve it, or apply this one as an operator of both")]
-    Unasked,
-    #[error("which is frozen")]
-    Frozen { has_end: bool },
-    #[error("which is locked")]
-    Locked,
-    #[error("and waits for an apply, a verification or a policy's check")]
-    Busy,
-    #[error("and the giver's canary has stopped midway; revert its change, or pass it, before its keys leave")]
-    Undelivered,
-    #[error("and the keys have yet to move; try again shortly")]
-    NotMoved,
-}
-
-impl Why {
-    pub fn needs_person(self) -> bool {
-        matches!(
-            self,
-            Self::NoPlan
-                | Self::Unapproved
-                | Self::Unasked
-                | Self::Locked
-                | Self::Undelivered
-                | Self::Frozen { has_end: false }
-        )
-    }
 }
 
 /// Each plan that must take part in the move, with `plan` first. A plan is made from its state after all its transfers,
@@ -94,51 +46,6 @@ pub fn circle<'a>(
         }
     }
     Ok(members)
-}
-
-/// Why the keys of a plan that awaits their move cannot move now.
-pub(super) fn not_ready(
-    workspace: &Workspace,
-    plan: &Plan,
-    around: &Surroundings,
-    now: Timestamp,
-) -> Vec<PartnerNotReady> {
-    let members = match circle(workspace, plan, &around.partners) {
-        Ok(members) => members,
-        Err(not_ready) => return vec![not_ready],
-    };
-    // Whoever starts a rollout may apply each of its plans.
-    let is_rollout_asked = around.rollout_of(plan).is_some_and(|it| it.start.is_some() || it.scheduled.is_some());
-    let why_not = |(other, theirs): &(&Workspace, &Plan)| {
-        if other.is_being_verified() {
-            return Some(Why::Busy);
-        }
-        // The giver would go on holding the job, and its steps would spread a value that only the taker could mend.
-        let is_giving = theirs.transfers().iter().any(|transfer| transfer.is_giving);
-        if is_giving && other.apply.is_none() && !other.held_jobs.is_empty() {
-            return Some(Why::Undelivered);
-        } else if theirs.id == plan.id {
-            return None;
-        }
-        let applies_itself = theirs.wants_to_apply_itself(&other.settings) && theirs.cautions.is_empty();
-        let is_asked = theirs.valid_approvals(&other.settings) > 0
-            || applies_itself
-            || theirs.schedule.is_some()
-            || (is_rollout_asked && theirs.rollout == plan.rollout);
-        match blockers::within_workspace(other, theirs, false, now).first() {
-            Some(Blocker::Freeze(freeze)) => Some(Why::Frozen { has_end: freeze.until.is_some() }),
-            Some(Blocker::Locked { .. }) => Some(Why::Locked),
-            Some(blocker) if blocker.kind() == BlockerKind::Approvals => Some(Why::Unapproved),
-            Some(_) => Some(Why::Busy),
-            None => (!is_asked).then_some(Why::Unasked),
-        }
-    };
-    let describe = |member: &(&Workspace, &Plan)| {
-        let why = why_not(member)?;
-        let named = if member.1.id == plan.id { members.get(1).unwrap_or(member) } else { member };
-        Some(PartnerNotReady { workspace: named.0.name.clone(), plan: Some(named.1.id), why })
-    };
-    members.iter().filter_map(describe).collect()
 }
 
 /// Refuses to start an apply from a state that the workspace does not have yet.

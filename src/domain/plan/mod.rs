@@ -6,6 +6,7 @@ pub mod hand_over;
 pub mod inputs;
 pub mod kind;
 pub mod lifecycle;
+pub mod moving;
 pub mod override_request;
 pub mod planning;
 pub mod readers;

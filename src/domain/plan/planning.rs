@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::caution::FailedUpstream;
-use super::hand_over::{self, HandOver};
+use super::hand_over::HandOver;
 use super::inputs::Taken;
 use super::readers::StoredSurvey;
 use crate::domain::policy::judgment::{self, Judged};
@@ -253,7 +253,7 @@ pub fn note_hand_over(edit: &mut Edit, id: PlanId, hand_over: Option<HandOver>) 
 pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> {
     let Found { outcome, changes_nothing, mut warnings, judged, survey, touched, failed_upstream } = found;
     edit.plan_mut(id)?.outcome = Some(outcome);
-    warnings.extend(hand_over::warning_of_lost_partner(edit.plan(id)?));
+    warnings.extend(warning_of_lost_partner(edit.plan(id)?));
     let plan = edit.plan_mut(id)?;
     plan.cautions = Caution::among(&warnings);
     plan.trouble = Trouble::among(&warnings);
@@ -325,4 +325,16 @@ fn warning_for(workspace: &Workspace, plan: &Plan) -> Option<Diagnostic> {
     } else {
         None
     }
+}
+
+/// For a plan that has just been made in place of one that handed keys over. It may delete those very keys.
+fn warning_of_lost_partner(plan: &Plan) -> Option<Diagnostic> {
+    let is_lost = |partner: &_| plan.transfers().iter().all(|transfer| transfer.other != *partner);
+    (plan.summary().delete > 0 && plan.expected_partners.iter().any(is_lost)).then(|| {
+        Diagnostic::warning(
+            Code::HandOverUnsure,
+            "the plan deletes keys, and the one that it replaces handed keys over",
+        )
+        .detail("The other workspace no longer takes them. Apply the plan only if they are meant to go.")
+    })
 }

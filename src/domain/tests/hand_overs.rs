@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 use super::*;
 use crate::domain::apply::partners::{self, Partner};
-use crate::domain::plan::hand_over::{self, HandOver, Moved, Transfer};
+use crate::domain::plan::hand_over::{HandOver, Transfer};
+use crate::domain::plan::moving::{self, Moved};
 use crate::domain::workspace::{lock, naming};
 use crate::model::{
     Address, AutoApply, Claims, Content, Declaration, DeclaredKey, Entry, Key, Limits, Live, Resource, Rules, Scope,
@@ -241,7 +242,7 @@ impl Story {
                 let misfits = if plan.awaits_move() { partners::misfits(&plan, &around.partners) } else { Vec::new() };
                 for (misfit, other) in &misfits {
                     let site = self.sites.iter_mut().find(|site| site.world.workspace.id == misfit.workspace_id);
-                    site.unwrap().world.run(SYSTEM, |edit| hand_over::outdate(edit, misfit.id, *other)).unwrap();
+                    site.unwrap().world.run(SYSTEM, |edit| moving::outdate(edit, misfit.id, *other)).unwrap();
                 }
                 let settings = &self.sites[number].world.workspace.settings;
                 if misfits.is_empty() && plan.waits_its_turn && plan.wants_to_apply_itself(settings) {
@@ -272,7 +273,7 @@ impl Story {
                     evidence: Default::default(),
                     override_plans: Vec::new(),
                 };
-                site.world.run(SYSTEM, |edit| hand_over::complete(edit, plan.id, moved)).unwrap();
+                site.world.run(SYSTEM, |edit| moving::complete(edit, plan.id, moved)).unwrap();
             }
             self.moves += 1;
         }

@@ -17,7 +17,7 @@ use crate::domain::apply::blockers::{self, Surroundings};
 use crate::domain::apply::gates::{self, Applier};
 use crate::domain::apply::partners;
 use crate::domain::jobs::follow_ups::Conduct;
-use crate::domain::plan::hand_over::outdate;
+use crate::domain::plan::moving::outdate;
 use crate::domain::promotion::conducting::{self, Step};
 use crate::domain::promotion::failed_upstream;
 use crate::domain::promotion::halt::Halt;
