@@ -56,7 +56,12 @@ impl<'a> Movers<'a> {
 
     /// Once the faults are over, a round must get through, whatever they have left.
     pub async fn converge(&mut self) {
-        eventually("the last hand-over", async || self.roll_out().await).await;
+        eventually("the last round", async || self.roll_out().await).await;
+        // In a short run, the faults may have stopped every round so far.
+        for (workspace, _) in &mut self.folders {
+            *workspace = (*workspace + 1) % NAMES.len();
+        }
+        eventually("a calm hand-over", async || self.roll_out().await).await;
         for (number, name) in NAMES.into_iter().enumerate() {
             let own = (0..FOLDERS).filter(|folder| self.folders[*folder].0 == number);
             let wanted =
