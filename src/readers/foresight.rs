@@ -80,6 +80,7 @@ impl<'a> Finding<'a> {
 fn of_task<'a>(task: &'a Task, home: &Scope, keys: &Keys<'_>) -> Option<Finding<'a>> {
     let mut findings = Vec::new();
     let mut paths = BTreeSet::new();
+    let mut fatal = None;
     let mut affected = task.place.as_ref().map(AffectedTask::unexamined);
     for template in task.templates.iter().filter(|template| template.may_read(keys.changes())) {
         let before = template.render(home, keys, Moment::Before);
@@ -96,6 +97,9 @@ fn of_task<'a>(task: &'a Task, home: &Scope, keys: &Keys<'_>) -> Option<Finding<
                 // A running task whose template is broken keeps an older file, which may be what comes out now.
                 affected.is_sure_to_reload |= matches!(finding.reason, Reason::Rendered(_)) && !before.is_broken();
             }
+            if before.failure.is_none() && task.instances > Some(0) {
+                fatal = fatal.or(will_fail(template, &after));
+            }
             findings.push(finding);
             paths.extend(changed);
         } else if before.failure.is_some() && task.instances > Some(0) {
@@ -106,10 +110,15 @@ fn of_task<'a>(task: &'a Task, home: &Scope, keys: &Keys<'_>) -> Option<Finding<
             paths.extend(first_paths(template.reachable(keys.changes())));
         }
     }
-    let worst = findings.into_iter().min_by_key(|finding| finding.effect)?;
+    let mut worst = findings.into_iter().min_by_key(|finding| finding.effect)?;
     // A task starts only if all of its templates render.
-    let already_broken = worst.effect.is_harm()
+    let mut already_broken = worst.effect.is_harm()
         && task.templates.iter().any(|template| template.render(home, keys, Moment::Before).is_broken());
+    // Instances outlive a missing key, and die of a template that fails.
+    if already_broken && let Some(fatal) = fatal {
+        worst = fatal;
+        already_broken = false;
+    }
     Some(Finding { already_broken, instances: task.instances, paths, witness: affected.map(Witness::Nomad), ..worst })
 }
 
@@ -121,8 +130,8 @@ fn compare<'a>(template: &'a Template, before: &Outcome, after: &Outcome, keys: 
         let reason = if missing.is_computed { Reason::QuotingValue(text) } else { Reason::Plain(text) };
         return Some(Finding::new(Effect::Blocks, reason));
     }
-    if let Some(failure) = &after.failure {
-        return Some(Finding::plain(Effect::Fails, format!("{file} will fail: {failure}")));
+    if let Some(finding) = will_fail(template, after) {
+        return Some(finding);
     }
     if let Some(doubt) = after.doubt_since(before, keys) {
         return Some(Finding::plain(Effect::Unknown, format!("{file} {doubt}")));
@@ -136,6 +145,11 @@ fn compare<'a>(template: &'a Template, before: &Outcome, after: &Outcome, keys: 
         ChangeMode::Noop | ChangeMode::Once | ChangeMode::Unstated => Effect::Rewrites,
     };
     Some(Finding::new(effect, Reason::Rendered(&template.spec)))
+}
+
+fn will_fail(template: &Template, after: &Outcome) -> Option<Finding<'static>> {
+    let failure = after.failure.as_ref()?;
+    Some(Finding::plain(Effect::Fails, format!("{} will fail: {failure}", template.spec.destination)))
 }
 
 fn what_follows(spec: &TemplateSpec, instances: Option<u32>) -> String {

@@ -81,6 +81,22 @@ fn a_misspelt_field_of_traefik_fails_and_a_strange_one_is_unknown() {
     assert!(misspelt.breaks() && misspelt.reason.contains(r#"did you mean "middlewares"?"#), "{misspelt:?}");
     assert_eq!(adding("quantumTunnel").effect, Effect::Unknown);
     assert_eq!(adding("PRIORITY").effect, Effect::Rewrites);
+    let renamed = before.iter().map(|(path, value)| (path.replace("/a/", "/a@v2/"), value.clone())).collect();
+    assert_eq!(impact(traefik_at("t"), &before, &renamed).unwrap().effect, Effect::Unknown);
+}
+
+#[test]
+fn a_task_that_could_not_start_is_still_broken_by_what_kills_its_instances() {
+    let breaks = |instances: u32, texts: &[&str], after: &[(&str, &str)]| {
+        let templates = texts.iter().map(|text| Arc::new(spec(text).into())).collect();
+        let program = Program::Templates(vec![Task { instances: Some(instances), templates, place: None }]);
+        impact(program, &values(&[("n", "1")]), &values(after)).unwrap().breaks()
+    };
+    let [waiting, parsing] = [r#"{{ key "gone" }}"#, r#"{{ key "n" | parseInt }}"#];
+    assert!(breaks(2, &[waiting, parsing], &[("n", "ten")]));
+    assert!(breaks(2, &[&[waiting, parsing].concat()], &[("n", "ten")]));
+    assert!(!breaks(0, &[waiting, parsing], &[("n", "ten")]));
+    assert!(!breaks(2, &[waiting, parsing], &[]));
 }
 
 #[test]

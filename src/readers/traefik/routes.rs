@@ -93,6 +93,10 @@ fn follow(protocol: &Node, router: &Node, problems: &mut Vec<Problem>) {
         if types != 1 && !is_of_kind(object, "routers") && !is_of_kind(object, "serverstransports") {
             problems.push(problem(Kind::BreaksRoute, "must be of exactly one type"));
         }
+        if object.name.contains('@') {
+            problems
+                .push(problem(Kind::Doubt, "has an @ in its name, which Traefik takes for the start of a provider's"));
+        }
         for fault in values::faults(object) {
             problems.push(Problem { fingerprint: fault.fingerprint, ..problem(fault.kind, &fault.what) });
         }
