@@ -60,3 +60,16 @@ pub fn peak_megabytes(server: &Server) -> usize {
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok());
     peak.unwrap() / 1024
 }
+
+pub fn processor_seconds(server: &Server) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/stat", server.process.id())).expect("this is Linux");
+    // User time and system time, with those of git, in hundredths of a second.
+    status.split(' ').skip(13).take(4).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+}
+
+pub async fn until_gauge(api: &Api, name: &str, value: usize) {
+    let wanted = format!("{name} {value}");
+    while api.get("/metrics").await.text.lines().all(|line| line != wanted) {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+}

@@ -5,6 +5,7 @@
 mod cost;
 mod crowd;
 mod far;
+mod fleet;
 mod floor;
 mod jobs;
 mod on_call;
@@ -17,6 +18,7 @@ mod setup;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/mod.rs"]
 mod support;
+mod watches;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -84,6 +86,18 @@ async fn main() {
     if is_wanted("setup") {
         setup::run("SQLite", None).await;
         setup::run("Postgres", Some(&postgres)).await;
+    }
+    if is_wanted("fleet") {
+        fleet::pages().await;
+    }
+    if is_wanted("push") {
+        fleet::push().await;
+    }
+    if is_wanted("history") {
+        fleet::history().await;
+    }
+    if is_wanted("watches") {
+        watches::run().await;
     }
     if is_wanted("onlookers") {
         onlookers::run().await;

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::jobs::{self, deploy, peak_megabytes};
+use crate::jobs::{self, deploy, peak_megabytes, processor_seconds};
 use crate::support::{Consul, Proxy, Repository, Server};
 use crate::workload;
 
@@ -142,10 +142,4 @@ async fn start(consul: &Consul) -> Server {
 
 fn config(keys: Value) -> String {
     json!({"format": "kv", "prefixes": {"flat/": keys}}).to_string()
-}
-
-fn processor_seconds(server: &Server) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/stat", server.process.id())).expect("this is Linux");
-    // User time and system time, with those of git, in hundredths of a second.
-    status.split(' ').skip(13).take(4).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }

@@ -28,8 +28,9 @@ use self::configs::gathering::Gatherer;
 use self::configs::judges::Judges;
 use self::configs::mirrors::Mirrors;
 use self::configs::vaults::Vaults;
+use self::consul::DeclaredClaims;
 use self::consul::connection::Connections;
-use self::consul::{DeclaredClaims, DriftReading};
+use self::consul::quiet_plans::QuietPlans;
 use self::error::{Error, Result};
 use self::feed::Feed;
 use self::links::Links;
@@ -37,8 +38,9 @@ use self::options::{Options, Provider};
 use self::readers::Followers;
 use self::waiting::Waiter;
 use crate::domain::WorkspaceId;
-use crate::model::Limits;
-use crate::sharing::Keyed;
+use crate::domain::verification::health::Health;
+use crate::model::{Change, Diagnostic, Limits};
+use crate::sharing::{Keyed, SharedReading};
 use crate::store::{Cache, Store};
 
 const DECLARED_CLAIMS_BYTES: usize = 8 << 20;
@@ -51,6 +53,7 @@ pub struct Handles {
     pub store: Store,
     pub access: Access,
     pub connections: Connections,
+    pub quiet_plans: QuietPlans,
     pub compiler: Compiler,
     pub gatherer: Gatherer,
     pub mirrors: Mirrors,
@@ -71,7 +74,9 @@ pub struct Handles {
     pub history_retention: Option<Duration>,
     pub drift_interval: Duration,
     /// Each workspace's last comparison with Consul, which those who ask at the same time share.
-    pub drift_readings: Keyed<WorkspaceId, tokio::sync::Mutex<Option<DriftReading>>>,
+    pub drift_readings: Keyed<WorkspaceId, SharedReading<Arc<Vec<Change>>, Vec<Diagnostic>>>,
+    /// The last reading of each service, query and address that a verification watches.
+    pub health_readings: Keyed<blake3::Hash, SharedReading<Health, String>>,
     /// By a digest of all that the configuration was evaluated with.
     pub declared_claims: Cache<DeclaredClaims>,
     /// The destinations that the last scrape of the metrics saw waiting jobs for.
@@ -108,7 +113,9 @@ impl App {
             plan_retention: options.plan_retention,
             history_retention: options.history_retention,
             drift_interval: options.drift_interval,
+            quiet_plans: Default::default(),
             drift_readings: Default::default(),
+            health_readings: Default::default(),
             declared_claims: Cache::new(DECLARED_CLAIMS_BYTES),
             destinations: Default::default(),
             store,

@@ -60,7 +60,7 @@ impl Consequences<'_> {
                 let cluster = workspace.settings.cluster.clone();
                 let keys_left = workspace.key_count;
                 self.unmark(cluster);
-                self.audit("workspace.delete", name, json!({"keys_left": keys_left, "dependents": dependents}));
+                self.audit("workspace.delete", name, json!({"keys_left": keys_left, "dependents": dependents.len()}));
             }
             Event::Renamed { from } => {
                 self.audit("workspace.rename", name, json!({"from": from}));
@@ -119,8 +119,7 @@ impl Consequences<'_> {
                     detail["break_readers"] = json!(true);
                 }
                 self.audit_as(plan.requested_by.clone(), "plan.create", id, detail);
-                let destination = self.edit.workspace.plan_destination(self.edit.plan(id)?.kind.goal());
-                self.effects.push(Effect::Enqueue(JobRequest { destination, ..MakePlan { plan: id }.request(None) }));
+                self.effects.push(Effect::Enqueue(MakePlan::request_for(self.edit.plan(id)?, &self.edit.workspace)));
             }
             Event::PlanMoved(id, status) => self.plan_moved(id, status)?,
             Event::PlanProgressed(id) => self.effects.push(Effect::Announce(Topic::Progress, Some(id))),
@@ -146,7 +145,7 @@ impl Consequences<'_> {
                 self.audit("plan.cancel", plan, json!({"status": was}));
                 match self.edit.plan(plan)?.status {
                     // The apply may be resting between tries, and is to stop now.
-                    Status::Applying => self.enqueue(ApplyPlan { plan }),
+                    Status::Applying => self.enqueue_apply(plan)?,
                     _ => self.revoke(MakePlan { plan }),
                 }
             }
@@ -196,7 +195,7 @@ impl Consequences<'_> {
                     detail["broken_readers"] = json!(plan.readers.shown_as_broken);
                 }
                 self.audit_as(plan.applied_by.clone().unwrap_or_default(), "plan.apply", id, detail);
-                self.enqueue(ApplyPlan { plan: id });
+                self.enqueue_apply(id)?;
             }
             Event::ApplyAbandoned(plan) => self.audit("plan.abandon", plan, json!({})),
             Event::ApplyUnsettled(plan) => {
@@ -452,6 +451,11 @@ impl Consequences<'_> {
 
     fn enqueue(&mut self, job: impl Job) {
         self.effects.push(Effect::Enqueue(job.request(Some(&self.edit.workspace))));
+    }
+
+    fn enqueue_apply(&mut self, id: PlanId) -> Result<(), Refusal> {
+        self.effects.push(Effect::Enqueue(ApplyPlan::request_for(self.edit.plan(id)?, &self.edit.workspace)));
+        Ok(())
     }
 
     fn revoke(&mut self, job: impl Job) {

@@ -53,7 +53,7 @@ pub enum Refusal {
     NoOpenVerification,
     #[error("the plan is reverted, so its verification cannot be passed; apply the change again")]
     VerificationReverted,
-    #[error("the plan is not stepping through a job now")]
+    #[error("the plan has no steps to pause or resume; a later plan may have taken them over, or it needs a verdict")]
     NoSteps,
     #[error(
         "the workspace {0:?} holds back a change that has not passed, which deleting it would let through; mend the \
@@ -64,6 +64,10 @@ pub enum Refusal {
     StepsUnderWay { plan: PlanId, job: JobName },
     #[error("the policy {0:?} would stop covering the workspace; have it cover the new name first")]
     ShedsPolicy(String),
+    #[error(
+        "the policy {0:?} would stop covering the keys; apply a destroy plan, hand them over, or ask an admin on *"
+    )]
+    LeavesPolicyBehind(String),
     #[error("{0}")]
     Exists(String),
     /// A save that was meant for an older version.
@@ -94,7 +98,7 @@ impl Refusal {
             Self::NothingToRevert | Self::NotLastApply(_) => "not_revertible",
             Self::HoldsBackChange(_) => "holds_back_change",
             Self::StepsUnderWay { .. } => "workspace_locked",
-            Self::ShedsPolicy(_) => "sheds_policy",
+            Self::ShedsPolicy(_) | Self::LeavesPolicyBehind(_) => "sheds_policy",
             Self::NoConfiguration => "no_configuration",
             Self::ManagedByGit { .. } => "managed_by_git",
             Self::Exists(_) => "already_exists",

@@ -22,8 +22,7 @@ pub struct Many {
 
 impl Many {
     pub async fn begin(app: &App, subject: &str) -> Result<Self> {
-        let mut tx = app.store.begin().await?;
-        tx.registry_lock().await?;
+        let tx = app.store.begin_on_registry().await?;
         Ok(Self { tx, app: app.clone(), subject: subject.to_owned() })
     }
 

@@ -75,9 +75,8 @@ pub async fn note_wait(app: &App, lease: &Lease, id: PlanId, note: Diagnostic) -
 }
 
 pub async fn lock_by_id(app: &App, id: WorkspaceId, subject: &str) -> Result<Option<Locked<'static>>> {
-    let mut tx = app.store.begin().await?;
-    match tx.workspace_lock(id).await? {
-        Some(workspace) => Locked::new(app, Transaction::Own(tx), workspace, subject).await.map(Some),
+    match app.store.begin_on_workspace(id).await? {
+        Some((tx, workspace)) => Locked::new(app, Transaction::Own(tx), workspace, subject).await.map(Some),
         None => Ok(None),
     }
 }

@@ -36,6 +36,8 @@ pub struct Context<'a> {
     /// `try` or `can` is asking whether an expression fails.
     pub(super) is_trying: Cell<bool>,
     pub(super) withholds_time_and_chance: bool,
+    /// Another evaluation of the same inputs may then give another result.
+    pub has_used_time_or_chance: Cell<bool>,
     /// Secrets are then unknown, and an unknown element of a collection leaves the others known.
     pub withholds_secrets: bool,
     spent: Cell<usize>,
@@ -73,6 +75,7 @@ impl<'a> Context<'a> {
             texts: RefCell::default(),
             expression_depth: Cell::new(0),
             template_depth: Cell::new(0),
+            has_used_time_or_chance: Cell::new(false),
             catching: Cell::new(false),
             is_trying: Cell::new(false),
             withholds_time_and_chance: false,

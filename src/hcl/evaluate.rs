@@ -153,8 +153,13 @@ impl Context<'_> {
     }
 
     fn call(&self, call: &Call, scope: &dyn Scope) -> Result<Value> {
+        if matches!(&*call.name, "timestamp" | "plantimestamp" | "uuid") {
+            self.has_used_time_or_chance.set(true);
+            if self.withholds_time_and_chance {
+                return Err(Error::unknown());
+            }
+        }
         match (&*call.name, &call.arguments[..]) {
-            ("timestamp" | "plantimestamp" | "uuid", _) if self.withholds_time_and_chance => Err(Error::unknown()),
             ("try", [earlier @ .., last]) => {
                 for expr in earlier {
                     if let Some(value) = self.catch(expr, scope)? {

@@ -147,7 +147,8 @@ async fn run_leased(app: &App, kinds: &JobKinds, lease: Lease) {
         Err(error) => return tracing::error!(%error, "cannot read a job"),
     };
     let start = Instant::now();
-    let grace = if matches!(lease.queue, Queue::Plan | Queue::Apply) { GRACE } else { Duration::ZERO };
+    let grace =
+        if matches!(lease.queue, Queue::Plan | Queue::Apply | Queue::Override) { GRACE } else { Duration::ZERO };
     let out_of_grace = async {
         app.stopping.cancelled().await;
         tokio::time::sleep(grace).await;

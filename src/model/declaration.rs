@@ -18,6 +18,8 @@ pub struct Declaration {
     /// Resources of the state that `prevent_destroy` protects, with the place that says so.
     pub protected: BTreeMap<Address, Option<Place>>,
     pub withheld: Withheld,
+    /// It has called a function such as `timestamp()` or `uuid()`.
+    pub depends_on_time_or_chance: bool,
     pub warnings: Vec<Diagnostic>,
 }
 

@@ -2,6 +2,9 @@
 
 use super::{Code, Diagnostic, Files};
 
+/// In one setup file, and in one rollout.
+pub const MOST_WORKSPACES: usize = 10_000;
+
 /// Each limit is a setting: the field `keys` is `KVPLAN_MAX_KEYS`, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {

@@ -31,7 +31,7 @@ pub use files::file_source::{FileKind, FileSource, files_in};
 pub use files::key_lines::KeyLines;
 pub use files::links::LinkedTree;
 pub use files::text::decode_text;
-pub use limits::Limits;
+pub use limits::{Limits, MOST_WORKSPACES};
 pub use names::{
     Action, AutoApply, BlockerKind, Mode, NotificationFormat, OnDrift, OnFailure, PolicySeverity, PolicyStatus, Role,
     RolloutAction, RolloutMode, RolloutStatus, SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin,

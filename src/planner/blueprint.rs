@@ -1,6 +1,7 @@
 //! A finished plan, and the last steps that every kind of plan shares: ordering, sizes and what to read again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::batches::{Capacity, check_size, folders};
 use super::{Findings, Situation, not_allowed};
@@ -14,10 +15,10 @@ use crate::readers::traefik;
 const KEYS_PER_LOOKUP: usize = 16;
 
 /// Every write, the resulting state and the resulting outputs.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Blueprint {
     pub script: Script,
-    pub state: State,
+    pub state: Arc<State>,
     /// What the workspace must hold while it applies: the resulting state's claims, and each key written.
     pub claims: Claims,
     pub outputs: Vec<OutputChange>,
@@ -35,7 +36,7 @@ pub(super) struct Draft {
 
 impl Blueprint {
     pub fn changes_nothing(&self, state: &State) -> bool {
-        self.script.changes.is_empty() && self.state == *state
+        self.script.changes.is_empty() && *self.state == *state
     }
 
     /// For a plan that keeps the state's prefixes. What the settings have ceded since may be a neighbour's by now.
@@ -95,7 +96,14 @@ impl Draft {
         claims.add_keys(writes.iter().map(|write| &write.key));
         script.recheck = recheck(&writes, at.state.prefixes().chain(state.prefixes()).cloned().collect(), at);
         script.stages = if atomic { Vec::new() } else { stages };
-        Ok(Blueprint { script, claims, outputs: output_changes(at.state, &state), state, atomic, warnings })
+        Ok(Blueprint {
+            script,
+            claims,
+            outputs: output_changes(at.state, &state),
+            state: state.into(),
+            atomic,
+            warnings,
+        })
     }
 
     /// Writes go by stage, then deletes in reverse, so a reader may see a key too many but never one too few.

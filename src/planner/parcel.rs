@@ -144,6 +144,11 @@ pub fn other_workspace(change: &Change) -> Option<(&str, bool)> {
 /// No format's address has a space after its first word.
 const WORKSPACE: &str = "workspace ";
 
+/// Whether it stands for the workspace that a key has come from, and not for a resource.
+pub(super) fn is_of_workspace(address: &Address) -> bool {
+    address.to_string().starts_with(WORKSPACE)
+}
+
 fn address_of(workspace: &str) -> Address {
     Address::new(format!("{WORKSPACE}{workspace}"))
 }

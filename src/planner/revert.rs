@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::blueprint::Draft;
 use super::drift::has_drifted;
+use super::parcel::is_of_workspace;
 use super::{Blueprint, Findings, Situation, not_allowed};
-use crate::model::{Action, Change, Code, Diagnostic, Key, Override, PrefixSet, Rules, Script, State, Target, Written};
+use crate::model::{
+    Action, Change, Code, Diagnostic, Key, Override, PrefixSet, Rules, Script, State, StateKey, Target, Written,
+};
 
 /// The apply to undo.
 #[derive(Clone, Copy)]
@@ -85,7 +88,10 @@ pub fn revert(reverted: Undone<'_>, at: Situation<'_>) -> Result<Blueprint, Vec<
     let mut findings = Findings::default();
     for key in keys {
         let held = at.state.keys.get(key);
-        let restored = state_before.keys.get(key);
+        // A key that was handed over stays, so a reviewer is shown no move back.
+        let staying = held.zip(state_before.keys.get(key)).filter(|(_, restored)| is_of_workspace(&restored.owner));
+        let staying = staying.map(|(held, restored)| StateKey { owner: held.owner.clone(), ..restored.clone() });
+        let restored = staying.as_ref().or(state_before.keys.get(key));
         let entry = at.live.get(key);
         let live = entry.map(|entry| &entry.content);
         if spares_changes

@@ -190,8 +190,8 @@ proptest! {
             check_folders(&undo.script);
             let mut undone = store.clone();
             write_first(usize::MAX, &undo.script, &mut undone);
-            prop_assert_eq!((&undone, &undo.state), (&before, &state));
-            state = blueprint.state;
+            prop_assert_eq!((&undone, &*undo.state), (&before, &state));
+            state = State::clone(&blueprint.state);
         }
     }
 }

@@ -4,12 +4,16 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Instant;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinError;
 
 /// One value for each key, for as long as somebody holds it.
 pub struct Keyed<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+/// The last reading of one thing. Callers that ask while a reading is under way share the next.
+pub struct SharedReading<T, E>(tokio::sync::Mutex<Option<(Instant, Result<T, E>)>>);
 
 /// Gives each destination the same number of slots, so that one which hangs can use up only its own.
 pub struct Shares<K> {
@@ -57,6 +61,33 @@ impl<K: Eq + Hash, V> Keyed<K, V> {
 impl<K, V> Default for Keyed<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
+    }
+}
+
+impl<T: Clone, E: Clone> SharedReading<T, E> {
+    /// A reading that was begun after `time`, or a failure that came after it. Only if there is none does `read` run.
+    /// Its outer error is the caller's own, and is not shared.
+    pub async fn since<Own>(
+        &self,
+        time: Instant,
+        read: impl Future<Output = Result<Result<T, E>, Own>>,
+    ) -> Result<Result<T, E>, Own> {
+        let mut last = self.0.lock().await;
+        if let Some((_, reading)) = last.as_ref().filter(|(made, _)| *made >= time) {
+            return Ok(reading.clone());
+        }
+        // The old one goes first, since it can be large.
+        *last = None;
+        let begun = Instant::now();
+        let reading = read.await?;
+        *last = Some((if reading.is_ok() { begun } else { Instant::now() }, reading.clone()));
+        Ok(reading)
+    }
+}
+
+impl<T, E> Default for SharedReading<T, E> {
+    fn default() -> Self {
+        Self(tokio::sync::Mutex::default())
     }
 }
 

@@ -88,7 +88,22 @@ impl Db {
         self.blob_among(&mut BlobReader::of([(workspace, blob.digest)]), workspace, blob).await
     }
 
-    /// The same, for one of the blobs that `reader` expects.
+    /// In far fewer queries than one by one. No two may be of one workspace.
+    pub async fn blobs<T: Stored>(&mut self, wanted: &[(WorkspaceId, Blob<T>)]) -> Result<Vec<Arc<T>>> {
+        let kept = Vec::from_iter(wanted.iter().map(|(_, blob)| self.store.0.blobs.get(blob.digest)?.downcast().ok()));
+        let lacking = wanted.iter().zip(&kept).filter(|(_, kept)| kept.is_none());
+        let mut reader = BlobReader::of(lacking.map(|((workspace, blob), _)| (*workspace, blob.digest)));
+        let mut values = Vec::new();
+        for ((workspace, blob), kept) in wanted.iter().zip(kept) {
+            values.push(match kept {
+                Some(value) => value,
+                None => self.blob_among(&mut reader, *workspace, *blob).await?,
+            });
+        }
+        Ok(values)
+    }
+
+    /// The same as [`Db::blob`], for one of the blobs that `reader` expects.
     pub(super) async fn blob_among<T: Stored>(
         &mut self,
         reader: &mut BlobReader,

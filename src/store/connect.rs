@@ -51,9 +51,12 @@ pub(super) const MIGRATIONS: &[(&str, &str, &str)] = &[
     migration!("0017", "canary"),
     migration!("0018", "teams"),
     migration!("0019", "history"),
-    migration!("0022", "claims_span"),
+    migration!("0020", "claims_span"),
+    migration!("0021", "fleet"),
 ];
 
+/// So many of a server's connections may wait in Postgres. Any other transaction gives its own back, and tries again.
+const MOST_WAITING_FOR_LOCKS: usize = 4;
 const BLOB_CACHE_BYTES: usize = 40 << 20;
 /// A connection that never rests is checked only when it is replaced.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
@@ -101,6 +104,7 @@ impl Store {
             origin: uuid::Uuid::new_v4(),
             has_listened: matches!(location, Location::Sqlite(_)).into(),
             lease,
+            places_to_wait: tokio::sync::Semaphore::new(MOST_WAITING_FOR_LOCKS),
             loads: Keyed::default(),
             unwritable: Default::default(),
         }));

@@ -33,7 +33,7 @@ pub use maintenance::{backup, rotate_key};
 pub use signal::Signal;
 pub use sql::{Db, Tx};
 use sqlx::PgPool;
-pub use tables::{AppliedAt, AuditFilter, Lease, Moment, PlanFilter, Registered, path_hash};
+pub use tables::{AppliedAt, AuditFilter, Lease, Moment, OpenPlan, PlanFilter, Registered, path_hash};
 use tokio::sync::broadcast;
 
 use crate::domain::Digest;
@@ -53,6 +53,8 @@ struct Shared {
     origin: uuid::Uuid,
     has_listened: AtomicBool,
     lease: Duration,
+    /// For transactions that wait for their first lock.
+    places_to_wait: tokio::sync::Semaphore,
     /// Set when a write fails for lack of room, and cleared when a probe has found some.
     unwritable: AtomicBool,
 }

@@ -4,12 +4,14 @@ use std::io;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use serde_json::json;
 use sqlx::PgPool;
 use sqlx::postgres::PgListener;
 use tokio::sync::broadcast;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
+use super::connect::MIGRATIONS;
 use super::sql::args;
 use super::{Db, Error, Pools, Result, Signal, Store, Tx};
 
@@ -26,26 +28,28 @@ pub(super) const SERVERS_LOCK: i64 = 0x6b76_706c_616e;
 
 impl Tx {
     pub fn signal(&mut self, signal: Signal) {
-        if !self.signals.contains(&signal) {
-            self.signals.push(signal);
-        }
+        self.signals.replace(signal);
     }
 
+    /// It fails once a newer version has migrated the database, as [`Db::schema_check`] does. SQLite has no other server.
     pub(super) async fn notify_peers(&mut self) -> Result<()> {
         if !self.is_postgres() {
             return Ok(());
         }
-        for signals in self.signals.clone().chunks(SIGNALS_PER_NOTIFICATION) {
-            self.notify(signals).await?;
-        }
-        Ok(())
+        let signals = Vec::from_iter(self.signals.iter().cloned());
+        self.notify(signals.chunks(SIGNALS_PER_NOTIFICATION).collect()).await
     }
 }
 
 impl Db {
-    async fn notify(&mut self, signals: &[Signal]) -> Result<()> {
-        let payload = serde_json::to_string(&(self.store.0.origin, signals)).map_err(Error::corrupt)?;
-        self.run("SELECT pg_notify($1, $2)", args![CHANNEL, &payload]).await.map(drop)
+    /// Sends one notification for each list.
+    async fn notify(&mut self, lists: Vec<&[Signal]>) -> Result<()> {
+        let payloads = Vec::from_iter(lists.iter().map(|signals| json!([self.store.0.origin, signals]).to_string()));
+        let sql = "SELECT (SELECT MAX(version) FROM _sqlx_migrations WHERE version > $1),
+                          (SELECT COUNT(pg_notify($2, payload)) FROM unnest(string_to_array($3, E'\\n')) AS payload)";
+        let rows = self.run(sql, args![MIGRATIONS.len(), CHANNEL, &payloads.join("\n")]).await?;
+        let newer = rows.first().map_or(Ok(None), |row| row.get::<Option<i64>>(0))?;
+        newer.map_or(Ok(()), |version| Err(Error::Newer(version)))
     }
 }
 
@@ -84,7 +88,7 @@ impl Store {
             loop {
                 sleep(HEARTBEAT_EVERY).await;
                 // A failure shows as silence.
-                let _ = timeout(HEARTBEAT_EVERY, self.read().notify(&[])).await;
+                let _ = timeout(HEARTBEAT_EVERY, self.read().notify(vec![&[]])).await;
             }
         };
         let listening = async {

@@ -76,8 +76,7 @@ impl Vaults {
 
     /// The refusal is stored with each set that has this login, so every server knows of it until that set is saved.
     async fn pause(&self, vault: &Vault, why: &Diagnostic) -> Result<()> {
-        let mut tx = self.store.begin().await?;
-        tx.registry_lock().await?;
+        let mut tx = self.store.begin_on_registry().await?;
         for set in tx.registry_all::<VariableSet>().await?.into_iter().filter(|set| has_login(set, vault)) {
             let refusal = Probe { name: set.name, time: Timestamp::now(), problem: Some(why.summary.clone()) };
             tx.probe_put::<VariableSet>(&refusal).await?;

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::app::error::{Error, Result};
 use crate::clients::consul::{self, Client, ClientSettings};
-use crate::domain::{Destination, Secret, Settings, WorkspaceId};
+use crate::domain::{Destination, Plan, Secret, Settings, Workspace, WorkspaceId};
 use crate::model::retry::doubling;
 use crate::model::{
     Change, Code, Diagnostic, Globs, Key, Live, Operation, Rules, Scope, State, Target, TransactionLimits,
@@ -56,6 +56,13 @@ impl Connections {
     ) -> Result<Self> {
         let connection = Connection::new(&default, fence_prefix, transaction)?;
         Ok(Self { store, default: Arc::new((default, connection)), saved: Arc::default() })
+    }
+
+    /// For making or applying the plan.
+    pub async fn for_plan(&self, workspace: &Workspace, plan: &Plan) -> Result<Connection> {
+        let connection = self.get(&workspace.settings.cluster).await?;
+        let client = if plan.is_lone_override() { connection.client.urgent() } else { connection.client };
+        Ok(Connection { client, slow: Arc::default(), ..connection })
     }
 
     /// The record is read each time, since another server may have changed it. The client and its sockets are kept.

@@ -1,10 +1,10 @@
 //! Takes sensitive values out before they leave the service, so that no page or route can show one by mistake.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::connection::globs;
 use crate::app::error::Result;
-use crate::domain::{Settings, Workspace};
+use crate::domain::{Settings, Workspace, WorkspaceId};
 use crate::model::{Change, Claims, Diagnostic, Globs, Key, OutputChange, StateKey};
 use crate::store::Store;
 
@@ -19,19 +19,45 @@ pub struct ShownChange {
 pub struct Secrecy {
     patterns: Globs,
     keys: BTreeSet<Key>,
+    /// For the keys that it has handed over.
+    of_takers: ClusterSecrecy,
 }
 
 /// What any workspace on a cluster holds as sensitive.
+#[derive(Default)]
 pub struct ClusterSecrecy(Vec<(Globs, Claims)>);
 
 impl Secrecy {
     pub async fn of(store: &Store, workspace: &Workspace) -> Result<Self> {
         let keys = store.read().claims(workspace.id).await?.sensitive;
-        Ok(Self { patterns: globs(&workspace.settings.sensitive)?, keys })
+        let of_takers = match workspace.has_given_keys_away {
+            true => ClusterSecrecy::of(store, &workspace.settings.cluster).await?,
+            false => ClusterSecrecy::default(),
+        };
+        Ok(Self { patterns: globs(&workspace.settings.sensitive)?, keys, of_takers })
+    }
+
+    /// That of each of many workspaces, in few queries.
+    pub async fn of_each(store: &Store, workspaces: &[&Workspace]) -> Result<HashMap<WorkspaceId, Self>> {
+        let mut sensitive_keys = store.read().sensitive_keys().await?;
+        // Most workspaces of a fleet have the same globs.
+        let lists = BTreeSet::from_iter(workspaces.iter().map(|workspace| &workspace.settings.sensitive));
+        let compiled: HashMap<_, _> = lists.into_iter().map(|list| Ok((list, globs(list)?))).collect::<Result<_>>()?;
+        let mut all = HashMap::new();
+        for workspace in workspaces {
+            let patterns = compiled[&workspace.settings.sensitive].clone();
+            let keys = sensitive_keys.remove(&workspace.id).unwrap_or_default();
+            let secrecy = match workspace.has_given_keys_away {
+                true => Self::of(store, workspace).await?,
+                false => Self { patterns, keys, of_takers: ClusterSecrecy::default() },
+            };
+            all.insert(workspace.id, secrecy);
+        }
+        Ok(all)
     }
 
     pub fn hides(&self, key: &Key) -> bool {
-        self.keys.contains(key) || self.patterns.matches(&key.path)
+        self.keys.contains(key) || self.patterns.matches(&key.path) || self.of_takers.hides(key)
     }
 
     pub fn show_key(&self, key: &Key, held: &StateKey) -> ShownKey {

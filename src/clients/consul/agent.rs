@@ -1,7 +1,7 @@
 //! The connections to one agent, which all clusters with its address share.
 //!
 //! An agent takes 200 connections from a host, idle ones included, and then cuts off every program on that host. The
-//! three limits here add up to less than half of that.
+//! four limits here add up to less than half of that.
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use std::time::Duration;
@@ -12,18 +12,23 @@ use crate::model::TransactionLimits;
 use crate::sharing::{Budget, BudgetSlot, Keyed, Shares};
 
 const MOST_REQUESTS: usize = 48;
+/// For overrides alone, when the others are taken.
+const RESERVE: usize = 3;
 const MOST_WATCHES: usize = 28;
 pub(super) const MOST_IDLE: usize = 20;
 
 const BULK_REQUESTS_PER_DATACENTER: usize = 12;
+const HEALTH_REQUESTS_PER_DATACENTER: usize = 12;
 
 static AGENTS: LazyLock<Keyed<String, Agent>> = LazyLock::new(Keyed::default);
 
 pub(super) struct Agent {
     requests: Budget<(Pool, String)>,
+    reserve: Budget<(Pool, String)>,
     /// By datacenter, since the agent passes a request on and waits for as long as that one takes.
     quick: Shares<String>,
     bulk: Shares<String>,
+    health: Shares<String>,
     watches: Arc<Semaphore>,
     /// By a hash of their TLS settings.
     transports: Keyed<blake3::Hash, reqwest::Client>,
@@ -36,11 +41,13 @@ pub(super) enum Pool {
     /// Writes and single keys, so that an apply never queues behind a large read.
     Quick,
     Bulk,
+    /// So that no number of watches holds up a write.
+    Health,
 }
 
 /// The right to use one connection, until it is dropped.
 pub(super) struct Turn {
-    _share: OwnedSemaphorePermit,
+    _share: Option<OwnedSemaphorePermit>,
     _slot: BudgetSlot<(Pool, String)>,
 }
 
@@ -48,8 +55,10 @@ impl Agent {
     pub fn at(address: String) -> Arc<Self> {
         AGENTS.get(address, || Self {
             requests: Budget::new(MOST_REQUESTS),
+            reserve: Budget::new(RESERVE),
             quick: Shares::new(TransactionLimits::MOST_IN_FLIGHT),
             bulk: Shares::new(BULK_REQUESTS_PER_DATACENTER),
+            health: Shares::new(HEALTH_REQUESTS_PER_DATACENTER),
             watches: Arc::new(Semaphore::new(MOST_WATCHES)),
             transports: Keyed::default(),
             keeper: Mutex::default(),
@@ -74,9 +83,18 @@ impl Agent {
         let shares = match pool {
             Pool::Quick => &self.quick,
             Pool::Bulk => &self.bulk,
+            Pool::Health => &self.health,
         };
         let share = shares.take(datacenter.to_owned()).await;
-        Turn { _share: share, _slot: self.requests.take((pool, datacenter.to_owned())).await }
+        Turn { _share: Some(share), _slot: self.requests.take((pool, datacenter.to_owned())).await }
+    }
+
+    pub async fn urgent_turn(&self, pool: Pool, datacenter: &str) -> Turn {
+        tokio::select! {
+            biased;
+            turn = self.turn(pool, datacenter) => turn,
+            slot = self.reserve.take((pool, datacenter.to_owned())) => Turn { _share: None, _slot: slot },
+        }
     }
 
     /// It does not wait, since a blocking query keeps its connection for long.
@@ -91,6 +109,7 @@ impl Pool {
             // Without a leader Consul takes 7 s to say so, and its reason is worth waiting for.
             Self::Quick => Duration::from_secs(20),
             Self::Bulk => Duration::from_secs(120),
+            Self::Health => Duration::from_secs(3),
         }
     }
 }

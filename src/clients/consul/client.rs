@@ -5,19 +5,28 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use hashlink::LruCache;
 use reqwest::header::{CONNECTION, HeaderMap};
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 
 use super::agent::{Agent, Pool};
+use super::batches::CONCURRENT_REQUESTS;
+use super::transcript::{Answer, Head, Question, Transcript};
 use super::{ClientSettings, Error};
 use crate::clients::outbound::root_cause;
 use crate::model::{PrefixSet, Scope};
 
 /// One cluster. Clones share what it has learnt.
 #[derive(Clone)]
-pub struct Client(pub(super) Arc<Shared>);
+pub struct Client(pub(super) Arc<Shared>, Manner);
+
+#[derive(Clone, Default)]
+struct Manner {
+    is_urgent: bool,
+    transcript: Option<Arc<Transcript>>,
+}
 
 pub(super) struct Shared {
     address: String,
@@ -42,7 +51,6 @@ pub(super) struct Shared {
 pub(super) struct Reply {
     pub status: StatusCode,
     pub index: Option<u64>,
-    /// Consul 1.11 and later say when ACLs hid some results, if a token was sent. A transaction says it in its body.
     pub filtered: bool,
     pub body: Bytes,
 }
@@ -55,7 +63,7 @@ impl Client {
         let datacenter = settings.datacenter.clone().filter(|name| !name.is_empty());
         // Unset, so that keys which were written without the name stay the same keys.
         let unless_default = |name: &Option<String>| name.clone().filter(|name| name != "default").unwrap_or_default();
-        Ok(Self(Arc::new(Shared {
+        let shared = Shared {
             address: settings.address.trim().to_owned(),
             agent,
             transport,
@@ -67,7 +75,44 @@ impl Client {
             acls: Mutex::default(),
             honoured_scopes: Mutex::default(),
             runs: Mutex::new(LruCache::new(1024)),
-        })))
+        };
+        Ok(Self(Arc::new(shared), Manner::default()))
+    }
+
+    /// Its requests wait behind no others.
+    pub fn urgent(&self) -> Self {
+        Self(self.0.clone(), Manner { is_urgent: true, ..self.1.clone() })
+    }
+
+    /// It notes its requests in the transcript, and takes the answers that are kept there. It must only read.
+    pub fn with_transcript(&self, transcript: Arc<Transcript>) -> Self {
+        Self(self.0.clone(), Manner { transcript: Some(transcript), ..self.1.clone() })
+    }
+
+    /// Whether both were made from one reading of a cluster's settings.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Asks all of an earlier transcript again. The answers are kept in the new one, in case they must be decoded.
+    pub async fn ask_again(&self, earlier: &Transcript) -> Result<Arc<Transcript>, Error> {
+        let transcript = Arc::new(Transcript::default());
+        let ask = |question: Question| {
+            let transcript = transcript.clone();
+            let client = self.with_transcript(transcript.clone());
+            async move {
+                let Some(copy) = question.copy() else { return Ok(()) };
+                let read = |answer: Answer| async {
+                    Ok((answer.head, answer.chunks().await.map_err(|error| client.broken(&error))?))
+                };
+                let (head, chunks) = client.ask(copy, read).await?;
+                transcript.keep(&question, head, chunks);
+                Ok(())
+            }
+        };
+        let requests = Vec::from_iter(earlier.questions().into_iter().map(ask));
+        stream::iter(requests).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
+        Ok(transcript)
     }
 
     /// An empty partition or namespace means that of the settings.
@@ -128,7 +173,7 @@ impl Client {
         datacenter: &str,
         request: RequestBuilder,
     ) -> Result<Reply, Error> {
-        self.exchange(call, pool, datacenter, request, |response| self.receive(response, datacenter)).await
+        self.exchange(call, pool, datacenter, request, |answer| self.receive(answer, datacenter)).await
     }
 
     /// The connection counts as taken until `read` is done with the answer.
@@ -138,20 +183,43 @@ impl Client {
         pool: Pool,
         datacenter: &str,
         request: RequestBuilder,
-        read: impl FnOnce(Response) -> Read,
+        read: impl FnOnce(Answer) -> Read,
     ) -> Result<T, Error> {
-        let _turn = self.0.agent.turn(pool, datacenter).await;
+        let request = request.timeout(pool.timeout()).build().map_err(|error| self.broken(&error))?;
+        self.ask(Question { call, pool, datacenter: datacenter.to_owned(), request }, read).await
+    }
+
+    async fn ask<T, Read: Future<Output = Result<T, Error>>>(
+        &self,
+        question: Question,
+        read: impl FnOnce(Answer) -> Read,
+    ) -> Result<T, Error> {
+        let mut record = None;
+        if let Some(transcript) = &self.1.transcript {
+            match transcript.ask(&question) {
+                (_, Some(kept)) => return read(kept).await,
+                (name, None) => record = Some((transcript.clone(), name)),
+            }
+        }
+        let Question { call, pool, datacenter, request } = question;
+        let agent = &self.0.agent;
+        let _turn = if self.1.is_urgent {
+            agent.urgent_turn(pool, &datacenter).await
+        } else {
+            agent.turn(pool, &datacenter).await
+        };
         measured(call, async {
-            let response = request.timeout(pool.timeout()).send().await.map_err(|error| self.broken(&error))?;
-            read(response).await
+            let response = self.0.transport.execute(request).await.map_err(|error| self.broken(&error))?;
+            read(Answer::new(response, record)).await
         })
         .await
     }
 
-    pub(super) async fn receive(&self, response: Response, datacenter: &str) -> Result<Reply, Error> {
-        let head = Reply::head(&response);
-        let status = response.status();
-        let reply = Reply { body: response.bytes().await.map_err(|error| self.broken(&error))?, ..head };
+    pub(super) async fn receive(&self, answer: Answer, datacenter: &str) -> Result<Reply, Error> {
+        let head = answer.head;
+        let status = head.status;
+        let mut chunks = answer.chunks().await.map_err(|error| self.broken(&error))?;
+        let reply = Reply { body: chunks.make_contiguous().concat().into(), ..head.into() };
         if matches!(status.as_u16(), 200 | 404 | 409) {
             return Ok(reply);
         }
@@ -204,13 +272,13 @@ impl Client {
     }
 }
 
-impl Reply {
-    /// Without the body.
-    pub fn head(response: &Response) -> Self {
-        let filtered = response.headers().get("x-consul-results-filtered-by-acls").is_some_and(|flag| flag == "true");
-        Self { status: response.status(), index: index_of(response), filtered, body: Bytes::new() }
+impl From<Head> for Reply {
+    fn from(Head { status, index, filtered }: Head) -> Self {
+        Self { status, index, filtered, body: Bytes::new() }
     }
+}
 
+impl Reply {
     pub fn is_denial(&self) -> bool {
         self.status == StatusCode::FORBIDDEN && self.summary().contains("Permission denied")
     }
@@ -225,10 +293,6 @@ impl Reply {
         }
         format!("{} ({text})", self.status)
     }
-}
-
-pub(super) fn index_of(response: &Response) -> Option<u64> {
-    response.headers().get("x-consul-index")?.to_str().ok()?.parse().ok()
 }
 
 pub(super) async fn measured<T>(call: &'static str, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

@@ -43,7 +43,7 @@ impl Client {
         let route = format!("health/service/{name}");
         let names = [("dc", Some(scope.datacenter())), ("ns", scope.namespace()), ("partition", scope.partition())];
         let request = self.request(Method::GET, &route).query(&names);
-        let reply = self.send("health", Pool::Quick, scope.datacenter(), request).await?;
+        let reply = self.send("health", Pool::Health, scope.datacenter(), request).await?;
         match serde_json::from_slice::<Vec<Instance>>(&reply.body) {
             _ if reply.filtered => Err(Error::Refused {
                 address: self.address(),

@@ -13,6 +13,7 @@ mod runs;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod transcript;
 mod wire;
 mod write;
 
@@ -20,4 +21,5 @@ pub use client::Client;
 pub use error::Error;
 pub use read::Depth;
 pub use settings::ClientSettings;
+pub use transcript::Transcript;
 pub use write::Outcome;

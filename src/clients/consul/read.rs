@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
 
 use super::access::{Access, PROBE_NAME};
 use super::agent::Pool;
 use super::batches::{CONCURRENT_REQUESTS, batches};
-use super::client::{Reply, index_of, measured};
+use super::client::{Reply, measured};
+use super::transcript::{Answer, Head};
 use super::wire::{self, Body, Found, Rows};
 use super::{Client, Error};
 use crate::model::{Entry, Key, Prefix, PrefixSet, Scope, Target, path_problem};
@@ -123,11 +124,11 @@ impl Client {
             let response = request.send().await.map_err(|error| self.broken(&error))?;
             // The index is a header. A long list of names comes without a length, and is dropped unread.
             if let (StatusCode::OK, Some(index), None) =
-                (response.status(), index_of(&response), response.content_length())
+                (response.status(), Head::of(&response).index, response.content_length())
             {
                 return Ok(Woken { index, was_costly: true });
             }
-            let reply = self.receive(response, prefix.scope.datacenter()).await?;
+            let reply = self.receive(Answer::new(response, None), prefix.scope.datacenter()).await?;
             Ok(Woken { index: self.index_in(&reply, || format!("watch {prefix}"))?, was_costly: false })
         })
         .await
@@ -177,18 +178,18 @@ impl Client {
         let request = self.kv_request(&key.scope, &key.path, query);
         let datacenter = key.scope.datacenter();
         let action = &action;
-        let decode = |mut response: Response| async move {
-            let head = Reply::head(&response);
+        let decode = |mut answer: Answer| async move {
+            let head = Reply::from(answer.head);
             if head.filtered {
                 return Err(Error::Denied { action: action() });
             }
             if head.status != StatusCode::OK {
-                return self.index_in(&self.receive(response, datacenter).await?, action).map(|_| Vec::new());
+                return self.index_in(&self.receive(answer, datacenter).await?, action).map(|_| Vec::new());
             }
             self.index_in(&head, action)?;
             let mut rows = Rows::new(&key.scope);
             let garbled = || self.unexpected(&head, "a list of keys");
-            while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(&error))? {
+            while let Some(chunk) = answer.chunk().await.map_err(|error| self.broken(&error))? {
                 rows.feed(&chunk).ok_or_else(garbled)?;
             }
             rows.finish().ok_or_else(garbled)

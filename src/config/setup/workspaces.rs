@@ -10,9 +10,8 @@ use crate::config::data::{Member, Node, Value};
 use crate::config::fields::Fields;
 use crate::config::report::{Report, quoted};
 use crate::hcl::suggestion;
-use crate::model::{Code, Diagnostic, Globs};
+use crate::model::{Code, Diagnostic, Globs, MOST_WORKSPACES};
 
-const MOST_WORKSPACES: usize = 10_000;
 /// Anchors, matrices and matches multiply, so what they make together is counted before it is made.
 const MOST_BYTES: usize = 256 << 20;
 /// What a value of a row counts as, beside its text.

@@ -29,6 +29,12 @@ pub struct Membership {
     pub clusters: Vec<String>,
 }
 
+impl Membership {
+    pub fn allows(&self, path: &str) -> bool {
+        Rules { allowed_prefixes: Some(self.prefixes.clone()), ..Rules::default() }.allows(path)
+    }
+}
+
 impl Team {
     pub fn names(&self) -> Globs {
         Globs::new(&self.workspaces).unwrap_or_default()
@@ -45,7 +51,7 @@ impl Team {
 
     /// `path` is a key, or an entry of `allowed_prefixes`.
     pub fn allows(&self, path: &str) -> bool {
-        Rules { allowed_prefixes: Some(self.prefixes.clone()), ..Rules::default() }.allows(path)
+        self.membership().allows(path)
     }
 
     /// For a team's admin who changes the settings of one of its workspaces. `old` is `None` if that is new.
@@ -121,8 +127,13 @@ impl Team {
     }
 
     fn source_outside(&self, settings: &Settings) -> Option<String> {
-        let source = settings.source.as_ref().filter(|source| !self.repositories.contains(&source.repository))?;
-        Some(format!("the repository {:?}", source.repository))
+        let source = settings.source.as_ref()?;
+        if !self.repositories.contains(&source.repository) {
+            return Some(format!("the repository {:?}", source.repository));
+        }
+        let prefix = source.prefix();
+        let leads_inside = self.allows(&prefix) || self.prefixes.iter().any(|own| own.starts_with(&prefix));
+        (!leads_inside).then(|| format!("the prefix {prefix:?}"))
     }
 
     /// `default/pay-api` names fewer jobs than `pay-api` does, so a glob that allows the second allows the first.

@@ -7,7 +7,7 @@ use crate::domain::{PlanId, Summary};
 use crate::model::{Status, VerificationStatus};
 
 /// What an announcement is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Topic {
     Plan(Status),
     Progress,

@@ -15,6 +15,9 @@ pub enum Destination {
         datacenters: BTreeSet<String>,
         /// The addresses of the Vaults that a plan reads first.
         vaults: BTreeSet<String>,
+        /// The addresses that an apply queries first, for the health before it.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        prometheus: BTreeSet<String>,
     },
     Repository(String),
     /// A receiver's host and port.
@@ -23,7 +26,7 @@ pub enum Destination {
 
 impl Destination {
     pub fn of_cluster(cluster: &str) -> Self {
-        Self::Consul { cluster: cluster.to_owned(), datacenters: BTreeSet::new(), vaults: BTreeSet::new() }
+        Self::Consul { cluster: cluster.to_owned(), datacenters: [].into(), vaults: [].into(), prometheus: [].into() }
     }
 }
 
@@ -32,10 +35,11 @@ impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::None => Ok(()),
-            Self::Consul { cluster, datacenters, vaults } => {
+            Self::Consul { cluster, datacenters, vaults, prometheus } => {
                 write!(f, "cluster {cluster}")?;
                 datacenters.iter().try_for_each(|name| write!(f, ", datacenter {name}"))?;
-                vaults.iter().try_for_each(|address| write!(f, ", Vault {address}"))
+                vaults.iter().try_for_each(|address| write!(f, ", Vault {address}"))?;
+                prometheus.iter().try_for_each(|address| write!(f, ", Prometheus {address}"))
             }
             Self::Repository(name) => write!(f, "repository {name}"),
             Self::Receiver(host) => write!(f, "receiver {host}"),

@@ -3,12 +3,21 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::domain::{Announcement, Commit, Destination, Job, Notification, PlanId, Queue, Workspace, WorkspaceId};
+use crate::domain::{
+    Announcement, Commit, Destination, Job, JobRequest, Notification, Plan, PlanId, Queue, Workspace, WorkspaceId,
+};
 
-/// Its destination follows from its goal, so whoever asks for it sets that.
 #[derive(Serialize, Deserialize)]
 pub struct MakePlan {
     pub plan: PlanId,
+}
+
+impl MakePlan {
+    pub fn request_for(plan: &Plan, workspace: &Workspace) -> JobRequest {
+        let queue = if plan.is_lone_override() { Queue::Override } else { Self::QUEUE };
+        let destination = workspace.plan_destination(plan.kind.goal());
+        JobRequest { queue, destination, ..Self { plan: plan.id }.request(None) }
+    }
 }
 
 impl Job for MakePlan {
@@ -59,16 +68,23 @@ pub struct ApplyPlan {
     pub plan: PlanId,
 }
 
+impl ApplyPlan {
+    pub fn request_for(plan: &Plan, workspace: &Workspace) -> JobRequest {
+        let queue = if plan.is_lone_override() { Queue::Override } else { Self::QUEUE };
+        let mut destination = workspace.destination();
+        if let (Destination::Consul { prometheus, .. }, Some(verify)) = (&mut destination, &plan.verify) {
+            prometheus.extend(verify.prometheus.iter().map(|query| query.url.clone()));
+        }
+        JobRequest { queue, destination, ..Self { plan: plan.id }.request(None) }
+    }
+}
+
 impl Job for ApplyPlan {
     const KIND: &str = "apply";
     const QUEUE: Queue = Queue::Apply;
 
     fn key(&self) -> String {
         self.plan.to_string()
-    }
-
-    fn destination(&self, workspace: Option<&Workspace>) -> Destination {
-        workspace.map(Workspace::destination).unwrap_or_default()
     }
 }
 
@@ -116,7 +132,7 @@ pub struct Conduct;
 
 impl Job for Conduct {
     const KIND: &str = "conduct";
-    const QUEUE: Queue = Queue::Upkeep;
+    const QUEUE: Queue = Queue::Conduct;
 }
 
 /// Starts the apply of a plan at the time that was chosen for it.

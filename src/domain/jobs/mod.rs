@@ -50,7 +50,9 @@ pub struct JobRequest {
 }
 
 /// Each queue has workers of its own, so that a slow receiver or a long plan holds up no apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[strum(serialize_all = "snake_case")]
 pub enum Queue {
     Plan,
@@ -59,6 +61,10 @@ pub enum Queue {
     Deliver,
     Upkeep,
     Verify,
+    /// The plans and applies of overrides.
+    Override,
+    /// One job, which any request for it wakes.
+    Conduct,
 }
 
 impl Queue {
@@ -66,7 +72,8 @@ impl Queue {
     pub fn share(self) -> usize {
         match self {
             Self::Plan | Self::Deliver | Self::Upkeep => 8,
-            Self::Apply => 32,
+            Self::Apply | Self::Override => 32,
+            Self::Conduct => 1,
             // They rest between their readings, and one that has no worker sees no harm.
             Self::Verify => 1000,
             // They take turns at the repository's mirror anyway.

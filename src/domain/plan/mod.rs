@@ -160,6 +160,9 @@ pub struct Outcome {
     pub datacenters: BTreeMap<String, bool>,
     /// The first of the paths that change.
     pub paths: Vec<String>,
+    /// The folder that all the workspace's keys share. A rollout compares its plans' paths from there on.
+    #[serde(default)]
+    pub folder: String,
 }
 
 /// What a plan keeps of its last survey of the programs that read its keys.
@@ -406,6 +409,7 @@ impl Outcome {
             overwrites: _,
             datacenters: _,
             paths: _,
+            folder: _,
         } = self;
         [digest(base_state), Some(script.digest), digest(outputs), digest(state), digest(claims)].into_iter().flatten()
     }

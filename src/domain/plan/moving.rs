@@ -123,6 +123,8 @@ pub fn complete(edit: &mut Edit, id: PlanId, moved: Moved<'_>) -> Result<(), Ref
     workspace.override_count = state.overrides.len();
     workspace.inheritance = inheritance;
     workspace.half_applied = Some(id);
+    workspace.intended_takers.clear();
+    workspace.has_given_keys_away |= !keys_given.is_empty();
     // A revert of an earlier apply would bring back a state from before the move.
     workspace.last_apply = None;
     automatic_revert::call_off(edit)?;

@@ -10,7 +10,7 @@ use crate::domain::policy::judgment::{self, Judged};
 use crate::domain::promotion::evidence::Touched;
 use crate::domain::promotion::failed_upstream::{self, Comparison};
 use crate::domain::sets::VaultReading;
-use crate::domain::verification::promise;
+use crate::domain::verification::{delivery, promise};
 use crate::domain::{
     Applied, Approval, Blob, Caution, Commit, ConfigVersion, Edit, Event, Goal, Inputs, Kind, ModuleCommit, Outcome,
     Plan, PlanId, Refusal, RolloutId, SYSTEM, Trouble, Variables, Workspace,
@@ -253,7 +253,11 @@ pub fn note_hand_over(edit: &mut Edit, id: PlanId, hand_over: Option<HandOver>) 
 pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> {
     let Found { outcome, changes_nothing, mut warnings, judged, survey, touched, failed_upstream } = found;
     edit.plan_mut(id)?.outcome = Some(outcome);
-    warnings.extend(warning_of_lost_partner(edit.plan(id)?));
+    warnings.extend(warning_of_lost_partner(&edit.workspace, edit.plan(id)?));
+    if !edit.plan(id)?.kind.is_speculative() {
+        let takers = Vec::from_iter(edit.plan(id)?.transfers().iter().filter(|it| it.is_giving).map(|it| it.other));
+        edit.workspace.intended_takers.extend(takers);
+    }
     let plan = edit.plan_mut(id)?;
     plan.cautions = Caution::among(&warnings);
     plan.trouble = Trouble::among(&warnings);
@@ -261,7 +265,8 @@ pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> 
     if !changes_nothing {
         promise::make(edit, id, &touched, survey.as_ref().map(|stored| &stored.survey))?;
         let warning = warning_for(&edit.workspace, edit.plan(id)?);
-        edit.plan_mut(id)?.diagnostics.extend(warning);
+        let pause = delivery::warning_of_pause(&edit.workspace, edit.plan(id)?);
+        edit.plan_mut(id)?.diagnostics.extend(warning.into_iter().chain(pause));
     }
     let plan = edit.plan_mut(id)?;
     failed_upstream::add(plan, failed_upstream);
@@ -327,14 +332,12 @@ fn warning_for(workspace: &Workspace, plan: &Plan) -> Option<Diagnostic> {
     }
 }
 
-/// For a plan that has just been made in place of one that handed keys over. It may delete those very keys.
-fn warning_of_lost_partner(plan: &Plan) -> Option<Diagnostic> {
+/// For a plan that has just been made, after one that was to hand keys over. It may delete those very keys.
+fn warning_of_lost_partner(workspace: &Workspace, plan: &Plan) -> Option<Diagnostic> {
     let is_lost = |partner: &_| plan.transfers().iter().all(|transfer| transfer.other != *partner);
-    (plan.summary().delete > 0 && plan.expected_partners.iter().any(is_lost)).then(|| {
-        Diagnostic::warning(
-            Code::HandOverUnsure,
-            "the plan deletes keys, and the one that it replaces handed keys over",
-        )
-        .detail("The other workspace no longer takes them. Apply the plan only if they are meant to go.")
+    let mut partners = plan.expected_partners.union(&workspace.intended_takers);
+    (plan.kind.applies_configuration() && plan.summary().delete > 0 && partners.any(is_lost)).then(|| {
+        Diagnostic::warning(Code::HandOverUnsure, "the plan deletes keys, and an earlier one was to hand keys over")
+            .detail("The other workspace no longer takes them. Apply the plan only if they are meant to go.")
     })
 }

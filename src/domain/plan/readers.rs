@@ -43,6 +43,11 @@ impl Plan {
         self.kind.goal().is_narrow() || self.kind.is_recovery()
     }
 
+    /// Workers and connections are kept free for these. A rollout has too many plans for that.
+    pub fn is_lone_override(&self) -> bool {
+        self.kind.goal().is_narrow() && self.rollout.is_none() && !self.kind.is_speculative()
+    }
+
     /// For a plan that is being made.
     pub fn would_be_stopped_by(&self, survey: &Survey) -> bool {
         !self.only_warns_of_readers() && !self.break_readers && survey.impacts.iter().any(Impact::breaks)

@@ -71,6 +71,10 @@ impl Order {
         self.workspaces.get(name)
     }
 
+    pub fn workspaces(&self) -> impl Iterator<Item = &Workspace> {
+        self.workspaces.values()
+    }
+
     pub fn graph(&self) -> &AfterGraph {
         &self.graph
     }

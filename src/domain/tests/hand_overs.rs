@@ -227,7 +227,7 @@ impl Story {
         let changes_nothing = transfers.is_empty() && blueprint.changes_nothing(&base);
         let Blueprint { script, state, claims, .. } = blueprint;
         site.world.summary = Summary::of(&script.changes);
-        site.made.insert(id, Made { base: Arc::new(base), after: Arc::new(state), script: Arc::new(script), claims });
+        site.made.insert(id, Made { base: Arc::new(base), after: state, script: Arc::new(script), claims });
         let hand_over = (!transfers.is_empty()).then_some(HandOver { transfers, state_before: None, has_moved: false });
         site.world.run(SYSTEM, |edit| planning::note_hand_over(edit, id, hand_over))?;
         site.world.make(id, changes_nothing, Vec::new())

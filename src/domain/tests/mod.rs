@@ -165,6 +165,7 @@ impl World {
         survey: Option<StoredSurvey>,
     ) -> Result<(), Refusal> {
         let outcome = Outcome {
+            folder: String::new(),
             revision: Uuid::nil(),
             base_serial: self.workspace.serial,
             marker_serial: 0,

@@ -11,6 +11,7 @@ use super::proof::orders::{Hold, Order};
 use super::{Delivery, JobHolder, JobHolders};
 use crate::domain::{Edit, Event, Plan, PlanId, Refusal, Workspace};
 use crate::model::VerificationStatus::{self, Running};
+use crate::model::{Code, Diagnostic};
 use crate::readers::JobName;
 
 impl Workspace {
@@ -47,6 +48,11 @@ impl Workspace {
 impl Plan {
     pub fn stepped_jobs(&self) -> BTreeSet<JobName> {
         self.proof.as_ref().map(Proof::stepped_jobs).unwrap_or_default()
+    }
+
+    /// The way back is always open, and so is the glass.
+    fn ends_pause(&self) -> bool {
+        self.kind.reverts().is_some() || self.break_glass
     }
 
     /// The jobs that it must hold before it writes, or the steps of their holder would spread its untried values. Any
@@ -98,6 +104,15 @@ pub fn pause(edit: &mut Edit, id: PlanId, is_paused: bool) -> Result<(), Refusal
     Ok(())
 }
 
+/// For a plan that has just been made.
+pub(in crate::domain) fn warning_of_pause(workspace: &Workspace, plan: &Plan) -> Option<Diagnostic> {
+    let paused_by = workspace.delivery.as_ref()?.paused_by.as_ref()?;
+    (!plan.ends_pause() && !plan.stepped_jobs().is_empty()).then(|| {
+        Diagnostic::warning(Code::Waiting, format!("{paused_by} has paused the workspace's steps"))
+            .detail("This plan takes them over, and replaces no instance until someone resumes it.")
+    })
+}
+
 fn own_hold(workspace: &Workspace) -> Option<Hold> {
     let pause = workspace.delivery.as_ref().and_then(|delivery| delivery.paused_by.clone()).map(Hold::Paused);
     let lock = workspace.lock.as_ref().map(|lock| Hold::Locked(lock.holder.clone()));
@@ -117,13 +132,11 @@ pub(super) fn begin(edit: &mut Edit, plan: &Plan, undone: &[PlanId]) -> Result<(
     if let Some(proof) = &mut edit.plan_mut(plan.id)?.proof {
         proof.begin(plan.id, undone, judges_old_instances);
     }
-    // The way back is always open, and so is the glass.
-    let ends_pause = plan.kind.reverts().is_some() || plan.break_glass;
     edit.workspace.delivery = Some(Delivery {
         plan: plan.id,
         status: VerificationStatus::Inconclusive,
         jobs: plan.stepped_jobs(),
-        paused_by: if ends_pause { None } else { earlier.and_then(|earlier| earlier.paused_by) },
+        paused_by: if plan.ends_pause() { None } else { earlier.and_then(|earlier| earlier.paused_by) },
     });
     Ok(())
 }

@@ -235,8 +235,13 @@ impl Verification {
     /// For a canary that has stopped with no verdict. What could not be measured since the apply is asked again.
     pub(super) fn take_up_again(&mut self) {
         self.begin_next_step();
-        self.reason = self.checks.iter().find_map(Check::flaw);
+        self.reason = None;
         self.checks.iter_mut().for_each(|check| check.blind_ms = None);
+    }
+
+    /// Whether something was wrong before the apply, so that no reading can make it pass.
+    pub(super) fn lacks_baseline(&self) -> bool {
+        self.checks.iter().any(|check| check.flaw().is_some())
     }
 
     /// For an apply that is watched together with an earlier one.

@@ -22,7 +22,10 @@ pub(in crate::domain) fn make(
 ) -> Result<(), Refusal> {
     let plan = edit.plan(id)?;
     let Some(mut verify) = edit.workspace.settings.verify.clone() else { return Ok(()) };
-    if plan.kind.is_speculative() || plan.kind.goal() == Goal::Nothing {
+    if plan.kind.goal() == Goal::Nothing {
+        return Ok(());
+    } else if plan.kind.is_speculative() {
+        edit.plan_mut(id)?.diagnostics.extend(survey.into_iter().flat_map(|it| expected::warnings(&verify, it)));
         return Ok(());
     }
     // Only a plan that changes what a stepped group reads has instances to reach.

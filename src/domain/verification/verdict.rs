@@ -119,7 +119,8 @@ fn vouch(edit: &mut Edit, id: PlanId, mut verification: Verification, approval: 
 /// Whether the plan's steps have stopped with no verdict, and can be taken up again.
 pub fn may_take_up(workspace: &Workspace, plan: &Plan) -> bool {
     let is_newest = plan.only_delivers || workspace.unverified.as_ref().is_some_and(|it| it.plan == plan.id);
-    is_newest && plan.verification_status() == Some(Inconclusive) && workspace.has_steps_left(plan)
+    let can_pass = plan.verification.as_ref().is_some_and(|it| it.status == Inconclusive && !it.lacks_baseline());
+    is_newest && can_pass && workspace.has_steps_left(plan)
 }
 
 /// Lets a canary go on after a pause. One that has stopped with no verdict watches its present step afresh.

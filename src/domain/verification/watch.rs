@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::health::{Phase, Reading, Verification, counted_ms};
 use super::proof::Proof;
 use super::proof::judgement::Standing;
+use super::proof::orders::Hold;
 use super::proof::reading::ReaderReadings;
 use super::verify::Verify;
 use crate::domain::Plan;
@@ -84,7 +85,13 @@ impl Watch {
         if let Some(doubt) = proof.doubt() {
             verification.reason.get_or_insert_with(|| doubt.clone());
         }
+        let waits_for_holder = matches!(proof.hold, Some(Hold::JobIsHeld(_))) && self.only_delivers;
         let phase = match standing {
+            // Until the job is free, what hurts its instances is the holder's change.
+            Standing::Harmed(_) if waits_for_holder => {
+                proof.overlook_harm();
+                Phase::Loading
+            }
             Standing::Harmed(why) => {
                 verification.end(Failed, why);
                 Phase::Loading
@@ -109,6 +116,10 @@ impl Watch {
             }
             Phase::Last if !is_watched => verification.finish(),
             _ => {}
+        }
+        if verification.status == Passed && !self.only_delivers && !self.is_vouched_for && proof.has_tried_no_instance()
+        {
+            verification.end(Inconclusive, "no instance of the canary's jobs runs with the change".to_owned());
         }
         // An operator who has passed it has not given any other verdict.
         if verification.status != Running && verification.status != Passed {

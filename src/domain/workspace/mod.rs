@@ -90,6 +90,12 @@ pub struct Workspace {
     /// The plan that stopped midway, if no plan has finished or undone it since.
     #[serde(default)]
     pub half_applied: Option<PlanId>,
+    /// The workspaces that a plan was to hand keys to, until those move or a configuration is applied.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub intended_takers: BTreeSet<WorkspaceId>,
+    /// Its history then has keys whose secrecy is another workspace's to decide.
+    #[serde(default)]
+    pub has_given_keys_away: bool,
     pub state: Option<Blob<State>>,
     /// Goes up with each apply that changes the state.
     pub serial: u64,
@@ -272,6 +278,8 @@ impl Workspace {
             previews: BTreeMap::new(),
             applied: None,
             half_applied: None,
+            intended_takers: BTreeSet::new(),
+            has_given_keys_away: false,
             state: None,
             serial: 0,
             key_count: 0,
@@ -383,7 +391,12 @@ impl Workspace {
     pub fn plan_destination(&self, goal: Goal) -> Destination {
         let vaults =
             if goal == Goal::Configuration { self.share.vaults.iter().cloned().collect() } else { BTreeSet::new() };
-        Destination::Consul { cluster: self.settings.cluster.clone(), datacenters: self.marked.clone(), vaults }
+        Destination::Consul {
+            cluster: self.settings.cluster.clone(),
+            datacenters: self.marked.clone(),
+            vaults,
+            prometheus: BTreeSet::new(),
+        }
     }
 
     /// The plans that have ended, and that an edit of the workspace may still have to change.
@@ -437,6 +450,8 @@ impl Workspace {
             source_status: _,
             previews: _,
             half_applied: _,
+            intended_takers: _,
+            has_given_keys_away: _,
             serial: _,
             key_count: _,
             override_count: _,
@@ -509,6 +524,7 @@ impl Workspace {
 
     fn take_inputs_of(&mut self, plan: &Plan) {
         self.applied = Some(Applied { plan: plan.id, inputs: plan.inputs.clone() });
+        self.intended_takers.clear();
         self.half_applied = None;
         self.promotion.reverted_failure = None;
     }

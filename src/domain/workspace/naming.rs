@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::FormerName;
 use crate::domain::policy::Cover;
-use crate::domain::{Edit, Event, Plan, Refusal, Settings, Workspace};
+use crate::domain::{Actor, Edit, Event, Plan, Refusal, Settings, Workspace};
 use crate::model::{Globs, Status, VerificationStatus};
 
 impl Workspace {
@@ -31,6 +31,7 @@ impl Workspace {
             former_names: self.former_names.clone(),
             deleted_at: Some(now),
             inheritance: self.inheritance,
+            has_given_keys_away: self.has_given_keys_away,
             ..Self::new(self.id, self.name.clone(), self.created_at)
         }
     }
@@ -61,6 +62,15 @@ impl Plan {
 pub fn check_sheds_no_policy(before: &[Cover], after: &[Cover], now: Timestamp) -> Result<(), Refusal> {
     let is_shed = |old: &&Cover| !old.is_ended_freeze(now) && after.iter().all(|new| new.policy != old.policy);
     before.iter().find(is_shed).map_or(Ok(()), |shed| Err(Refusal::ShedsPolicy(shed.policy.clone())))
+}
+
+/// For a deletion that leaves the keys in Consul. Any other workspace of the team could then take them over.
+pub fn check_leaves_no_policy_behind(workspace: &Workspace, actor: &Actor, now: Timestamp) -> Result<(), Refusal> {
+    if workspace.team.is_none() || actor.may_run_server().is_ok() {
+        return Ok(());
+    }
+    let cover = workspace.policies.iter().find(|cover| !cover.is_ended_freeze(now));
+    cover.map_or(Ok(()), |cover| Err(Refusal::LeavesPolicyBehind(cover.policy.clone())))
 }
 
 /// If its configuration reads the name, the keys that it declares may be others now, and a person must see that plan.

@@ -64,6 +64,14 @@ pub struct SettingsPatch {
     pub after: Option<Vec<String>>,
 }
 
+impl Source {
+    /// What every key of a tree starts with. It is empty for another format.
+    pub fn prefix(&self) -> String {
+        let fields: serde_json::Value = serde_json::from_str(&self.fields).unwrap_or_default();
+        fields["prefix"].as_str().unwrap_or_default().to_owned()
+    }
+}
+
 impl Settings {
     /// The cluster that the server's own environment defines.
     pub const DEFAULT_CLUSTER: &str = "default";

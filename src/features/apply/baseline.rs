@@ -10,7 +10,7 @@ use crate::domain::verification::{promise, verdict};
 use crate::domain::{Plan, Workspace};
 use crate::edit;
 use crate::features::readers::survey;
-use crate::features::verification::health;
+use crate::features::verification::health::Gauges;
 use crate::features::verification::readers::{self, Sources};
 use crate::store::Lease;
 
@@ -35,7 +35,7 @@ pub(super) async fn take(
     }
     if let Some(verify) = &plan.verify {
         let subjects = verify.subjects(&workspace.datacenters_to_verify(plan));
-        let readings = health::read(app, connection, &subjects).await;
+        let readings = Gauges::new(app, &workspace.settings.cluster, connection, &subjects).read().await;
         let mut locked = edit::lock_plan_for_job(app, lease, plan).await?;
         verdict::note_baseline(&mut locked.edit, plan.id, subjects.into_iter().zip(readings).collect())?;
         locked.commit().await?;

@@ -9,8 +9,7 @@ use crate::store::records::MarkerPlace;
 
 /// Refuses a server whose settings name another place than the recorded one, while any workspace has a marker there.
 pub async fn check_at_start(store: &Store, default: &Connection) -> Result<()> {
-    let mut tx = store.begin().await?;
-    tx.registry_lock().await?;
+    let mut tx = store.begin_on_registry().await?;
     let workspaces = tx.workspaces_on_cluster(Settings::DEFAULT_CLUSTER).await?;
     let has_markers = workspaces.iter().any(|workspace| !workspace.marked.is_empty());
     let own = place_of(default);
@@ -30,8 +29,7 @@ pub(super) async fn claim(store: &Store, default: &Connection) -> Result<Option<
     let own = place_of(default);
     let mut recorded = store.read().marker_place().await?;
     if recorded.is_none() {
-        let mut tx = store.begin().await?;
-        tx.registry_lock().await?;
+        let mut tx = store.begin_on_registry().await?;
         recorded = tx.marker_place().await?;
         if recorded.is_none() {
             tx.marker_place_set(Some(&own)).await?;

@@ -37,7 +37,8 @@ use crate::store::{self, Lease, Signal};
 const QUICK_RETRIES: u32 = 5;
 /// Jitter lengthens each by up to as much again.
 const PAUSES: ExponentialBuilder = doubling(Duration::from_millis(16), Duration::from_millis(1300)).with_jitter();
-const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+/// Most applies are over before that, and so need no transaction for it.
+const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 /// How often an apply looks for a cancel itself, in case its signal was lost.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -121,7 +122,7 @@ async fn run_apply(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     if workspace.apply.as_ref().is_none_or(|apply| apply.plan != id) {
         return Ok(Next::Done);
     }
-    let connection = app.connections.get(&workspace.settings.cluster).await?;
+    let connection = app.connections.for_plan(&workspace, &plan).await?;
     if workspace.settings.cluster == Settings::DEFAULT_CLUSTER
         && let Some(mismatch) = marker_place::claim(&app.store, &connection).await?
     {

@@ -16,7 +16,6 @@ use super::plans::text::changes_text;
 use crate::app::App;
 use crate::app::access::checked::{Checked, may};
 use crate::app::compute::compute;
-use crate::app::consul::DriftReading;
 use crate::app::consul::secrecy::{Secrecy, ShownChange};
 use crate::app::error::{Error, Result};
 use crate::app::paging::{Page, PageRequest};
@@ -64,25 +63,15 @@ async fn render(app: &App, workspace: &Checked<may::View>) -> Result<(usize, Str
 }
 
 async fn read(app: &App, workspace: &Workspace) -> Result<(Arc<Vec<Change>>, Secrecy)> {
-    let asked = Instant::now();
-    let turn = app.drift_readings.get(workspace.id, Default::default);
-    let mut last = turn.lock().await;
-    // One that started earlier may lack an edit that the caller has just made. A failure is fresh if it is recent.
-    let is_fresh = |last: &&DriftReading| asked <= if last.changes.is_ok() { last.started } else { last.ended };
-    let changes = match last.as_ref().filter(is_fresh) {
-        Some(shared) => shared.changes.clone(),
-        None => {
-            // The old one goes first, since it can be large.
-            *last = None;
-            let started = Instant::now();
-            let changes = match compare(app, workspace.id).await {
-                Err(Error::Refused(diagnostics)) => Err(diagnostics),
-                compared => Ok(Arc::new(compared?)),
-            };
-            last.insert(DriftReading { started, ended: Instant::now(), changes }).changes.clone()
+    let comparison = async {
+        match compare(app, workspace.id).await {
+            Ok(changes) => Ok(Ok(Arc::new(changes))),
+            Err(Error::Refused(diagnostics)) => Ok(Err(diagnostics)),
+            Err(error) => Err(error),
         }
     };
-    drop(last);
+    // One that began earlier may lack an edit that the caller has just made.
+    let changes = app.drift_readings.get(workspace.id, Default::default).since(Instant::now(), comparison).await?;
     // Read after Consul, so that it covers a secret which an apply was writing meanwhile.
     Ok((changes.map_err(Error::Refused)?, Secrecy::of(&app.store, workspace).await?))
 }

@@ -108,12 +108,13 @@ async fn report_commit(
         url: overall.url.unwrap_or_else(|| app.links.root().to_owned()),
         revision: Some(pull_request.map_or_else(|| Revision::Branch(check.branch.clone()), Revision::PullRequest)),
     };
-    set_status(app, lease, repository, commit, &status).await
+    let Some(forge) = forge_of(app, repository).await? else { return Ok(Next::Done) };
+    Ok(retry_if_failed(lease, forge.set_status(commit, &status, lease.retries).await))
 }
 
 /// It waits for all of a push's plans, each of which asks for it when it is made.
 async fn write_comment(app: &App, lease: &Lease, repository: &str, number: u64) -> Result<Next> {
-    let Some(forge) = ForgeApi::new(&mirrors::find_repository(&app.store, repository).await?.remote()?) else {
+    let Some(forge) = forge_of(app, repository).await? else {
         return Ok(Next::Done);
     };
     // Asked before and after they are read, so that a newer push cannot have changed only some of them.
@@ -203,6 +204,7 @@ async fn report_on(
     finding: Finding,
     description: String,
 ) -> Result<Next> {
+    let Some(forge) = forge_of(app, &commit.repository).await? else { return Ok(Next::Done) };
     let followed = || workspace.settings.source.as_ref().map(|source| Revision::Branch(source.branch.clone()));
     let status = git::Status {
         state: state_of(finding.verdict),
@@ -211,16 +213,14 @@ async fn report_on(
         url: finding.url.clone(),
         revision: pull_request.map(Revision::PullRequest).or_else(followed),
     };
-    let next = set_status(app, lease, &commit.repository, &commit.id, &status).await?;
+    let next = retry_if_failed(lease, forge.set_status(&commit.id, &status, lease.retries).await);
     checks::update(app, commit, pull_request, &workspace.name, finding).await?;
     Ok(next)
 }
 
-async fn set_status(app: &App, lease: &Lease, repository: &str, commit: &str, status: &git::Status) -> Result<Next> {
-    Ok(match ForgeApi::new(&mirrors::find_repository(&app.store, repository).await?.remote()?) {
-        Some(forge) => retry_if_failed(lease, forge.set_status(commit, status, lease.retries).await),
-        None => Next::Done,
-    })
+/// `None` for a repository with no token, whose forge is told nothing.
+async fn forge_of(app: &App, repository: &str) -> Result<Option<ForgeApi>> {
+    Ok(ForgeApi::new(&mirrors::find_repository(&app.store, repository).await?.remote()?))
 }
 
 fn retry_if_failed(lease: &Lease, result: std::result::Result<(), git::Error>) -> Next {

@@ -38,7 +38,7 @@ async fn prune_workspace(tx: &mut Tx, mut workspace: Workspace, before: Timestam
             pruned += 1;
         }
     }
-    tx.sightings_prune(id, before).await?;
+    tx.history_prune(id, before).await?;
     if pruned == 0 {
         return Ok(());
     }

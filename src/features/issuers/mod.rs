@@ -101,8 +101,7 @@ async fn admit(app: &App, issuer: &Issuer, claims: Claims) -> Result<(String, Ti
         grants: issuer.trusts_admitting(&claims).flat_map(|trust| trust.grants.clone()).collect(),
         ..Token::short_lived(subject, Origin::Job { issuer: issuer.name.clone() }, end)
     };
-    let mut tx = app.store.begin().await?;
-    tx.registry_lock().await?;
+    let mut tx = app.store.begin_on_registry().await?;
     if tx.registry_get::<Issuer>(&issuer.name).await?.as_ref() != Some(issuer) {
         return Err(Error::Overloaded("the issuer has just been changed; try again".to_owned()));
     }

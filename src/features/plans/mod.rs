@@ -1,5 +1,6 @@
 //! A plan up to its apply: asking for one, making it, reading it and reviewing it.
 
+pub mod awaiting;
 pub mod decisions;
 pub mod json;
 pub mod making;

@@ -131,7 +131,8 @@ async fn queue(
     let destination =
         if mode == Mode::Normal { workspace.plan_destination(Goal::Configuration) } else { workspace.destination() };
     let waiting = app.store.read().jobs_waiting(Queue::Plan).await?.remove(&destination).unwrap_or(0);
-    if waiting >= app.max_queued_plans {
+    // An override has a queue of its own.
+    if waiting >= app.max_queued_plans && (mode != Mode::Override || is_speculative) {
         return Err(Error::QueueFull(waiting));
     }
     let is_untrusted = !workspace.caller().can(Permission::Plan, &workspace.name);

@@ -97,7 +97,9 @@ fn heading(plan: &Plan) -> String {
         let _ = writeln!(out, "Commit {:.10} by {}: {title}", commit.id, printable(&commit.author));
     }
     if !plan.comment.is_empty() {
-        let _ = writeln!(out, "Comment: {}", printable(&plan.comment));
+        // The first line of an automatic revert's comment is its title.
+        let comment = if plan.kind.is_recovery() { plan.comment.replacen('\n', ". ", 1) } else { plan.comment.clone() };
+        let _ = writeln!(out, "Comment: {}", printable(&comment));
     }
     for (verb, review) in plan
         .approvals

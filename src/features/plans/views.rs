@@ -17,7 +17,7 @@ use crate::domain::apply::gates::{self, Applier};
 use crate::domain::jobs::follow_ups::{ApplyPlan, MakePlan};
 use crate::domain::plan::review;
 use crate::domain::policy::freeze::InForce;
-use crate::domain::{Actor, Job as _, Permission, Plan, PlanId, Refusal, Workspace};
+use crate::domain::{Actor, Plan, PlanId, Refusal, Workspace};
 use crate::edit::surroundings;
 use crate::model::{Action, Change, Code, Diagnostic, OutputChange, Status};
 use crate::store::{PlanFilter, Signal};
@@ -85,28 +85,6 @@ pub(super) async fn list(
     Ok(Page { items, next, place })
 }
 
-/// The plans that the caller could approve now, and those that they could apply now. The newest are first.
-pub async fn awaiting(app: &App, caller: &Caller) -> Result<(Vec<Plan>, Vec<Plan>)> {
-    let mut db = app.store.read();
-    let mut plans = db.plans_open_anywhere().await?;
-    plans.retain(|plan| {
-        let to_apply_it = plan.kind.goal().permission_to_apply();
-        caller.can(if plan.status == Status::Planned { Permission::Approve } else { to_apply_it }, &plan.workspace)
-    });
-    let around = surroundings::surroundings_of_all(&mut db, &Vec::from_iter(&plans)).await?;
-    let mut to_approve = Vec::new();
-    let mut to_apply = Vec::new();
-    for plan in plans {
-        let Some(workspace) = around.order.get(&plan.workspace) else { continue };
-        if gates::may_apply(workspace, &plan, &around, Applier::Person(caller), Timestamp::now()).is_ok() {
-            to_apply.push(plan);
-        } else if plan.status == Status::Planned && review::may_approve(workspace, &plan, caller).is_ok() {
-            to_approve.push(plan);
-        }
-    }
-    Ok((to_approve, to_apply))
-}
-
 /// The revert that has undone this plan, or that is on its way to.
 pub async fn revert_of(app: &App, plan: &Plan) -> Result<Option<Plan>> {
     if !matches!(plan.status, Status::Applied | Status::Failed) {
@@ -149,7 +127,7 @@ async fn view_in(
         Secrecy::of(&app.store, &workspace).await?.withhold_details(&mut plan.diagnostics);
     }
     let wait = match &plan.waiting_for {
-        None => wait_for_worker(app, &plan).await?,
+        None => wait_for_worker(app, &workspace, &plan).await?,
         known => known.clone(),
     };
     plan.diagnostics.extend(wait);
@@ -159,10 +137,10 @@ async fn view_in(
 }
 
 /// A job without a worker cannot say for itself why it has not started.
-async fn wait_for_worker(app: &App, plan: &Plan) -> Result<Option<Diagnostic>> {
+async fn wait_for_worker(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Option<Diagnostic>> {
     let job = match plan.status {
-        Status::Queued | Status::Planning => MakePlan { plan: plan.id }.request(None),
-        Status::Applying => ApplyPlan { plan: plan.id }.request(None),
+        Status::Queued | Status::Planning => MakePlan::request_for(plan, workspace),
+        Status::Applying => ApplyPlan::request_for(plan, workspace),
         _ => return Ok(None),
     };
     let queue = app.store.read().job_queue_of(&job.name).await?.filter(|(_, running)| *running >= job.queue.share());

@@ -1,6 +1,6 @@
 //! What Consul holds now where a rollout's plan has gone wrong: whether that was undone, or is still live.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
@@ -25,18 +25,10 @@ pub struct Aftermath {
     pub words: String,
 }
 
-/// Each plan that the view's workspaces have had in the rollout, oldest first.
-pub(super) async fn plans_ever(app: &App, view: &RolloutView) -> Result<Vec<Plan>> {
-    let visible = BTreeSet::from_iter(view.plans().map(|plan| plan.workspace_id));
-    let mut plans = app.store.read().rollout_plans_ever(view.rollout.id).await?;
-    plans.retain(|plan| visible.contains(&plan.workspace_id));
-    Ok(plans)
-}
-
-/// For each workspace's newest plan that went wrong, unless a later one of `plans_ever` has got through there.
-pub(super) async fn of(app: &App, plans_ever: &[Plan]) -> Result<Vec<Aftermath>> {
+/// For each workspace's newest plan that went wrong, unless a later one has got through there.
+pub(super) async fn of(app: &App, view: &RolloutView) -> Result<Vec<Aftermath>> {
     let mut failures = BTreeMap::new();
-    for plan in plans_ever {
+    for plan in view.plans_ever() {
         if what_went_wrong(plan).is_some() {
             failures.insert(&plan.workspace, plan);
         } else if rollout::is_through(plan) {

@@ -1,8 +1,8 @@
 //! A rollout's changes for one review: the same change in many workspaces is shown once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::RolloutView;
 use super::oddities::{self, Oddness, Variant};
@@ -10,11 +10,15 @@ use crate::app::App;
 use crate::app::compute::compute;
 use crate::app::consul::secrecy::{Secrecy, ShownChange};
 use crate::app::error::Result;
-use crate::domain::Plan;
+use crate::domain::{Outcome, WorkspaceId};
 use crate::model::{Action, Change, Content, Key, RolloutMode, Scope};
 
 /// Fewer than these are best named.
 const FEWEST_COUNTED: usize = 4;
+const MOST_NAMED: usize = 30;
+const SCRIPTS_AT_ONCE: usize = 64;
+
+static NOWHERE: LazyLock<Scope> = LazyLock::new(|| Scope::of_datacenter(""));
 
 pub struct SharedChange {
     /// Its path is relative to each workspace's common folder. It has a scope only where a plan has several.
@@ -41,14 +45,20 @@ type Likeness = ((Action, Side, bool), (Side, bool));
 pub(super) async fn shared(app: &App, view: &RolloutView) -> Result<Vec<SharedChange>> {
     let mut members = Members::default();
     let mut by_key: BTreeMap<Key, BTreeMap<Likeness, (ShownChange, Vec<usize>)>> = BTreeMap::new();
+    let secrecies = secrecies(app, view).await?;
     for stage in &view.stages {
         let start = members.names.len();
-        for plan in stage.iter().filter(|plan| plan.outcome.is_some()) {
-            for shown in relative_changes(app, plan).await? {
-                let alike = by_key.entry(shown.change.key.clone()).or_default().entry(likeness(&shown.change));
-                alike.or_insert((shown, Vec::new())).1.push(members.names.len());
+        let made = Vec::from_iter(stage.iter().filter_map(|plan| Some((plan, plan.outcome.as_ref()?))));
+        for some in made.chunks(SCRIPTS_AT_ONCE) {
+            let wanted = Vec::from_iter(some.iter().map(|(plan, outcome)| (plan.workspace_id, outcome.script)));
+            for ((plan, outcome), script) in some.iter().zip(app.store.read().blobs(&wanted).await?) {
+                let Some(secrecy) = secrecies.get(&plan.workspace_id) else { continue };
+                for shown in script.changes.iter().map(|change| relative(secrecy.show(change, false), outcome)) {
+                    let alike = by_key.entry(shown.change.key.clone()).or_default().entry(likeness(&shown.change));
+                    alike.or_insert((shown, Vec::new())).1.push(members.names.len());
+                }
+                members.names.push(plan.workspace.clone());
             }
-            members.names.push(plan.workspace.clone());
         }
         members.stages.push(start..members.names.len());
     }
@@ -82,26 +92,31 @@ fn variants(alike: &BTreeMap<Likeness, (ShownChange, Vec<usize>)>) -> Vec<Varian
     variants
 }
 
-async fn relative_changes(app: &App, plan: &Plan) -> Result<Vec<ShownChange>> {
-    let mut db = app.store.read();
-    let (Some(outcome), Some(workspace)) = (&plan.outcome, db.workspace(plan.workspace_id).await?) else {
-        return Ok(Vec::new());
-    };
-    let script = db.script(plan).await?;
-    let state = db.blob_or_empty(workspace.id, outcome.state).await?;
-    let secrecy = Secrecy::of(&app.store, &workspace).await?;
-    let folder = state.common_folder(&script.changes);
-    let nowhere = Scope::of_datacenter("");
-    let relative = |mut shown: ShownChange| {
-        let Key { scope, path } = &shown.change.key;
-        let scope = if outcome.datacenters.len() > 1 { scope } else { &nowhere };
-        shown.change.key = scope.key(Some(&path[folder.len()..]).filter(|rest| !rest.is_empty()).unwrap_or("./"));
-        shown.change.resource = None;
-        shown.change.moved_from = None;
-        shown.change.layer = None;
-        shown
-    };
-    Ok(script.changes.iter().map(|change| secrecy.show(change, false)).map(relative).collect())
+/// A workspace that has just been deleted has none.
+async fn secrecies(app: &App, view: &RolloutView) -> Result<HashMap<WorkspaceId, Secrecy>> {
+    let unread =
+        Vec::from_iter(view.plans().filter(|plan| view.workspace_of(plan).is_none()).map(|plan| plan.workspace_id));
+    let others = app.store.read().workspaces_among(&unread).await?;
+    let all = view.plans().filter_map(|plan| view.workspace_of(plan)).chain(&others);
+    Secrecy::of_each(&app.store, &Vec::from_iter(all)).await
+}
+
+fn relative(mut shown: ShownChange, outcome: &Outcome) -> ShownChange {
+    let Key { scope, path } = &shown.change.key;
+    let scope = if outcome.datacenters.len() > 1 { scope } else { &*NOWHERE };
+    let rest = path.strip_prefix(&outcome.folder).unwrap_or(path);
+    shown.change.key = scope.key(if rest.is_empty() { "./" } else { rest });
+    shown.change.resource = None;
+    shown.change.moved_from = None;
+    shown.change.layer = None;
+    shown
+}
+
+/// The first few of many names.
+pub(super) fn some_names<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    let unnamed = names.len().saturating_sub(MOST_NAMED);
+    let named = Vec::from_iter(names.take(MOST_NAMED)).join(", ");
+    if unnamed == 0 { named } else { format!("{named}, and {unnamed} more") }
 }
 
 impl Members {
@@ -114,9 +129,11 @@ impl Members {
         let mut alike = Vec::from_iter(alike);
         alike.sort_by_key(|(_, having)| std::cmp::Reverse(having.len()));
         let describe = |(shown, having): (ShownChange, Vec<usize>)| {
-            let is_told_here = |(at, oddness): &mut (usize, Oddness)| *oddness == Oddness::Lacks || having.contains(at);
+            let is_told_here =
+                |(at, oddness): &mut (usize, Oddness)| *oddness == Oddness::Lacks || having.binary_search(at).is_ok();
             let odd = Vec::from_iter(odd.extract_if(.., is_told_here));
-            let is_only_in_odd_ones = having.iter().all(|at| odd.iter().any(|(odd, _)| odd == at));
+            let odd_ones = BTreeSet::from_iter(odd.iter().map(|(at, _)| at));
+            let is_only_in_odd_ones = having.iter().all(|at| odd_ones.contains(at));
             let where_in_words =
                 if is_only_in_odd_ones { format!("Only in {}", self.list(&having)) } else { self.in_words(&having) };
             SharedChange {
@@ -153,7 +170,7 @@ impl Members {
     }
 
     fn list(&self, members: &[usize]) -> String {
-        Vec::from_iter(members.iter().map(|at| &*self.names[*at])).join(", ")
+        some_names(members.iter().map(|at| &*self.names[*at]))
     }
 }
 

@@ -14,13 +14,11 @@ use crate::app::error::{Error, Result};
 use crate::app::names::{check_comment, check_id};
 use crate::domain::jobs::follow_ups::Conduct;
 use crate::domain::plan::planning;
-use crate::domain::promotion::after::{AfterGraph, is_glob};
+use crate::domain::promotion::after::{self, AfterGraph, is_glob};
 use crate::domain::promotion::rollout::Rollout;
 use crate::domain::{Commit, Goal, Kind, Permission, Plan, RolloutId, SYSTEM, Workspace};
 use crate::edit::many::Many;
-use crate::model::{Globs, RolloutMode, split_each};
-
-const MOST_WORKSPACES: usize = 1000;
+use crate::model::{Globs, MOST_WORKSPACES, RolloutMode, split_each};
 
 #[derive(Default)]
 pub struct RolloutRequest {
@@ -197,22 +195,26 @@ fn chosen(caller: &Caller, mode: RolloutMode, globs: &[String], all: &[Workspace
     let is_repair = mode == RolloutMode::Repair;
     let can_take_part = |found: &&Workspace| if is_repair { found.state.is_some() } else { found.config.is_some() };
     let invalid = |problem: String| Error::in_field("workspaces", problem);
+    let wrong_count = || invalid(format!("a rollout takes 1 to {MOST_WORKSPACES} workspaces"));
+    if globs.len() > MOST_WORKSPACES {
+        return Err(wrong_count());
+    }
+    let candidates = all.iter().filter(can_take_part).filter(|found| caller.can(Permission::View, &found.name));
+    let mut names = Vec::from_iter(candidates.map(|found| &*found.name));
+    names.sort_unstable();
     let mut members = BTreeSet::new();
-    for glob in globs.iter().take(MOST_WORKSPACES + 1) {
-        let names = Globs::new([glob]).map_err(|error| invalid(error.to_string()))?;
-        let matched =
-            all.iter().filter(|found| names.matches(&found.name) && caller.can(Permission::View, &found.name));
-        let matched: Vec<_> = matched.filter(can_take_part).map(|found| found.name.clone()).collect();
-        if matched.is_empty() {
+    for (glob, places) in after::resolve(globs.iter().map(String::as_str).collect(), &names) {
+        if places.is_empty() {
+            Globs::new([glob]).map_err(|error| invalid(error.to_string()))?;
             let verb = if is_glob(glob) { "matches" } else { "is" };
             let needed = if is_repair { "has applied keys" } else { "has a configuration" };
             return Err(invalid(format!("{glob:?} {verb} no workspace that you may view and that {needed}")));
         }
-        members.extend(matched);
+        members.extend(places.into_iter().map(|place| names[place]));
     }
-    if members.is_empty() || members.len().max(globs.len()) > MOST_WORKSPACES {
-        return Err(invalid(format!("a rollout takes 1 to {MOST_WORKSPACES} workspaces")));
+    if members.is_empty() || members.len() > MOST_WORKSPACES {
+        return Err(wrong_count());
     }
     let goal = if is_repair { Goal::State } else { Goal::Configuration };
-    Ok(members.into_iter().map(|name| (name, goal)).collect())
+    Ok(members.into_iter().map(|name| (name.to_owned(), goal)).collect())
 }

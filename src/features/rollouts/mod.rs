@@ -55,6 +55,8 @@ pub struct RolloutView {
     /// `reason` tells of a plan that has gone wrong, and not of a halt on record.
     pub has_failed_plan: bool,
     around: Arc<Surroundings>,
+    /// The plans that have been made again since, oldest first. Only [`get`] fills it.
+    replaced: Vec<Plan>,
 }
 
 /// Holds the answer for up to `wait` while the rollout is planning or running.
@@ -62,12 +64,11 @@ pub async fn get(app: &App, caller: &Caller, id: RolloutId, wait: Duration) -> R
     let deadline = Instant::now() + wait;
     let look = || async {
         until_plans_rest(app, id, deadline.saturating_duration_since(Instant::now())).await?;
-        let (rollout, plans) = find(app, caller, id).await?;
-        Ok(as_seen_by(app, caller, rollout, plans))
+        find(app, caller, id).await
     };
     let is_relevant = |signal: &Signal| matches!(signal, Signal::Event { .. } | Signal::Workspace(_));
     let mut view = app.waiter.until(wait, is_relevant, look, |view| !view.status.is_running()).await?;
-    add_blockers(app, caller, std::slice::from_mut(&mut view)).await?;
+    add_blockers(app, caller, vec![&mut view]).await?;
     Ok(view)
 }
 
@@ -97,13 +98,12 @@ async fn list(app: &App, caller: &Caller, page: &PageRequest) -> Result<Page<Rol
         }
     }
     let mut page = page.fill_numbered(views);
-    add_blockers(app, caller, &mut page.items).await?;
+    add_blockers(app, caller, page.items.iter_mut().collect()).await?;
     Ok(page)
 }
 
-/// Those that are not over, newest first. `open` are plans that wait for the caller, whose rollouts are looked at too.
-pub async fn unfinished(app: &App, caller: &Caller, open: &[&Plan]) -> Result<Vec<RolloutView>> {
-    let waiting = BTreeSet::from_iter(open.iter().filter_map(|plan| plan.rollout));
+/// Those that are not over, newest first. `waiting` have plans that wait for the caller.
+pub async fn unfinished(app: &App, caller: &Caller, waiting: &BTreeSet<RolloutId>) -> Result<Vec<RolloutView>> {
     let mut views = Vec::new();
     for (_, rollout) in app.store.read().rollouts_before(i64::MAX, MOST_LOOKED_AT).await? {
         let may_be_unfinished = rollout.halt.is_some()
@@ -116,12 +116,13 @@ pub async fn unfinished(app: &App, caller: &Caller, open: &[&Plan]) -> Result<Ve
         }
     }
     views.retain(|view| !view.status.is_over());
-    add_blockers(app, caller, &mut views).await?;
+    // Of a rollout that has not halted, a row shows nothing that depends on its blockers.
+    add_blockers(app, caller, views.iter_mut().filter(|view| view.reason.is_some()).collect()).await?;
     Ok(views)
 }
 
-async fn add_blockers(app: &App, caller: &Caller, views: &mut [RolloutView]) -> Result<()> {
-    let mut views = Vec::from_iter(views.iter_mut().filter(|view| !view.status.is_over()));
+async fn add_blockers(app: &App, caller: &Caller, mut views: Vec<&mut RolloutView>) -> Result<()> {
+    views.retain(|view| !view.status.is_over());
     let plans = Vec::from_iter(views.iter().flat_map(|view| view.plans()));
     let around = Arc::new(surroundings::surroundings_of_all(&mut app.store.read(), &plans).await?);
     let now = Timestamp::now();
@@ -160,11 +161,18 @@ pub async fn resolve(app: &App, caller: &Caller, text: &str) -> Result<RolloutId
     only_one("rollout", text, found)
 }
 
-async fn find(app: &App, caller: &Caller, id: RolloutId) -> Result<(Rollout, Plans)> {
+async fn find(app: &App, caller: &Caller, id: RolloutId) -> Result<RolloutView> {
     let rollout = app.store.read().rollout(id).await?;
-    let plans = app.store.read().rollout_plans(id).await?;
+    let mut plans = Plans::new();
+    let mut replaced = Vec::new();
+    for plan in app.store.read().rollout_plans_ever(id).await? {
+        replaced.extend(plans.insert(plan.workspace.clone(), plan));
+    }
+    replaced.retain(|plan| caller.can(Permission::View, &plan.workspace));
     match rollout {
-        Some(rollout) if is_visible(caller, &plans) => Ok((rollout, plans)),
+        Some(rollout) if is_visible(caller, &plans) => {
+            Ok(RolloutView { replaced, ..as_seen_by(app, caller, rollout, plans) })
+        }
         _ => Err(Error::not_found("rollout", id)),
     }
 }
@@ -191,12 +199,18 @@ fn as_seen_by(app: &App, caller: &Caller, mut rollout: Rollout, mut plans: Plans
         must_plan_again: false,
         has_failed_plan,
         around: Arc::default(),
+        replaced: Vec::new(),
     }
 }
 
 impl RolloutView {
     pub fn plans(&self) -> impl Iterator<Item = &Plan> {
         self.stages.iter().flatten()
+    }
+
+    /// Each plan that its workspaces have had in it. A workspace's oldest comes first.
+    pub fn plans_ever(&self) -> impl Iterator<Item = &Plan> {
+        self.replaced.iter().chain(self.plans())
     }
 
     /// What keeps the next plan of a running rollout from starting, such as a freeze.

@@ -73,7 +73,7 @@ pub(super) async fn render(app: &App, view: &RolloutView) -> Result<String> {
     let _ = writeln!(out, "\nIn all: {}.", view.summary().in_words());
     let earlier = view.earlier_halts().iter();
     out.extend(earlier.map(|halt| format!("\nEarlier it halted at {}\n", printable(&halt.to_string()))));
-    for Aftermath { workspace, words, .. } in aftermath::of(app, &aftermath::plans_ever(app, view).await?).await? {
+    for Aftermath { workspace, words, .. } in aftermath::of(app, view).await? {
         let _ = writeln!(out, "\n{workspace} {}", printable(&words));
     }
     out.extend(view.waiting_for().map(|wait| format!("\nWaiting at {}\n", printable(&wait))));

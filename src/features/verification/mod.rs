@@ -9,6 +9,7 @@ pub mod section;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use self::health::Gauges;
 use self::readers::Sources;
 use super::drift;
 use crate::app::App;
@@ -58,12 +59,15 @@ async fn keep_watch(app: &App, lease: &Lease, plan: &Plan, mut watch: Watch) -> 
         Some(proof) => readers::written_for_traefiks(app, proof).await?,
         None => BTreeSet::new(),
     };
+    let mut gauges = Gauges::new(app, &workspace.settings.cluster, &connection, &subjects);
     let mut refused_stops = BTreeMap::new();
     let mut last_reading = None::<Instant>;
     let mut last_record = Instant::now();
     loop {
         // Consul is read first. An instance that has left it on purpose is then one that Nomad shows as stopped.
-        let mut readings = Readings { health: health::read(app, &connection, &subjects).await, ..Readings::default() };
+        let asked = Instant::now();
+        let mut readings = Readings { health: gauges.read().await, ..Readings::default() };
+        let time_in_queue = asked.elapsed().saturating_sub(health::PATIENCE);
         if let Some(proof) = &watch.proof {
             readings.readers = Sources::of(app, &workspace).await?.read_all(proof, &written).await;
             readings
@@ -72,7 +76,8 @@ async fn keep_watch(app: &App, lease: &Lease, plan: &Plan, mut watch: Watch) -> 
                 .extend(std::mem::take(&mut refused_stops).into_iter().map(|(job, why)| (job, Err(why))));
         }
         let shown_before = watch.shown();
-        let elapsed = last_reading.replace(Instant::now()).map(|last| last.elapsed());
+        // Readings that are far apart count for nothing, so a long queue would keep the watch from ever ending.
+        let elapsed = last_reading.replace(Instant::now()).map(|last| last.elapsed().saturating_sub(time_in_queue));
         watch.observe(readings, elapsed.unwrap_or_default());
         if watch.is_passing_values() {
             confirm_values(app, plan, &mut watch.verification).await?;

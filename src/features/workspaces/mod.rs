@@ -26,7 +26,7 @@ use crate::domain::apply::blocker::Blocker;
 use crate::domain::apply::blockers;
 use crate::domain::policy::freeze::InForce;
 use crate::domain::promotion::removal::{Dependents, Removal};
-use crate::domain::workspace::lock;
+use crate::domain::workspace::{lock, naming};
 use crate::domain::{Event, Permission, Plan, Refusal, SettingsPatch, Standing, Workspace, WorkspaceId, policy};
 use crate::edit::many::Many;
 use crate::edit::{self, Locked, surroundings};
@@ -124,10 +124,9 @@ async fn list_by_status(
 /// By cluster, the caller's workspaces whose drift includes their markers.
 async fn without_markers(app: &App, caller: &Caller) -> Result<BTreeMap<String, Vec<String>>> {
     let mut lost: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for workspace in app.store.read().workspaces_after("", usize::MAX).await? {
-        if workspace.drift.is_some_and(|drift| drift.is_marker_missing) && caller.can(Permission::View, &workspace.name)
-        {
-            lost.entry(workspace.settings.cluster).or_default().push(workspace.name);
+    for (name, cluster) in app.store.read().workspaces_lacking_markers().await? {
+        if caller.can(Permission::View, &name) {
+            lost.entry(cluster).or_default().push(name);
         }
     }
     Ok(lost)
@@ -146,6 +145,12 @@ async fn delete(app: &App, workspace: &Checked<may::Administer>, deletion: Delet
         workspace.caller().may_run_server()?;
     }
     let mut many = Many::begin(app, &workspace.caller().subject).await?;
+    if let Some(now) = many.tx.workspace_lock(workspace.id).await?
+        && deletion.forget
+        && (now.key_count > 0 || now.apply.is_some())
+    {
+        naming::check_leaves_no_policy_behind(&now, workspace.caller(), Timestamp::now())?;
+    }
     let removal = removal_of(&mut many.tx, [workspace.name.clone()].into()).await?;
     let dependents = remove(&mut many, workspace, &removal, deletion).await?;
     many.commit().await?;

@@ -46,7 +46,7 @@ impl World {
             self.consul.remove(&write.key);
             self.consul.extend(write.after.clone().map(|content| (write.key.clone(), content)));
         }
-        self.state = blueprint.state.clone();
+        self.state = State::clone(&blueprint.state);
         blueprint
     }
 
@@ -132,5 +132,5 @@ fn an_apply_that_stops_midway_holds_only_what_it_wrote() {
     let before = world.declare(&[("app/a", "1"), ("app/b", "1")]).state;
     let plan = world.order([("app/a", set("held")), ("app/b", set("held"))]);
     let left = planner::state_after_failure(&before, &plan.state, &plan.script, &Written::first(1));
-    assert_eq!((Vec::from_iter(left.overrides.keys()), left.as_declared().keys), (vec![&key("app/a")], before.keys));
+    assert_eq!((Vec::from_iter(left.overrides.keys()), &left.as_declared().keys), (vec![&key("app/a")], &before.keys));
 }

@@ -1,11 +1,13 @@
 //! Runs one SQL text on either database.
 
+mod locks;
 pub(super) mod sqlite;
 mod value;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering;
 
+use hashlink::LinkedHashSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgArguments;
@@ -40,7 +42,7 @@ pub struct Db {
 /// A write transaction. Dropping it rolls it back.
 pub struct Tx {
     db: Db,
-    pub(super) signals: Vec<Signal>,
+    pub(super) signals: LinkedHashSet<Signal>,
     pub(super) job_changes: JobChanges,
 }
 
@@ -79,7 +81,7 @@ impl Store {
                 Link::Postgres(uninterrupted(async move { Ok(pool.begin_with(postgres).await?) }).await?)
             }
         };
-        Ok(Tx { db: Db { store: self.clone(), link }, signals: Vec::new(), job_changes: Default::default() })
+        Ok(Tx { db: Db { store: self.clone(), link }, signals: LinkedHashSet::new(), job_changes: Default::default() })
     }
 
     /// Succeeds if the database answers, and has room. It writes only after a write has failed.
@@ -205,11 +207,7 @@ impl Tx {
     pub async fn commit(mut self) -> Result<()> {
         uninterrupted(async move {
             self.jobs_write_changes().await?;
-            // Asked last, so that any record of a newer format which the transaction has read makes it fail. SQLite
-            // has no other server.
-            if self.is_postgres() {
-                self.schema_check().await?;
-            }
+            // Last, so that any record of a newer format which the transaction has read makes it fail.
             self.notify_peers().await?;
             let committed = match self.db.link {
                 Link::Sqlite(tx) => tx.commit().await,

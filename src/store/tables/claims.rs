@@ -1,15 +1,15 @@
 //! What each workspace claims on its cluster.
 
 use super::cluster_pairs::IS_SAME_CONSUL;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::domain::verification::JobHolders;
 use crate::domain::{Workspace, WorkspaceId};
-use crate::model::Claims;
+use crate::model::{Claims, Key};
 use crate::readers::JobName;
 use crate::store::formats::Stored;
-use crate::store::sql::args;
-use crate::store::{Db, Result, Tx};
+use crate::store::sql::{Row, args};
+use crate::store::{Db, Error, Result, Tx};
 
 impl Db {
     /// The workspaces that hold any of these jobs.
@@ -27,6 +27,13 @@ impl Db {
     pub async fn claims(&mut self, workspace: WorkspaceId) -> Result<Claims> {
         let rows = self.run("SELECT claims FROM claims WHERE workspace_id = $1", args![workspace]).await?;
         rows.first().map_or(Ok(Claims::default()), |row| Claims::decode(row.get(0)?))
+    }
+
+    /// The keys that each workspace holds as sensitive, if it has any.
+    pub async fn sensitive_keys(&mut self) -> Result<HashMap<WorkspaceId, BTreeSet<Key>>> {
+        let rows = self.run("SELECT workspace_id, claims FROM claims WHERE has_secrets = 1", args![]).await?;
+        let id = |row: &Row| row.get::<&str>(0)?.parse().map_err(Error::corrupt);
+        rows.iter().map(|row| Ok((id(row)?, Claims::decode(row.get(1)?)?.sensitive))).collect()
     }
 
     /// The name, cluster name and claims of each other workspace on the same Consul that could overlap with `claims`.

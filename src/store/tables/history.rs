@@ -12,6 +12,9 @@ use crate::store::{Db, Error, Result, Tx};
 
 /// For each workspace. Another writer that keeps changing a key must not fill the disk.
 const MOST_SIGHTINGS: usize = 1000;
+/// Of one apply's hashes. A row for each of more would slow a large apply down. The index `history_of_many_paths` has
+/// this number too.
+const MOST_BYTES_INDEXED: usize = 256;
 
 /// An apply or a sighting.
 pub struct Moment {
@@ -65,7 +68,7 @@ impl Db {
         self.record(sql, args![workspace, time]).await
     }
 
-    /// The hundred moments before `place`, newest first.
+    /// The hundred moments before `place` that could concern the path, newest first.
     pub async fn history_before(
         &mut self,
         workspace: WorkspaceId,
@@ -73,13 +76,19 @@ impl Db {
         with_sightings: bool,
         (serial, number): (i64, i64),
     ) -> Result<Vec<Moment>> {
-        let sql = "SELECT serial, number, time, plan_id, touched FROM (
-                       SELECT serial, CAST(0 AS BIGINT) AS number, time, plan_id, touched FROM history WHERE workspace_id = $1
-                       UNION ALL
-                       SELECT serial, seq, time, '', touched FROM sightings WHERE workspace_id = $1 AND $2 = 1
-                   ) AS moments WHERE (serial, number) < ($3, $4) ORDER BY serial DESC, number DESC LIMIT 100";
-        let rows = self.run(sql, args![workspace, with_sightings, serial, number]).await?;
+        let applies =
+            "SELECT serial, CAST(0 AS BIGINT) AS number, time, plan_id, touched FROM history WHERE workspace_id = $1";
+        let sql = format!(
+            "SELECT serial, number, time, plan_id, touched FROM (
+                 {applies} AND serial IN (SELECT serial FROM touches WHERE workspace_id = $1 AND path_hash = $5)
+                 UNION ALL
+                 {applies} AND length(touched) > {MOST_BYTES_INDEXED}
+                 UNION ALL
+                 SELECT serial, seq, time, '', touched FROM sightings WHERE workspace_id = $1 AND $2 = 1
+             ) AS moments WHERE (serial, number) < ($3, $4) ORDER BY serial DESC, number DESC LIMIT 100"
+        );
         let hash = path_hash(path);
+        let rows = self.run(&sql, args![workspace, with_sightings, serial, number, &hash[..]]).await?;
         rows.iter()
             .map(|row| {
                 Ok(Moment {
@@ -157,7 +166,14 @@ impl Tx {
     /// `touched` is the [`path_hash`] of each path, end to end.
     pub async fn history_insert(&mut self, plan: &Plan, serial: u64, time: Timestamp, touched: &[u8]) -> Result<()> {
         let sql = "INSERT INTO history (workspace_id, serial, plan_id, time, touched) VALUES ($1, $2, $3, $4, $5)";
-        self.run(sql, args![plan.workspace_id, serial, plan.id, time, touched]).await.map(drop)
+        self.run(sql, args![plan.workspace_id, serial, plan.id, time, touched]).await?;
+        if (1..=MOST_BYTES_INDEXED).contains(&touched.len()) {
+            let sql = "INSERT INTO touches (workspace_id, path_hash, serial)
+                       WITH RECURSIVE places (place) AS (SELECT 1 UNION ALL SELECT place + 4 FROM places WHERE place + 4 < length($2))
+                       SELECT DISTINCT $1, substr($2, place, 4), $3 FROM places";
+            self.run(sql, args![plan.workspace_id, touched, serial]).await?;
+        }
+        Ok(())
     }
 
     pub async fn sighting_update(&mut self, number: i64, script: &Script) -> Result<()> {
@@ -165,7 +181,10 @@ impl Tx {
         self.run("UPDATE sightings SET record = $2 WHERE seq = $1", args![number, sealed]).await.map(drop)
     }
 
-    pub async fn sightings_prune(&mut self, workspace: WorkspaceId, before: Timestamp) -> Result<()> {
+    /// Deletes the older sightings, and what is left in the index of the applies that have been deleted.
+    pub async fn history_prune(&mut self, workspace: WorkspaceId, before: Timestamp) -> Result<()> {
+        let sql = "DELETE FROM touches WHERE workspace_id = $1 AND serial NOT IN (SELECT serial FROM history WHERE workspace_id = $1)";
+        self.run(sql, args![workspace]).await?;
         let sql = "DELETE FROM sightings WHERE workspace_id = $1 AND time < $2";
         self.run(sql, args![workspace, before]).await.map(drop)
     }

@@ -18,5 +18,5 @@ pub use audit::AuditFilter;
 pub use history::{AppliedAt, Moment, path_hash};
 pub(super) use installation::MARK_AS_BACKUP;
 pub use jobs::Lease;
-pub use plans::PlanFilter;
+pub use plans::{OpenPlan, PlanFilter};
 pub use registry::Registered;

@@ -1,16 +1,17 @@
 //! Plans.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::domain::{Plan, PlanId, Workspace, WorkspaceId};
+use crate::domain::{Plan, PlanId, RolloutId, Workspace, WorkspaceId};
 use crate::model::{Script, Status};
-use crate::store::sql::args;
+use crate::store::sql::{Row, args};
 use crate::store::{Db, Error, Result, Tx};
 
 /// These two are spelled as in the partial indexes, so that those are used.
-const IS_OPEN: &str = "status IN ('planned', 'approved') AND speculative = 0";
+pub(super) const IS_OPEN: &str = "status IN ('planned', 'approved') AND speculative = 0";
 const IS_UNFINISHED: &str = "status IN ('queued', 'planning', 'planned', 'approved', 'applying') AND speculative = 0";
 const IS_PRUNABLE: &str = "status NOT IN ('queued', 'planning', 'applying', 'applied', 'failed') AND updated_at < $1";
 const IS_OLD_APPLY: &str = "status IN ('applied', 'failed') AND updated_at < $1";
@@ -19,6 +20,13 @@ const IS_OLD_APPLY: &str = "status IN ('applied', 'failed') AND updated_at < $1"
 pub struct PlanFilter {
     pub status: Option<Status>,
     pub speculative: Option<bool>,
+}
+
+pub struct OpenPlan {
+    pub id: PlanId,
+    pub workspace: String,
+    pub is_approved: bool,
+    pub rollout: Option<RolloutId>,
 }
 
 impl Db {
@@ -96,9 +104,27 @@ impl Db {
         self.records_among(&sql, workspaces).await
     }
 
-    /// The plans that could still be applied, in every workspace, newest first.
-    pub async fn plans_open_anywhere(&mut self) -> Result<Vec<Plan>> {
-        self.records(&format!("SELECT record FROM plans WHERE {IS_OPEN} ORDER BY seq DESC"), args![]).await
+    /// The plans that could still be applied, in every workspace, newest first. No record is read.
+    pub async fn plans_open_anywhere(&mut self) -> Result<Vec<OpenPlan>> {
+        let sql = format!(
+            "SELECT seq, id, (SELECT name FROM workspaces WHERE id = workspace_id), status, rollout FROM plans WHERE {IS_OPEN}"
+        );
+        let mut rows = self.run(&sql, args![]).await?;
+        // Sorted here, or SQLite would rather walk all plans in order.
+        rows.sort_by_cached_key(|row| Reverse(row.get::<i64>(0).ok()));
+        let open_plan = |row: &Row| {
+            Ok(OpenPlan {
+                id: row.get::<&str>(1)?.parse().map_err(Error::corrupt)?,
+                workspace: row.get(2)?,
+                is_approved: row.get::<&str>(3)? == <&str>::from(Status::Approved),
+                rollout: row.get::<Option<&str>>(4)?.map(str::parse).transpose().map_err(Error::corrupt)?,
+            })
+        };
+        rows.iter().map(open_plan).collect()
+    }
+
+    pub async fn plans_open_outside_rollouts(&mut self) -> Result<Vec<Plan>> {
+        self.records(&format!("SELECT record FROM plans WHERE {IS_OPEN} AND rollout IS NULL"), args![]).await
     }
 
     /// The workspaces that have plans to prune.

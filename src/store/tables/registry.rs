@@ -114,11 +114,6 @@ impl Db {
 }
 
 impl Tx {
-    /// Keeps clusters and repositories as they are until this transaction ends. Take it before any workspace's lock.
-    pub async fn registry_lock(&mut self) -> Result<()> {
-        self.lock_name("registry").await
-    }
-
     /// Keeps a repository's checks as they are until this transaction ends.
     pub async fn checks_lock(&mut self, repository: &str) -> Result<Option<Checks>> {
         self.lock_name(&format!("checks:{repository}")).await?;

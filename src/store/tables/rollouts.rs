@@ -1,11 +1,14 @@
 //! Rollouts, and the plans that belong to them.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
+use super::plans::IS_OPEN;
 use crate::domain::promotion::rollout::{Plans, Rollout};
 use crate::domain::{Plan, RolloutId};
-use crate::store::sql::args;
-use crate::store::{Db, Result, Tx};
+use crate::store::sql::{Row, args};
+use crate::store::{Db, Error, Result, Tx};
 
 impl Db {
     pub async fn rollout(&mut self, id: RolloutId) -> Result<Option<Rollout>> {
@@ -27,8 +30,12 @@ impl Db {
             .await
     }
 
-    pub async fn rollouts_started(&mut self) -> Result<Vec<Rollout>> {
-        self.records("SELECT record FROM rollouts WHERE is_started = 1", args![]).await
+    /// Those that have been started or have open plans. `None` is there if any other plan is open.
+    pub async fn rollouts_to_conduct(&mut self) -> Result<BTreeSet<Option<RolloutId>>> {
+        let sql =
+            format!("SELECT rollout FROM plans WHERE {IS_OPEN} UNION SELECT id FROM rollouts WHERE is_started = 1");
+        let id = |row: &Row| row.get::<Option<&str>>(0)?.map(str::parse).transpose().map_err(Error::corrupt);
+        self.run(&sql, args![]).await?.iter().map(id).collect()
     }
 
     pub async fn rollout_plans(&mut self, id: RolloutId) -> Result<Plans> {

@@ -55,6 +55,12 @@ impl Db {
         Ok(!self.run("SELECT 1 FROM workspaces WHERE has_failures = 1 LIMIT 1", args![]).await?.is_empty())
     }
 
+    /// The name and the cluster of each workspace whose drift includes its marker.
+    pub async fn workspaces_lacking_markers(&mut self) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT name, cluster FROM workspaces WHERE lacks_marker = 1 AND is_deleted = 0 ORDER BY name";
+        self.run(sql, args![]).await?.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+    }
+
     pub async fn state(&mut self, workspace: &Workspace) -> Result<Arc<State>> {
         self.blob_or_empty(workspace.id, workspace.state).await
     }
@@ -165,10 +171,14 @@ impl Tx {
         let is_deleted = workspace.deleted_at.is_some();
         let name = if is_deleted { format!("deleted/{}", workspace.id) } else { workspace.name.clone() };
         let sql = "UPDATE workspaces
-                   SET cluster = $2, repository = $3, record = $4, has_failures = $5, name = $6, is_deleted = $7
+                   SET cluster = $2, repository = $3, record = $4, has_failures = $5, name = $6, is_deleted = $7,
+                       lacks_marker = $8
                    WHERE id = $1";
         let cluster = &workspace.settings.cluster;
-        self.run(sql, args![workspace.id, cluster, repository, sealed, has_failures, &name, is_deleted]).await.map(drop)
+        let lacks_marker = workspace.drift.as_ref().is_some_and(|drift| drift.is_marker_missing);
+        self.run(sql, args![workspace.id, cluster, repository, sealed, has_failures, &name, is_deleted, lacks_marker])
+            .await
+            .map(drop)
     }
 
     /// Deletes the chunks that neither the workspace, its versions nor its plans need, and returns how many.

@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Site, audited, revert_of, text_of, until, verdict};
-use crate::support::{ADMIN_TOKEN, APP, Api, Consul, Nomad, Postgres, Server, assert_holds, eventually};
+use crate::support::{ADMIN_TOKEN, APP, Action, Api, Consul, Fault, Nomad, Postgres, Server, assert_holds, eventually};
 
 async fn until_waiting(api: &Api, plan: &Value, cause: &str) -> Value {
     until(api, plan, cause, |plan| plan["proof"]["waiting_for"].as_str().is_some_and(|why| why.contains(cause))).await
@@ -204,5 +204,25 @@ async fn the_next_stage_waits_for_the_last_step() {
     eventually("production to be written", async || consul.keys().await.get("prod/value").map(drop)).await;
     assert_eq!(site.values().await, ["new"; 3]);
     assert_holds(visitor.page(&format!("/rollouts/{id}")).await, &["3 of 3 have it", "<b>new</b>"]);
+    nomad.stop("web").await;
+}
+
+#[tokio::test]
+async fn a_canary_that_was_in_doubt_goes_on_when_told_and_one_with_no_instance_passes_nothing() {
+    let site = Site::start().await;
+    let Site { nomad, server, proxy, .. } = &site;
+    site.with_canary(2, "revert").await;
+    let plan = site.plan("new", "old").await;
+    proxy.rule(|_| Some(Fault::Before(Action::Answer(500, "away".to_owned()))));
+    server.apply(&plan).await;
+    proxy.clear_rules();
+    assert_holds(&verdict(server, &plan, "inconclusive").await["verification"]["reason"], &["before the apply"]);
+    verdict(server, &server.act(&plan, "resume").await.ok(), "passed").await;
+    assert_eq!(site.values().await, ["new"; 2]);
+
+    nomad.register(nomad.job_reading("web", 0, "app/value", "noop")).await;
+    nomad.until_running("web", 0).await;
+    let untried = verdict(server, &site.apply("crash").await, "inconclusive").await;
+    assert_holds(&untried["verification"]["reason"], &["no instance"]);
     nomad.stop("web").await;
 }

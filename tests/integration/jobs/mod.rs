@@ -4,7 +4,9 @@ mod cost;
 mod isolation;
 mod own_faults;
 mod proportion;
+mod shortcut;
 mod traps;
+mod waiting;
 
 use serde_json::{Value, json};
 

@@ -16,6 +16,8 @@ on_both_databases!(
     a_folder_leaves_a_prefix_once_that_ignores_it,
     a_rollout_swaps_and_splits_across_its_stages,
     a_crash_leaves_the_move_whole,
+    the_taker_decides_what_is_secret_and_its_revert_moves_nothing_back,
+    nobody_waits_for_a_taker_whose_team_may_not_have_the_keys,
 );
 
 const UNATTENDED: &str = r#"{"required_approvals": 0, "auto_apply": "always"}"#;
@@ -238,6 +240,10 @@ async fn nothing_is_deleted_while_the_taker_cannot_be_planned(site: Site) {
     site.delete("/v1/workspaces/b?forget=true").await.ok();
     let deletes = async || Some(site.latest("a").await).filter(|plan| plan["summary"]["delete"] == 3);
     assert_eq!(codes(&eventually("a new plan", deletes).await)[0], "hand_over_unsure");
+    site.commit(json!({"a/": {"k": 2}}), json!({"b/": {"k": 1}, "db/": db(1)}));
+    site.sync().await;
+    let after_a_push = site.latest("a").await;
+    assert_eq!((&after_a_push["summary"]["update"], codes(&after_a_push)[0]), (&json!(1), "hand_over_unsure"));
 
     let mut settings: Value = serde_json::from_str(UNATTENDED).unwrap();
     settings["source"] = json!({"repository": "infra", "format": "terraform", "root": "b"});
@@ -331,4 +337,30 @@ async fn a_crash_leaves_the_move_whole(mut site: Site) {
     let writes = each(&site.items("/v1/changes?prefix=db/").await, "/after/value");
     assert_eq!(writes, json!(["7", "6", "5", "4", "3", "2", "db.internal", "hunter22", "1"]));
     assert_eq!(site.audited("plan.hand_over").await.len(), 12);
+}
+
+async fn the_taker_decides_what_is_secret_and_its_revert_moves_nothing_back(site: Site) {
+    site.with_two_followers(UNATTENDED).await;
+    site.push_the_move(2).await;
+    site.until_in_sync(&["a", "b"]).await;
+
+    site.set("b", json!({"sensitive": ["db/password"], "auto_apply": "off"})).await;
+    let mut paths = Vec::from(["/v1/changes", "/v1/workspaces/a/history?path=db/password"].map(str::to_owned));
+    paths.extend(site.items("/v1/workspaces/a/plans").await.iter().map(|plan| Api::plan_path(plan, "/changes")));
+    for path in paths {
+        assert!(!site.get(&path).await.ok().to_string().contains("hunter"), "{path}");
+    }
+
+    let revert = site.plan("b", json!({"mode": "revert"})).await;
+    assert_eq!((&revert["summary"]["update"], &revert["summary"]["move"]), (&json!(1), &json!(0)), "{revert}");
+}
+
+async fn nobody_waits_for_a_taker_whose_team_may_not_have_the_keys(site: Site) {
+    site.with_two_followers(UNATTENDED).await;
+    site.run("team set other --workspaces b --prefix b/ --repository infra");
+    site.push_the_move(1).await;
+
+    let plan = site.latest("a").await;
+    assert_eq!((&plan["summary"]["delete"], codes(&plan)[0]), (&json!(3), "hand_over_unsure"));
+    assert_eq!(site.apply(&plan).await["status"], "applied");
 }

@@ -45,6 +45,7 @@ async fn a_team_makes_its_workspaces_within_its_bounds(site: Site) {
         json!({"allowed_prefixes": [""]}),
         json!({"cluster": "other"}),
         json!({"source": source("other")}),
+        json!({"source": {"repository": "infra", "format": "tree", "prefix": "prod/web/"}}),
         json!({"notifications": [{"url": address}]}),
         json!({"verify": {"prometheus": [{"url": address, "query": "up"}]}}),
         json!({"verify": {"http": [{"url": address}]}}),
@@ -119,6 +120,12 @@ async fn a_team_has_its_own_policies_and_sets_and_touches_no_others(site: Site) 
         pia.delete(&format!("/v1/{kind}/ours")).await.ok();
     }
     pia.act(&plan, "apply").await.problem(409, "frozen");
+    // Nor do the keys get out from under a policy by being forgotten, and adopted elsewhere.
+    site.create("dev-pay-db", json!({})).await;
+    site.write("dev-pay-db", json!({"dev/pay/db": 1})).await;
+    site.run("freeze dev-* --until 2h -m Audit");
+    pia.delete("/v1/workspaces/dev-pay-db?forget=true").await.problem(409, "sheds_policy");
+    site.delete("/v1/workspaces/dev-pay-db?forget=true").await.ok();
 
     let set = |password: &str| json!({"workspaces": ["*-pay-*"], "variables": {"password": {"value": password, "sensitive": true}}});
     pia.put("/v1/variable-sets/ours", set("first")).await.ok();

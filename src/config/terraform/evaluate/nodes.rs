@@ -180,7 +180,14 @@ impl<'a> Evaluator<'a> {
         }
         let mut protected = self.moves.protected();
         protected.retain(|address, _| !self.declaration.withheld.resources.contains(address));
-        Ok(Declaration { warnings, released: self.moves.released(), protected, ..self.declaration })
+        let depends_on_time_or_chance = self.context.has_used_time_or_chance.get();
+        Ok(Declaration {
+            warnings,
+            released: self.moves.released(),
+            protected,
+            depends_on_time_or_chance,
+            ..self.declaration
+        })
     }
 }
 

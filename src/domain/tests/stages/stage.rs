@@ -171,6 +171,7 @@ impl Stage {
         }
         let summary = Summary::of(&script.changes);
         let outcome = Outcome {
+            folder: String::new(),
             revision: Uuid::new_v4(),
             base_serial: workspace.serial,
             marker_serial: 0,
@@ -186,7 +187,7 @@ impl Stage {
             paths: Vec::new(),
         };
         let touched = Touched::between(before, &state, &script.changes, &Globs::default());
-        self.records.made.insert(id, Made { before: before.clone(), after: Arc::new(state), script: Arc::new(script) });
+        self.records.made.insert(id, Made { before: before.clone(), after: state, script: Arc::new(script) });
         let failed_upstream =
             if failed_upstream::applies_to(&plan) { self.compare(id, upstream, mark) } else { Comparison::default() };
         let found = Found {

@@ -106,14 +106,23 @@ impl Proof {
     /// An operator vouches for all that has been seen so far.
     pub(super) fn forgive(&mut self) {
         self.groups.retain(|group| group.is_stepped);
-        self.groups.iter_mut().for_each(Group::forgive);
+        self.overlook_harm();
         self.traefiks.clear();
-        self.doubt = None;
         self.ask_again();
     }
 
-    /// Gives the readers that were silent their time afresh.
+    pub(super) fn overlook_harm(&mut self) {
+        self.groups.iter_mut().for_each(Group::forgive);
+    }
+
+    /// Whether it has a canary whose jobs are stopped, or scaled to nothing.
+    pub(super) fn has_tried_no_instance(&self) -> bool {
+        self.stepped().next().is_some() && self.stepped().all(|group| group.progress().0 == 0)
+    }
+
+    /// An operator goes on although some readers could not be asked. Those get their time afresh.
     pub(super) fn ask_again(&mut self) {
+        self.doubt = None;
         self.given_up_for = None;
         self.blind_ms = 0;
     }

@@ -57,7 +57,9 @@ impl Proof {
         if let Some((present, steps)) = self.step_numbers() {
             words = format!("Step {present} of {steps}: {words}");
         }
-        match count(self.stepped().flat_map(Group::live).filter(|instance| instance.origin == Origin::ByItself)) {
+        match count(
+            self.stepped().flat_map(Group::live).filter(|one| one.origin == Origin::ByItself && !one.is_arriving),
+        ) {
             0 => words,
             1 => format!("{words} 1 started by itself meanwhile, and so has it too."),
             many => format!("{words} {many} started by themselves meanwhile, and so have it too."),

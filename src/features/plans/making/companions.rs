@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use uuid::Uuid;
 
 use super::evaluation::Evaluation;
@@ -123,7 +123,7 @@ pub async fn exchange(
         let Some(theirs) = declared.as_ref().map(|declared| &declared.claims) else { continue };
         if held.overlaps(theirs).next().is_some() {
             let parcel = Parcel::between(&state, own, theirs, |key| secrecy.hides(key));
-            if parcel.keys().next().is_some() {
+            if parcel.keys().next().is_some() && !parcel.keys().any(|key| is_outside_team(other, key)) {
                 parcel.leave(Arc::make_mut(&mut state), own, theirs);
                 note(true, other, parcel);
             }
@@ -165,7 +165,12 @@ pub fn check_deletes(plan: &Plan, deleted: &[&Key], companions: &[Companion]) ->
             warning = warning.or(Some(Diagnostic::warning(Code::HandOverUnsure, summary).detail(detail)));
             continue;
         };
-        if let Some(key) = deleted.iter().find(|key| declared.claims.holds(key)) {
+        let wanted = Vec::from_iter(deleted.iter().filter(|key| declared.claims.holds(key)));
+        if let Some(key) = wanted.iter().find(|key| is_outside_team(other, key)) {
+            let summary = format!("the plan deletes the key {key}, which workspace {name:?} declares and may not have");
+            let detail = "The key is outside that workspace's team. Apply the plan only if it is meant to go.";
+            warning = warning.or(Some(Diagnostic::warning(Code::HandOverUnsure, summary).detail(detail)));
+        } else if let Some(key) = wanted.first() {
             let summary = format!("the plan would delete the key {key}, which workspace {name:?} declares");
             let detail = "It lies under a prefix that this workspace keeps. To hand it over, add a glob for that \
                           workspace's paths to this one's `ignore` setting.";
@@ -178,9 +183,13 @@ pub fn check_deletes(plan: &Plan, deleted: &[&Key], companions: &[Companion]) ->
 /// As far as its settings tell.
 fn could_declare(workspace: &Workspace) -> impl Fn(&str) -> bool {
     let rules = Rules { allowed_prefixes: workspace.allowed_prefixes().cloned(), ..Rules::default() };
-    let source = workspace.settings.source.as_ref();
-    let fields: Value = source.and_then(|source| serde_json::from_str(&source.fields).ok()).unwrap_or_default();
-    move |path| rules.allows(path) && path.starts_with(fields["prefix"].as_str().unwrap_or_default())
+    let prefix = workspace.settings.source.as_ref().map(Source::prefix).unwrap_or_default();
+    move |path| rules.allows(path) && path.starts_with(&prefix)
+}
+
+/// No setting of its own can give a workspace a key that is outside its team, so nobody waits for it to take one.
+fn is_outside_team(workspace: &Workspace, key: &Key) -> bool {
+    workspace.team.as_ref().is_some_and(|team| !team.allows(&key.path)) && !could_declare(workspace)(&key.path)
 }
 
 /// The followers of the branch, each with whether it is at the same commit. A sync reaches them one by one.

@@ -46,6 +46,8 @@ pub struct Evaluated {
     pub survey: Option<Survey>,
     /// Where the workspace has keys, before or after, and whether the plan writes there.
     pub datacenters: BTreeMap<String, bool>,
+    /// The same inputs and the same answers of Consul's would give it again.
+    pub is_repeatable: bool,
 }
 
 /// A plan's goal, with all that is needed to reach it.
@@ -123,6 +125,10 @@ impl Evaluation {
         self.parcels = parcels;
     }
 
+    pub fn has_parcels(&self) -> bool {
+        !self.parcels.is_empty()
+    }
+
     /// What the configuration declares, whether or not it may, and whether it has read Consul to tell.
     pub async fn claims(mut self, compiler: &Compiler, workspace: &Workspace) -> Result<(Claims, bool)> {
         let _stop_evaluation = self.unwanted.clone().drop_guard();
@@ -162,7 +168,7 @@ impl Evaluation {
                 if let Some(secret_keys) = &mut secret_keys {
                     self.blank_records(&mut aim, secret_keys);
                 }
-                let mut declared = Vec::new();
+                let mut declared = Declaration::default();
                 let mut blueprint = self.run(&aim, first_reading, confinement, secret_keys.as_ref(), &mut declared)?;
                 for (Transfer { is_giving, other_name, .. }, parcel) in &self.parcels {
                     let show = if *is_giving { Parcel::show_leaving } else { Parcel::show_arriving };
@@ -173,9 +179,11 @@ impl Evaluation {
                 let datacenters = datacenters(&blueprint, &self.state);
                 let changes = &blueprint.script.changes;
                 let survey = self.surveyor.as_ref().map(|surveyor| surveyor.survey(changes, secret_keys.as_ref()));
-                let judged = self.judge(&mut blueprint, &declared, survey.as_ref());
+                let judged = self.judge(&mut blueprint, &declared.resources, survey.as_ref());
+                // Whether a key that it reads is sensitive depends on other workspaces.
+                let is_repeatable = declared.reads.is_empty() && !declared.depends_on_time_or_chance;
                 free_later(declared);
-                Ok(Evaluated { blueprint, changes_nothing, judged, survey, datacenters })
+                Ok(Evaluated { blueprint, changes_nothing, judged, survey, datacenters, is_repeatable })
             });
             evaluated.await?
         };
@@ -316,14 +324,14 @@ impl Evaluation {
         self.judge.as_ref().map(|judge| judge.judge(&self.plan, changes, readers, &place_of)).unwrap_or_default()
     }
 
-    /// It leaves in `declared` the resources that the configuration has declared.
+    /// It leaves in `declared` what the configuration has declared.
     fn run(
         &self,
         aim: &Aim,
         first_reading: oneshot::Receiver<Live>,
         confinement: Option<Confinement>,
         secret_keys: Option<&SecretKeys>,
-        declared: &mut Vec<Resource>,
+        declared: &mut Declaration,
     ) -> Result<Blueprint> {
         // If the reading fails, `evaluate` has returned that failure, and what is made here goes unused.
         let live = Box::new(|| first_reading.blocking_recv().unwrap_or_default());
@@ -366,7 +374,7 @@ impl Evaluation {
         &self,
         aim: &Aim,
         reader: &mut BlockingReader<'_>,
-        declared: &mut Vec<Resource>,
+        declared: &mut Declaration,
     ) -> std::result::Result<Blueprint, Vec<Diagnostic>> {
         let state = &*self.state;
         let rules = &self.rules;
@@ -431,7 +439,7 @@ impl Evaluation {
         if let (Ok(blueprint), Some(uncompared), Some(keys)) = (&mut blueprint, uncompared, reader.secret_keys) {
             preview::list_uncompared(blueprint, uncompared, &declaration.withheld, &|key| keys.has_live(key));
         }
-        *declared = declaration.resources;
+        *declared = declaration;
         if let (Aim::Nothing(Some(compiled)), Ok(blueprint)) = (aim, &mut blueprint) {
             hide_declared_secrets(blueprint, self.declare(compiled, reader).ok());
         }
@@ -553,7 +561,7 @@ pub(super) fn free_later(garbage: impl Send + 'static) {
 }
 
 fn datacenters(blueprint: &Blueprint, old: &State) -> BTreeMap<String, bool> {
-    let held = [old, &blueprint.state].into_iter().flat_map(|state| {
+    let held = [old, &*blueprint.state].into_iter().flat_map(|state| {
         state
             .keys
             .keys()

@@ -4,6 +4,7 @@ pub mod companions;
 pub mod evaluation;
 pub mod instructions;
 pub mod reader;
+mod shortcut;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -68,6 +69,7 @@ struct Finished {
     outputs: Option<Packed<Vec<OutputChange>>>,
     to_apply: Option<(Packed<State>, Packed<Claims>)>,
     atomic: bool,
+    folder: String,
     datacenters: BTreeMap<String, bool>,
     marker_serial: u64,
     supplied: Arc<Supplied>,
@@ -202,7 +204,7 @@ async fn give_up(app: &App, lease: &Lease, id: PlanId, why: Diagnostic) -> Resul
 }
 
 async fn make_or_say_why(app: &App, lease: &Lease, workspace: &Workspace, plan: &Plan) -> Result<Finished> {
-    let connection = Connection { slow: Arc::default(), ..app.connections.get(&workspace.settings.cluster).await? };
+    let connection = app.connections.for_plan(workspace, plan).await?;
     let say_why = async {
         connection.slow.notified().await;
         // It is only a courtesy, so the plan does not fail with it.
@@ -261,8 +263,8 @@ async fn evaluate_and_check(
     let supplied = evaluation.supplied.clone();
     let base_state = evaluation.state.clone();
     let rules = evaluation.rules.clone();
-    let Evaluated { mut blueprint, mut changes_nothing, mut judged, survey, datacenters } =
-        evaluation.evaluate(&app.compiler, workspace).await?;
+    let Evaluated { mut blueprint, mut changes_nothing, mut judged, survey, datacenters, .. } =
+        shortcut::evaluate(app, workspace, evaluation).await?;
 
     erasure::check_writes_no_mark(&blueprint.script.changes).map_err(|why| Error::Refused(why.into()))?;
     let written = datacenters
@@ -341,6 +343,7 @@ async fn evaluate_and_check(
         let is_let_go = |change: &Change| matches!(change.action, Action::Delete | Action::Forget);
         let lets_go = script.changes.iter().any(is_let_go) || state.overrides.values().any(|it| it.declared.is_none());
         let state_after_move = (can_apply && !transfers.is_empty()).then(|| store.pack(base_state));
+        let folder = if changes_nothing { String::new() } else { state.common_folder(&script.changes) };
         let to_apply = if can_apply {
             Some((store.pack(state), store.pack(claims)))
         } else {
@@ -354,6 +357,7 @@ async fn evaluate_and_check(
             outputs: (!outputs.is_empty()).then(|| store.pack(outputs)),
             to_apply,
             atomic,
+            folder,
             datacenters,
             marker_serial,
             supplied,
@@ -389,6 +393,7 @@ async fn store_outcome(app: &App, tx: &mut Tx, base: &Workspace, finished: &Fini
         overwrites: finished.overwrites,
         datacenters: finished.datacenters.clone(),
         paths: first_paths(changes),
+        folder: finished.folder.clone(),
     };
     if let Some(state) = &finished.state_after_move {
         outcome.base_state = Some(tx.blob_insert(base.id, state).await?);

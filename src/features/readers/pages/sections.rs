@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
+use crate::app::error::Error;
 use crate::domain::Plan;
 use crate::features::readers::asking::{self, KeyReader, Readership};
 use crate::features::readers::impacts::{self, MOST_SHOWN, NO_KNOWN_READER};
@@ -31,6 +32,9 @@ pub async fn of_plan(visit: &Visit, plan: &Plan) -> Result<Markup> {
 
 /// Those of all the rollout's plans in one list, with the worst first.
 pub async fn of_rollout(visit: &Visit, plans: Vec<&Plan>) -> Result<Markup> {
+    // It reads them together, and the loop then finds them in memory.
+    let stored = Vec::from_iter(plans.iter().filter_map(|plan| Some((plan.workspace_id, plan.readers.impacts?))));
+    let _in_use = visit.app.store.read().blobs(&stored).await.map_err(Error::from)?;
     let mut all = Vec::new();
     for plan in plans {
         let impacts = impacts::of_plan(&visit.app, plan).await?.unwrap_or_default();

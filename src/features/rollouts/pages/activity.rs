@@ -1,13 +1,13 @@
 //! All that has happened to a rollout, oldest first: who decided what, each comment, and each halt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::review;
+use crate::domain::Approval;
 use crate::domain::promotion::decision::Decision;
-use crate::domain::{Approval, Plan};
 use crate::features::plans::pages::shared::{activity_entry, verdict_in_words};
 use crate::features::rollouts::RolloutView;
 use crate::model::RolloutAction;
@@ -15,7 +15,7 @@ use crate::ui::parts::{Icon, Tone, ago, count, one_line, with_short_ids};
 
 const MOST_NAMED: usize = 3;
 
-pub(super) fn show(view: &RolloutView, plans_ever: &[Plan]) -> Markup {
+pub(super) fn show(view: &RolloutView) -> Markup {
     let rollout = &view.rollout;
     let asked = html! { b { (rollout.requested_by) } " asked " span.muted { (ago(rollout.created_at)) } };
     let mut entries = vec![(rollout.created_at, activity_entry(Tone::Neutral, Icon::Commit, asked))];
@@ -31,7 +31,7 @@ pub(super) fn show(view: &RolloutView, plans_ever: &[Plan]) -> Markup {
         entries.push((at, activity_entry(Tone::Bad, Icon::Warning, words)));
     }
     entries.extend(rollout.decisions.iter().map(|decision| (decision.at, decided(decision))));
-    entries.extend(on_single_plans(&rollout.decisions, plans_ever));
+    entries.extend(on_single_plans(view));
     entries.sort_by_key(|(time, _)| *time);
     html! { ol.activity { @for (_, entry) in entries { (entry) } } }
 }
@@ -56,12 +56,14 @@ fn decided(Decision { action, by, at, comment, workspaces, passed_over }: &Decis
 }
 
 /// The verdicts that were given on a plan's own page. Those that say the same share an entry.
-fn on_single_plans(decisions: &[Decision], plans: &[Plan]) -> Vec<(Timestamp, Markup)> {
+fn on_single_plans(view: &RolloutView) -> Vec<(Timestamp, Markup)> {
+    let approvals = view.rollout.decisions.iter().filter(|it| it.action == RolloutAction::Approve);
+    let approvals = Vec::from_iter(approvals.map(|it| (it, HashSet::<&String>::from_iter(&it.workspaces))));
     let mut alike: BTreeMap<(&str, &String, &String), (&Approval, Vec<String>)> = BTreeMap::new();
-    for plan in plans {
+    for plan in view.plans_ever() {
         let is_of_the_rollout = |given: &Approval| {
-            let mut own = decisions.iter().filter(|it| it.action == RolloutAction::Approve && it.by == given.subject);
-            own.any(|it| it.at <= given.time && it.comment == given.comment && it.workspaces.contains(&plan.workspace))
+            let mut own = approvals.iter().filter(|(it, _)| it.by == given.subject && it.comment == given.comment);
+            own.any(|(it, workspaces)| it.at <= given.time && workspaces.contains(&plan.workspace))
         };
         let approvals =
             plan.approvals.iter().filter(|given| !is_of_the_rollout(given)).map(|given| ("approved", given));

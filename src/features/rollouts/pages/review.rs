@@ -1,10 +1,13 @@
 //! Deciding on a rollout: its buttons, and what stands in their way.
 
+use std::collections::HashSet;
+
 use maud::{Markup, html};
 
 use crate::domain::Permission;
 use crate::domain::promotion::decision::{Decision, PassedOver};
 use crate::features::plans::pages::shared::{self, Button};
+use crate::features::rollouts::changes::some_names;
 use crate::features::rollouts::{RolloutView, decisions};
 use crate::model::{BlockerKind, RolloutAction, RolloutStatus, Status};
 use crate::ui::forms::Form;
@@ -64,12 +67,9 @@ pub(super) fn passed_over(view: &RolloutView) -> Markup {
     let Some(Decision { action: RolloutAction::Approve, by, passed_over, .. }) = view.rollout.decisions.last() else {
         return html! {};
     };
-    let is_unapproved = |passed: &&PassedOver| {
-        view.plans().any(|plan| {
-            plan.workspace == passed.workspace && (plan.status == Status::Planned || plan.status.has_ended_badly())
-        })
-    };
-    let left = Vec::from_iter(passed_over.iter().filter(is_unapproved));
+    let unapproved = view.plans().filter(|plan| plan.status == Status::Planned || plan.status.has_ended_badly());
+    let unapproved = HashSet::<&String>::from_iter(unapproved.map(|plan| &plan.workspace));
+    let left = Vec::from_iter(passed_over.iter().filter(|passed| unapproved.contains(&passed.workspace)));
     let title = format!("The approval of {by} passed over {}", count(left.len(), "plan"));
     html! { @if !left.is_empty() { #passed-over { (parts::notice(Tone::Warning, &title, reasons(&left))) } } }
 }
@@ -78,11 +78,11 @@ pub(super) fn passed_over(view: &RolloutView) -> Markup {
 pub(super) fn reasons(passed_over: &[&PassedOver]) -> Markup {
     let why = |passed: &PassedOver| passed.why.replace(&format!(" on workspace {:?}", passed.workspace), " there");
     let mut sorted = passed_over.to_vec();
-    sorted.sort_by_key(|passed| why(passed));
+    sorted.sort_by_cached_key(|passed| why(passed));
     html! {
         ul.paths {
             @for alike in sorted.chunk_by(|a, b| why(a) == why(b)) {
-                li { b { (Vec::from_iter(alike.iter().map(|passed| &*passed.workspace)).join(", ")) } ": " (prose(&why(alike[0]))) }
+                li { b { (some_names(alike.iter().map(|passed| &*passed.workspace))) } ": " (prose(&why(alike[0]))) }
             }
         }
     }

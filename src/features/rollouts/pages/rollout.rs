@@ -1,5 +1,6 @@
 //! A rollout: what all its plans would do and what holds now, for someone who has to decide.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -8,7 +9,7 @@ use super::{activity, list, review, stages};
 use crate::features::plans::pages::shared;
 use crate::features::readers;
 use crate::features::rollouts::aftermath::{self, Aftermath};
-use crate::features::rollouts::changes::{self, SharedChange};
+use crate::features::rollouts::changes::{self, SharedChange, some_names};
 use crate::features::rollouts::making::{self, RolloutRequest};
 use crate::features::rollouts::oddities::Oddness;
 use crate::features::rollouts::{self, RolloutView, decisions};
@@ -29,8 +30,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
     let view =
         rollouts::get(app, &visit.caller, rollouts::resolve(app, &visit.caller, &visit.name).await?, Duration::ZERO)
             .await?;
-    let plans_ever = aftermath::plans_ever(app, &view).await?;
-    let aftermath = aftermath::of(app, &plans_ever).await?;
+    let aftermath = aftermath::of(app, &view).await?;
     let groups = changes::shared(app, &view).await?;
     let readers = readers::pages::sections::of_rollout(visit, view.plans().collect()).await?;
     let title = list::title(&view);
@@ -48,7 +48,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
         @if !view.status.is_over() { (oddities(visit, &groups)) }
         @if let Some((_, rest)) = view.rollout.comment.trim().split_once('\n') { blockquote.prose { (prose(rest.trim())) } }
         @if !view.status.is_over() { a.button.to-review href="#review" { "Go to the review" } }
-        (stages::show(&view, &groups))
+        (stages::show(visit, &view, &groups)?)
     };
     let changes = changes(visit, &view, groups).await?;
     let body = html! {
@@ -61,7 +61,7 @@ pub async fn show(visit: &Visit, form: &Form) -> Result<Page> {
             section #summary .stack data-live aria-label="Summary" { (summary) }
             aside #review data-live aria-label="Review" {
                 (review::panel(visit, &view, form))
-                .card.padded.stack { h2 { "Activity" } (activity::show(&view, &plans_ever)) }
+                .card.padded.stack { h2 { "Activity" } (activity::show(&view)) }
             }
             section.details.stack aria-label="Changes" { (shared::filter_form(visit)) #changes .stack data-live { (changes) } }
         }
@@ -132,9 +132,10 @@ fn deletes(visit: &Visit, view: &RolloutView, groups: &[SharedChange]) -> Markup
     if total == 0 {
         return html! {};
     }
-    let is_open = |name: &String| view.plans().any(|plan| plan.workspace == *name && plan.status.is_open());
+    let open =
+        HashSet::<&String>::from_iter(view.plans().filter(|plan| plan.status.is_open()).map(|plan| &plan.workspace));
     let deletes = groups.iter().filter(|group| group.shown.change.action == Action::Delete);
-    let deletes = Vec::from_iter(deletes.filter(|group| group.workspaces.iter().any(is_open)));
+    let deletes = Vec::from_iter(deletes.filter(|group| group.workspaces.iter().any(|name| open.contains(name))));
     let first = deletes.iter().take(shared::DELETES_NAMED).map(|group| (&group.shown.change, &*group.where_in_words));
     let first = Vec::from_iter(first);
     let verb = if total < view.summary().delete { "has yet to delete" } else { "deletes" };
@@ -195,9 +196,9 @@ fn caption(group: &SharedChange) -> Markup {
             @if unlike.len() == group.workspaces.len() {
                 " " (parts::tag(Tone::Warning, "unlike the others"))
             } @else if !unlike.is_empty() {
-                " " (parts::tag(Tone::Warning, &format!("unlike the rest of its stage: {}", unlike.join(", "))))
+                " " (parts::tag(Tone::Warning, &format!("unlike the rest of its stage: {}", some_names(unlike.iter().copied()))))
             }
-            @if !lacking.is_empty() { " " (parts::tag(Tone::Warning, &format!("missing in {}", lacking.join(", ")))) }
+            @if !lacking.is_empty() { " " (parts::tag(Tone::Warning, &format!("missing in {}", some_names(lacking.iter().copied())))) }
         }
     }
 }

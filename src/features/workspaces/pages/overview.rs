@@ -6,11 +6,12 @@ use maud::{Markup, html};
 
 use super::frame;
 use crate::domain::Plan;
-use crate::features::plans::views;
+use crate::features::plans::awaiting::{self, Awaiting};
 use crate::features::rollouts::pages::list;
 use crate::features::rollouts::{self, RolloutView};
 use crate::features::workspaces::{self, WorkspaceView};
 use crate::model::{BlockerKind, RolloutStatus, SyncStatus};
+use crate::store::OpenPlan;
 use crate::ui::Result;
 use crate::ui::layout::Page;
 use crate::ui::parts::{self, Icon, Tone, ago, number};
@@ -34,11 +35,10 @@ pub async fn show(visit: &Visit) -> Result<Page> {
         Some(status) => workspaces::list_by_status(app, caller, search, status, &visit.page(100)?).await?,
         None => workspaces::list(app, caller, search, &visit.page(100)?).await?,
     };
-    let (mut to_approve, mut to_apply) = views::awaiting(app, caller).await?;
-    let unfinished = rollouts::unfinished(app, caller, &Vec::from_iter(to_approve.iter().chain(&to_apply))).await?;
-    for plans in [&mut to_approve, &mut to_apply] {
-        plans.retain(|plan| unfinished.iter().all(|view| Some(view.rollout.id) != plan.rollout));
-    }
+    let mut open = awaiting::candidates(app, caller).await?;
+    let unfinished = rollouts::unfinished(app, caller, &open.iter().filter_map(|plan| plan.rollout).collect()).await?;
+    open.retain(|plan| unfinished.iter().all(|view| Some(view.rollout.id) != plan.rollout));
+    let (to_apply, to_approve): (Vec<_>, Vec<_>) = open.into_iter().partition(|plan| plan.is_approved);
     let body = html! {
         .heading {
             h1 { "Workspaces" }
@@ -55,8 +55,8 @@ pub async fn show(visit: &Visit) -> Result<Page> {
         }
         (lost_markers(workspaces::without_markers(app, caller).await?))
         (rollouts(visit, unfinished)?)
-        (plans(visit, "awaiting", "To approve", to_approve)?)
-        (plans(visit, "ready", "Ready to apply", to_apply)?)
+        (plans(visit, "awaiting", "To approve", &to_approve).await?)
+        (plans(visit, "ready", "Ready to apply", &to_apply).await?)
         section #workspaces data-live {
             @if !workspaces.items.is_empty() {
                 .card {
@@ -127,19 +127,21 @@ fn rollouts(visit: &Visit, mut views: Vec<RolloutView>) -> Result<Markup> {
     })
 }
 
-fn plans(visit: &Visit, id: &str, title: &str, mut plans: Vec<Plan>) -> Result<Markup> {
+async fn plans(visit: &Visit, id: &str, title: &str, candidates: &[OpenPlan]) -> Result<Markup> {
     let search = visit.query.get("search").trim().to_lowercase();
-    plans.retain(|plan| {
+    let is_wanted = |plan: &Plan| {
         let texts = [&plan.workspace, &parts::plan_title(plan), &plan.requested_by, &plan.id.to_string()];
         texts.iter().any(|text| text.to_lowercase().contains(&search))
-    });
-    let total = plans.len();
+    };
     let field = format!("{id}_page");
-    let page = visit.page_in(&field, PLANS_PER_PAGE)?.of(plans);
+    let ids = Vec::from_iter(candidates.iter().map(|plan| plan.id));
+    let page = visit.page_in(&field, PLANS_PER_PAGE)?;
+    let Awaiting { page, total, is_total_exact } =
+        awaiting::among(&visit.app, &visit.caller, &ids, &page, is_wanted).await?;
     Ok(html! {
         section.waiting id=(id) data-live {
             @if total > 0 {
-                .heading { h2 { (title) } span.tag.active { (number(total)) } }
+                .heading { h2 { (title) } span.tag.active { @if !is_total_exact { "up to " } (number(total)) } }
                 ul.card.rows.attention {
                     @for plan in &page.items { (parts::plan_row(plan, html! { span.lead { (plan.workspace) } })) }
                 }

@@ -1,103 +1,29 @@
-//! The job that starts what has waited: a rollout's next stage, and each plan that would have applied itself. It also
-//! warns open plans of the failures before them, and has the plans of a hand-over made again until they fit.
-//!
-//! Every step checks again under a lock, so it does no harm if two servers ever take the same one.
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+//! What the conductor can do. Every step checks again under a lock, so it does no harm if two servers take the same one.
 
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::save;
 use crate::app::App;
 use crate::app::error::{Error, Result};
-use crate::app::waiting::next_signal;
 use crate::domain::apply::blockers::{self, Surroundings};
 use crate::domain::apply::gates::{self, Applier};
 use crate::domain::apply::partners;
-use crate::domain::jobs::follow_ups::Conduct;
 use crate::domain::plan::moving::outdate;
 use crate::domain::promotion::conducting::{self, Step};
 use crate::domain::promotion::failed_upstream;
 use crate::domain::promotion::halt::Halt;
-use crate::domain::promotion::rollout::{Plans, Rollout};
-use crate::domain::{Plan, Refusal, RolloutId, SYSTEM, Topic};
+use crate::domain::promotion::rollout::Rollout;
+use crate::domain::{Plan, Refusal, RolloutId, SYSTEM, Workspace};
 use crate::edit::many::Many;
 use crate::edit::{self, Locked, hand_over, surroundings};
-use crate::jobs::Run;
-use crate::jobs::next::Next;
-use crate::model::{Diagnostic, RolloutMode};
-use crate::store::{Db, Lease, Signal};
+use crate::features::rollouts::save;
+use crate::model::RolloutMode;
 
-/// Signals come in bursts, and one look does for a whole burst.
-const LEAST_PAUSE: Duration = Duration::from_millis(200);
-/// A pass reads all the plans of a rollout, so it rests this much longer for each.
-const PAUSE_PER_PLAN: Duration = Duration::from_micros(700);
 /// So many applies start in one transaction. More would keep an override waiting for the claims.
 const STARTS_AT_ONCE: usize = 16;
-/// For what ends with the time of day, and for a signal that was lost.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-
-impl Run for Conduct {
-    const IS_STANDING: bool = true;
-
-    async fn run(&self, app: &App, _: &Lease) -> Result<Next> {
-        conduct(app).await
-    }
-
-    /// This job is always running when a server dies, so the crashes are not its fault.
-    async fn give_up(&self, _: &App, _: &Lease, _: Diagnostic) -> Result<Next> {
-        Ok(Next::Retry(Duration::from_secs(1)))
-    }
-}
-
-async fn conduct(app: &App) -> Result<Next> {
-    loop {
-        let mut signals = app.store.subscribe();
-        let Some(plans) = pass(app).await? else { return Ok(Next::Done) };
-        tokio::time::sleep((PAUSE_PER_PLAN * plans as u32).clamp(LEAST_PAUSE, LONGEST_PAUSE)).await;
-        let is_relevant = |signal: &Signal| !matches!(signal, Signal::Event { kind: Topic::Progress, .. });
-        let _ = tokio::time::timeout(LONGEST_PAUSE, next_signal(&mut signals, is_relevant)).await;
-    }
-}
-
-/// Resolves the order once, and takes each step that is due. Returns how many plans of rollouts it has read, or `None`
-/// if nothing needs another pass.
-async fn pass(app: &App) -> Result<Option<usize>> {
-    let mut db = app.store.read();
-    let mut open = db.plans_open_anywhere().await?;
-    let rollouts = active_rollouts(&mut db, &open).await?;
-    let has_failures = db.workspaces_have_failures().await?;
-    open.retain(|plan| {
-        let is_in_rollout = plan.rollout.is_some_and(|id| rollouts.contains_key(&id));
-        plan.waits_its_turn || plan.awaits_move() || is_in_rollout || has_failures || plan.failed_upstream.mark != 0
-    });
-    let mut around = surroundings::surroundings_of_all(&mut db, &Vec::from_iter(&open)).await?;
-
-    let mut is_outdated = false;
-    for plan in &open {
-        is_outdated |= compare_with_failures(app, plan, &around).await?;
-        is_outdated |= replace_misfits(app, plan, &around).await?;
-    }
-    if is_outdated {
-        return Ok(Some(0));
-    }
-    for (rollout, plans) in rollouts.values() {
-        if let Some(halted) = advance(app, rollout, plans, &around).await? {
-            around.rollouts.insert(halted.id, halted);
-        }
-    }
-    for plan in open.iter().filter(|plan| plan.waits_its_turn) {
-        resume(app, plan, &around).await?;
-    }
-    let goes_on = open.iter().any(|plan| plan.waits_its_turn || plan.awaits_move())
-        || rollouts.values().any(|(rollout, _)| rollout.start.is_some());
-    Ok(goes_on.then(|| rollouts.values().map(|(_, plans)| plans.len()).sum()))
-}
 
 /// Returns whether the plan has changed.
-async fn compare_with_failures(app: &App, plan: &Plan, around: &Surroundings) -> Result<bool> {
+pub(super) async fn compare_with_failures(app: &App, plan: &Plan, around: &Surroundings) -> Result<bool> {
     let workspace = around.order.get(&plan.workspace);
     if !workspace.is_some_and(|workspace| failed_upstream::is_due(workspace, plan, &around.order)) {
         return Ok(false);
@@ -109,7 +35,7 @@ async fn compare_with_failures(app: &App, plan: &Plan, around: &Surroundings) ->
 }
 
 /// Returns whether there were any.
-async fn replace_misfits(app: &App, plan: &Plan, around: &Surroundings) -> Result<bool> {
+pub(super) async fn replace_misfits(app: &App, plan: &Plan, around: &Surroundings) -> Result<bool> {
     let misfits = if plan.awaits_move() { partners::misfits(plan, &around.partners) } else { Vec::new() };
     for (misfit, other) in &misfits {
         let Some(locked) = edit::lock_by_id(app, misfit.workspace_id, SYSTEM).await? else { continue };
@@ -133,11 +59,8 @@ async fn try_move(app: &App, plan: &Plan, by: Applier<'_>) -> Result<Option<Refu
     }
 }
 
-async fn resume(app: &App, plan: &Plan, around: &Surroundings) -> Result<()> {
-    let Some(workspace) = around.order.get(&plan.workspace) else { return Ok(()) };
-    if gates::keeps_waiting(workspace, plan, around, Timestamp::now()) {
-        return Ok(());
-    }
+/// For a plan that has waited its turn, and need not any longer.
+pub(super) async fn resume(app: &App, workspace: &Workspace, plan: &Plan, around: &Surroundings) -> Result<()> {
     let mut refusal = None;
     if plan.awaits_move()
         && plan.wants_to_apply_itself(&workspace.settings)
@@ -164,8 +87,13 @@ async fn resume(app: &App, plan: &Plan, around: &Surroundings) -> Result<()> {
 }
 
 /// Returns the rollout if it has halted or finished.
-async fn advance(app: &App, rollout: &Rollout, plans: &Plans, around: &Surroundings) -> Result<Option<Rollout>> {
-    match conducting::next_step(rollout, plans, around, Timestamp::now()) {
+pub(super) async fn advance(
+    app: &App,
+    rollout: &Rollout,
+    step: Step<'_>,
+    around: &Surroundings,
+) -> Result<Option<Rollout>> {
+    match step {
         Step::Wait => {}
         Step::Finish if rollout.start.is_none() => {}
         Step::Halt(_) | Step::Finish => return stop(app, rollout.id, None).await,
@@ -253,19 +181,4 @@ async fn stop(app: &App, id: RolloutId, refused: Option<Halt>) -> Result<Option<
 async fn lock_if_open(app: &App, seen: &Plan) -> Result<Option<Locked<'static>>> {
     let locked = edit::lock_by_id(app, seen.workspace_id, SYSTEM).await?;
     Ok(locked.filter(|locked| locked.edit.plan(seen.id).is_ok_and(|plan| plan.status.is_open())))
-}
-
-/// Those that have been started, and those of a push that still have `open` plans.
-async fn active_rollouts(db: &mut Db, open: &[Plan]) -> Result<BTreeMap<RolloutId, (Rollout, Plans)>> {
-    let ids: BTreeSet<RolloutId> =
-        open.iter().filter(|plan| !plan.awaits_start()).filter_map(|plan| plan.rollout).collect();
-    let mut rollouts = db.rollouts_among(&Vec::from_iter(ids)).await?;
-    rollouts.retain(Rollout::goes_by_itself);
-    rollouts.extend(db.rollouts_started().await?);
-    let mut active = BTreeMap::new();
-    for rollout in rollouts {
-        let plans = db.rollout_plans(rollout.id).await?;
-        active.insert(rollout.id, (rollout, plans));
-    }
-    Ok(active)
 }

@@ -1,0 +1,63 @@
+//! Skips the evaluation of a plan that would find, once more, that there is nothing to do.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::evaluation::{Evaluated, Evaluation};
+use crate::app::App;
+use crate::app::compute::compute;
+use crate::app::consul::quiet_plans::{QuietPlan, Recalled};
+use crate::app::error::Result;
+use crate::domain::policy::judgment::Judged;
+use crate::domain::{Digest, Goal, Workspace};
+use crate::planner::Blueprint;
+
+pub(super) async fn evaluate(app: &App, workspace: &Workspace, mut evaluation: Evaluation) -> Result<Evaluated> {
+    let Some(inputs) = digest_of_inputs(app, workspace, &evaluation) else {
+        return evaluation.evaluate(&app.compiler, workspace).await;
+    };
+    let client = evaluation.connection.client.clone();
+    let transcript = match app.quiet_plans.recall(inputs, &client).await {
+        Recalled::Unchanged(earlier) => return repeat(&earlier, evaluation).await,
+        Recalled::ToBeMade(transcript) => transcript,
+    };
+    evaluation.connection.client = client.with_transcript(transcript.clone());
+    let evaluated = evaluation.evaluate(&app.compiler, workspace).await?;
+    if evaluated.changes_nothing && evaluated.is_repeatable {
+        let blueprint = Blueprint { state: Arc::default(), ..evaluated.blueprint.clone() };
+        let datacenters = evaluated.datacenters.clone();
+        app.quiet_plans.remember(inputs, QuietPlan { client, transcript, blueprint, datacenters });
+    }
+    Ok(evaluated)
+}
+
+/// `None` for a plan that is always made in full.
+fn digest_of_inputs(app: &App, workspace: &Workspace, evaluation: &Evaluation) -> Option<Digest> {
+    let Evaluation { plan, supplied, .. } = evaluation;
+    // Each of the last two can have something to apply although no key changes, and the policies must then judge it.
+    let is_ordinary = plan.kind.goal() == Goal::Configuration
+        && !plan.is_preview()
+        && !evaluation.has_parcels()
+        && !plan.adopt
+        && !workspace.needs_verification_by(plan);
+    let of_workspace = json!([workspace.id, plan.workspace, workspace.state, workspace.inheritance]);
+    let of_plan = json!([plan.inputs.document, plan.inputs.key_lines, supplied.variables, supplied.taken]);
+    let inputs = json!([of_workspace, workspace.settings_in_force(), of_plan]);
+    is_ordinary.then(|| app.store.read().fingerprint(inputs.to_string().as_bytes()))
+}
+
+async fn repeat(earlier: &QuietPlan, evaluation: Evaluation) -> Result<Evaluated> {
+    let survey = match evaluation.surveyor {
+        Some(surveyor) => Some(compute(move || surveyor.survey(&[], None)).await?),
+        None => None,
+    };
+    Ok(Evaluated {
+        blueprint: Blueprint { state: evaluation.state, ..earlier.blueprint.clone() },
+        changes_nothing: true,
+        judged: Judged::default(),
+        survey,
+        datacenters: earlier.datacenters.clone(),
+        is_repeatable: true,
+    })
+}
