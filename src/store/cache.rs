@@ -47,6 +47,11 @@ impl<T: ?Sized> Cache<T> {
         drop(entries);
     }
 
+    pub fn remove(&self, digest: Digest) {
+        let mut entries = self.lock();
+        entries.weight -= entries.by_digest.remove(&digest).map_or(0, |(_, weight)| weight);
+    }
+
     fn lock(&self) -> MutexGuard<'_, Entries<T>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }

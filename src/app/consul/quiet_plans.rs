@@ -40,7 +40,11 @@ impl QuietPlans {
                 metrics::counter!("kvplan_evaluations_skipped_total").increment(1);
                 Recalled::Unchanged(plan)
             }
-            Ok(now) => Recalled::ToBeMade(now),
+            Ok(now) => {
+                // The evaluation may come to ask other questions, and the next plan would then read twice.
+                self.0.remove(inputs);
+                Recalled::ToBeMade(now)
+            }
             // The evaluation's own reads try again, and can explain the failure.
             Err(_) => Recalled::ToBeMade(Arc::default()),
         }
