@@ -55,6 +55,7 @@ impl<'a> Pipeline<'a> {
             let has_come = async || {
                 self.roll_out(bad_stage).await?;
                 let (rollout, _) = self.rollouts.last()?;
+                println!("a calm rollout is {}: {}", rollout["status"], rollout["reason"]);
                 let is_reverted = plans(rollout).any(|plan| plan["verification"]["revert"].is_string());
                 (rollout["status"] == wanted && is_reverted == bad_stage.is_some()).then_some(())
             };
@@ -93,13 +94,25 @@ impl<'a> Pipeline<'a> {
         for action in ["approve", "start"] {
             client.ask(Method::POST, &format!("{path}/{action}"), json!({"revision": shown["revision"]})).await?;
         }
-        self.rollouts.push((client.rollout_at_rest(&path).await?, start..Instant::now()));
+        let ended = client.rollout_at_rest(&path).await?;
+        let reason = ended["reason"].to_string();
+        self.rollouts.push((ended, start..Instant::now()));
+        // An override that was made after a failure holds the later stages back, until a person releases it.
+        if let Some(name) = STAGES.iter().find(|name| reason.contains(&format!("{name}\\\" comes first")))
+            && reason.contains("overrides hide")
+        {
+            self.plan_and_apply(name, json!({"release": [format!("{name}/adopted")], "adopt": true})).await;
+        }
         Some(())
     }
 
     /// After a restore. An override does not wait for the stages before it.
     async fn adopt(&mut self, name: &str) -> Option<()> {
         let request = json!({"set": {format!("{name}/adopted"): self.rng.u32(..)}, "adopt": true});
+        self.plan_and_apply(name, request).await
+    }
+
+    async fn plan_and_apply(&mut self, name: &str, request: Value) -> Option<()> {
         let plan = self.client.ask(Method::POST, &format!("/v1/workspaces/{name}/plans"), request).await?;
         let plan = self.read(&plan).await?;
         for action in ["/approve", "/apply?wait=5"] {
