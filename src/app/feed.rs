@@ -118,7 +118,7 @@ async fn relay(
     loop {
         let mut heard = vec![signals.recv().await.unwrap_or(Signal::Missed)];
         let streams = batches.receiver_count() as u32;
-        if streams == 0 || matches!(heard[0], Signal::Job(_)) {
+        if streams == 0 || matches!(heard[0], Signal::Job(_) | Signal::JobDone(_)) {
             continue;
         }
         sleep((GATHERING_PER_STREAM * streams).min(LONGEST_GATHERING)).await;

@@ -44,10 +44,15 @@ pub async fn job_holders(tx: &mut Tx, workspace: &Workspace, jobs: &BTreeSet<Job
 /// Adds what the plan needs while it applies.
 pub(super) async fn take(tx: &mut Tx, workspace: &Workspace, plan: &Plan) -> Result<()> {
     let wanted = tx.blob_or_empty(workspace.id, plan.outcome.as_ref().and_then(|outcome| outcome.claims)).await?;
+    let held = tx.claims(workspace.id).await?;
+    let both = held.union(&wanted);
+    // Most applies change only what their workspace owns already, and so need not wait for any other.
+    if both == held {
+        return Ok(());
+    }
     tx.claims_lock().await?;
     check_unclaimed(tx, workspace, &wanted, &BTreeMap::new()).await?;
-    let held = tx.claims(workspace.id).await?;
-    Ok(tx.claims_put(workspace, &held.union(&wanted)).await?)
+    Ok(tx.claims_put(workspace, &both).await?)
 }
 
 /// A new `ignore` glob cedes its paths at once, but for the keys that the state still holds there. What was ceded

@@ -4,7 +4,10 @@
 //! the commit the rows of other jobs. Only the holder of the registry's lock takes more than one workspace's, so the
 //! order among workspaces does not matter.
 
-use super::{Locked, Transaction};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Held, Locked, Transaction};
 use crate::app::App;
 use crate::app::access::Caller;
 use crate::app::access::checked::Checked;
@@ -63,7 +66,24 @@ impl Many {
 
     /// For a workspace that this transaction has inserted or locked.
     pub async fn edit(&mut self, workspace: Workspace) -> Result<Locked<'_>> {
-        Locked::new(&self.app, Transaction::Shared(&mut self.tx), workspace, &self.subject).await
+        let unfinished = self.tx.plans_unfinished(workspace.id).await?;
+        self.edit_held(Held { workspace, unfinished }).await
+    }
+
+    /// Locks those of them that exist, in far fewer queries than one by one. Change each only by [`Many::edit_held`].
+    pub async fn hold(&mut self, ids: Vec<WorkspaceId>) -> Result<HashMap<WorkspaceId, Held>> {
+        let hold = |workspace: Workspace| (workspace.id, Held { workspace, unfinished: Vec::new() });
+        let mut all: HashMap<_, _> = self.tx.workspaces_lock(&ids).await?.into_iter().map(hold).collect();
+        for plan in self.tx.plans_unfinished_in(&ids).await? {
+            if let Some(held) = all.get_mut(&plan.workspace_id) {
+                held.unfinished.push(Arc::unwrap_or_clone(plan));
+            }
+        }
+        Ok(all)
+    }
+
+    pub async fn edit_held(&mut self, held: Held) -> Result<Locked<'_>> {
+        Locked::new(&self.app, Transaction::Shared(&mut self.tx), held, &self.subject).await
     }
 
     pub async fn commit(self) -> Result<()> {

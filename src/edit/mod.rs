@@ -26,7 +26,7 @@ use crate::domain::{
     self, Caution, Edit, Effect, Plan, PlanId, Refusal, SYSTEM, Topic, Variables, Workspace, WorkspaceId,
 };
 use crate::model::Diagnostic;
-use crate::store::{Lease, Signal, Tx};
+use crate::store::{Durability, Lease, Signal, Tx};
 
 /// What `domain` does to `edit` is stored by the commit, with all that follows from it.
 pub struct Locked<'a> {
@@ -34,6 +34,12 @@ pub struct Locked<'a> {
     pub edit: Edit,
     as_locked: Workspace,
     app: App,
+}
+
+/// A workspace that a transaction has locked, and has not edited yet.
+pub struct Held {
+    workspace: Workspace,
+    unfinished: Vec<Plan>,
 }
 
 pub enum Transaction<'a> {
@@ -54,11 +60,27 @@ pub async fn lock_plan<P>(app: &App, checked: &CheckedPlan<P>) -> Result<Locked<
 
 /// `None` if the workspace is gone. It fails unless the lease is still held, and keeps it until the commit.
 pub async fn lock_for_job(app: &App, lease: &Lease, workspace: WorkspaceId) -> Result<Option<Locked<'static>>> {
-    let Some(mut locked) = lock_by_id(app, workspace, SYSTEM).await? else {
-        return Ok(None);
-    };
-    locked.tx.lease_renew(lease).await?;
-    Ok(Some(locked))
+    lock_under(app, lease, workspace, Durability::Synced).await
+}
+
+/// For a change that the job would make again if a power cut undid it.
+pub async fn lock_for_job_unsynced(
+    app: &App,
+    lease: &Lease,
+    workspace: WorkspaceId,
+) -> Result<Option<Locked<'static>>> {
+    lock_under(app, lease, workspace, Durability::Unsynced).await
+}
+
+async fn lock_under(
+    app: &App,
+    lease: &Lease,
+    id: WorkspaceId,
+    durability: Durability,
+) -> Result<Option<Locked<'static>>> {
+    let Some((mut tx, workspace)) = app.store.begin_on_workspace(id, durability).await? else { return Ok(None) };
+    let unfinished = tx.plans_unfinished_under(lease, workspace.id).await?;
+    Locked::new(app, Transaction::Own(tx), Held { workspace, unfinished }, SYSTEM).await.map(Some)
 }
 
 /// `seen` is an earlier reading of the plan.
@@ -75,16 +97,16 @@ pub async fn note_wait(app: &App, lease: &Lease, id: PlanId, note: Diagnostic) -
 }
 
 pub async fn lock_by_id(app: &App, id: WorkspaceId, subject: &str) -> Result<Option<Locked<'static>>> {
-    match app.store.begin_on_workspace(id).await? {
-        Some((tx, workspace)) => Locked::new(app, Transaction::Own(tx), workspace, subject).await.map(Some),
-        None => Ok(None),
-    }
+    let Some((mut tx, workspace)) = app.store.begin_on_workspace(id, Durability::Synced).await? else {
+        return Ok(None);
+    };
+    let unfinished = tx.plans_unfinished(id).await?;
+    Locked::new(app, Transaction::Own(tx), Held { workspace, unfinished }, subject).await.map(Some)
 }
 
 impl<'a> Locked<'a> {
-    /// `tx` has locked the workspace already.
-    pub async fn new(app: &App, mut tx: Transaction<'a>, workspace: Workspace, subject: &str) -> Result<Self> {
-        let mut plans = tx.plans_unfinished(workspace.id).await?;
+    async fn new(app: &App, mut tx: Transaction<'a>, held: Held, subject: &str) -> Result<Self> {
+        let Held { workspace, unfinished: mut plans } = held;
         for id in workspace.plans_in_play() {
             plans.extend(tx.plan(id).await?);
         }

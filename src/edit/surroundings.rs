@@ -1,6 +1,6 @@
 //! Loads what lies around some workspaces: the stages before them, and the rollouts of their plans.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use crate::app::compute::compute;
@@ -25,7 +25,7 @@ pub struct FailuresBefore {
 }
 
 /// For `plans`, which are in `workspaces`. Call it once for all of them, since it may read the whole fleet.
-pub async fn surroundings(db: &mut Db, workspaces: Vec<Workspace>, plans: &[&Plan]) -> Result<Surroundings> {
+pub async fn surroundings(db: &mut Db, workspaces: Vec<Arc<Workspace>>, plans: &[&Plan]) -> Result<Surroundings> {
     let ids = plans.iter().filter(|plan| plan.status.is_open()).filter_map(|plan| plan.rollout).collect();
     let jobs = plans.iter().filter(|plan| plan.status.is_open()).flat_map(|plan| plan.jobs_needed_to_apply()).collect();
     Ok(Surroundings {
@@ -72,19 +72,21 @@ pub async fn surroundings_of(db: &mut Db, workspace: &Workspace, plan: &Plan) ->
         && !plan.kind.is_speculative()
         && (failed_upstream::applies_to(plan) || plan.rollout.is_some() || plan.awaits_move())
     {
-        surroundings(db, vec![workspace.clone()], &[plan]).await
+        surroundings(db, vec![Arc::new(workspace.clone())], &[plan]).await
     } else {
         Ok(Surroundings::default())
     }
 }
 
 /// The workspaces as they are given, and all that are upstream of them as they are stored.
-pub async fn load(db: &mut Db, workspaces: Vec<Workspace>) -> Result<Order> {
+pub async fn load(db: &mut Db, mut workspaces: Vec<Arc<Workspace>>) -> Result<Order> {
     if workspaces.iter().all(|workspace| workspace.settings.after.is_empty()) {
         return Ok(Order::new(workspaces, &PendingPlans::default()));
     }
-    let workspaces = with_upstream(db, workspaces).await?;
-    let behind = workspaces.iter().filter(|workspace| !workspace.is_desired_applied());
+    let upstream = add_upstream(db, &mut workspaces).await?;
+    // The plans of a last stage hold up nothing.
+    let behind =
+        workspaces.iter().filter(|workspace| upstream.contains(&workspace.name) && !workspace.is_desired_applied());
     let behind = Vec::from_iter(behind.map(|workspace| workspace.id));
     let plans = db.plans_unfinished_in(&behind).await?;
     let ids = plans.iter().filter_map(|plan| plan.rollout).collect();
@@ -113,10 +115,12 @@ impl FailuresBefore {
     }
 }
 
-/// Reads a whole stage in one query, and looks each entry up once, however many workspaces list it.
-async fn with_upstream(db: &mut Db, mut workspaces: Vec<Workspace>) -> Result<Vec<Workspace>> {
-    let mut known_names: BTreeSet<String> = workspaces.iter().map(|workspace| workspace.name.clone()).collect();
-    let mut known_entries = BTreeSet::new();
+/// Reads a whole stage in one query, and looks each entry up once, however many workspaces list it. Returns the names
+/// that any entry stands for.
+async fn add_upstream(db: &mut Db, workspaces: &mut Vec<Arc<Workspace>>) -> Result<HashSet<String>> {
+    let mut upstream = HashSet::new();
+    let given: HashSet<String> = workspaces.iter().map(|workspace| workspace.name.clone()).collect();
+    let mut known_entries = HashSet::new();
     let mut all_names: Option<Arc<Vec<String>>> = None;
     let mut followed = 0;
     while followed < workspaces.len() {
@@ -131,10 +135,10 @@ async fn with_upstream(db: &mut Db, mut workspaces: Vec<Workspace>) -> Result<Ve
             let all_names = all_names.clone().unwrap_or_default();
             names.extend(compute(move || matching(&globs, &all_names)).await?);
         }
-        names.retain(|name| known_names.insert(name.clone()));
+        names.retain(|name| upstream.insert(name.clone()) && !given.contains(name));
         workspaces.extend(db.workspaces_named(&Vec::from_iter(names.iter().map(String::as_str))).await?);
     }
-    Ok(workspaces)
+    Ok(upstream)
 }
 
 fn matching(globs: &[String], names: &[String]) -> Vec<String> {

@@ -1,7 +1,9 @@
 //! How a kind of job is done. A feature implements [`Run`], and lists the job in `features::jobs`.
 
+mod dispatch;
 pub mod next;
 pub mod runner;
+pub mod together;
 
 use std::collections::HashMap;
 

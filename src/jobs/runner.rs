@@ -1,4 +1,4 @@
-//! The workers: they claim jobs, keep their leases alive, and see that each is finished or given back.
+//! The workers: they keep their jobs' leases alive, and see that each job is finished or given back.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -7,45 +7,27 @@ use std::time::{Duration, Instant};
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::FutureExt;
 use strum::VariantArray;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
+use super::dispatch::{Worker, dispatch};
 use super::next::Next;
 use super::{Claimed, JobKinds};
 use crate::app::App;
 use crate::app::error::{Error, Result};
-use crate::app::waiting::next_signal;
-use crate::domain::{Destination, Queue};
+use crate::domain::Queue;
 use crate::edit;
 use crate::model::retry::{doubling, nth_pause};
 use crate::model::{Code, Diagnostic, Severity};
-use crate::sharing::Shares;
-use crate::store::{self, Lease, Signal};
+use crate::store::{self, Lease};
 
 /// A job whose holder has vanished this often in a row, with no progress in between, is taken to be the cause.
 const MOST_CRASHES: u32 = 5;
-/// Workers wake by signal. This is only for a signal that was lost.
-const LONGEST_SLEEP: Duration = Duration::from_secs(2);
 const OUTAGE_PAUSES: ExponentialBuilder = doubling(Duration::from_millis(250), Duration::from_secs(2));
 const ROOM_PAUSES: ExponentialBuilder = doubling(Duration::from_secs(1), Duration::from_secs(15));
 const MOST_TRIES_FOR_ROOM: u32 = 3;
-/// A queue has this many shares of workers. It bounds the server's sockets and memory, whatever hangs.
-const DESTINATIONS_AT_FULL_SHARE: usize = 16;
-/// It leaves some of a burst of jobs to the other servers.
-const MOST_CLAIMS_AT_ONCE: usize = 16;
 /// How long a plan or an apply may go on once the server is asked to stop.
 const GRACE: Duration = Duration::from_secs(5);
-
-/// The workers of one queue on this server.
-struct Workers {
-    queue: Queue,
-    all: Arc<Semaphore>,
-    shares: Shares<Destination>,
-    freed: Arc<Notify>,
-    kinds: Arc<JobKinds>,
-    running: TaskTracker,
-}
 
 /// Runs jobs until the server is stopping, then gives back those that are not done.
 pub async fn work(app: &App, kinds: JobKinds) -> Result<()> {
@@ -54,7 +36,16 @@ pub async fn work(app: &App, kinds: JobKinds) -> Result<()> {
 
     let kinds = Arc::new(kinds);
     let running = TaskTracker::new();
-    let queues = Queue::VARIANTS.iter().map(|queue| dispatch(app, &kinds, *queue, &running));
+    let start = |lease: Lease, worker: Worker| {
+        let span = tracing::info_span!("job", name = lease.name);
+        let app = app.clone();
+        let kinds = kinds.clone();
+        running.spawn(async move {
+            run_leased(&app, &kinds, lease).instrument(span).await;
+            drop(worker);
+        });
+    };
+    let queues = Queue::VARIANTS.iter().map(|queue| dispatch(app, *queue, start));
     let stopped = tokio::select! {
         _ = futures_util::future::join_all(queues) => Ok(()),
         error = app.store.follow_peers() => Err(error.into()),
@@ -64,81 +55,6 @@ pub async fn work(app: &App, kinds: JobKinds) -> Result<()> {
     // If the database is away, the leases that cannot be given back will expire.
     let _ = tokio::time::timeout(GRACE + Duration::from_secs(2), running.wait()).await;
     stopped
-}
-
-async fn dispatch(app: &App, kinds: &Arc<JobKinds>, queue: Queue, running: &TaskTracker) {
-    let workers = Workers {
-        queue,
-        all: Arc::new(Semaphore::new(queue.share() * DESTINATIONS_AT_FULL_SHARE)),
-        shares: Shares::new(queue.share()),
-        freed: Arc::default(),
-        kinds: kinds.clone(),
-        running: running.clone(),
-    };
-    let mut signals = app.store.subscribe();
-    while let Some(Ok(free)) = app.stopping.run_until_cancelled(workers.all.acquire()).await {
-        drop(free);
-        signals = signals.resubscribe();
-        let busy = workers.shares.used_up();
-        let pause = match workers.start_due(app, &busy).await {
-            Ok(Duration::ZERO) => continue,
-            Ok(pause) => pause,
-            Err(error) => {
-                tracing::warn!(%error, queue = <&str>::from(queue), "cannot claim a job");
-                Duration::from_secs(1)
-            }
-        };
-        tokio::select! {
-            _ = next_signal(&mut signals, |signal| *signal == Signal::Job(queue)) => {}
-            () = workers.freed.notified(), if !busy.is_empty() => {}
-            () = tokio::time::sleep(pause) => {}
-            () = app.stopping.cancelled() => {}
-        }
-    }
-}
-
-impl Workers {
-    /// Claims jobs for the free workers in one transaction, and starts them. Returns when to look again.
-    async fn start_due(&self, app: &App, busy: &[Destination]) -> Result<Duration> {
-        let due = app.store.read().jobs_next_due(self.queue, busy).await?;
-        if due != Some(Duration::ZERO) {
-            return Ok(due.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP));
-        }
-        let mut tx = app.store.begin_claiming().await?;
-        let mut claimed = Vec::new();
-        let mut failure = None;
-        while claimed.len() < MOST_CLAIMS_AT_ONCE
-            && let Ok(worker) = self.all.clone().try_acquire_owned()
-        {
-            let next = tx.job_claim(self.queue, &self.shares.used_up()).await;
-            let Ok(Some(lease)) = next else {
-                failure = next.err();
-                break;
-            };
-            // A slot is free, since only this function takes the queue's slots.
-            let slot = self.shares.take(lease.destination.clone()).await;
-            claimed.push((lease, [worker, slot]));
-        }
-        tx.commit().await?;
-        // Without a claim, another server has just got the job, and there may be more behind it.
-        let pause = if claimed.is_empty() { Duration::from_millis(20) } else { Duration::ZERO };
-        for (lease, permits) in claimed {
-            self.start(app, lease, permits);
-        }
-        failure.map_or(Ok(pause), |error| Err(error.into()))
-    }
-
-    fn start(&self, app: &App, lease: Lease, permits: [OwnedSemaphorePermit; 2]) {
-        let span = tracing::info_span!("job", name = lease.name);
-        let app = app.clone();
-        let kinds = self.kinds.clone();
-        let freed = self.freed.clone();
-        self.running.spawn(async move {
-            run_leased(&app, &kinds, lease).instrument(span).await;
-            drop(permits);
-            freed.notify_one();
-        });
-    }
 }
 
 async fn run_leased(app: &App, kinds: &JobKinds, lease: Lease) {
@@ -237,7 +153,7 @@ async fn keep_alive(app: &App, lease: &Lease) {
     }
 }
 
-async fn conclude(app: &App, lease: &Lease, next: &Next) -> Result<()> {
+pub(super) async fn conclude(app: &App, lease: &Lease, next: &Next) -> Result<()> {
     if let Next::Removed = next {
         return Ok(());
     }

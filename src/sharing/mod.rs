@@ -102,10 +102,9 @@ impl<K: Clone + Eq + Hash> Shares<K> {
         slots.acquire_owned().await.expect("the slots are never closed")
     }
 
-    /// The destinations that have no free slot.
-    pub fn used_up(&self) -> Vec<K> {
-        let is_used_up = |slots: &Weak<Semaphore>| slots.upgrade().is_some_and(|slots| slots.available_permits() == 0);
-        self.slots.lock().iter().filter(|(_, slots)| is_used_up(slots)).map(|(name, _)| name.clone()).collect()
+    /// `None` if the destination has no free slot.
+    pub fn try_take(&self, destination: K) -> Option<OwnedSemaphorePermit> {
+        self.slots.get(destination, || Semaphore::new(self.each)).try_acquire_owned().ok()
     }
 }
 
@@ -157,9 +156,9 @@ mod tests {
         let shares = Shares::new(2);
         let held = [shares.take("sick").await, shares.take("sick").await];
         assert!(shares.take("sick").now_or_never().is_none() && shares.take("well").now_or_never().is_some());
-        assert_eq!(shares.used_up(), ["sick"]);
+        assert!(shares.try_take("sick").is_none());
         drop(held);
-        assert!(shares.used_up().is_empty());
+        assert!(shares.try_take("sick").is_some());
     }
 
     #[tokio::test]

@@ -27,6 +27,8 @@ const LARGEST_CHUNK: usize = 128 << 10;
 const FINER: usize = 32;
 /// A version that adds more than this is not cut again, since each row takes time.
 const MOST_BYTES_TO_CUT_AGAIN: usize = 256 << 10;
+/// A value of this size would make only a few small chunks.
+const MOST_BYTES_UNASKED: usize = 2 << 10;
 /// No list of small chunks is stored in more.
 const LARGEST_SMALL_LIST: usize = 2 * LARGEST_CHUNK / (SMALLEST_CHUNK / FINER) * size_of::<Digest>();
 
@@ -151,19 +153,22 @@ impl Db {
 impl Tx {
     /// Writes the chunks that the workspace does not have yet. The workspace must be locked.
     pub async fn blob_insert<T: Stored>(&mut self, workspace: WorkspaceId, packed: &Packed<T>) -> Result<Blob<T>> {
-        if self.chunks_exist(&[(workspace, packed.blob.digest)]).await? == [true] {
+        // Writing a tiny value again costs less than asking whether it is there.
+        if packed.size() > MOST_BYTES_UNASKED && self.chunks_exist(&[(workspace, packed.blob.digest)]).await? == [true]
+        {
             return Ok(packed.blob);
         }
         let new = match packed.pieces.as_slice() {
             [only] => vec![only.clone()],
             pieces => self.missing(workspace, pieces).await?,
         };
-        let adds_little = new.iter().map(|(_, range)| range.len()).sum::<usize>() <= MOST_BYTES_TO_CUT_AGAIN;
+        let added: usize = new.iter().map(|(_, range)| range.len()).sum();
+        let is_cut_again = T::HAS_VERSIONS && packed.size() > MOST_BYTES_UNASKED && added <= MOST_BYTES_TO_CUT_AGAIN;
         let mut lists = Vec::new();
         let mut data = Vec::new();
         for (digest, range) in new {
             let cut = || self.store.cut(&packed.bytes[range.clone()], FINER);
-            match (T::HAS_VERSIONS && adds_little).then(cut).filter(|small| small.len() > 1) {
+            match is_cut_again.then(cut).filter(|small| small.len() > 1) {
                 Some(small) => {
                     lists.push((digest, list_of(&small)));
                     let in_whole = |within: Range<usize>| range.start + within.start..range.start + within.end;

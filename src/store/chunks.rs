@@ -1,11 +1,10 @@
 //! The rows that blobs are made of. Each is named by its hash, and holds data or a list of other chunks.
 
-use super::sql::{Arg, Row};
+use super::sql::{Arg, Row, RowWrite, args};
 use super::{Db, Error, Result, Tx};
 use crate::domain::{Digest, WorkspaceId};
 
 pub(super) const CHUNKS_PER_QUERY: usize = 64;
-const CHUNKS_PER_INSERT: usize = 8;
 
 /// The first byte of a chunk says whether the rest is data, or a list of digests.
 pub(super) const DATA: u8 = 0;
@@ -49,15 +48,15 @@ impl Db {
 impl Tx {
     /// A value can hold the same chunk twice, and the first is kept.
     pub(super) async fn chunks_insert(&mut self, workspace: WorkspaceId, chunks: &[(Digest, u8, &[u8])]) -> Result<()> {
-        for chunks in chunks.chunks(CHUNKS_PER_INSERT) {
-            let rows = (0..chunks.len()).map(|row| format!("($1, ${}, ${})", 2 * row + 2, 2 * row + 3));
-            let rows = Vec::from_iter(rows).join(", ");
-            let sql = format!("INSERT INTO chunks (workspace_id, digest, record) VALUES {rows} ON CONFLICT DO NOTHING");
-            let values = chunks.iter().flat_map(|(digest, kind, bytes)| {
-                [Arg::from(&digest.0[..]), Arg::from(self.store.0.keyring.key.seal(&[&[*kind], *bytes].concat()))]
-            });
-            let values: Vec<Arg<'_>> = [workspace.into()].into_iter().chain(values).collect();
-            self.run(&sql, &values).await?;
+        const INSERT: RowWrite = RowWrite {
+            table: "chunks",
+            sql: "INSERT INTO chunks (workspace_id, digest, record) SELECT $1, $2, $3 {for each row} WHERE TRUE
+                  ON CONFLICT DO NOTHING",
+            is_keyed: false,
+        };
+        for (digest, kind, bytes) in chunks {
+            let sealed = self.store.0.keyring.key.seal(&[&[*kind], *bytes].concat());
+            self.write_row(&INSERT, args![workspace, &digest.0[..], sealed]).await?;
         }
         Ok(())
     }

@@ -14,9 +14,10 @@ use sqlx::{ConnectOptions, Connection, SqlSafeStr};
 use tokio::sync::broadcast;
 
 use super::keyring::{Keyring, random};
+use super::recent_records::RecentRecords;
 use super::sql::Row;
 use super::sql::sqlite::{Sqlite, off_thread};
-use super::{Cache, EncryptionKey, Error, Pools, Result, Shared, Store};
+use super::{Cache, Durability, EncryptionKey, Error, Pools, Result, Shared, Store};
 use crate::sharing::Keyed;
 
 /// A migration's name, and its text for SQLite and for Postgres.
@@ -53,6 +54,7 @@ pub(super) const MIGRATIONS: &[(&str, &str, &str)] = &[
     migration!("0019", "history"),
     migration!("0020", "claims_span"),
     migration!("0021", "fleet"),
+    migration!("0022", "commit_checks"),
 ];
 
 /// So many of a server's connections may wait in Postgres. Any other transaction gives its own back, and tries again.
@@ -100,6 +102,7 @@ impl Store {
             pools,
             keyring: Keyring { key, hash_key },
             blobs: Cache::new(BLOB_CACHE_BYTES),
+            recent_records: RecentRecords::new(),
             signals: broadcast::Sender::new(4096),
             origin: uuid::Uuid::new_v4(),
             has_listened: matches!(location, Location::Sqlite(_)).into(),
@@ -228,7 +231,7 @@ async fn hash_key(pools: &Pools, key: &EncryptionKey) -> Result<[u8; 32]> {
     let fresh = key.seal(&random::<32>());
     let sealed: Vec<u8> = match pools {
         Pools::Sqlite(database) => {
-            let tx = database.clone().begin("BEGIN IMMEDIATE").await?;
+            let tx = database.clone().begin(Durability::Synced).await?;
             let row = tx.run(SQL, &[fresh.into()]).await?.pop().unwrap_or_default();
             tx.commit().await?;
             Row::Sqlite(row).get(0)?

@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
+use aws_lc_rs::aead::{self, Aad, CHACHA20_POLY1305, LessSafeKey, UnboundKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chacha20poly1305::aead::{Aead, KeyInit};
-use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use chacha20::{R20, hchacha};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,6 +13,9 @@ use super::{Error, Result};
 /// The first byte of all that is sealed, so that a later cipher can be told apart.
 const CIPHER_VERSION: u8 = 1;
 const NONCE_BYTES: usize = 24;
+const HEADER_BYTES: usize = 1 + NONCE_BYTES;
+
+pub(super) type Nonce = [u8; NONCE_BYTES];
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct EncryptionKey([u8; 32]);
@@ -33,20 +36,31 @@ impl EncryptionKey {
     }
 
     pub(super) fn seal(&self, plain: &[u8]) -> Vec<u8> {
-        let nonce: [u8; NONCE_BYTES] = random();
-        let encrypted =
-            self.cipher().encrypt(&XNonce::from(nonce), plain).expect("the text is below the cipher's 256 GiB");
-        [&[CIPHER_VERSION], &nonce[..], &encrypted].concat()
+        let nonce: Nonce = random();
+        let mut sealed = Vec::with_capacity(HEADER_BYTES + plain.len() + aead::MAX_TAG_LEN);
+        [&[CIPHER_VERSION], &nonce[..], plain].into_iter().for_each(|part| sealed.extend_from_slice(part));
+        let (cipher, short_nonce) = self.cipher(&nonce);
+        let tag = cipher.seal_in_place_separate_tag(short_nonce, Aad::empty(), &mut sealed[HEADER_BYTES..]);
+        sealed.extend_from_slice(tag.expect("the text is below the cipher's 256 GiB").as_ref());
+        sealed
     }
 
     pub(super) fn open(&self, sealed: &[u8]) -> Result<Vec<u8>> {
-        let parts = sealed.strip_prefix(&[CIPHER_VERSION]).and_then(<[u8]>::split_first_chunk::<NONCE_BYTES>);
-        let (nonce, encrypted) = parts.ok_or_else(|| Error::corrupt("a sealed value has an unknown form"))?;
-        self.cipher().decrypt(&XNonce::from(*nonce), encrypted).map_err(|_| Error::WrongKey)
+        let (cipher, short_nonce) = self.cipher(&nonce_of(sealed)?);
+        let mut plain = sealed[HEADER_BYTES..].to_vec();
+        let length = cipher.open_in_place(short_nonce, Aad::empty(), &mut plain).map_err(|_| Error::WrongKey)?.len();
+        plain.truncate(length);
+        Ok(plain)
     }
 
-    fn cipher(&self) -> XChaCha20Poly1305 {
-        XChaCha20Poly1305::new(&self.0.into())
+    /// XChaCha20-Poly1305, as draft-irtf-cfrg-xchacha builds it from ChaCha20-Poly1305. The crate that has it whole is
+    /// generic, and so several times slower than this assembly in a crate that is optimised for size.
+    fn cipher(&self, nonce: &Nonce) -> (LessSafeKey, aead::Nonce) {
+        let subkey = hchacha::<R20>(&self.0.into(), &std::array::from_fn::<u8, 16, _>(|index| nonce[index]).into());
+        let mut short_nonce = [0; aead::NONCE_LEN];
+        short_nonce[4..].copy_from_slice(&nonce[16..]);
+        let key = UnboundKey::new(&CHACHA20_POLY1305, &subkey).expect("it has the cipher's 32 bytes");
+        (LessSafeKey::new(key), aead::Nonce::assume_unique_for_key(short_nonce))
     }
 }
 
@@ -82,8 +96,37 @@ impl Keyring {
     }
 }
 
+pub(super) fn nonce_of(sealed: &[u8]) -> Result<Nonce> {
+    let nonce = sealed.strip_prefix(&[CIPHER_VERSION]).and_then(<[u8]>::first_chunk);
+    nonce.copied().ok_or_else(|| Error::corrupt("a sealed value has an unknown form"))
+}
+
 pub(super) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the system provides randomness");
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use chacha20poly1305::XChaCha20Poly1305;
+    use chacha20poly1305::aead::{Aead, KeyInit};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_cipher_is_xchacha20_poly1305(key: [u8; 32], plain in prop::collection::vec(any::<u8>(), 0..3000), flip: usize) {
+            let mut sealed = EncryptionKey(key).seal(&plain);
+            let reference = XChaCha20Poly1305::new(&key.into()).encrypt(&nonce_of(&sealed).unwrap().into(), &plain[..]);
+            prop_assert_eq!(&sealed[HEADER_BYTES..], &reference.unwrap()[..]);
+            prop_assert_eq!(EncryptionKey(key).open(&sealed).unwrap(), plain);
+
+            let place = flip % sealed.len();
+            prop_assert!(EncryptionKey(key).open(&sealed[..place]).is_err());
+            sealed[place] ^= 1;
+            prop_assert!(EncryptionKey(key).open(&sealed).is_err());
+        }
+    }
 }

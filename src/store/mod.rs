@@ -14,6 +14,7 @@ mod keyring;
 mod maintenance;
 mod peers;
 mod reading;
+mod recent_records;
 pub mod records;
 mod signal;
 mod sql;
@@ -31,7 +32,7 @@ pub use formats::Stored;
 pub use keyring::EncryptionKey;
 pub use maintenance::{backup, rotate_key};
 pub use signal::Signal;
-pub use sql::{Db, Tx};
+pub use sql::{Db, Durability, Tx};
 use sqlx::PgPool;
 pub use tables::{AppliedAt, AuditFilter, Lease, Moment, OpenPlan, PlanFilter, Registered, path_hash};
 use tokio::sync::broadcast;
@@ -46,6 +47,7 @@ struct Shared {
     pools: Pools,
     keyring: keyring::Keyring,
     blobs: Cache<dyn std::any::Any + Send + Sync>,
+    recent_records: recent_records::RecentRecords,
     /// Whoever loads a blob holds its lock, and leaves the value there for those who wait.
     loads: Keyed<Digest, tokio::sync::Mutex<Option<Arc<dyn std::any::Any + Send + Sync>>>>,
     signals: broadcast::Sender<Signal>,

@@ -42,12 +42,12 @@ impl Tx {
 }
 
 impl Db {
-    /// Sends one notification for each list.
+    /// Sends one notification for each list. As a transaction's last statement, it takes the waiting rows along.
     async fn notify(&mut self, lists: Vec<&[Signal]>) -> Result<()> {
         let payloads = Vec::from_iter(lists.iter().map(|signals| json!([self.store.0.origin, signals]).to_string()));
         let sql = "SELECT (SELECT MAX(version) FROM _sqlx_migrations WHERE version > $1),
                           (SELECT COUNT(pg_notify($2, payload)) FROM unnest(string_to_array($3, E'\\n')) AS payload)";
-        let rows = self.run(sql, args![MIGRATIONS.len(), CHANNEL, &payloads.join("\n")]).await?;
+        let rows = self.run_with_waiting_rows(sql, args![MIGRATIONS.len(), CHANNEL, &payloads.join("\n")]).await?;
         let newer = rows.first().map_or(Ok(None), |row| row.get::<Option<i64>>(0))?;
         newer.map_or(Ok(()), |version| Err(Error::Newer(version)))
     }

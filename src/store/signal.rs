@@ -6,7 +6,9 @@ use crate::domain::{PlanId, Queue, Topic, WorkspaceId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Signal {
+    /// A job of the queue has been asked for, or put off.
     Job(Queue),
+    JobDone(Queue),
     /// The workspace was made, changed or deleted.
     Workspace(WorkspaceId),
     Event {

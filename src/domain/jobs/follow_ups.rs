@@ -1,5 +1,7 @@
 //! The jobs that a change to a workspace can ask for. Any other job is declared beside the code that runs it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -242,6 +244,8 @@ pub struct ReportPlan {
 impl Job for ReportPlan {
     const KIND: &str = "report";
     const QUEUE: Queue = Queue::Deliver;
+    /// So that the reports of one push go together, and the forge is spared the statuses that last only a moment.
+    const DELAY: Duration = Duration::from_millis(300);
 
     fn key(&self) -> String {
         self.plan.to_string()

@@ -4,6 +4,8 @@ pub mod announcement;
 pub mod destination;
 pub mod follow_ups;
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +16,8 @@ pub trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// It is stored, so it must never change.
     const KIND: &str;
     const QUEUE: Queue;
+    /// How long it waits after it is asked for.
+    const DELAY: Duration = Duration::ZERO;
 
     /// Jobs of one kind and key never run at once, and asking twice while one waits is asking once.
     fn key(&self) -> String {
@@ -34,6 +38,7 @@ pub trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
             kind: Self::KIND,
             name: self.name(),
             queue: Self::QUEUE,
+            delay: Self::DELAY,
             destination: self.destination(workspace),
             fields: serde_json::json!(self),
         }
@@ -45,6 +50,7 @@ pub struct JobRequest {
     pub kind: &'static str,
     pub name: String,
     pub queue: Queue,
+    pub delay: Duration,
     pub destination: Destination,
     pub fields: serde_json::Value,
 }

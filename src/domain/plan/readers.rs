@@ -33,8 +33,8 @@ impl Plan {
         self.breaks_policy() || self.readers.is_stopped
     }
 
-    /// The way back is always open, and so is the glass.
-    pub fn only_warns_of_readers(&self) -> bool {
+    /// The way back is always open, and so is the glass. Such a plan only warns of the readers, and ends a pause.
+    pub fn is_way_out(&self) -> bool {
         self.kind.reverts().is_some() || self.break_glass
     }
 
@@ -50,7 +50,7 @@ impl Plan {
 
     /// For a plan that is being made.
     pub fn would_be_stopped_by(&self, survey: &Survey) -> bool {
-        !self.only_warns_of_readers() && !self.break_readers && survey.impacts.iter().any(Impact::breaks)
+        !self.is_way_out() && !self.break_readers && survey.impacts.iter().any(Impact::breaks)
     }
 
     /// For a plan that has been made.
@@ -59,7 +59,7 @@ impl Plan {
     }
 
     fn may_break(&self, impact: &Impact) -> bool {
-        self.only_warns_of_readers() || (self.break_readers && self.readers.shown_as_broken.contains(&impact.name))
+        self.is_way_out() || (self.break_readers && self.readers.shown_as_broken.contains(&impact.name))
     }
 
     /// Takes the survey that is made along with the plan.

@@ -60,7 +60,7 @@ pub fn next_step<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundings,
         plan.waiting_for.is_some() && !awaits_review && halt_at(plan).is_some()
     };
     let goes_on = |plan: &Plan| rollout::is_under_way(plan) || (plan.waits_its_turn && halt_at(plan).is_none());
-    if plans.values().any(goes_on) || !next.iter().all(is_stuck) {
+    if plans.iter().any(goes_on) || !next.iter().all(is_stuck) {
         return Step::Wait;
     }
     next.first().and_then(|plan| halt_at(plan)).map_or(Step::Wait, Step::Halt)

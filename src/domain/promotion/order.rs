@@ -1,6 +1,7 @@
 //! Whether the stages before a workspace are ready. It is worked out once, for all the workspaces that are given.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::after::{AfterGraph, Node, is_glob};
 use super::readiness::{NotReady, RootCause, Unready};
@@ -11,7 +12,7 @@ use crate::model::VerificationStatus;
 /// Some workspaces, with all that are upstream of them.
 #[derive(Default)]
 pub struct Order {
-    workspaces: BTreeMap<String, Workspace>,
+    workspaces: BTreeMap<String, Arc<Workspace>>,
     graph: AfterGraph,
     /// By node.
     upstream: Vec<Upstream>,
@@ -43,11 +44,11 @@ struct Head {
 }
 
 impl Order {
-    pub fn new(workspaces: Vec<Workspace>, pending: &PendingPlans) -> Self {
-        let workspaces: BTreeMap<String, Workspace> =
+    pub fn new(workspaces: Vec<Arc<Workspace>>, pending: &PendingPlans) -> Self {
+        let workspaces: BTreeMap<String, Arc<Workspace>> =
             workspaces.into_iter().map(|workspace| (workspace.name.clone(), workspace)).collect();
         let graph = AfterGraph::new(&workspaces.iter().map(|(name, it)| (&**name, &*it.settings.after)).collect());
-        let split_branches = split_branches(workspaces.values());
+        let split_branches = split_branches(workspaces.values().map(Arc::as_ref));
         let upstream = graph.fold(|node, earlier: Vec<&Upstream>| {
             let mut merged = Upstream::merged(earlier);
             match node {
@@ -68,11 +69,11 @@ impl Order {
     }
 
     pub fn get(&self, name: &str) -> Option<&Workspace> {
-        self.workspaces.get(name)
+        self.workspaces.get(name).map(Arc::as_ref)
     }
 
     pub fn workspaces(&self) -> impl Iterator<Item = &Workspace> {
-        self.workspaces.values()
+        self.workspaces.values().map(Arc::as_ref)
     }
 
     pub fn graph(&self) -> &AfterGraph {
@@ -114,7 +115,7 @@ impl Order {
         let mut found = BTreeMap::new();
         for (entry, node) in self.graph.entries_of(name) {
             for upstream in self.graph.upstream_from(node) {
-                found.entry(upstream).or_insert((entry, &self.workspaces[upstream]));
+                found.entry(upstream).or_insert((entry, &*self.workspaces[upstream]));
             }
         }
         found.into_values().collect()
@@ -123,7 +124,7 @@ impl Order {
 
 impl PendingPlans {
     /// `rollouts` are those of the plans.
-    pub fn among(plans: &[Plan], rollouts: &BTreeMap<RolloutId, Rollout>) -> Self {
+    pub fn among(plans: &[Arc<Plan>], rollouts: &BTreeMap<RolloutId, Rollout>) -> Self {
         let mut found = BTreeMap::new();
         for plan in plans.iter().filter(|plan| plan.kind.applies_configuration()) {
             let is_started = plan.rollout.and_then(|id| rollouts.get(&id)).is_some_and(|it| it.start.is_some());

@@ -1,6 +1,7 @@
 //! What deleting workspaces does to those that come after them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::after::is_glob;
 use super::order::{Order, PendingPlans};
@@ -23,6 +24,7 @@ pub struct Removal {
 
 impl Removal {
     pub fn new(all: Vec<Workspace>, removed: &BTreeSet<String>) -> Self {
+        let all = Vec::from_iter(all.into_iter().map(Arc::new));
         let kept = all.iter().filter(|workspace| !removed.contains(&workspace.name)).cloned().collect();
         Self { before: Order::new(all, &PendingPlans::default()), after: Order::new(kept, &PendingPlans::default()) }
     }

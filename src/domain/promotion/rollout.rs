@@ -1,6 +1,7 @@
 //! A rollout: one plan for each of several workspaces, in stages. Its status follows from those plans.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -64,24 +65,47 @@ pub struct ScheduledStart {
 }
 
 /// Each workspace's newest plan in the rollout. One that has been deleted has none.
-pub type Plans = BTreeMap<String, Plan>;
+#[derive(Clone, Default)]
+pub struct Plans(BTreeMap<String, Arc<Plan>>);
+
+impl Plans {
+    pub fn get(&self, workspace: &str) -> Option<&Plan> {
+        self.0.get(workspace).map(Arc::as_ref)
+    }
+
+    /// In the order of their workspaces' names.
+    pub fn iter(&self) -> impl Iterator<Item = &Plan> {
+        self.0.values().map(Arc::as_ref)
+    }
+
+    pub fn remove(&mut self, workspace: &str) -> Option<Arc<Plan>> {
+        self.0.remove(workspace)
+    }
+}
+
+/// Of a workspace's plans, the last is kept.
+impl FromIterator<Arc<Plan>> for Plans {
+    fn from_iter<I: IntoIterator<Item = Arc<Plan>>>(plans: I) -> Self {
+        Self(plans.into_iter().map(|plan| (plan.workspace.clone(), plan)).collect())
+    }
+}
 
 impl Rollout {
     pub fn status(&self, plans: &Plans) -> RolloutStatus {
         let next = self.next_stage(plans);
         // Deleting the workspace that it halted at does not make its change a good one.
-        let is_halt_over = self.halt.as_ref().is_none_or(|halt| plans.contains_key(&halt.workspace));
+        let is_halt_over = self.halt.as_ref().is_none_or(|halt| plans.get(&halt.workspace).is_some());
         let is_waiting = self.goes_by_itself() && next.iter().all(|plan| plan.waits_its_turn);
         if self.canceled_by.is_some() {
             RolloutStatus::Canceled
         } else if next.is_empty() && is_halt_over {
-            let is_overtaken = plans.values().any(|plan| self.is_overtaken(plan));
+            let is_overtaken = plans.iter().any(|plan| self.is_overtaken(plan));
             if is_overtaken { RolloutStatus::Canceled } else { RolloutStatus::Done }
-        } else if plans.values().any(|plan| plan.status.is_being_made()) {
+        } else if plans.iter().any(|plan| plan.status.is_being_made()) {
             RolloutStatus::Planning
         } else if self.why_halted(plans).is_some() {
             RolloutStatus::Halted
-        } else if self.start.is_some() || plans.values().any(is_under_way) || is_waiting {
+        } else if self.start.is_some() || plans.iter().any(is_under_way) || is_waiting {
             RolloutStatus::Running
         } else {
             RolloutStatus::Planned
@@ -107,7 +131,7 @@ impl Rollout {
 
     /// The first plan that has gone wrong, and that the rollout cannot go on with as it is. A repair does all else first.
     pub fn halt_at_a_plan(&self, plans: &Plans) -> Option<Halt> {
-        let has_more_to_do = plans.values().any(|plan| plan.status.is_open() || plan.status.is_running());
+        let has_more_to_do = plans.iter().any(|plan| plan.status.is_open() || plan.status.is_running());
         if self.mode == RolloutMode::Repair && self.halt.is_none() && has_more_to_do {
             return None;
         }
@@ -204,7 +228,7 @@ impl Rollout {
 
 impl Start {
     pub fn new(by: &str, plans: &Plans, now: Timestamp) -> Self {
-        let left = plans.values().filter(|plan| !is_through(plan));
+        let left = plans.iter().filter(|plan| !is_through(plan));
         let revisions = left.filter_map(|plan| Some((plan.id, plan.revision()?))).collect();
         Self { by: by.to_owned(), at: Some(now), revisions }
     }

@@ -50,11 +50,6 @@ impl Plan {
         self.proof.as_ref().map(Proof::stepped_jobs).unwrap_or_default()
     }
 
-    /// The way back is always open, and so is the glass.
-    fn ends_pause(&self) -> bool {
-        self.kind.reverts().is_some() || self.break_glass
-    }
-
     /// The jobs that it must hold before it writes, or the steps of their holder would spread its untried values. Any
     /// other plan answers trouble, so it writes at once, and only its steps wait.
     pub fn jobs_needed_to_apply(&self) -> BTreeSet<JobName> {
@@ -107,7 +102,7 @@ pub fn pause(edit: &mut Edit, id: PlanId, is_paused: bool) -> Result<(), Refusal
 /// For a plan that has just been made.
 pub(in crate::domain) fn warning_of_pause(workspace: &Workspace, plan: &Plan) -> Option<Diagnostic> {
     let paused_by = workspace.delivery.as_ref()?.paused_by.as_ref()?;
-    (!plan.ends_pause() && !plan.stepped_jobs().is_empty()).then(|| {
+    (!plan.is_way_out() && !plan.stepped_jobs().is_empty()).then(|| {
         Diagnostic::warning(Code::Waiting, format!("{paused_by} has paused the workspace's steps"))
             .detail("This plan takes them over, and replaces no instance until someone resumes it.")
     })
@@ -136,7 +131,7 @@ pub(super) fn begin(edit: &mut Edit, plan: &Plan, undone: &[PlanId]) -> Result<(
         plan: plan.id,
         status: VerificationStatus::Inconclusive,
         jobs: plan.stepped_jobs(),
-        paused_by: if plan.ends_pause() { None } else { earlier.and_then(|earlier| earlier.paused_by) },
+        paused_by: if plan.is_way_out() { None } else { earlier.and_then(|earlier| earlier.paused_by) },
     });
     Ok(())
 }
@@ -152,7 +147,8 @@ pub(super) fn note_status(edit: &mut Edit, id: PlanId, status: VerificationStatu
     }
 }
 
-/// A workspace holds a job from its apply until all instances agree again, or it may no longer step through it.
+/// A workspace holds a job from its apply until all instances agree again. That is so even if it may no longer step
+/// through the job, since another workspace's steps would spread its untried values.
 pub(in crate::domain) fn release_jobs(edit: &mut Edit) {
     let workspace = &edit.workspace;
     if workspace.held_jobs.is_empty() {
@@ -161,6 +157,5 @@ pub(in crate::domain) fn release_jobs(edit: &mut Edit) {
     let applying = workspace.apply.as_ref().and_then(|apply| edit.plan(apply.plan).ok());
     let mut needed = applying.map(Plan::stepped_jobs).unwrap_or_default();
     needed.extend(workspace.delivery.iter().flat_map(|delivery| delivery.jobs.iter().cloned()));
-    needed.retain(|job| workspace.may_step_through(job));
     edit.workspace.held_jobs.retain(|job| needed.contains(job));
 }

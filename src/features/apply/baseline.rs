@@ -23,7 +23,7 @@ pub(super) async fn take(
     connection: &Connection,
 ) -> Result<Option<Ending>> {
     // A job may have come, or another workspace's key may have changed, since the plan was made.
-    let needs_survey = plan.proof.is_some() || !plan.only_warns_of_readers();
+    let needs_survey = plan.proof.is_some() || !plan.is_way_out();
     let survey = if needs_survey { survey::again(app, workspace, plan).await? } else { None };
     if let Some(ending) = recheck_readers(app, lease, plan, survey.clone().unwrap_or_default()).await? {
         return Ok(Some(ending));
@@ -44,7 +44,7 @@ pub(super) async fn take(
 }
 
 async fn recheck_readers(app: &App, lease: &Lease, plan: &Plan, survey: Survey) -> Result<Option<Ending>> {
-    if plan.only_warns_of_readers() || !resurvey::is_news_at_apply(plan, &survey) {
+    if plan.is_way_out() || !resurvey::is_news_at_apply(plan, &survey) {
         return Ok(None);
     }
     let mut locked = edit::lock_plan_for_job(app, lease, plan).await?;

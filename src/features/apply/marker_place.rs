@@ -1,11 +1,20 @@
 //! Keeps the default cluster's markers in one place. A server that looked elsewhere would fence no other server's apply,
 //! and notice no restored database. A named cluster's place is in its record, and `clusters` guards that.
 
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
 use crate::app::consul::connection::Connection;
 use crate::app::error::{Error, Result};
 use crate::domain::Settings;
 use crate::store::Store;
 use crate::store::records::MarkerPlace;
+
+/// The recorded place changes only when a server starts while no workspace has a marker, and each apply leaves one.
+const BELIEVED_FOR: Duration = Duration::from_secs(1);
+
+/// When the recorded place was last seen to be this server's.
+static LAST_AGREED: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// Refuses a server whose settings name another place than the recorded one, while any workspace has a marker there.
 pub async fn check_at_start(store: &Store, default: &Connection) -> Result<()> {
@@ -26,6 +35,11 @@ pub async fn check_at_start(store: &Store, default: &Connection) -> Result<()> {
 
 /// Records the place at the first apply. Returns why this server may not apply, if another has recorded a different one.
 pub(super) async fn claim(store: &Store, default: &Connection) -> Result<Option<String>> {
+    let last_agreed = || LAST_AGREED.lock().unwrap_or_else(PoisonError::into_inner);
+    let now = Instant::now();
+    if last_agreed().is_some_and(|then| now < then + BELIEVED_FOR) {
+        return Ok(None);
+    }
     let own = place_of(default);
     let mut recorded = store.read().marker_place().await?;
     if recorded.is_none() {
@@ -36,7 +50,11 @@ pub(super) async fn claim(store: &Store, default: &Connection) -> Result<Option<
         }
         tx.commit().await?;
     }
-    Ok(recorded.filter(|recorded| *recorded != own).map(|recorded| mismatch(&recorded, &own)))
+    if let Some(other) = recorded.filter(|recorded| *recorded != own) {
+        return Ok(Some(mismatch(&other, &own)));
+    }
+    *last_agreed() = Some(now);
+    Ok(None)
 }
 
 fn place_of(connection: &Connection) -> MarkerPlace {

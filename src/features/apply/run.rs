@@ -115,10 +115,7 @@ pub type Attempt<T> = std::result::Result<T, Setback>;
 async fn run_apply(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     let signals = app.store.subscribe();
     let mut db = app.store.read();
-    let Some(plan) = db.plan(id).await? else {
-        return Ok(Next::Done);
-    };
-    let workspace = db.workspace(plan.workspace_id).await?.ok_or(Refusal::NoPlan(id))?;
+    let Some((plan, workspace)) = db.plan_with_workspace(id).await? else { return Ok(Next::Done) };
     if workspace.apply.as_ref().is_none_or(|apply| apply.plan != id) {
         return Ok(Next::Done);
     }

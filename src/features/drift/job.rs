@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{broadcast, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::queries::Queries;
 use super::watcher::{Message, Watcher};
@@ -25,6 +25,8 @@ use serde::{Deserialize, Serialize};
 
 /// How often all workspaces are listed again, in case a signal was lost.
 const LIST_EVERY: Duration = Duration::from_secs(30);
+/// Workspaces change in bursts, and one query does for a whole burst.
+const GATHER_SIGNALS: Duration = Duration::from_millis(100);
 
 /// Watches for drift. It never ends, and its lease makes one server the watcher.
 #[derive(Serialize, Deserialize)]
@@ -103,6 +105,7 @@ async fn watch_drift(app: &App, lease: &Lease) -> Result<Next> {
             }
             Some(ended) = watchers.join_next() => return ended.map_err(|error| Error::Internal(error.to_string()))?,
         };
+        sleep(GATHER_SIGNALS).await;
     }
 }
 

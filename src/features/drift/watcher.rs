@@ -276,11 +276,13 @@ impl Watcher {
     async fn note_unreadable(&mut self, ids: &[WorkspaceId], error: &Error) -> Result<()> {
         tracing::warn!(destination = %self.destination, workspaces = ids.len(), %error, "cannot look for drift");
         let why = error.diagnostics().first().map_or_else(|| error.to_string(), |first| first.summary.clone());
-        for id in ids {
+        for stored in self.app.store.read().workspaces_among(ids).await? {
+            let id = &stored.id;
             let Some(watched) = self.watched.get_mut(id) else { continue };
             watched.seen = None;
             if std::mem::replace(&mut watched.has_failed, true) {
-                record(&self.app, &self.lease, &watched.workspace, Sighting::Unreadable(why.clone()), &[]).await?;
+                let sighting = Sighting::Unreadable(why.clone());
+                record(&self.app, &self.lease, &watched.workspace, &stored, sighting, &[]).await?;
             } else {
                 self.due.insert(*id);
             }
@@ -299,20 +301,24 @@ impl Watcher {
     }
 
     async fn compare(&mut self, connection: &Connection, ids: &[WorkspaceId], live: Arc<Live>) -> Result<()> {
+        let mut changed = HashMap::new();
         for id in ids {
             let Some(watched) = self.watched.get_mut(id) else { continue };
             let rules = connection.rules(&watched.workspace.settings_in_force())?;
             let ((hash, bytes), now) = (survey(&watched.targets, &live, &rules.ignore), Instant::now());
-            let seen = Some(hash);
             let is_fruitless = watched.seen == Some(hash);
             watched.pace = if is_fruitless { watched.pace.slowed(now, bytes) } else { Pace::eager(now) };
             watched.last_look = now;
             watched.bytes = bytes;
             let outline = || watched.next_outline.take().unwrap_or_else(|| Outline::expected(&live, &watched.roots));
             watched.outline = (bytes >= LEAST_BYTES_TO_OUTLINE).then(outline);
-            if is_fruitless {
-                continue;
+            if !is_fruitless {
+                changed.insert(*id, (hash, rules));
             }
+        }
+        for stored in self.app.store.read().workspaces_among(&Vec::from_iter(changed.keys().copied())).await? {
+            let id = &stored.id;
+            let (Some(watched), Some((hash, rules))) = (self.watched.get_mut(id), changed.remove(id)) else { continue };
             let workspace = &watched.workspace;
             let compared = async {
                 let state = self.app.store.read().state(workspace).await?;
@@ -334,10 +340,10 @@ impl Watcher {
                 }
                 watched.has_drifted = matches!(sighting, Sighting::Drift(_));
                 watched.has_failed = false;
-                record(&self.app, &self.lease, workspace, sighting, &drift.changes).await
+                record(&self.app, &self.lease, workspace, &stored, sighting, &drift.changes).await
             };
             match compared.await {
-                Ok(true) => watched.seen = seen,
+                Ok(true) => watched.seen = Some(hash),
                 Ok(false) => drop(self.due.insert(*id)),
                 Err(error) if error.waits_for_database() => return Err(error),
                 Err(error) => self.note_unreadable(&[*id], &error).await?,
@@ -371,16 +377,18 @@ fn sighting_of(app: &App, changes: Vec<Change>) -> (Sighting, Arc<Script>) {
 }
 
 /// Returns false if an apply or a new setting has overtaken the reading, which was made for `compared`.
+/// `stored` is the workspace as it was after the reading.
 async fn record(
     app: &App,
     lease: &Lease,
     compared: &Workspace,
+    stored: &Workspace,
     sighting: Sighting,
     changes: &[Change],
 ) -> Result<bool> {
     let is_news = |workspace: &Workspace| drift::is_news(workspace, &sighting) && is_comparable(workspace, compared);
-    if let Some(now) = app.store.read().workspace(compared.id).await?.filter(|now| !is_news(now)) {
-        return Ok(is_comparable(&now, compared));
+    if !is_news(stored) {
+        return Ok(is_comparable(stored, compared));
     }
     let locked = edit::lock_for_job(app, lease, compared.id).await?;
     let Some(mut locked) = locked.filter(|locked| is_news(&locked.edit.workspace)) else {

@@ -1,13 +1,13 @@
 //! Keeps the record behind each commit's overall status, and has the forge told when that status changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::app::App;
 use crate::app::error::Result;
 use crate::clients::git::StatusState;
-use crate::domain::commit_checks::{Check, CheckState, Checks, Finding};
+use crate::domain::commit_checks::{Check, CheckState, Finding};
 use crate::domain::jobs::follow_ups::WriteComment;
-use crate::domain::{Commit, Destination, Job, Plan, Queue, Workspace};
+use crate::domain::{Commit, Destination, Job, Plan, PlanId, Queue, Workspace};
 use crate::model::{Status, VerificationStatus};
 use crate::store::Tx;
 use serde::{Deserialize, Serialize};
@@ -42,84 +42,112 @@ pub struct Head<'a> {
     pub pull_request: Option<u64>,
 }
 
-pub(super) async fn of_repository(app: &App, repository: &str) -> Result<Checks> {
-    Ok(app.store.read().registry_get(repository).await?.unwrap_or_else(|| Checks::new(repository)))
+/// What a commit has made of one workspace.
+enum Touch {
+    Invalid,
+    Plan(PlanId),
 }
 
 pub(super) async fn begin(app: &App, head: Head<'_>) -> Result<()> {
-    let (tx, old) = lock_checks(app, head.repository).await?;
-    let mut new = old.clone();
-    new.put(head.commit, head.branch, head.pull_request, None);
-    save(tx, &old, &new, head.commit, head.pull_request).await
+    let mut tx = app.store.begin().await?;
+    tx.checks_lock(head.repository).await?;
+    tx.check_insert(head.repository, &head.check(None)).await?;
+    Ok(tx.commit().await?)
 }
 
 /// Every workspace has been looked at. They are read under the lock, so that no later update can be lost.
 pub(super) async fn complete(app: &App, head: Head<'_>) -> Result<()> {
-    let (mut tx, old) = lock_checks(app, head.repository).await?;
-    let mut findings = BTreeMap::new();
-    let mut has_previews = false;
-    for workspace in tx.workspaces_of_repository(head.repository).await? {
-        has_previews |= head.pull_request.is_some_and(|number| workspace.previews.contains_key(&number));
-        findings.extend(finding_of(app, &mut tx, &workspace, head).await?.map(|finding| (workspace.name, finding)));
-    }
-    if has_previews && let Some(number) = head.pull_request {
+    let (mut tx, old) = lock_check(app, head.repository, head.commit, head.pull_request).await?;
+    let workspaces = tx.workspaces_of_repository(head.repository).await?;
+    if let Some(number) = head.pull_request
+        && workspaces.iter().any(|workspace| workspace.previews.contains_key(&number))
+    {
         tx.job_enqueue(&WriteComment { repository: head.repository.to_owned(), number });
     }
-    let mut new = old.clone();
-    new.put(head.commit, head.branch, head.pull_request, Some(findings));
-    save(tx, &old, &new, head.commit, head.pull_request).await
+    let mut findings = BTreeMap::new();
+    let mut planned = HashMap::new();
+    for workspace in workspaces {
+        match head.touch_of(&workspace) {
+            Some(Touch::Invalid) => {
+                let finding = Finding { verdict: CheckState::Failure, url: app.links.workspace(&workspace.name) };
+                findings.insert(workspace.name, finding);
+            }
+            Some(Touch::Plan(id)) => drop(planned.insert(id, workspace.name)),
+            None => {}
+        }
+    }
+    for plan in tx.plans_among(&Vec::from_iter(planned.keys().copied())).await? {
+        if head.is(plan.reported_commit()) {
+            let finding = Finding { verdict: verdict_of(&plan).0, url: app.links.plan(plan.id) };
+            findings.insert(planned[&plan.id].clone(), finding);
+        }
+    }
+    let new = head.check(Some(findings));
+    tx.check_insert(head.repository, &new).await?;
+    commit(tx, head.repository, old.as_ref(), &new).await
 }
 
+/// `findings` are by the workspaces' names.
 pub(super) async fn update(
     app: &App,
-    commit: &Commit,
+    repository: &str,
+    commit_id: &str,
     pull_request: Option<u64>,
-    workspace: &str,
-    finding: Finding,
+    findings: Vec<(String, Finding)>,
 ) -> Result<()> {
-    let (tx, old) = lock_checks(app, &commit.repository).await?;
+    let (mut tx, Some(old)) = lock_check(app, repository, commit_id, pull_request).await? else { return Ok(()) };
     let mut new = old.clone();
-    new.update(&commit.id, pull_request, workspace, finding);
-    save(tx, &old, &new, &commit.id, pull_request).await
-}
-
-/// `None` if the commit does not change the workspace.
-async fn finding_of(app: &App, tx: &mut Tx, workspace: &Workspace, head: Head<'_>) -> Result<Option<Finding>> {
-    let is_head = |commit: &Option<Commit>| commit.as_ref().is_some_and(|commit| commit.id == head.commit);
-    let status = &workspace.source_status;
-    let (is_invalid, plan) = match head.pull_request {
-        Some(number) => match workspace.previews.get(&number).filter(|preview| preview.commit == head.commit) {
-            Some(preview) => (!preview.errors.is_empty(), preview.plan),
-            None => return Ok(None),
-        },
-        None if is_head(&status.commit) => {
-            let is_changed = workspace.config.as_ref().is_some_and(|config| is_head(&config.commit));
-            (!status.errors.is_empty(), if is_changed { workspace.latest_plan } else { None })
-        }
-        None => return Ok(None),
-    };
-    if is_invalid {
-        return Ok(Some(Finding { verdict: CheckState::Failure, url: app.links.workspace(&workspace.name) }));
-    }
-    let Some(id) = plan else { return Ok(None) };
-    let plan = tx.plan(id).await?.filter(|plan| is_head(&plan.reported_commit().cloned()));
-    Ok(plan.map(|plan| Finding { verdict: verdict_of(&plan).0, url: app.links.plan(id) }))
-}
-
-async fn lock_checks(app: &App, repository: &str) -> Result<(Tx, Checks)> {
-    let mut tx = app.store.begin().await?;
-    let checks = tx.checks_lock(repository).await?;
-    Ok((tx, checks.unwrap_or_else(|| Checks::new(repository))))
-}
-
-async fn save(mut tx: Tx, old: &Checks, new: &Checks, commit: &str, pull_request: Option<u64>) -> Result<()> {
-    let overall = |checks: &Checks| checks.get(commit, pull_request).and_then(Check::overall);
+    findings.into_iter().for_each(|(workspace, finding)| new.update(workspace, finding));
     if new != old {
-        tx.registry_put(new).await?;
+        tx.check_update(repository, &new).await?;
     }
-    if overall(new).is_some_and(|new| Some(new) != overall(old)) {
-        let job = ReportCommit { repository: new.repository.clone(), commit: commit.to_owned(), pull_request };
-        tx.job_enqueue(&job);
+    commit(tx, repository, Some(&old), &new).await
+}
+
+impl Head<'_> {
+    fn check(&self, workspaces: Option<BTreeMap<String, Finding>>) -> Check {
+        let Self { commit, branch, pull_request, .. } = *self;
+        Check { commit: commit.to_owned(), branch: branch.to_owned(), pull_request, workspaces }
+    }
+
+    fn is(&self, commit: Option<&Commit>) -> bool {
+        commit.is_some_and(|commit| commit.id == self.commit)
+    }
+
+    /// `None` if the commit does not change the workspace.
+    fn touch_of(&self, workspace: &Workspace) -> Option<Touch> {
+        let status = &workspace.source_status;
+        let (errors, plan) = match self.pull_request {
+            Some(number) => {
+                let preview = workspace.previews.get(&number).filter(|preview| preview.commit == self.commit)?;
+                (&preview.errors, preview.plan)
+            }
+            None if self.is(status.commit.as_ref()) => {
+                let is_changed = workspace.config.as_ref().is_some_and(|config| self.is(config.commit.as_ref()));
+                (&status.errors, if is_changed { workspace.latest_plan } else { None })
+            }
+            None => return None,
+        };
+        if errors.is_empty() { plan.map(Touch::Plan) } else { Some(Touch::Invalid) }
+    }
+}
+
+async fn lock_check(
+    app: &App,
+    repository: &str,
+    commit: &str,
+    pull_request: Option<u64>,
+) -> Result<(Tx, Option<Check>)> {
+    let mut tx = app.store.begin().await?;
+    tx.checks_lock(repository).await?;
+    let check = tx.check(repository, commit, pull_request).await?;
+    Ok((tx, check))
+}
+
+async fn commit(mut tx: Tx, repository: &str, old: Option<&Check>, new: &Check) -> Result<()> {
+    if new.overall().is_some_and(|overall| Some(overall) != old.and_then(Check::overall)) {
+        let repository = repository.to_owned();
+        tx.job_enqueue(&ReportCommit { repository, commit: new.commit.clone(), pull_request: new.pull_request });
     }
     Ok(tx.commit().await?)
 }

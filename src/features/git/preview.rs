@@ -61,13 +61,12 @@ async fn find_pull_requests(app: &App, lease: &Lease, name: &str) -> Result<Next
         // The next poll asks again.
         Err(error) => return Ok(Next::back_off(lease, 1, error)),
     };
-    let checks = checks::of_repository(app, name).await?;
+    let checked = app.store.read().checks_complete(name).await?;
     for (number, request) in open.into_iter().filter(|(_, request)| !request.from_fork) {
-        let known = request.head_commit.and_then(|commit| checks.get(&commit, Some(number)));
+        let is_checked =
+            request.head_commit.is_some_and(|commit| checked.contains(&(number, commit, request.base_branch)));
         let job = PreviewPullRequest { repository: name.to_owned(), number };
-        if !known.is_some_and(|check| check.is_complete() && check.branch == request.base_branch)
-            && !app.store.read().job_is_pending(&job).await?
-        {
+        if !is_checked && !app.store.read().job_is_pending(&job).await? {
             app.store.job_enqueue_now(&job).await?;
         }
     }

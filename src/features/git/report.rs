@@ -2,7 +2,11 @@
 //!
 //! Each job reads how things stand when it runs, so reports that are retried or overtaken cannot move a status back.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
+use std::sync::LazyLock;
+
+use futures_util::future::join_all;
 
 use super::checks::{self, ReportCommit, state_of, verdict_of};
 use crate::app::App;
@@ -12,12 +16,14 @@ use crate::clients::git::{self, ForgeApi, Revision};
 use crate::domain::commit_checks::{CheckState, Finding};
 use crate::domain::jobs::follow_ups::{ReportInvalid, ReportPlan, WriteComment};
 use crate::domain::policy::Demand;
-use crate::domain::{Commit, Plan, PlanId, Preview, Refusal, Workspace};
+use crate::domain::{Commit, Plan, Preview, Queue, Source, Workspace};
 use crate::features::readers::impacts;
 use crate::jobs::Run;
 use crate::jobs::next::Next;
+use crate::jobs::together::run_together;
 use crate::model::{Action, Change, Code, Diagnostic, Status};
 use crate::planner::text::printable;
+use crate::sharing::Shares;
 use crate::store::Lease;
 
 const TRIES: u32 = 14;
@@ -27,9 +33,20 @@ const COMMENT_BYTES: usize = 60_000;
 const PATHS_PER_WORKSPACE: usize = 50;
 const BREACHES_PER_WORKSPACE: usize = 20;
 
+/// By repository. However the reports are grouped, its forge gets no more of them at once than it has workers.
+static CALLS: LazyLock<Shares<String>> = LazyLock::new(|| Shares::new(Queue::Deliver.share()));
+
+/// One workspace's status on a commit.
+struct Report<'a> {
+    lease: &'a Lease,
+    workspace: &'a Workspace,
+    finding: Finding,
+    description: String,
+}
+
 impl Run for ReportPlan {
     async fn run(&self, app: &App, lease: &Lease) -> Result<Next> {
-        report_plan(app, lease, self.plan).await
+        run_together(app, lease, |jobs| report_plans(app, jobs)).await
     }
 }
 
@@ -51,32 +68,51 @@ impl Run for WriteComment {
     }
 }
 
-async fn report_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
+async fn report_plans(app: &App, jobs: Vec<(ReportPlan, Lease)>) -> Result<Vec<Next>> {
     let mut db = app.store.read();
-    let Some(plan) = db.plan(id).await? else {
-        return Ok(Next::Done);
-    };
-    let workspace = db.workspace(plan.workspace_id).await?.ok_or(Refusal::NoPlan(id))?;
-    let newer = match workspace.latest_plan.filter(|latest| *latest != id && !plan.kind.is_speculative()) {
-        Some(latest) => db.plan(latest).await?,
-        None => None,
-    };
-    // An old plan that goes stale must not paint over what a newer plan says of the same commit.
-    let is_overtaken =
-        plan.applied_by.is_none() && newer.is_some_and(|newer| newer.reported_commit() == plan.reported_commit());
-    if is_overtaken {
-        return Ok(Next::Done);
+    let mut plans = db.plans_among(&Vec::from_iter(jobs.iter().map(|(job, _)| job.plan))).await?;
+    let workspaces = db.workspaces_among(&Vec::from_iter(plans.iter().map(|plan| plan.workspace_id))).await?;
+    let latest = workspaces.iter().filter_map(|workspace| workspace.latest_plan);
+    let unread = Vec::from_iter(latest.filter(|id| plans.iter().all(|plan| plan.id != *id)));
+    plans.extend(db.plans_among(&unread).await?);
+    let plans = HashMap::<_, _>::from_iter(plans.iter().map(|plan| (plan.id, plan)));
+
+    let mut by_commit: BTreeMap<_, (Vec<usize>, Vec<Report<'_>>)> = BTreeMap::new();
+    for (place, (job, lease)) in jobs.iter().enumerate() {
+        let Some(plan) = plans.get(&job.plan) else { continue };
+        let Some(workspace) = workspaces.iter().find(|found| found.id == plan.workspace_id) else { continue };
+        let latest = workspace.latest_plan.and_then(|id| plans.get(&id));
+        if let Some(commit) = plan.reported_commit()
+            && !latest.is_some_and(|latest| is_overtaken(plan, latest))
+        {
+            let (verdict, description) = verdict_of(plan);
+            let finding = Finding { verdict, url: app.links.plan(plan.id) };
+            let (places, reports) =
+                by_commit.entry((&commit.repository, &commit.id, plan.kind.pull_request())).or_default();
+            places.push(place);
+            reports.push(Report { lease, workspace, finding, description });
+        }
     }
-    let Some(commit) = plan.reported_commit() else { return Ok(Next::Done) };
-    let (verdict, description) = verdict_of(&plan);
-    let finding = Finding { verdict, url: app.links.plan(id) };
-    report_on(app, lease, &workspace, commit, plan.kind.pull_request(), finding, description).await
+    let mut outcomes = Vec::from_iter(jobs.iter().map(|_| Next::Done));
+    for ((repository, commit, pull_request), (places, reports)) in by_commit {
+        for (place, next) in places.into_iter().zip(report_on(app, repository, commit, pull_request, reports).await?) {
+            outcomes[place] = next;
+        }
+    }
+    Ok(outcomes)
+}
+
+/// An old plan that goes stale must not paint over what a newer plan says of the same commit.
+fn is_overtaken(plan: &Plan, latest: &Plan) -> bool {
+    let is_older = latest.id != plan.id && !plan.kind.is_speculative();
+    is_older && plan.applied_by.is_none() && latest.reported_commit() == plan.reported_commit()
 }
 
 async fn report_invalid(app: &App, lease: &Lease, workspace: &str, commit: &Commit) -> Result<Next> {
     // The source's settings may have been mended since, and a plan speaks for the commit now.
-    let workspaces = app.store.read().workspaces_of_repository(&commit.repository).await?;
-    let Some(found) = workspaces.iter().find(|found| found.name == workspace) else {
+    let follows = |source: &Source| source.repository == commit.repository;
+    let found = app.store.read().workspace_named(workspace).await?;
+    let Some(found) = found.filter(|found| found.settings.source.as_ref().is_some_and(follows)) else {
         return Ok(Next::Done);
     };
     if found.source_status.errors.is_empty() && found.source_status.commit.as_ref() == Some(commit) {
@@ -86,7 +122,8 @@ async fn report_invalid(app: &App, lease: &Lease, workspace: &str, commit: &Comm
     let number = request.map(|(number, _)| *number);
     let description = "The configuration is invalid".to_owned();
     let finding = Finding { verdict: CheckState::Failure, url: app.links.workspace(workspace) };
-    report_on(app, lease, found, commit, number, finding, description).await
+    let report = Report { lease, workspace: &found, finding, description };
+    Ok(report_on(app, &commit.repository, &commit.id, number, vec![report]).await?.pop().unwrap_or(Next::Done))
 }
 
 async fn report_commit(
@@ -96,11 +133,8 @@ async fn report_commit(
     commit: &str,
     pull_request: Option<u64>,
 ) -> Result<Next> {
-    let checks = checks::of_repository(app, repository).await?;
-    let Some((check, overall)) = checks.get(commit, pull_request).and_then(|check| Some((check, check.overall()?)))
-    else {
-        return Ok(Next::Done);
-    };
+    let Some(check) = app.store.read().check(repository, commit, pull_request).await? else { return Ok(Next::Done) };
+    let Some(overall) = check.overall() else { return Ok(Next::Done) };
     let status = git::Status {
         state: state_of(overall.verdict),
         context: "kvplan".to_owned(),
@@ -118,9 +152,9 @@ async fn write_comment(app: &App, lease: &Lease, repository: &str, number: u64) 
         return Ok(Next::Done);
     };
     // Asked before and after they are read, so that a newer push cannot have changed only some of them.
-    let was_looking = checks::of_repository(app, repository).await?.is_looking_at(number);
+    let was_looking = app.store.read().check_is_under_way(repository, number).await?;
     let workspaces = app.store.read().workspaces_of_repository(repository).await?;
-    if was_looking || checks::of_repository(app, repository).await?.is_looking_at(number) {
+    if was_looking || app.store.read().check_is_under_way(repository, number).await? {
         return Ok(Next::Done);
     }
     let mut previews = Vec::new();
@@ -194,28 +228,39 @@ async fn comment_section(app: &App, workspace: &str, preview: &Preview, plan: Op
     })
 }
 
-/// Sets a workspace's status on a commit, and counts it in the overall one.
+/// Sets workspaces' statuses on a commit, and counts them in the overall one. Returns what becomes of each one's job.
 async fn report_on(
     app: &App,
-    lease: &Lease,
-    workspace: &Workspace,
-    commit: &Commit,
+    repository: &str,
+    commit: &str,
     pull_request: Option<u64>,
-    finding: Finding,
-    description: String,
-) -> Result<Next> {
-    let Some(forge) = forge_of(app, &commit.repository).await? else { return Ok(Next::Done) };
-    let followed = || workspace.settings.source.as_ref().map(|source| Revision::Branch(source.branch.clone()));
-    let status = git::Status {
-        state: state_of(finding.verdict),
-        context: format!("kvplan/{}", workspace.name),
-        description,
-        url: finding.url.clone(),
-        revision: pull_request.map(Revision::PullRequest).or_else(followed),
+    reports: Vec<Report<'_>>,
+) -> Result<Vec<Next>> {
+    let forge = match forge_of(app, repository).await {
+        Ok(Some(forge)) => forge,
+        Err(error) if !error.is_not_found() => return Err(error),
+        _ => return Ok(reports.iter().map(|_| Next::Done).collect()),
     };
-    let next = retry_if_failed(lease, forge.set_status(&commit.id, &status, lease.retries).await);
-    checks::update(app, commit, pull_request, &workspace.name, finding).await?;
-    Ok(next)
+    let mut calls = Vec::new();
+    for Report { lease, workspace, finding, description } in &reports {
+        let followed = || workspace.settings.source.as_ref().map(|source| Revision::Branch(source.branch.clone()));
+        let status = git::Status {
+            state: state_of(finding.verdict),
+            context: format!("kvplan/{}", workspace.name),
+            description: description.clone(),
+            url: finding.url.clone(),
+            revision: pull_request.map(Revision::PullRequest).or_else(followed),
+        };
+        let forge = &forge;
+        calls.push(async move {
+            let _turn = CALLS.take(repository.to_owned()).await;
+            retry_if_failed(lease, forge.set_status(commit, &status, lease.retries).await)
+        });
+    }
+    let outcomes = join_all(calls).await;
+    let findings = reports.into_iter().map(|report| (report.workspace.name.clone(), report.finding)).collect();
+    checks::update(app, repository, commit, pull_request, findings).await?;
+    Ok(outcomes)
 }
 
 /// `None` for a repository with no token, whose forge is told nothing.

@@ -1,6 +1,6 @@
 //! Brings each workspace to the head of its branch. Whatever goes wrong is an error on the workspace, never a change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::checks::{self, Head};
@@ -10,7 +10,6 @@ use crate::app::configs::gathering::{Loaded, Purpose};
 use crate::app::configs::mirrors;
 use crate::app::error::Result;
 use crate::clients::git::{self, Footprint, History, Mirror, Revision};
-use crate::domain::commit_checks::Check;
 use crate::domain::jobs::follow_ups::SyncRepository;
 use crate::domain::workspace::source;
 use crate::domain::{Commit, Destination, Job, Queue, SYSTEM, Source, Workspace};
@@ -91,7 +90,7 @@ async fn sync_repository(app: &App, lease: &Lease, name: &str) -> Result<Next> {
                     making::gather_push(app, &head).await?;
                 }
                 if remote.token.is_some()
-                    && !checks::of_repository(app, name).await?.get(&head.id, None).is_some_and(Check::is_complete)
+                    && !app.store.read().check(name, &head.id, None).await?.is_some_and(|check| check.is_complete())
                 {
                     checks::complete(
                         app,
@@ -170,14 +169,14 @@ async fn record_untouched(app: &App, lease: &Lease, workspaces: &[&Workspace], h
     }
     let mut many = Many::begin(app, SYSTEM).await?;
     let tx = &mut many.tx;
+    let seen = HashMap::<_, _>::from_iter(workspaces.iter().map(|seen| (seen.id, seen)));
     let mut is_overtaken = false;
-    for seen in workspaces {
-        match tx.workspace_lock(seen.id).await? {
-            Some(mut now) if is_as_seen(&now, seen) => {
-                now.source_status.commit = Some(head.clone());
-                tx.workspace_update(&now).await?;
-            }
-            now => is_overtaken |= now.is_some(),
+    for mut now in tx.workspaces_lock(&Vec::from_iter(seen.keys().copied())).await? {
+        if is_as_seen(&now, seen[&now.id]) {
+            now.source_status.commit = Some(head.clone());
+            tx.workspace_update(&now).await?;
+        } else {
+            is_overtaken = true;
         }
     }
     tx.lease_renew(lease).await?;

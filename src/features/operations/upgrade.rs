@@ -28,6 +28,11 @@ pub async fn run(app: &App) -> Result<()> {
         many.commit().await?;
         tracing::info!(workspace = workspace.name, format, "upgraded");
     }
+    if app.store.read().checks_need_upgrade().await? {
+        let mut many = Many::begin(app, SYSTEM).await?;
+        many.tx.checks_upgrade().await?;
+        many.commit().await?;
+    }
     mark_spot_freezes(app).await
 }
 

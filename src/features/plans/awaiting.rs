@@ -1,6 +1,7 @@
-//! The plans that wait for one person. A page of them costs the same however many are open.
+//! The plans that wait for one person. It reads them, newest first, only until a page is full.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -15,11 +16,11 @@ use crate::edit::surroundings;
 use crate::model::Status;
 use crate::store::OpenPlan;
 
-/// Each further reading takes four times as many, since it reads the earlier stages again.
+/// Each further reading takes twice as many, since it reads the earlier stages again.
 const READ_FIRST: usize = 256;
 
 pub struct Awaiting {
-    pub page: Page<Plan>,
+    pub page: Page<Arc<Plan>>,
     /// If it is not exact, it also counts older plans that may turn out to be blocked.
     pub total: usize,
     pub is_total_exact: bool,
@@ -54,12 +55,12 @@ pub async fn among(
     while !unread.is_empty() && found.len() < page.to_fetch() {
         let ids;
         (ids, unread) = unread.split_at(read_at_once.min(unread.len()));
-        read_at_once *= 4;
+        read_at_once *= 2;
         let mut plans = db.plans_among(ids).await?;
-        plans.retain(&is_wanted);
+        plans.retain(|plan| is_wanted(plan));
         let places: HashMap<&PlanId, usize> = ids.iter().zip(0..).collect();
-        plans.sort_by_key(|plan| places[&plan.id]);
-        let around = surroundings::surroundings_of_all(&mut db, &Vec::from_iter(&plans)).await?;
+        plans.sort_by_cached_key(|plan| places[&plan.id]);
+        let around = surroundings::surroundings_of_all(&mut db, &Vec::from_iter(plans.iter().map(Arc::as_ref))).await?;
         found.extend(plans.into_iter().filter(|plan| {
             around.order.get(&plan.workspace).is_some_and(|workspace| match plan.status {
                 Status::Planned => review::may_approve(workspace, plan, caller).is_ok(),

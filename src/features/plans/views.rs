@@ -76,7 +76,7 @@ pub(super) async fn list(
     let total = async { Ok(app.store.read().plans_count(workspace.id, filter).await?) };
     let Page { items: plans, next, place } = page.fill_numbered(plans).counted(total).await?;
     let open = Vec::from_iter(plans.iter().filter(|plan| plan.status.is_open()));
-    let asking = if open.is_empty() { Vec::new() } else { vec![Workspace::clone(workspace)] };
+    let asking = if open.is_empty() { Vec::new() } else { vec![Arc::new(Workspace::clone(workspace))] };
     let around = Arc::new(surroundings::surroundings(&mut app.store.read(), asking, &open).await?);
     let mut items = Vec::new();
     for plan in plans {

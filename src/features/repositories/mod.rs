@@ -17,7 +17,6 @@ use crate::app::access::checked::{Checked, may};
 use crate::app::error::{Error, Result};
 use crate::app::names::check_name;
 use crate::clients::git::{self, Delivery, Forge};
-use crate::domain::commit_checks::Checks;
 use crate::domain::jobs::follow_ups::SyncRepository;
 use crate::domain::{Job as _, Queue, SYSTEM, Secret, Workspace};
 use crate::edit;
@@ -65,7 +64,7 @@ impl Resource for Repository {
                 let message = format!("the reader {:?} takes its templates from it", user.name);
                 return Err(Error::conflict("repository_in_use", message));
             }
-            tx.registry_delete::<Checks>(name).await?;
+            tx.checks_delete(name).await?;
             tx.job_revoke(poll.name());
             return Ok(Affected::default());
         };
@@ -157,7 +156,8 @@ async fn fetch_now(app: &App, repository: String, wait: Duration) -> Result<bool
     let job = SyncRepository { repository };
     app.store.job_enqueue_now(&job).await?;
     let is_over = || async { Ok(!app.store.read().job_is_pending(&job).await?) };
-    app.waiter.until(wait, |signal| *signal == Signal::Job(Queue::Fetch), is_over, |is_over| *is_over).await
+    let is_relevant = |signal: &Signal| matches!(signal, Signal::Job(Queue::Fetch) | Signal::JobDone(Queue::Fetch));
+    app.waiter.until(wait, is_relevant, is_over, |is_over| *is_over).await
 }
 
 impl NewRepository {

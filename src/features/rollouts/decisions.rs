@@ -58,7 +58,7 @@ pub async fn approve(app: &App, caller: &Caller, id: RolloutId, revision: Option
 async fn record_approval(app: &App, caller: &Caller, id: RolloutId, decision: Decision) -> Result<()> {
     let mut many = Many::begin(app, &caller.subject).await?;
     let (mut rollout, plans) = read(&mut many.tx, caller, id).await?;
-    let mut approvals = plans.values().flat_map(|plan| &plan.approvals);
+    let mut approvals = plans.iter().flat_map(|plan| &plan.approvals);
     let adds_an_approval = approvals.any(|given| given.subject == decision.by && given.time >= decision.at);
     let is_known = |earlier: &Decision| (&earlier.by, &earlier.comment) == (&decision.by, &decision.comment);
     if !adds_an_approval && (decision.comment.is_empty() || rollout.decisions.iter().any(is_known)) {
@@ -86,8 +86,8 @@ pub async fn start(
     let view = rollouts::as_seen_by(app, caller, rollout.clone(), plans.clone());
     check_decidable(&view, revision, "started")?;
     let now = Timestamp::now();
-    let all = Vec::from_iter(plans.values());
-    let left = Vec::from_iter(plans.values().filter(|plan| !rollout::is_through(plan)));
+    let all = Vec::from_iter(plans.iter());
+    let left = Vec::from_iter(plans.iter().filter(|plan| !rollout::is_through(plan)));
     if view.status == RolloutStatus::Done || (view.status == RolloutStatus::Running && rollout.start.is_some()) {
         may_apply_all(caller, &left)?;
         return if at.is_some() { Err(wrong_status(view.status, "scheduled")) } else { Ok(()) };
@@ -98,9 +98,8 @@ pub async fn start(
     let spoiled = to_make_again(&view, &all, &around);
     if !spoiled.is_empty() {
         may_plan_or_apply_all(caller, &spoiled)?;
-        for plan in &spoiled {
-            making::plan_member(&mut many, &rollout, &Member::again(plan, caller)).await?;
-        }
+        let members = spoiled.iter().map(|plan| Member::again(plan, caller)).collect();
+        making::plan_members(&mut many, &rollout, members).await?;
         let workspaces = Vec::from_iter(spoiled.iter().map(|plan| plan.workspace.clone()));
         let detail = json!({"workspaces": workspaces, "comment": comment});
         rollout.record(Decision { workspaces, ..Decision::new(RolloutAction::Replan, &caller.subject, comment, now) });
@@ -133,7 +132,7 @@ pub async fn start(
 pub async fn unschedule(app: &App, caller: &Caller, id: RolloutId) -> Result<()> {
     let mut many = Many::begin(app, &caller.subject).await?;
     let (mut rollout, plans) = read(&mut many.tx, caller, id).await?;
-    may_apply_all(caller, &Vec::from_iter(plans.values().filter(|plan| !rollout::is_through(plan))))?;
+    may_apply_all(caller, &Vec::from_iter(plans.iter().filter(|plan| !rollout::is_through(plan))))?;
     if rollout.start.is_some() {
         return Err(wrong_status(RolloutStatus::Running, "unscheduled"));
     }
@@ -150,7 +149,7 @@ pub(super) async fn cancel(app: &App, caller: &Caller, id: RolloutId, comment: S
     if rollout.status(&plans) == RolloutStatus::Done {
         return Err(wrong_status(RolloutStatus::Done, "canceled"));
     }
-    let left: Vec<&Plan> = plans.values().filter(|plan| !rollout::is_through(plan)).collect();
+    let left: Vec<&Plan> = plans.iter().filter(|plan| !rollout::is_through(plan)).collect();
     may_plan_or_apply_all(caller, &left)?;
     if rollout.canceled_by.is_some() {
         return Ok(());

@@ -1,5 +1,7 @@
 //! Rollouts.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -154,7 +156,7 @@ impl From<RolloutView> for Rollout {
         let waiting_for = view.waiting_for();
         let revision = view.revision();
         let summary = view.summary().into();
-        let stage = |plans: &Vec<domain::Plan>| Stage {
+        let stage = |plans: &Vec<Arc<domain::Plan>>| Stage {
             workspaces: plans.iter().map(|plan| plan.workspace.clone()).collect(),
             plans: plans.iter().map(|plan| StagePlan::of(plan, &view)).collect(),
         };

@@ -16,7 +16,7 @@ use crate::domain::jobs::follow_ups::Conduct;
 use crate::domain::plan::planning;
 use crate::domain::promotion::after::{self, AfterGraph, is_glob};
 use crate::domain::promotion::rollout::Rollout;
-use crate::domain::{Commit, Goal, Kind, Permission, Plan, RolloutId, SYSTEM, Workspace};
+use crate::domain::{Commit, Goal, Kind, Permission, Plan, RolloutId, SYSTEM, Workspace, WorkspaceId};
 use crate::edit::many::Many;
 use crate::model::{Globs, MOST_WORKSPACES, RolloutMode, split_each};
 
@@ -36,7 +36,7 @@ pub struct RolloutRequest {
 
 /// What a rollout plans in one workspace.
 pub(super) struct Member {
-    workspace: String,
+    workspace: WorkspaceId,
     goal: Goal,
     deletes_strays: bool,
     break_glass: bool,
@@ -62,6 +62,7 @@ pub async fn create(app: &App, caller: &Caller, request: RolloutRequest) -> Resu
             caller.may(Permission::BreakGlass, name)?;
         }
     }
+    let ids = BTreeMap::from_iter(all.iter().map(|workspace| (workspace.name.clone(), workspace.id)));
     let mut stages = stages_of(goals.keys().cloned().collect(), all).await?;
     // Production matters most, and must not be left with what an earlier stage has given up.
     if mode != RolloutMode::Normal {
@@ -69,32 +70,35 @@ pub async fn create(app: &App, caller: &Caller, request: RolloutRequest) -> Resu
     }
     let rollout =
         Rollout { mode, reverts: revert, break_readers, ..new_rollout(&caller.subject, comment, None, stages) };
-    for name in rollout.stages.iter().flatten() {
-        let member = Member { workspace: name.clone(), goal: goals[name], deletes_strays, break_glass };
-        plan_member(&mut many, &rollout, &member).await?;
-    }
+    let member = |name: &String| Member { workspace: ids[name], goal: goals[name], deletes_strays, break_glass };
+    plan_members(&mut many, &rollout, rollout.stages.iter().flatten().map(member).collect()).await?;
     let detail = json!({"stages": rollout.stages, "mode": mode, "revert": revert, "break_glass": break_glass});
     save(many, &rollout, "rollout.create", detail).await?;
     Ok(rollout.id)
 }
 
-pub(super) async fn plan_member(many: &mut Many, rollout: &Rollout, member: &Member) -> Result<()> {
-    let mut locked = many.lock_named(&member.workspace).await?;
-    let mut plan = planning::draft(&locked.edit, Kind::Requested(member.goal));
-    plan.rollout = Some(rollout.id);
-    plan.comment = rollout.comment.clone();
-    plan.break_readers = rollout.break_readers;
-    plan.deletes_strays = member.deletes_strays;
-    plan.break_glass = member.break_glass;
-    planning::queue(&mut locked.edit, plan)?;
-    locked.commit().await.map(drop)
+pub(super) async fn plan_members(many: &mut Many, rollout: &Rollout, members: Vec<Member>) -> Result<()> {
+    let mut workspaces = many.hold(Vec::from_iter(members.iter().map(|member| member.workspace))).await?;
+    for member in members {
+        let Some(held) = workspaces.remove(&member.workspace) else { continue };
+        let mut locked = many.edit_held(held).await?;
+        let mut plan = planning::draft(&locked.edit, Kind::Requested(member.goal));
+        plan.rollout = Some(rollout.id);
+        plan.comment = rollout.comment.clone();
+        plan.break_readers = rollout.break_readers;
+        plan.deletes_strays = member.deletes_strays;
+        plan.break_glass = member.break_glass;
+        planning::queue(&mut locked.edit, plan)?;
+        locked.commit().await?;
+    }
+    Ok(())
 }
 
 impl Member {
     /// In place of `earlier`. The glass stays broken only for someone who may break it.
     pub(super) fn again(earlier: &Plan, caller: &Caller) -> Self {
         Self {
-            workspace: earlier.workspace.clone(),
+            workspace: earlier.workspace_id,
             goal: earlier.kind.goal(),
             deletes_strays: earlier.deletes_strays,
             break_glass: earlier.break_glass && caller.can(Permission::BreakGlass, &earlier.workspace),
@@ -132,18 +136,12 @@ impl RolloutRequest {
 /// Makes a rollout of a commit's plans, if they have an order and no rollout yet.
 pub async fn gather_push(app: &App, head: &Commit) -> Result<()> {
     let mut db = app.store.read();
-    let mut members = BTreeSet::new();
-    let mut plans = Vec::new();
-    for workspace in db.workspaces_of_repository(&head.repository).await? {
-        let is_changed = workspace.config.as_ref().is_some_and(|config| config.commit.as_ref() == Some(head));
-        if is_changed
-            && let Some(id) = workspace.latest_plan
-            && let Some(plan) = db.plan(id).await?.filter(|plan| plan.kind == Kind::Push && plan.rollout.is_none())
-        {
-            members.insert(workspace.name);
-            plans.push(plan);
-        }
-    }
+    let mut changed = db.workspaces_of_repository(&head.repository).await?;
+    changed.retain(|workspace| workspace.config.as_ref().is_some_and(|config| config.commit.as_ref() == Some(head)));
+    let mut plans =
+        db.plans_among(&Vec::from_iter(changed.iter().filter_map(|workspace| workspace.latest_plan))).await?;
+    plans.retain(|plan| plan.kind == Kind::Push && plan.rollout.is_none());
+    let members = BTreeSet::from_iter(plans.iter().map(|plan| plan.workspace.clone()));
     // An old commit's plans are over, and would only make a rollout that is done.
     if members.len() < 2 || !plans.iter().any(|plan| plan.status.is_running() || plan.status.is_open()) {
         return Ok(());
@@ -154,8 +152,10 @@ pub async fn gather_push(app: &App, head: &Commit) -> Result<()> {
     }
     let rollout = new_rollout(SYSTEM, String::new(), Some(head.clone()), stages);
     let mut many = Many::begin(app, SYSTEM).await?;
+    let mut workspaces = many.hold(Vec::from_iter(plans.iter().map(|plan| plan.workspace_id))).await?;
     for plan in plans {
-        let Some(mut locked) = many.lock_plan(&plan).await? else { continue };
+        let Some(held) = workspaces.remove(&plan.workspace_id) else { continue };
+        let mut locked = many.edit_held(held).await?.including(plan.id).await?;
         planning::join_rollout(&mut locked.edit, plan.id, rollout.id)?;
         locked.commit().await?;
     }

@@ -40,13 +40,15 @@ use crate::store::Signal;
 const MOST_LOOKED_AT: usize = 200;
 /// A rollout can halt or be canceled while some of its plans are still running.
 const LONGEST_WITHOUT_LOOK: Duration = Duration::from_secs(2);
+/// Plans end in bursts, and one look does for a whole burst.
+const LEAST_BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 /// A rollout as one caller sees it: without the workspaces that they may not view.
 pub struct RolloutView {
     pub rollout: Rollout,
     pub status: RolloutStatus,
     pub reason: Option<String>,
-    pub stages: Vec<Vec<Plan>>,
+    pub stages: Vec<Vec<Arc<Plan>>>,
     pub url: String,
     /// Those of each open plan, but for the ones that only tell of this rollout.
     pub blockers: BTreeMap<PlanId, Vec<Blocker>>,
@@ -56,7 +58,7 @@ pub struct RolloutView {
     pub has_failed_plan: bool,
     around: Arc<Surroundings>,
     /// The plans that have been made again since, oldest first. Only [`get`] fills it.
-    replaced: Vec<Plan>,
+    replaced: Vec<Arc<Plan>>,
 }
 
 /// Holds the answer for up to `wait` while the rollout is planning or running.
@@ -80,7 +82,13 @@ async fn until_plans_rest(app: &App, id: RolloutId, wait: Duration) -> Result<()
     }
     let has_ended =
         |signal: &Signal| matches!(signal, Signal::Event { kind: Topic::Plan(status), .. } if !status.is_running());
-    let look = || async { Ok(app.store.read().rollout_has_running_plans(id).await?) };
+    let look = || async {
+        let is_running = app.store.read().rollout_has_running_plans(id).await?;
+        if is_running {
+            tokio::time::sleep(LEAST_BETWEEN_LOOKS).await;
+        }
+        Ok(is_running)
+    };
     app.waiter.until(wait.min(LONGEST_WITHOUT_LOOK), has_ended, look, |is_running| !is_running).await.map(drop)
 }
 
@@ -163,12 +171,10 @@ pub async fn resolve(app: &App, caller: &Caller, text: &str) -> Result<RolloutId
 
 async fn find(app: &App, caller: &Caller, id: RolloutId) -> Result<RolloutView> {
     let rollout = app.store.read().rollout(id).await?;
-    let mut plans = Plans::new();
-    let mut replaced = Vec::new();
-    for plan in app.store.read().rollout_plans_ever(id).await? {
-        replaced.extend(plans.insert(plan.workspace.clone(), plan));
-    }
-    replaced.retain(|plan| caller.can(Permission::View, &plan.workspace));
+    let mut replaced = app.store.read().rollout_plans_ever(id).await?;
+    let plans = Plans::from_iter(replaced.iter().cloned());
+    let is_newest = |plan: &Plan| plans.get(&plan.workspace).is_some_and(|newest| newest.id == plan.id);
+    replaced.retain(|plan| !is_newest(plan) && caller.can(Permission::View, &plan.workspace));
     match rollout {
         Some(rollout) if is_visible(caller, &plans) => {
             Ok(RolloutView { replaced, ..as_seen_by(app, caller, rollout, plans) })
@@ -205,12 +211,12 @@ fn as_seen_by(app: &App, caller: &Caller, mut rollout: Rollout, mut plans: Plans
 
 impl RolloutView {
     pub fn plans(&self) -> impl Iterator<Item = &Plan> {
-        self.stages.iter().flatten()
+        self.stages.iter().flatten().map(Arc::as_ref)
     }
 
     /// Each plan that its workspaces have had in it. A workspace's oldest comes first.
     pub fn plans_ever(&self) -> impl Iterator<Item = &Plan> {
-        self.replaced.iter().chain(self.plans())
+        self.replaced.iter().map(Arc::as_ref).chain(self.plans())
     }
 
     /// What keeps the next plan of a running rollout from starting, such as a freeze.
@@ -223,9 +229,9 @@ impl RolloutView {
 
     /// The plans of the first stage that is not through, each with its blockers.
     pub fn next_stage(&self) -> Vec<(&Plan, &[Blocker])> {
-        let stages = self.stages.iter().filter(|stage| !stage.iter().all(rollout::is_through));
+        let stages = self.stages.iter().filter(|stage| !stage.iter().all(|plan| rollout::is_through(plan)));
         let at_once = if self.rollout.mode == RolloutMode::Repair { usize::MAX } else { 1 };
-        stages.take(at_once).flatten().map(|plan| (plan, self.blockers_of(plan))).collect()
+        stages.take(at_once).flatten().map(|plan| (&**plan, self.blockers_of(plan))).collect()
     }
 
     /// `None` once the rollout is over.
@@ -281,11 +287,11 @@ fn obstacle_to_start<'a>(rollout: &Rollout, plans: &'a Plans, around: &Surroundi
     let next = next_with_blockers(rollout, plans, around);
     let borrowed = Vec::from_iter(next.iter().map(|(plan, blockers)| (*plan, &blockers[..])));
     let (plan, blocker) = conducting::obstacle_to_start(rollout.mode, &borrowed)?;
-    Some((&plans[&plan.workspace], blocker.clone()))
+    Some((plans.get(&plan.workspace)?, blocker.clone()))
 }
 
 fn is_visible(caller: &Caller, plans: &Plans) -> bool {
-    plans.keys().any(|name| caller.can(Permission::View, name))
+    plans.iter().any(|plan| caller.can(Permission::View, &plan.workspace))
 }
 
 fn to_make_again<'a>(view: &RolloutView, plans: &[&'a Plan], around: &Surroundings) -> Vec<&'a Plan> {
@@ -304,8 +310,8 @@ async fn save(mut many: Many, rollout: &Rollout, action: &str, detail: Value) ->
     let Many { tx, subject, .. } = &mut many;
     tx.rollout_put(rollout).await?;
     audit::record(tx, subject, action, None, rollout.id.to_string(), detail).await?;
-    for plan in tx.rollout_plans(rollout.id).await?.into_values() {
-        tx.signal(Signal::Workspace(plan.workspace_id));
+    for workspace in tx.rollout_workspaces(rollout.id).await? {
+        tx.signal(Signal::Workspace(workspace));
     }
     many.commit().await
 }

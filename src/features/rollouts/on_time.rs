@@ -45,7 +45,7 @@ impl Run for StartOnTime {
             return Ok(Next::Retry(wait));
         }
         let plans = many.tx.rollout_plans(rollout.id).await?;
-        let left = Vec::from_iter(plans.values().filter(|plan| !is_through(plan)));
+        let left = Vec::from_iter(plans.iter().filter(|plan| !is_through(plan)));
         let around = surroundings::surroundings_of_all(&mut many.tx, &left).await?;
         rollout.start = Some(start);
 

@@ -22,9 +22,8 @@ pub(super) async fn take_back(
     pin: bool,
 ) -> Result<BTreeMap<String, Goal>> {
     let plans = many.tx.rollout_plans_ever(id).await?;
-    let may_view = |plan: &Plan| caller.can(Permission::View, &plan.workspace);
     let mut rollout = match many.tx.rollout(id).await? {
-        Some(rollout) if plans.iter().any(may_view) => rollout,
+        Some(rollout) if plans.iter().any(|plan| caller.can(Permission::View, &plan.workspace)) => rollout,
         _ => return Err(Error::not_found("rollout", id)),
     };
     let permission = if pin { Permission::Pin } else { Permission::Revert };

@@ -16,7 +16,7 @@ pub async fn of(db: &mut Db, team: &Team) -> Result<Vec<OutsideTeam>> {
         let prefixes = claims.prefixes.iter().map(|prefix| &*prefix.path);
         let managed = prefixes.chain(claims.keys.iter().map(|key| &*key.path)).find(|path| !team.allows(path));
         let what = team.first_outside(&workspace.settings).or(managed.map(|path| format!("the path {path:?}")));
-        outside.extend(what.map(|what| OutsideTeam { workspace: workspace.name, what }));
+        outside.extend(what.map(|what| OutsideTeam { workspace: workspace.name.clone(), what }));
     }
     outside.sort_by(|a, b| a.workspace.cmp(&b.workspace));
     Ok(outside)

@@ -8,6 +8,7 @@ pub mod routes;
 pub mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -185,22 +186,24 @@ async fn view_of(app: &App, caller: &Caller, workspace: Workspace) -> Result<Wor
 pub async fn views_of(app: &App, caller: &Caller, workspaces: Vec<Workspace>) -> Result<Vec<WorkspaceView>> {
     let mut db = app.store.read();
     let unfinished = db.plans_unfinished_in(&Vec::from_iter(workspaces.iter().map(|workspace| workspace.id))).await?;
-    let mut open = Vec::from_iter(unfinished.iter().filter(|plan| plan.status.is_open()));
+    let unfinished = Vec::from_iter(unfinished.iter().map(Arc::as_ref));
+    let mut open = Vec::from_iter(unfinished.iter().copied().filter(|plan| plan.status.is_open()));
     open.sort_by_key(|plan| plan.created_at);
     let newest_open: BTreeMap<WorkspaceId, &Plan> = open.into_iter().map(|plan| (plan.workspace_id, plan)).collect();
     let open_in = |workspace: &Workspace| newest_open.get(&workspace.id).copied();
     let latest =
         db.plans_among(&Vec::from_iter(workspaces.iter().filter_map(|workspace| workspace.latest_plan))).await?;
-    let mut latest: BTreeMap<WorkspaceId, Plan> = latest.into_iter().map(|plan| (plan.workspace_id, plan)).collect();
+    let mut latest: BTreeMap<WorkspaceId, Arc<Plan>> =
+        latest.into_iter().map(|plan| (plan.workspace_id, plan)).collect();
     // The order has nothing to say of a workspace that has nothing to apply.
     let waiting = workspaces.iter().filter(|workspace| !workspace.is_desired_applied() || open_in(workspace).is_some());
-    let waiting = waiting.cloned().collect();
-    let around = surroundings::surroundings(&mut db, waiting, &Vec::from_iter(&unfinished)).await?;
+    let waiting = waiting.cloned().map(Arc::new).collect();
+    let around = surroundings::surroundings(&mut db, waiting, &unfinished).await?;
 
     let now = Timestamp::now();
     let mut views = Vec::new();
     for workspace in workspaces {
-        let latest_plan = latest.remove(&workspace.id);
+        let latest_plan = latest.remove(&workspace.id).map(Arc::unwrap_or_clone);
         let open_plan = open_in(&workspace).cloned();
         let blockers = blockers::of_workspace(&workspace, open_plan.as_ref(), &around, now);
         let blockers = Vec::from_iter(blockers.into_iter().map(|blocker| blocker.seen_by(caller)));

@@ -77,7 +77,7 @@ pub(super) async fn save(locked: &mut Locked<'_>, patch: SettingsPatch, limits: 
 async fn check_after(db: &mut Db, workspace: &Workspace, new: &Settings) -> Result<()> {
     let mut changed = workspace.clone();
     changed.settings = new.clone();
-    let order = surroundings::load(db, vec![changed]).await?;
+    let order = surroundings::load(db, vec![changed.into()]).await?;
     let mut added = new.after.iter().filter(|entry| !workspace.settings.after.contains(entry));
     if let Some(name) = added.find(|entry| !is_glob(entry) && order.get(entry).is_none()) {
         return Err(Error::in_field("after", format!("there is no workspace {name:?}")));

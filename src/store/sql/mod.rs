@@ -3,10 +3,13 @@
 mod locks;
 pub(super) mod sqlite;
 mod value;
+mod waiting_rows;
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::future::BoxFuture;
 use hashlink::LinkedHashSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,17 +19,20 @@ use sqlx::{AssertSqlSafe, Postgres, Transaction};
 
 use self::sqlite::Writing;
 pub(super) use self::value::{Arg, Row};
+pub(super) use self::waiting_rows::RowWrite;
+use self::waiting_rows::{Values, WaitingRows};
 use super::connect::MIGRATIONS;
 use super::job_changes::JobChanges;
 use super::{Error, Pools, Result, Signal, Store};
 
 /// The few words that differ, as they are written in a query, for SQLite, and for Postgres.
-const DIALECTS: [(&str, &str, &str); 5] = [
+const DIALECTS: [(&str, &str, &str); 6] = [
     ("$", "?", "$"),
     ("{position}", "instr", "strpos"),
     ("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)", "(extract(epoch FROM clock_timestamp()) * 1000)::BIGINT"),
     ("{for update}", "", "FOR UPDATE"),
     ("{skip locked}", "", "FOR UPDATE SKIP LOCKED"),
+    ("{and unsynced}", "", "AND set_config('synchronous_commit', 'off', TRUE) = 'off'"),
 ];
 
 const LONGEST_LIST: usize = 512;
@@ -46,10 +52,18 @@ pub struct Tx {
     pub(super) job_changes: JobChanges,
 }
 
+/// Whether a commit on SQLite waits for the disk. If not, a power cut may undo it, until the next commit that does wait.
+/// Postgres lets many commits share one wait, so there each transaction waits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    Synced,
+    Unsynced,
+}
+
 enum Link {
     Pool,
     Sqlite(Writing),
-    Postgres(Transaction<'static, Postgres>),
+    Postgres(Transaction<'static, Postgres>, WaitingRows),
 }
 
 macro_rules! args {
@@ -64,21 +78,39 @@ impl Store {
 
     /// Until it ends, read only through the transaction: SQLite has one writer, and a pool can run dry.
     pub async fn begin(&self) -> Result<Tx> {
-        self.begin_with("PRAGMA synchronous = FULL; BEGIN IMMEDIATE", "BEGIN").await
+        self.begin_with(Durability::Synced).await
     }
 
-    /// Its commit does not wait for the disk, so a power cut may undo it. The next commit of the usual kind secures it.
-    pub(super) async fn begin_unsynced(&self) -> Result<Tx> {
-        self.begin_with("PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE", "BEGIN; SET LOCAL synchronous_commit = off")
-            .await
+    /// One statement that is a transaction by itself, and has `{and unsynced}` among its conditions. It does not wait for
+    /// the disk, so a power cut may undo it. The next commit of the usual kind secures it.
+    pub(super) async fn write_unsynced(
+        &self,
+        sql: &str,
+        args: &[Arg<'_>],
+        list: Option<&[Arg<'_>]>,
+    ) -> Result<Vec<Row>> {
+        let mut pool = self.read();
+        let mut tx = match pool.is_postgres() {
+            true => None,
+            false => Some(self.begin_with(Durability::Unsynced).await?),
+        };
+        let db = tx.as_deref_mut().unwrap_or(&mut pool);
+        let rows = match list {
+            Some(list) => db.run_among(sql, args, list).await?,
+            None => db.run(sql, args).await?,
+        };
+        if let Some(tx) = tx {
+            tx.commit().await?;
+        }
+        Ok(rows)
     }
 
-    async fn begin_with(&self, sqlite: &'static str, postgres: &'static str) -> Result<Tx> {
+    async fn begin_with(&self, durability: Durability) -> Result<Tx> {
         let link = match &self.0.pools {
-            Pools::Sqlite(database) => Link::Sqlite(database.clone().begin(sqlite).await?),
+            Pools::Sqlite(database) => Link::Sqlite(database.clone().begin(durability).await?),
             Pools::Postgres(pool) => {
                 let pool = pool.clone();
-                Link::Postgres(uninterrupted(async move { Ok(pool.begin_with(postgres).await?) }).await?)
+                Link::Postgres(uninterrupted(async move { Ok(pool.begin().await?) }).await?, WaitingRows::default())
             }
         };
         Ok(Tx { db: Db { store: self.clone(), link }, signals: LinkedHashSet::new(), job_changes: Default::default() })
@@ -109,27 +141,55 @@ impl Store {
 }
 
 impl Db {
-    /// Runs `sql` with `values` in place of `{list}`, in as many queries as they need.
+    /// The records in the first column, with `values` in place of `{list}`.
     pub(super) async fn records_among<'a, T, V>(&mut self, sql: &str, values: &[V]) -> Result<Vec<T>>
     where
         T: DeserializeOwned,
         V: Copy + Into<Arg<'a>>,
     {
-        let mut records = Vec::new();
-        for chunk in values.chunks(LONGEST_LIST) {
+        self.run_among(sql, &[], &list_of(values)).await?.iter().map(|row| self.open(row, 0)).collect()
+    }
+
+    /// Runs `sql` with `list` in place of `{list}`, in as many queries as that needs.
+    pub(super) async fn run_among(&mut self, sql: &str, args: &[Arg<'_>], list: &[Arg<'_>]) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for chunk in list.chunks(LONGEST_LIST) {
             // Each length is a statement of its own to prepare, so the last value fills the list up to a round one.
             let padding = chunk.last().into_iter().cycle();
-            let args = Vec::from_iter(
-                chunk.iter().chain(padding).take(chunk.len().next_power_of_two()).map(|value| (*value).into()),
-            );
-            let places = Vec::from_iter((1..=args.len()).map(|number| format!("${number}")));
-            records.extend(self.records(&sql.replace("{list}", &places.join(", ")), &args).await?);
+            let listed = chunk.iter().chain(padding).take(chunk.len().next_power_of_two());
+            let all = Vec::from_iter(args.iter().chain(listed).cloned());
+            let places = Vec::from_iter((args.len() + 1..=all.len()).map(|number| format!("${number}")));
+            rows.extend(self.run(&sql.replace("{list}", &places.join(", ")), &all).await?);
         }
-        Ok(records)
+        Ok(rows)
     }
 
     /// `sql` is always text of this module's own. What users typed goes in `args`.
-    pub(super) async fn run(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
+    pub(super) fn run<'a>(&'a mut self, sql: &'a str, args: &'a [Arg<'_>]) -> BoxFuture<'a, Result<Vec<Row>>> {
+        // Boxed, or the state of a query would be part of each of the many functions that wait for one.
+        Box::pin(async move {
+            if matches!(&self.link, Link::Postgres(_, waiting) if waiting.must_go_before(sql)) {
+                self.send_waiting_rows().await?;
+            }
+            self.send(sql, args, Vec::new()).await
+        })
+    }
+
+    /// For a `SELECT` that reads none of those rows.
+    pub(super) async fn run_with_waiting_rows(&mut self, select: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
+        let waiting = match &mut self.link {
+            Link::Postgres(_, waiting) => std::mem::take(waiting),
+            _ => WaitingRows::default(),
+        };
+        let (sql, arrays) = waiting.join(select, args.len());
+        self.send(&sql, args, arrays).await
+    }
+
+    async fn send_waiting_rows(&mut self) -> Result<()> {
+        self.run_with_waiting_rows("SELECT 1", &[]).await.map(drop)
+    }
+
+    async fn send(&mut self, sql: &str, args: &[Arg<'_>], arrays: Vec<Values>) -> Result<Vec<Row>> {
         let mut sql = sql.to_owned();
         for (word, sqlite, postgres) in DIALECTS {
             if sql.contains(word) {
@@ -141,8 +201,8 @@ impl Db {
         let rows = match (&mut self.link, &self.store.0.pools) {
             (Link::Sqlite(tx), _) => tx.run(&sql, args).await.map(of_sqlite),
             (Link::Pool, Pools::Sqlite(database)) => database.clone().read(sql, args).await.map(of_sqlite),
-            (Link::Postgres(tx), _) => of_postgres(bound(sql, args).fetch_all(&mut **tx).await),
-            (Link::Pool, Pools::Postgres(pool)) => of_postgres(bound(sql, args).fetch_all(pool).await),
+            (Link::Postgres(tx, _), _) => of_postgres(bound(sql, args, arrays).fetch_all(&mut **tx).await),
+            (Link::Pool, Pools::Postgres(pool)) => of_postgres(bound(sql, args, arrays).fetch_all(pool).await),
         };
         rows.map_err(|error| self.store.noting(error))
     }
@@ -183,6 +243,12 @@ impl Db {
         self.store.0.keyring.open_record(row.get(column)?)
     }
 
+    /// The records in the first column, for those who only read them.
+    pub(super) fn open_shared<T: DeserializeOwned + Send + Sync + 'static>(&self, rows: &[Row]) -> Result<Vec<Arc<T>>> {
+        let sealed = rows.iter().map(|row| row.get(0)).collect::<Result<Vec<&[u8]>>>()?;
+        self.store.0.recent_records.open_all(&self.store.0.keyring, &sealed)
+    }
+
     pub(super) fn seal(&self, record: &impl Serialize) -> Vec<u8> {
         self.store.0.keyring.seal_record(record)
     }
@@ -211,7 +277,7 @@ impl Tx {
             self.notify_peers().await?;
             let committed = match self.db.link {
                 Link::Sqlite(tx) => tx.commit().await,
-                Link::Postgres(tx) => tx.commit().await.map_err(Error::from),
+                Link::Postgres(tx, _) => tx.commit().await.map_err(Error::from),
                 Link::Pool => Ok(()),
             };
             committed.map_err(|error| self.db.store.noting(error))?;
@@ -244,11 +310,20 @@ impl DerefMut for Tx {
     }
 }
 
-fn bound(sql: String, args: &[Arg<'_>]) -> Query<'static, Postgres, PgArguments> {
-    args.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, arg| match arg {
+pub(super) fn list_of<'a, V: Copy + Into<Arg<'a>>>(values: &[V]) -> Vec<Arg<'a>> {
+    values.iter().map(|value| (*value).into()).collect()
+}
+
+fn bound(sql: String, args: &[Arg<'_>], arrays: Vec<Values>) -> Query<'static, Postgres, PgArguments> {
+    let query = args.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, arg| match arg {
         Arg::Int(value) => query.bind(*value),
         Arg::Text(value) => query.bind(value.as_deref()),
         Arg::Bytes(value) => query.bind(&**value),
+    });
+    arrays.into_iter().fold(query, |query, array| match array {
+        Values::Int(values) => query.bind(values),
+        Values::Text(values) => query.bind(values),
+        Values::Bytes(values) => query.bind(values),
     })
 }
 

@@ -15,6 +15,7 @@ use rusqlite::{Connection, OpenFlags};
 use sqlx::migrate::{MigrateError, Migration};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::Durability;
 use super::value::Arg;
 use crate::sharing::blocking;
 use crate::store::{Error, Result};
@@ -77,8 +78,11 @@ impl Sqlite {
         .await
     }
 
-    /// `sql` begins the transaction.
-    pub async fn begin(self: Arc<Self>, sql: &str) -> Result<Writing> {
+    pub async fn begin(self: Arc<Self>, durability: Durability) -> Result<Writing> {
+        let sql = match durability {
+            Durability::Synced => "PRAGMA synchronous = FULL; BEGIN IMMEDIATE",
+            Durability::Unsynced => "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE",
+        };
         let writing = Writing { _turn: take_turn(&self.turn_to_write).await?, database: self };
         let begin =
             || async { writing.with_writer(|writer| Ok(roll_back(writer).and_then(|()| writer.execute_batch(sql))?)) };

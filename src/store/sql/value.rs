@@ -9,6 +9,7 @@ use sqlx::{Postgres, Row as _};
 use crate::domain::{PlanId, RolloutId, TokenId, WorkspaceId};
 use crate::store::{Error, Result};
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(in crate::store) enum Arg<'a> {
     Int(i64),
     Text(Option<Cow<'a, str>>),
@@ -79,6 +80,14 @@ impl<'r, T: Column<'r>> Column<'r> for Option<T> {
 }
 
 impl Arg<'_> {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Int(_) => size_of::<i64>(),
+            Self::Text(text) => text.as_deref().map_or(0, str::len),
+            Self::Bytes(bytes) => bytes.len(),
+        }
+    }
+
     pub fn to_owned(&self) -> Arg<'static> {
         match self {
             Self::Int(number) => Arg::Int(*number),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use crate::store::records::AuditEntry;
-use crate::store::sql::{Arg, Row, args};
+use crate::store::sql::{Arg, Row, RowWrite, args};
 use crate::store::{Db, Error, Result, Tx};
 
 #[derive(Clone, Default)]
@@ -77,9 +77,13 @@ impl AuditFilter {
 impl Tx {
     pub async fn audit_insert(&mut self, entry: &AuditEntry) -> Result<()> {
         let AuditEntry { time, subject, action, workspace, target, detail } = entry;
-        let sql =
-            "INSERT INTO audit (time, subject, action, workspace, target, detail) VALUES ($1, $2, $3, $4, $5, $6)";
-        self.run(sql, args![*time, subject, action, workspace.as_deref(), target, &detail.to_string()]).await.map(drop)
+        const INSERT: RowWrite = RowWrite {
+            table: "audit",
+            sql: "INSERT INTO audit (time, subject, action, workspace, target, detail)
+                  SELECT $1, $2, $3, $4, $5, $6 {for each row}",
+            is_keyed: false,
+        };
+        self.write_row(&INSERT, args![*time, subject, action, workspace.as_deref(), target, &detail.to_string()]).await
     }
 }
 

@@ -8,7 +8,7 @@ use crate::domain::{Workspace, WorkspaceId};
 use crate::model::{Claims, Key};
 use crate::readers::JobName;
 use crate::store::formats::Stored;
-use crate::store::sql::{Row, args};
+use crate::store::sql::{Row, RowWrite, args};
 use crate::store::{Db, Error, Result, Tx};
 
 impl Db {
@@ -86,12 +86,18 @@ impl Tx {
             return self.run("DELETE FROM claims WHERE workspace_id = $1", args![workspace.id]).await.map(drop);
         };
         let has_secrets = !claims.sensitive.is_empty() || !workspace.settings.sensitive.is_empty();
-        let sql =
-            "INSERT INTO claims (workspace_id, cluster, low, high, has_secrets, claims) VALUES ($1, $2, $3, $4, $5, $6)
-                   ON CONFLICT (workspace_id) DO UPDATE
-                   SET cluster = $2, low = $3, high = $4, has_secrets = $5, claims = $6
-                   WHERE claims.claims <> $6 OR claims.has_secrets <> $5 OR claims.cluster <> $2";
+        const PUT: RowWrite = RowWrite {
+            table: "claims",
+            sql: "INSERT INTO claims (workspace_id, cluster, low, high, has_secrets, claims)
+                  SELECT $1, $2, $3, $4, $5, $6 {for each row} WHERE TRUE
+                  ON CONFLICT (workspace_id) DO UPDATE
+                  SET cluster = excluded.cluster, low = excluded.low, high = excluded.high,
+                      has_secrets = excluded.has_secrets, claims = excluded.claims
+                  WHERE (claims.claims, claims.has_secrets, claims.cluster)
+                      <> (excluded.claims, excluded.has_secrets, excluded.cluster)",
+            is_keyed: true,
+        };
         let cluster = &workspace.settings.cluster;
-        self.run(sql, args![workspace.id, cluster, low, high, has_secrets, claims.encode()]).await.map(drop)
+        self.write_row(&PUT, args![workspace.id, cluster, low, high, has_secrets, claims.encode()]).await
     }
 }

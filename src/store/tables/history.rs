@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::domain::{Plan, PlanId, Workspace, WorkspaceId};
 use crate::model::{Change, Script, Status};
 use crate::store::formats::Stored;
-use crate::store::sql::{Arg, Row, args};
+use crate::store::sql::{Arg, Row, RowWrite, args};
 use crate::store::{Db, Error, Result, Tx};
 
 /// For each workspace. Another writer that keeps changing a key must not fill the disk.
@@ -165,13 +165,22 @@ impl Db {
 impl Tx {
     /// `touched` is the [`path_hash`] of each path, end to end.
     pub async fn history_insert(&mut self, plan: &Plan, serial: u64, time: Timestamp, touched: &[u8]) -> Result<()> {
-        let sql = "INSERT INTO history (workspace_id, serial, plan_id, time, touched) VALUES ($1, $2, $3, $4, $5)";
-        self.run(sql, args![plan.workspace_id, serial, plan.id, time, touched]).await?;
-        if (1..=MOST_BYTES_INDEXED).contains(&touched.len()) {
-            let sql = "INSERT INTO touches (workspace_id, path_hash, serial)
-                       WITH RECURSIVE places (place) AS (SELECT 1 UNION ALL SELECT place + 4 FROM places WHERE place + 4 < length($2))
-                       SELECT DISTINCT $1, substr($2, place, 4), $3 FROM places";
-            self.run(sql, args![plan.workspace_id, touched, serial]).await?;
+        const INSERT: RowWrite = RowWrite {
+            table: "history",
+            sql: "INSERT INTO history (workspace_id, serial, plan_id, time, touched)
+                  SELECT $1, $2, $3, $4, $5 {for each row}",
+            is_keyed: false,
+        };
+        const INDEX: RowWrite = RowWrite {
+            table: "touches",
+            sql: "INSERT INTO touches (workspace_id, path_hash, serial) SELECT $1, $2, $3 {for each row}",
+            is_keyed: false,
+        };
+        self.write_row(&INSERT, args![plan.workspace_id, serial, plan.id, time, touched]).await?;
+        if touched.len() <= MOST_BYTES_INDEXED {
+            for hash in HashSet::<&[u8]>::from_iter(touched.chunks(4)) {
+                self.write_row(&INDEX, args![plan.workspace_id, hash, serial]).await?;
+            }
         }
         Ok(())
     }

@@ -1,20 +1,25 @@
 //! The job queue. A lease expires by the database's clock, so the servers' clocks need not agree.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::domain::{Destination, Job, JobRequest, Queue};
-use crate::store::sql::args;
+use crate::store::connect::MIGRATIONS;
+use crate::store::sql::{Row, RowWrite, args, list_of};
 use crate::store::{Db, Error, Result, Signal, Store, Tx};
+
+/// A statement on several jobs waits for no row, since others may take those rows in another order.
+const HELD_AND_FREE: &str =
+    "seq IN (SELECT seq FROM jobs WHERE lease = $1 AND seq IN ({list}) {skip locked}) {and unsynced}";
 
 /// The right to run one job, until it is released or another server takes it.
 #[derive(Clone)]
 pub struct Lease {
-    seq: i64,
-    token: String,
+    pub(super) seq: i64,
+    pub(super) token: String,
     pub name: String,
     pub kind: String,
     pub fields: Value,
@@ -24,6 +29,12 @@ pub struct Lease {
     pub crashes: u32,
     /// How often the job has been put off.
     pub retries: u32,
+}
+
+/// A job that has no worker, or whose lease will run out.
+pub struct NextJob {
+    pub destination: Destination,
+    pub due_in: Duration,
 }
 
 /// `"KIND"` for a job with no fields, and else `{"KIND": FIELDS}`.
@@ -62,9 +73,77 @@ impl Store {
         tx.commit().await
     }
 
-    /// For claiming jobs. A claim that a power cut undoes is a lease that is lost, which every job must be ready for.
-    pub async fn begin_claiming(&self) -> Result<Tx> {
-        self.begin_unsynced().await
+    /// Takes the destination's jobs that have been due the longest. One whose lease has expired is due again.
+    pub async fn jobs_claim(&self, queue: Queue, destination: &Destination, most: usize) -> Result<Vec<Lease>> {
+        self.claim(queue, destination, &uuid::Uuid::new_v4().to_string(), "", most).await
+    }
+
+    /// Takes more jobs of the lease's kind and destination that have yet to be tried, whether or not they are due.
+    pub async fn jobs_claim_alike(&self, lease: &Lease, most: usize) -> Result<Vec<Lease>> {
+        self.claim(lease.queue, &lease.destination, &lease.token, &format!("{}:", lease.kind), most).await
+    }
+
+    /// A claim that a power cut undoes is a lease that is lost, which every job must be ready for. A server claims
+    /// nothing once a newer version has migrated the database.
+    async fn claim(
+        &self,
+        queue: Queue,
+        destination: &Destination,
+        token: &str,
+        start_of_names: &str,
+        most: usize,
+    ) -> Result<Vec<Lease>> {
+        let is_ready = if start_of_names.is_empty() { "due_at <= {now}" } else { "lease IS NULL AND retries = 0" };
+        let sql = format!(
+            "WITH chosen AS MATERIALIZED (
+                 SELECT seq FROM jobs WHERE lane = $1 AND destination = $2 AND {{position}}(name, $3) = 1 AND {is_ready}
+                 ORDER BY due_at, seq LIMIT $4 {{skip locked}})
+             UPDATE jobs
+             SET crashes = crashes + CASE WHEN lease IS NULL THEN 0 ELSE 1 END, lease = $5, due_at = {{now}} + $6, again = 0
+             WHERE seq IN (SELECT seq FROM chosen)
+               AND NOT EXISTS (SELECT 1 FROM _sqlx_migrations WHERE version > $7) {{and unsynced}}
+             RETURNING seq, record, crashes, retries, name"
+        );
+        let lane = <&str>::from(queue);
+        let written = write_destination(destination);
+        let args = args![lane, &written, start_of_names, most, token, self.0.lease, MIGRATIONS.len()];
+        let mut rows = self.write_unsynced(&sql, args, None).await?;
+        rows.sort_by_cached_key(|row| row.get::<i64>(0).ok());
+        let lease = |row: &Row| -> Result<Lease> {
+            let (kind, fields) = self.read().open::<StoredJob>(row, 1)?.into_kind_and_fields();
+            Ok(Lease {
+                seq: row.get(0)?,
+                token: token.to_owned(),
+                name: row.get(4)?,
+                kind,
+                fields,
+                queue,
+                destination: destination.clone(),
+                crashes: row.get::<i64>(2)? as u32,
+                retries: row.get::<i64>(3)? as u32,
+            })
+        };
+        // One that cannot be read stays claimed, or it would block those behind it.
+        let readable = |row| lease(row).inspect_err(|error| tracing::error!(%error, "cannot read a job")).ok();
+        Ok(rows.iter().filter_map(readable).collect())
+    }
+
+    /// Extends the leases that [`Store::jobs_claim_alike`] gave with `first`.
+    pub async fn leases_renew_alike(&self, first: &Lease, leases: &[Lease]) -> Result<()> {
+        let sql = format!("UPDATE jobs SET due_at = {{now}} + $2 WHERE {HELD_AND_FREE}");
+        let seqs = Vec::from_iter(leases.iter().map(|lease| lease.seq));
+        self.write_unsynced(&sql, args![&first.token, self.0.lease], Some(&list_of(&seqs))).await.map(drop)
+    }
+
+    /// Removes jobs that were claimed with `first`, and that may run twice. Returns those that are left to
+    /// [`Tx::job_finish`], since they have been asked for again or their rows are in use.
+    pub async fn jobs_finish_alike<'a>(&self, first: &Lease, mut leases: Vec<&'a Lease>) -> Result<Vec<&'a Lease>> {
+        let sql = format!("DELETE FROM jobs WHERE again = 0 AND {HELD_AND_FREE} RETURNING seq");
+        let seqs = Vec::from_iter(leases.iter().map(|lease| lease.seq));
+        let rows = self.write_unsynced(&sql, args![&first.token], Some(&list_of(&seqs))).await?;
+        let removed: HashSet<i64> = rows.iter().map(|row| row.get(0)).collect::<Result<_>>()?;
+        leases.retain(|lease| !removed.contains(&lease.seq));
+        Ok(leases)
     }
 
     /// On SQLite there is no other server, so whoever held a lease is gone.
@@ -76,13 +155,17 @@ impl Store {
 }
 
 impl Db {
-    /// How long until a job of the queue is due, if it has any whose destination is not among `busy`.
-    pub async fn jobs_next_due(&mut self, queue: Queue, busy: &[Destination]) -> Result<Option<Duration>> {
-        let sql = "SELECT due_at - {now} FROM jobs WHERE lane = $1 AND {position}($2, '<' || destination || '>') = 0
-                   ORDER BY due_at LIMIT 1";
-        let rows = self.run(sql, args![<&str>::from(queue), &bracketed(busy)]).await?;
-        let milliseconds = rows.first().map_or(Ok(None), |row| row.get::<Option<i64>>(0))?;
-        Ok(milliseconds.map(|milliseconds| Duration::from_millis(milliseconds.max(0) as u64)))
+    /// The queue's first jobs whose destination is not among `busy`, in the order in which they are due.
+    pub async fn jobs_next(&mut self, queue: Queue, busy: &[Destination], most: usize) -> Result<Vec<NextJob>> {
+        let sql = format!(
+            "SELECT destination, due_at - {{now}} FROM jobs
+             WHERE lane = $1 AND {{position}}($2, '<' || destination || '>') = 0 ORDER BY due_at, seq LIMIT {most}"
+        );
+        let next = |row: &Row| {
+            let due_in = Duration::from_millis(row.get::<i64>(1)?.max(0) as u64);
+            Ok(NextJob { destination: read_destination(row.get(0)?).unwrap_or_default(), due_in })
+        };
+        self.run(&sql, args![<&str>::from(queue), &bracketed(busy)]).await?.iter().map(next).collect()
     }
 
     /// How many jobs of the queue are due and not yet claimed, by destination.
@@ -118,37 +201,6 @@ impl Db {
 }
 
 impl Tx {
-    /// Takes the job that has been due the longest, unless its destination is among `busy`. One whose lease has
-    /// expired is due again. Commit after an error too, or a job that cannot be read would block those behind it.
-    pub async fn job_claim(&mut self, queue: Queue, busy: &[Destination]) -> Result<Option<Lease>> {
-        let sql = "UPDATE jobs
-                   SET crashes = crashes + CASE WHEN lease IS NULL THEN 0 ELSE 1 END, lease = $2, due_at = {now} + $3, again = 0
-                   WHERE seq = (SELECT seq FROM jobs WHERE lane = $1 AND due_at <= {now}
-                                AND {position}($4, '<' || destination || '>') = 0 ORDER BY due_at, seq LIMIT 1 {skip locked})
-                   RETURNING seq, record, crashes, retries, destination, name";
-        let token = uuid::Uuid::new_v4().to_string();
-        let duration = self.store.0.lease;
-        let Some(row) = self.run(sql, args![<&str>::from(queue), &token, duration, &bracketed(busy)]).await?.pop()
-        else {
-            return Ok(None);
-        };
-        let crashes = row.get::<i64>(2)? as u32;
-        let retries = row.get::<i64>(3)? as u32;
-        let (kind, fields) = self.open::<StoredJob>(&row, 1)?.into_kind_and_fields();
-        let destination = read_destination(row.get(4)?)?;
-        Ok(Some(Lease {
-            seq: row.get(0)?,
-            token,
-            name: row.get(5)?,
-            kind,
-            fields,
-            queue,
-            destination,
-            crashes,
-            retries,
-        }))
-    }
-
     /// If a job of the same name is waiting, it runs no later than asked. If one is running, it runs once more.
     pub fn job_enqueue(&mut self, job: &impl Job) {
         self.job_insert(job.request(None));
@@ -169,7 +221,13 @@ impl Tx {
 
     /// Enqueues a job that reschedules itself, unless it is there already.
     pub async fn job_ensure(&mut self, job: &impl Job) -> Result<()> {
-        self.job_write(&job.request(None), "DO NOTHING").await
+        const ENSURE: RowWrite = RowWrite {
+            table: "jobs",
+            sql: "INSERT INTO jobs (name, lane, due_at, record, destination)
+                  SELECT $1, $2, {now} + $3, $4, $5 {for each row} WHERE TRUE ON CONFLICT (name) DO NOTHING",
+            is_keyed: true,
+        };
+        self.job_write(&ENSURE, &job.request(None)).await
     }
 
     /// Has the job run once more when this run is over.
@@ -179,33 +237,41 @@ impl Tx {
     }
 
     pub(in crate::store) async fn jobs_write_changes(&mut self) -> Result<()> {
-        let on_conflict = "DO UPDATE SET again = 1, retries = 0, due_at = CASE
-                           WHEN jobs.lease IS NULL AND excluded.due_at < jobs.due_at THEN excluded.due_at ELSE jobs.due_at END";
+        const REVOKE: RowWrite = RowWrite {
+            table: "jobs",
+            sql: "DELETE FROM jobs WHERE name IN (SELECT $1 {for each row})",
+            is_keyed: true,
+        };
+        const ENQUEUE: RowWrite = RowWrite {
+            table: "jobs",
+            sql: "INSERT INTO jobs (name, lane, due_at, record, destination)
+                  SELECT $1, $2, {now} + $3, $4, $5 {for each row} WHERE TRUE
+                  ON CONFLICT (name) DO UPDATE SET again = 1, retries = 0, due_at = CASE
+                      WHEN jobs.lease IS NULL AND excluded.due_at < jobs.due_at THEN excluded.due_at ELSE jobs.due_at END",
+            is_keyed: true,
+        };
         let mut changes = Vec::from_iter(std::mem::take(&mut self.job_changes).0);
         // Every transaction takes the kinds in the same order, so no two wait for each other.
         changes.sort_by_cached_key(|(name, change)| (name.split(':').next().map(str::to_owned), change.turn));
         for (name, change) in changes {
             if change.is_revoked {
-                self.run("DELETE FROM jobs WHERE name = $1", args![&name]).await?;
+                self.write_row(&REVOKE, args![&name]).await?;
             }
             if let Some(request) = &change.request {
-                self.job_write(request, on_conflict).await?;
+                self.job_write(&ENQUEUE, request).await?;
             }
         }
         Ok(())
     }
 
-    async fn job_write(&mut self, request: &JobRequest, on_conflict: &str) -> Result<()> {
-        let sql = format!(
-            "INSERT INTO jobs (name, lane, due_at, record, destination) VALUES ($1, $2, {{now}}, $3, $4)
-             ON CONFLICT (name) {on_conflict}"
-        );
+    async fn job_write(&mut self, write: &'static RowWrite, request: &JobRequest) -> Result<()> {
         let sealed = self.seal(&StoredJob::new(request));
         let destination = write_destination(&request.destination);
-        self.run(&sql, args![&request.name, <&str>::from(request.queue), sealed, &destination]).await.map(drop)
+        self.write_row(write, args![&request.name, <&str>::from(request.queue), request.delay, sealed, &destination])
+            .await
     }
 
-    /// Extends the lease, and holds its row so that it cannot be lost before this transaction ends.
+    /// It also holds the job's row, so the lease cannot be lost before this transaction ends.
     pub async fn lease_renew(&mut self, lease: &Lease) -> Result<()> {
         let sql = "UPDATE jobs SET due_at = {now} + $3 WHERE seq = $1 AND lease = $2 RETURNING seq";
         let duration = self.store.0.lease;
@@ -215,11 +281,14 @@ impl Tx {
 
     /// The job has got further than before, so it is not what keeps killing servers.
     pub async fn job_forgive_crashes(&mut self, lease: &Lease) -> Result<()> {
+        if lease.crashes == 0 {
+            return Ok(());
+        }
         self.as_holder("UPDATE jobs SET crashes = 0 WHERE seq = $1 AND lease = $2 RETURNING seq", lease).await
     }
 
     pub async fn job_finish(&mut self, lease: &Lease) -> Result<()> {
-        self.signal(Signal::Job(lease.queue));
+        self.signal(Signal::JobDone(lease.queue));
         match self.as_holder("DELETE FROM jobs WHERE seq = $1 AND lease = $2 AND again = 0 RETURNING seq", lease).await
         {
             Err(Error::LeaseLost) => self.job_release(lease, Duration::ZERO, 0).await,

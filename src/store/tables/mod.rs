@@ -4,6 +4,7 @@ mod access;
 mod audit;
 mod claims;
 mod cluster_pairs;
+mod commit_checks;
 mod history;
 mod installation;
 mod jobs;

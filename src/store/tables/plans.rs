@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::domain::{Plan, PlanId, RolloutId, Workspace, WorkspaceId};
 use crate::model::{Script, Status};
-use crate::store::sql::{Row, args};
-use crate::store::{Db, Error, Result, Tx};
+use crate::store::sql::{Row, RowWrite, args, list_of};
+use crate::store::{Db, Error, Lease, Result, Tx};
 
 /// These two are spelled as in the partial indexes, so that those are used.
 pub(super) const IS_OPEN: &str = "status IN ('planned', 'approved') AND speculative = 0";
@@ -34,6 +34,12 @@ impl Db {
         Ok(self.plan_on_record(id).await?.filter(|plan| !plan.is_of_deleted_workspace))
     }
 
+    pub async fn plan_with_workspace(&mut self, id: PlanId) -> Result<Option<(Plan, Workspace)>> {
+        let sql = "SELECT p.record, w.record FROM plans p JOIN workspaces w ON w.id = p.workspace_id
+                   WHERE p.id = $1 AND w.is_deleted = 0";
+        self.run(sql, args![id]).await?.first().map(|row| Ok((self.open(row, 0)?, self.open(row, 1)?))).transpose()
+    }
+
     /// Also one that is kept of a deleted workspace, and is only to be read.
     pub async fn plan_on_record(&mut self, id: PlanId) -> Result<Option<Plan>> {
         self.record("SELECT record FROM plans WHERE id = $1", args![id]).await
@@ -55,8 +61,9 @@ impl Db {
     }
 
     /// Those of them that exist.
-    pub async fn plans_among(&mut self, ids: &[PlanId]) -> Result<Vec<Plan>> {
-        self.records_among("SELECT record FROM plans WHERE id IN ({list})", ids).await
+    pub async fn plans_among(&mut self, ids: &[PlanId]) -> Result<Vec<Arc<Plan>>> {
+        let rows = self.run_among("SELECT record FROM plans WHERE id IN ({list})", &[], &list_of(ids)).await?;
+        self.open_shared(&rows)
     }
 
     pub async fn plans_starting_with(&mut self, short_id: &str) -> Result<Vec<Plan>> {
@@ -91,17 +98,13 @@ impl Db {
 
     /// The plans that are being made, open or applying, oldest first. None is speculative.
     pub async fn plans_unfinished(&mut self, workspace: WorkspaceId) -> Result<Vec<Plan>> {
-        let sql = format!("SELECT seq, record FROM plans WHERE workspace_id = $1 AND {IS_UNFINISHED}");
-        // Sorted here, or SQLite would rather walk all of the workspace's plans in order.
-        let mut plans: Vec<(i64, Plan)> = self.numbered(&sql, args![workspace]).await?;
-        plans.sort_by_key(|(seq, _)| *seq);
-        Ok(plans.into_iter().map(|(_, plan)| plan).collect())
+        Ok(self.plans_unfinished_in(&[workspace]).await?.into_iter().map(Arc::unwrap_or_clone).collect())
     }
 
-    /// The same for several workspaces, in no order.
-    pub async fn plans_unfinished_in(&mut self, workspaces: &[WorkspaceId]) -> Result<Vec<Plan>> {
-        let sql = format!("SELECT record FROM plans WHERE workspace_id IN ({{list}}) AND {IS_UNFINISHED}");
-        self.records_among(&sql, workspaces).await
+    pub async fn plans_unfinished_in(&mut self, workspaces: &[WorkspaceId]) -> Result<Vec<Arc<Plan>>> {
+        let sql = format!("SELECT record, seq FROM plans WHERE workspace_id IN ({{list}}) AND {IS_UNFINISHED}");
+        let rows = self.run_among(&sql, &[], &list_of(workspaces)).await?;
+        self.open_shared(&oldest_first(rows))
     }
 
     /// The plans that could still be applied, in every workspace, newest first. No record is read.
@@ -123,8 +126,9 @@ impl Db {
         rows.iter().map(open_plan).collect()
     }
 
-    pub async fn plans_open_outside_rollouts(&mut self) -> Result<Vec<Plan>> {
-        self.records(&format!("SELECT record FROM plans WHERE {IS_OPEN} AND rollout IS NULL"), args![]).await
+    pub async fn plans_open_outside_rollouts(&mut self) -> Result<Vec<Arc<Plan>>> {
+        let rows = self.run(&format!("SELECT record FROM plans WHERE {IS_OPEN} AND rollout IS NULL"), args![]).await?;
+        self.open_shared(&rows)
     }
 
     /// The workspaces that have plans to prune.
@@ -140,29 +144,36 @@ impl Db {
 }
 
 impl Tx {
+    /// [`Db::plans_unfinished`] for a job. It fails unless the lease is still held, and keeps it until the commit.
+    pub async fn plans_unfinished_under(&mut self, lease: &Lease, workspace: WorkspaceId) -> Result<Vec<Plan>> {
+        let sql = format!(
+            "SELECT record, seq FROM plans WHERE workspace_id = $1 AND {IS_UNFINISHED}
+             UNION ALL SELECT NULL, seq FROM (SELECT seq FROM jobs WHERE seq = $2 AND lease = $3 {{for update}}) AS held"
+        );
+        let mut rows = self.run(&sql, args![workspace, lease.seq, &lease.token]).await?;
+        let own_row = rows.iter().position(|row| matches!(row.get::<Option<&[u8]>>(0), Ok(None)));
+        rows.swap_remove(own_row.ok_or(Error::LeaseLost)?);
+        oldest_first(rows).iter().map(|row| self.open(row, 0)).collect()
+    }
+
     /// Inserts or updates it. Its workspace must be locked.
     pub async fn plan_put(&mut self, plan: &Plan) -> Result<()> {
-        let sql = "INSERT INTO plans (id, workspace_id, status, speculative, updated_at, record, rollout)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7)
-                   ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at, record = excluded.record,
-                       rollout = excluded.rollout";
+        const PUT: RowWrite = RowWrite {
+            table: "plans",
+            sql: "INSERT INTO plans (id, workspace_id, status, speculative, updated_at, record, rollout)
+                  SELECT $1, $2, $3, $4, $5, $6, $7 {for each row} WHERE TRUE
+                  ON CONFLICT (id) DO UPDATE
+                  SET status = excluded.status, updated_at = excluded.updated_at, record = excluded.record,
+                      rollout = excluded.rollout",
+            is_keyed: true,
+        };
         let rollout = plan.rollout.map(|id| id.to_string());
         let status = <&str>::from(plan.status);
+        let is_speculative = plan.kind.is_speculative();
         let sealed = self.seal(plan);
-        self.run(
-            sql,
-            args![
-                plan.id,
-                plan.workspace_id,
-                status,
-                plan.kind.is_speculative(),
-                plan.updated_at,
-                sealed,
-                rollout.as_deref()
-            ],
-        )
-        .await
-        .map(drop)
+        let row =
+            args![plan.id, plan.workspace_id, status, is_speculative, plan.updated_at, sealed, rollout.as_deref()];
+        self.write_row(&PUT, row).await
     }
 
     /// With its place in the history. Its workspace must be locked.
@@ -178,4 +189,10 @@ impl Tx {
         let kept = workspace.applied.as_ref().map(|applied| applied.plan.to_string()).unwrap_or_default();
         Ok(self.run(&sql, args![before, workspace.id, &kept]).await?.len())
     }
+}
+
+/// By the `seq` in the second column. Sorted here, or SQLite would rather walk all of a workspace's plans in order.
+fn oldest_first(mut rows: Vec<Row>) -> Vec<Row> {
+    rows.sort_by_cached_key(|row| row.get::<i64>(1).ok());
+    rows
 }

@@ -5,7 +5,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::domain::access::team::Team;
-use crate::domain::commit_checks::Checks;
 use crate::domain::policy::SavedPolicy;
 use crate::domain::sets::VariableSet;
 use crate::store::records::{Cluster, Group, Issuer, Probe, ReaderSource, Repository};
@@ -82,14 +81,6 @@ impl Registered for ReaderSource {
     }
 }
 
-impl Registered for Checks {
-    const TABLE: &str = "checks";
-
-    fn name(&self) -> &str {
-        &self.repository
-    }
-}
-
 impl Db {
     pub async fn registry_get<T: Registered>(&mut self, name: &str) -> Result<Option<T>> {
         self.record(&format!("SELECT record FROM {} WHERE name = $1", T::TABLE), args![name]).await
@@ -114,12 +105,6 @@ impl Db {
 }
 
 impl Tx {
-    /// Keeps a repository's checks as they are until this transaction ends.
-    pub async fn checks_lock(&mut self, repository: &str) -> Result<Option<Checks>> {
-        self.lock_name(&format!("checks:{repository}")).await?;
-        self.registry_get(repository).await
-    }
-
     pub async fn registry_put<T: Registered>(&mut self, entry: &T) -> Result<()> {
         let sql = format!(
             "INSERT INTO {} (name, record) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2",

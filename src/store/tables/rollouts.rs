@@ -1,12 +1,13 @@
 //! Rollouts, and the plans that belong to them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::plans::IS_OPEN;
 use crate::domain::promotion::rollout::{Plans, Rollout};
-use crate::domain::{Plan, RolloutId};
+use crate::domain::{Plan, RolloutId, WorkspaceId};
 use crate::store::sql::{Row, args};
 use crate::store::{Db, Error, Result, Tx};
 
@@ -39,7 +40,12 @@ impl Db {
     }
 
     pub async fn rollout_plans(&mut self, id: RolloutId) -> Result<Plans> {
-        Ok(self.rollout_plans_ever(id).await?.into_iter().map(|plan| (plan.workspace.clone(), plan)).collect())
+        Ok(self.rollout_plans_ever(id).await?.into_iter().collect())
+    }
+
+    pub async fn rollout_workspaces(&mut self, id: RolloutId) -> Result<Vec<WorkspaceId>> {
+        let rows = self.run("SELECT DISTINCT workspace_id FROM plans WHERE rollout = $1", args![id]).await?;
+        rows.iter().map(|row| row.get::<&str>(0)?.parse().map_err(Error::corrupt)).collect()
     }
 
     /// Whether any of its plans is being made or applied. The newest is the likeliest.
@@ -50,8 +56,9 @@ impl Db {
     }
 
     /// Oldest first, with those that have been made again since.
-    pub async fn rollout_plans_ever(&mut self, id: RolloutId) -> Result<Vec<Plan>> {
-        self.records("SELECT record FROM plans WHERE rollout = $1 ORDER BY seq", args![id]).await
+    pub async fn rollout_plans_ever(&mut self, id: RolloutId) -> Result<Vec<Arc<Plan>>> {
+        let rows = self.run("SELECT record FROM plans WHERE rollout = $1 ORDER BY seq", args![id]).await?;
+        self.open_shared(&rows)
     }
 }
 

@@ -10,7 +10,7 @@ use futures_util::{Stream, stream};
 use crate::domain::{ConfigVersion, Plan, Workspace, WorkspaceId};
 use crate::model::State;
 use crate::store::reading::BlobReader;
-use crate::store::sql::args;
+use crate::store::sql::{RowWrite, args, list_of};
 use crate::store::{Db, Error, Result, Signal, Tx};
 
 const RECORD_FORMAT: i64 = 3;
@@ -41,8 +41,10 @@ impl Db {
     }
 
     /// Those of them that exist.
-    pub async fn workspaces_named(&mut self, names: &[&str]) -> Result<Vec<Workspace>> {
-        self.records_among("SELECT record FROM workspaces WHERE name IN ({list}) AND is_deleted = 0", names).await
+    pub async fn workspaces_named(&mut self, names: &[&str]) -> Result<Vec<Arc<Workspace>>> {
+        let sql = "SELECT record FROM workspaces WHERE name IN ({list}) AND is_deleted = 0";
+        let rows = self.run_among(sql, &[], &list_of(names)).await?;
+        self.open_shared(&rows)
     }
 
     /// Those of them that exist.
@@ -142,6 +144,12 @@ impl Tx {
         Ok(self.workspace_lock_on_record(id).await?.filter(|workspace| workspace.deleted_at.is_none()))
     }
 
+    /// Those of them that exist, in no order.
+    pub async fn workspaces_lock(&mut self, ids: &[WorkspaceId]) -> Result<Vec<Workspace>> {
+        self.records_among("SELECT record FROM workspaces WHERE id IN ({list}) AND is_deleted = 0 {for update}", ids)
+            .await
+    }
+
     pub async fn workspace_lock_on_record(&mut self, id: WorkspaceId) -> Result<Option<Workspace>> {
         self.record("SELECT record FROM workspaces WHERE id = $1 {for update}", args![id]).await
     }
@@ -170,15 +178,18 @@ impl Tx {
         let has_failures = workspace.promotion.failure_mark != 0;
         let is_deleted = workspace.deleted_at.is_some();
         let name = if is_deleted { format!("deleted/{}", workspace.id) } else { workspace.name.clone() };
-        let sql = "UPDATE workspaces
-                   SET cluster = $2, repository = $3, record = $4, has_failures = $5, name = $6, is_deleted = $7,
-                       lacks_marker = $8
-                   WHERE id = $1";
+        const UPDATE: RowWrite = RowWrite {
+            table: "workspaces",
+            sql: "UPDATE workspaces
+                  SET cluster = $2, repository = $3, record = $4, has_failures = $5, name = $6, is_deleted = $7,
+                      lacks_marker = $8
+                  {for each row} WHERE id = $1",
+            is_keyed: true,
+        };
         let cluster = &workspace.settings.cluster;
         let lacks_marker = workspace.drift.as_ref().is_some_and(|drift| drift.is_marker_missing);
-        self.run(sql, args![workspace.id, cluster, repository, sealed, has_failures, &name, is_deleted, lacks_marker])
-            .await
-            .map(drop)
+        let row = args![workspace.id, cluster, repository, sealed, has_failures, &name, is_deleted, lacks_marker];
+        self.write_row(&UPDATE, row).await
     }
 
     /// Deletes the chunks that neither the workspace, its versions nor its plans need, and returns how many.
@@ -201,8 +212,12 @@ impl Tx {
     }
 
     pub async fn config_insert(&mut self, workspace: WorkspaceId, config: &ConfigVersion) -> Result<()> {
+        const INSERT: RowWrite = RowWrite {
+            table: "configs",
+            sql: "INSERT INTO configs (workspace_id, version, record) SELECT $1, $2, $3 {for each row}",
+            is_keyed: false,
+        };
         let sealed = self.seal(config);
-        let sql = "INSERT INTO configs (workspace_id, version, record) VALUES ($1, $2, $3)";
-        self.run(sql, args![workspace, config.version, sealed]).await.map(drop)
+        self.write_row(&INSERT, args![workspace, config.version, sealed]).await
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Site, until, verdict};
-use crate::support::{ADMIN_TOKEN, APP, Consul, Server, assert_holds, codes, create_app};
+use crate::support::{ADMIN_TOKEN, APP, Api, Consul, Server, assert_holds, codes, create_app};
 
 #[tokio::test]
 async fn only_an_admin_on_all_names_a_job_or_an_address() {
@@ -54,7 +54,11 @@ async fn steps_go_only_through_jobs_that_the_plan_showed_and_the_settings_still_
     let Site { nomad, server, .. } = &site;
     site.verify(json!({"canary": {"jobs": ["web"]}, "seconds": 3600})).await;
     let early = site.plan("new", "old").await;
-    nomad.deploy(nomad.job_reading("web", 2, "app/value", "noop")).await;
+    let mut job = nomad.job_reading("web", 2, "app/value", "noop");
+    let second =
+        json!({"EmbeddedTmpl": r#"{{ keyOrDefault "second/value" "" }}"#, "DestPath": "local/2", "Once": true});
+    job["TaskGroups"][0]["Tasks"][0]["Templates"].as_array_mut().unwrap().push(second);
+    nomad.deploy(job).await;
     let stale = server.apply(&early).await;
     assert_eq!((&stale["status"], codes(&stale)), (&json!("stale"), vec!["superseded"]));
 
@@ -63,5 +67,15 @@ async fn steps_go_only_through_jobs_that_the_plan_showed_and_the_settings_still_
     site.verify(json!({"readers": true})).await;
     assert_holds(&verdict(server, &plan, "inconclusive").await["verification"]["reason"], &["may no longer step"]);
     assert_eq!(site.values().await, ["new", "old"]);
+
+    // The job stays held, since this one's steps would give the untried value to the other instance.
+    let settings = json!({"required_approvals": 0, "verify": {"canary": {"jobs": ["web"]}, "seconds": 1}});
+    let config = json!({"format": "kv", "keys": {"second/value": "1"}});
+    server.post("/v1/workspaces", json!({"name": "second", "settings": settings, "config": config})).await.ok();
+    let waiting = server.plan("second", json!({})).await;
+    server.act(&waiting, "apply").await.problem(409, "workspace_locked");
+    let passed = json!({"status": "passed", "comment": "Seen"});
+    server.post(&Api::plan_path(&plan, "/verification"), passed).await.ok();
+    verdict(server, &server.apply(&waiting).await, "passed").await;
     nomad.stop("web").await;
 }

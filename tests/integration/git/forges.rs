@@ -1,6 +1,6 @@
 //! GitHub, GitLab and Bitbucket cannot run here. These send the deliveries, and answer the calls, that they document.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::Sha256;
 
 use super::{SECRET, follow, plan_of, plans, register, start, sync, unattended};
-use crate::support::{Action, Api, Fault, Gate, Proxy, Reply, Repository, Seen, eventually};
+use crate::support::{Action, Api, Consul, Fault, Gate, Postgres, Proxy, Reply, Repository, Seen, Server, eventually};
 
 #[tokio::test]
 async fn each_forge_proves_its_pushes() {
@@ -124,6 +124,50 @@ async fn a_forge_that_hangs_or_fails_holds_up_no_apply_and_is_told_later() {
         async || forge.requests().iter().skip(3).any(|seen| seen.json()["state"] == "success").then_some(());
     eventually("the last status to be accepted", is_accepted).await;
     assert_eq!(forge.requests().last().unwrap().json()["state"], "success");
+}
+
+/// There are more of them than are reported together, and than a server reads without keeping them.
+#[tokio::test]
+async fn a_push_that_takes_a_key_from_many_workspaces_is_reported_for_each_although_the_forge_refuses_some() {
+    const MANY: usize = 70;
+    let (consul, postgres) = tokio::join!(Consul::start(), Postgres::start());
+    let server = Server::configure(&consul.address()).on_postgres(&postgres.create_database().await).run().await;
+    let (forge, repository) = (Proxy::start("").await, Repository::init());
+    let accepted = Arc::new(Mutex::new(BTreeMap::new()));
+    let (statuses, mut refused) = (accepted.clone(), BTreeSet::new());
+    forge.rule(move |seen| {
+        let status = seen.json();
+        let place =
+            (seen.target.rsplit('/').next().unwrap().to_owned(), status["context"].as_str().unwrap().to_owned());
+        let is_refused = place.1.ends_with('7') && status["state"] == "success" && refused.insert(place.clone());
+        if !is_refused {
+            statuses.lock().unwrap().insert(place, status);
+        }
+        Some(Fault::Before(Action::Answer(if is_refused { 502 } else { 201 }, "{}".into())))
+    });
+    let until_reported = async |commit: &str| {
+        let is_success = |context: String| {
+            accepted.lock().unwrap().get(&(commit.to_owned(), context)).is_some_and(|it| it["state"] == "success")
+        };
+        let contexts = || (0..MANY).map(|number| format!("kvplan/w{number}")).chain(["kvplan".to_owned()]);
+        eventually("every status", async || contexts().all(is_success).then_some(())).await;
+    };
+    let first = repository.commit("Start", &[("all/app.yaml", "kept: 1\ngone: 1\n")]);
+    register(&server, &repository.url(), forge_fields("github", &forge)).await;
+    for number in 0..MANY {
+        let source = super::merged(super::tree(&format!("w{number}")), json!({"root": "all"}));
+        follow(&server, &format!("w{number}"), super::merged(unattended(), json!({"source": source}))).await;
+    }
+    until_reported(&first).await;
+
+    let second = repository.commit("Take a key away", &[("all/app.yaml", "kept: 1\n")]);
+    sync(&server, "w0").await;
+    until_reported(&second).await;
+
+    let overall = accepted.lock().unwrap()[&(second, "kvplan".to_owned())].clone();
+    assert_eq!(overall["description"], format!("{MANY} workspaces change"));
+    let keys = consul.keys().await;
+    assert_eq!(keys.as_object().unwrap().keys().map(|path| path.ends_with("/kept")).collect::<Vec<_>>(), [true; MANY]);
 }
 
 /// Plays a request that first comes from a fork, then gets two commits. Returns the calls to the forge.

@@ -46,6 +46,7 @@ pub async fn record(folder: &Path, postgres: Option<&Postgres>) {
     let token = administer(&server, &consul).await;
     let waiting = make_history(&server, &consul).await;
     let rollout = make_fleet(&server).await;
+    make_organisation(&server).await;
     let answers = answers(&server, &waiting, &rollout).await;
     let interrupted = interrupt(&mut server, &proxy).await;
 
@@ -153,6 +154,32 @@ async fn make_fleet(api: &Api) -> Value {
     rollout
 }
 
+/// A team, a reader, a hand-over, a rename, a deleted workspace, an override that ends, and an apply at a chosen time.
+async fn make_organisation(api: &Api) {
+    const FAR_OFF: &str = "2199-01-01T00:00:00Z";
+    api.put("/v1/teams/pay", json!({"workspaces": ["pay-*"], "prefixes": ["pay/"]})).await.ok();
+    api.put("/v1/readers/billing", json!({"kind": "declared", "reads": ["pay/**"]})).await.ok();
+    let declaring = |prefixes: Value| json!({"format": "kv", "prefixes": prefixes});
+    api.workspace("pay-old", declaring(json!({"pay/db/": {"port": 1}}))).await;
+    api.converge("pay-old").await;
+    api.put("/v1/workspaces/pay-old/config", declaring(json!({}))).await.ok();
+    api.workspace("pay-new", declaring(json!({"pay/db/": {"port": 2}}))).await;
+    let rollout = api.post("/v1/rollouts?wait=60", json!({"workspaces": ["pay-*"]})).await.ok();
+    let rollout = format!("/v1/rollouts/{}", rollout["id"].as_str().unwrap());
+    api.post(&format!("{rollout}/approve"), json!({})).await.ok();
+    assert_eq!(api.post(&format!("{rollout}/start?wait=60"), json!({})).await.ok()["status"], "done");
+    api.delete("/v1/workspaces/pay-old").await.ok();
+    api.post("/v1/workspaces/pay-new/rename", json!({"name": "pay-db"})).await.ok();
+
+    let held = api.plan("pay-db", json!({"set": {"pay/db/port": "3"}, "until": FAR_OFF, "comment": "For now"})).await;
+    api.act(&held, "approve").await.ok();
+    assert_eq!(api.apply(&held).await["status"], "applied");
+    api.put("/v1/workspaces/pay-db/config", declaring(json!({"pay/db/": {"port": 2, "host": "db"}}))).await.ok();
+    let later = api.plan("pay-db", json!({})).await;
+    api.act(&later, "approve").await.ok();
+    api.post(&Api::plan_path(&later, "/apply"), json!({"at": FAR_OFF})).await.ok();
+}
+
 async fn answers(api: &Api, waiting: &Value, rollout: &Value) -> Map<String, Value> {
     let of_app = [
         "",
@@ -176,7 +203,14 @@ async fn answers(api: &Api, waiting: &Value, rollout: &Value) -> Map<String, Val
         "workspaces/fleet-prod/overrides",
         "workspaces/fleet-prod/state/keys",
     ];
-    let others = others.into_iter().chain(of_fleet);
+    let of_organisation = [
+        "teams",
+        "workspaces/pay-db/plans",
+        "workspaces/pay-db/overrides",
+        "workspaces/pay-db/history?path=pay/db/port",
+        "changes?workspaces=pay-*",
+    ];
+    let others = others.into_iter().chain(of_fleet).chain(of_organisation);
     let routes = of_app.map(|rest| format!("{APP}{rest}")).into_iter().chain(others.map(|rest| format!("/v1/{rest}")));
     let mut answers = Map::new();
     for route in

@@ -103,7 +103,9 @@ impl Server {
 
     /// The binary with this server's environment, and with the variables that lead client commands to it.
     pub fn command(&self) -> Command {
-        let mut command = self.process.command(env!("CARGO_BIN_EXE_kvplan"));
+        // Another build can thus be timed by the same benchmark.
+        let binary = std::env::var("SERVER_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_kvplan").to_owned());
+        let mut command = self.process.command(&binary);
         command.envs(&self.environment).env("KVPLAN_URL", &self.api.url).env("KVPLAN_TOKEN", ADMIN_TOKEN);
         command
     }

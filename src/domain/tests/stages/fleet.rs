@@ -132,8 +132,10 @@ impl Fleet {
             workspaces.iter_mut().for_each(|workspace| workspace.promotion = Default::default());
         }
         let plans = self.existing().into_iter().flat_map(|number| &self.stages[number].records.plans);
-        let unfinished =
-            Vec::from_iter(plans.filter(|plan| plan.status.is_running() || plan.status.is_open()).cloned());
+        let unfinished = Vec::from_iter(
+            plans.filter(|plan| plan.status.is_running() || plan.status.is_open()).cloned().map(Into::into),
+        );
+        let workspaces = workspaces.into_iter().map(Into::into).collect();
         let order = Order::new(workspaces, &PendingPlans::among(&unfinished, &BTreeMap::new()));
         Surroundings { order, ..Surroundings::default() }
     }

@@ -4,32 +4,23 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::json;
-use uuid::Uuid;
 
+use super::company::{self, FRESH};
 use super::evaluation::Evaluation;
 use crate::app::App;
 use crate::app::consul::DeclaredClaims;
 use crate::app::consul::secrecy::Secrecy;
 use crate::app::error::{Error, Result};
-use crate::domain::jobs::follow_ups::SyncRepository;
 use crate::domain::plan::hand_over::Transfer;
-use crate::domain::plan::planning;
-use crate::domain::{Edit, Kind, Plan, PlanId, Preview, SYSTEM, Source, Workspace};
-use crate::features::git::preview::PreviewPullRequest;
-use crate::model::retry::{doubling, nth_pause};
+use crate::domain::{Plan, Source, Workspace};
 use crate::model::{Claims, Code, Diagnostic, Key, Rules, State};
 use crate::planner::parcel::Parcel;
 
-/// How long a plan waits for its push to reach the other workspaces.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// How long it is believed what a configuration declares, if that depends on what Consul holds.
-const FRESH: Duration = Duration::from_secs(10);
-
 pub struct Companion {
-    workspace: Workspace,
+    workspace: Arc<Workspace>,
     /// What its configuration declares. `None` if that cannot be told.
     declared: Option<Arc<DeclaredClaims>>,
 }
@@ -51,48 +42,14 @@ pub fn may_have_any(workspace: &Workspace, plan: &Plan) -> bool {
 
 /// Those on the same Consul that have a configuration to apply, of the same branch, pull request or rollout.
 pub async fn find(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Vec<Companion>> {
-    let mut db = app.store.read();
-    let mut others = BTreeMap::new();
-    if let Some(id) = plan.rollout
-        && plan.awaits_start()
-        && let Some(rollout) = db.rollout(id).await?
-    {
-        let members = db.workspaces_named(&Vec::from_iter(rollout.stages.iter().flatten().map(String::as_str))).await?;
-        others.extend(members.into_iter().map(|member| (member.name.clone(), (member, true))));
-    }
-    if let Some(source) = &workspace.settings.source {
-        let followers = followers(app, workspace, source, plan.kind.pull_request()).await?;
-        others.extend(followers.into_iter().map(|found| (found.0.name.clone(), found)));
-    }
-    let mut clusters = db.cluster_aliases(&workspace.settings.cluster).await?;
-    clusters.push(workspace.settings.cluster.clone());
-    others.retain(|_, (other, _)| other.id != workspace.id && clusters.contains(&other.settings.cluster));
-
+    let company = company::of(app, workspace, plan).await?;
     let mut companions = Vec::new();
-    for (other, is_at_head) in others.into_values() {
-        let theirs = match plan.kind.pull_request() {
-            Some(number) => {
-                let commit = plan.inputs.commit.as_ref().map(|commit| &commit.id);
-                match other.previews.get(&number).filter(|preview| Some(&preview.commit) == commit) {
-                    Some(preview) if !preview.errors.is_empty() => None,
-                    Some(Preview { plan: Some(id), .. }) => db.plan(*id).await?,
-                    _ => continue,
-                }
-            }
-            None if !is_at_head || !other.source_status.errors.is_empty() => None,
-            None if other.is_desired_applied() => continue,
-            None => {
-                let edit = Edit::new(other.clone(), Vec::new(), Arc::default(), SYSTEM, plan.created_at, || {
-                    PlanId(Uuid::new_v4())
-                });
-                Some(planning::draft(&edit, Kind::Push))
-            }
-        };
-        let declared = match theirs {
-            Some(theirs) => declared_by(app, &other, &theirs).await?,
-            None => None,
-        };
-        companions.push(Companion { workspace: other, declared });
+    for member in company.members.iter().filter(|member| member.workspace.id != workspace.id) {
+        let mut declared = member.declared.lock().await;
+        if let (None, Some(theirs)) = (&*declared, &member.plan) {
+            *declared = declared_by(app, &member.workspace, theirs).await?;
+        }
+        companions.push(Companion { workspace: member.workspace.clone(), declared: declared.clone() });
     }
     Ok(companions)
 }
@@ -192,42 +149,7 @@ fn is_outside_team(workspace: &Workspace, key: &Key) -> bool {
     workspace.team.as_ref().is_some_and(|team| !team.allows(&key.path)) && !could_declare(workspace)(&key.path)
 }
 
-/// The followers of the branch, each with whether it is at the same commit. A sync reaches them one by one.
-async fn followers(
-    app: &App,
-    own: &Workspace,
-    source: &Source,
-    pull_request: Option<u64>,
-) -> Result<Vec<(Workspace, bool)>> {
-    let mut db = app.store.read();
-    let repository = source.repository.clone();
-    let deadline = Instant::now() + PATIENCE;
-    let mut tries = 0;
-    loop {
-        let is_under_way = match pull_request {
-            Some(number) => db.job_is_pending(&PreviewPullRequest { repository: repository.clone(), number }).await?,
-            None => db.job_is_pending(&SyncRepository { repository: repository.clone() }).await?,
-        };
-        let mut all = db.workspaces_of_repository(&repository).await?;
-        all.retain(|other| other.settings.source.as_ref().is_some_and(|theirs| theirs.branch == source.branch));
-        let head = all.iter().find(|found| found.id == own.id).unwrap_or(own).source_status.commit.clone();
-        let is_at_head = |other: &Workspace| other.source_status.commit == head;
-        let is_complete = pull_request.is_none() && all.iter().all(is_at_head);
-        if is_complete || !is_under_way || Instant::now() > deadline {
-            return Ok(all
-                .into_iter()
-                .map(|other| {
-                    let is_at_head = is_at_head(&other);
-                    (other, is_at_head)
-                })
-                .collect());
-        }
-        tokio::time::sleep(nth_pause(doubling(Duration::from_millis(20), Duration::from_secs(2)), tries)).await;
-        tries += 1;
-    }
-}
-
-/// Kept in memory, since each plan of a large push asks about all the others.
+/// Kept in memory, since it outlasts a reading of the company.
 async fn declared_by(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Option<Arc<DeclaredClaims>>> {
     let inputs = json!([workspace.id, workspace.name, workspace.settings, plan.inputs, plan.is_preview()]);
     let digest = app.store.read().fingerprint(inputs.to_string().as_bytes());

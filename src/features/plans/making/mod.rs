@@ -1,6 +1,7 @@
 //! The job that makes a plan: read Consul, evaluate, diff, check, store. It takes no lock until it stores.
 
 pub mod companions;
+mod company;
 pub mod evaluation;
 pub mod instructions;
 pub mod reader;
@@ -90,7 +91,8 @@ async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     let Some(plan) = app.store.read().plan(id).await? else {
         return Ok(Next::Done);
     };
-    let mut locked = edit::lock_plan_for_job(app, lease, &plan).await?;
+    let Some(locked) = edit::lock_for_job_unsynced(app, lease, plan.workspace_id).await? else { return Ok(Next::Done) };
+    let mut locked = locked.including(id).await?;
     let base = locked.edit.workspace.clone();
     let may_restart = lease.retries < MOST_RESTARTS;
     if let Some(unsettled) = base.apply.as_ref().filter(|apply| apply.abandoned && may_restart) {
@@ -99,7 +101,7 @@ async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
         return Ok(Next::Retry(Duration::from_millis(300)));
     }
     planning::begin(&mut locked.edit, id)?;
-    // The work need not wait for the disk to take the new status.
+    // The work need not wait for the database to take the new status.
     let (begun, mut made) = tokio::join!(locked.commit(), make_or_say_why(app, lease, &base, &plan));
     begun?;
     if let (Err(error), Goal::Configuration, true) = (&made, plan.kind.goal(), may_restart) {
@@ -322,7 +324,7 @@ async fn evaluate_and_check(
         && failed_upstream::applies_to(plan)
         && db.workspaces_have_failures().await?
     {
-        let order = surroundings::load(&mut db, vec![workspace.clone()]).await?;
+        let order = surroundings::load(&mut db, vec![Arc::new(workspace.clone())]).await?;
         failures = FailuresBefore::load(&mut db, &order, &workspace.name).await?;
     }
     let is_stopped = judged.has_failed() || survey.as_ref().is_some_and(|survey| plan.would_be_stopped_by(survey));

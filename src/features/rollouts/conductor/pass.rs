@@ -1,6 +1,7 @@
 //! One look at a group of plans: it takes each step that is due, and says when to look again.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -50,7 +51,7 @@ struct Reading {
     /// Only if anything can be applied in its name.
     rollout: Option<(Rollout, Plans)>,
     /// The open plans that may need a step.
-    open: Vec<Plan>,
+    open: Vec<Arc<Plan>>,
     around: Surroundings,
 }
 
@@ -95,7 +96,7 @@ pub(super) async fn take(app: &App, group: Group) -> Result<Pass> {
     if !is_started && !open.iter().any(|plan| plan.waits_its_turn || plan.awaits_move()) {
         return Ok(Pass { plans_read, wake: None });
     }
-    let mut wake = Wake::for_changes_of(&around, &open, rollout.iter().flat_map(|(_, plans)| plans.values()), now);
+    let mut wake = Wake::for_changes_of(&around, &open, rollout.iter().flat_map(|(_, plans)| plans.iter()), now);
     if has_tried_a_step {
         wake.at_the_latest = wake.at_the_latest.min(SLEEP_AFTER_A_STEP);
     }
@@ -117,9 +118,8 @@ async fn read(app: &App, group: Group) -> Result<Reading> {
     if rollout.is_none() && !db.workspaces_have_failures().await? {
         open.retain(|plan| plan.waits_its_turn || plan.awaits_move() || plan.failed_upstream.mark != 0);
     }
-    let around = surroundings::surroundings_of_all(&mut db, &Vec::from_iter(&open)).await?;
-    let newest = plans.into_iter().map(|plan| (plan.workspace.clone(), plan));
-    Ok(Reading { plans_read, rollout: rollout.map(|rollout| (rollout, newest.collect())), open, around })
+    let around = surroundings::surroundings_of_all(&mut db, &Vec::from_iter(open.iter().map(Arc::as_ref))).await?;
+    Ok(Reading { plans_read, rollout: rollout.map(|rollout| (rollout, Plans::from_iter(plans))), open, around })
 }
 
 /// Returns whether that has changed any plan.
@@ -140,7 +140,7 @@ fn note(failure: &mut Option<Error>, error: Error) -> Result<()> {
 impl Wake {
     fn for_changes_of<'a>(
         around: &Surroundings,
-        open: &[Plan],
+        open: &[Arc<Plan>],
         members: impl Iterator<Item = &'a Plan>,
         now: Timestamp,
     ) -> Self {
@@ -150,7 +150,7 @@ impl Wake {
         let ids = known.iter().map(|workspace| workspace.id).chain(members.map(|plan| plan.workspace_id));
         let of_partners = around.partners.values().flat_map(|partner| &partner.plans);
         Self {
-            open_plans: open.iter().chain(of_partners).map(|plan| plan.id).collect(),
+            open_plans: open.iter().map(Arc::as_ref).chain(of_partners).map(|plan| plan.id).collect(),
             // The workspaces that hold jobs are known only by name.
             workspaces: around.job_holders.is_empty().then(|| ids.collect()),
             at_the_latest: thaws.map(|until| wait_until(until, now)).fold(LONGEST_SLEEP, Duration::min),

@@ -123,14 +123,12 @@ pub(super) async fn advance(
 async fn start_applies(app: &App, id: RolloutId, due: &[&Plan], around: &Surroundings) -> Result<Option<Halt>> {
     let mut many = Many::begin(app, SYSTEM).await?;
     // All workspaces first, since their locks come before the rollout's and the claims'.
-    let mut workspaces = Vec::new();
-    for seen in due {
-        workspaces.extend(many.tx.workspace_lock(seen.workspace_id).await?.map(|workspace| (*seen, workspace)));
-    }
+    let mut workspaces = many.hold(Vec::from_iter(due.iter().map(|plan| plan.workspace_id))).await?;
     let Some(Rollout { start: Some(start), mode, .. }) = many.tx.rollout_lock(id).await? else { return Ok(None) };
     let mut halt = None;
-    for (seen, workspace) in workspaces {
-        let mut locked = many.edit(workspace).await?;
+    for seen in due {
+        let Some(held) = workspaces.remove(&seen.workspace_id) else { continue };
+        let mut locked = many.edit_held(held).await?;
         if !locked.edit.plan(seen.id).is_ok_and(|plan| plan.status.is_open() && start.covers(plan)) {
             continue;
         }
@@ -160,7 +158,7 @@ async fn stop(app: &App, id: RolloutId, refused: Option<Halt>) -> Result<Option<
     let mut many = Many::begin(app, SYSTEM).await?;
     let Some(mut rollout) = many.tx.rollout(id).await?.filter(Rollout::is_active) else { return Ok(None) };
     let plans = many.tx.rollout_plans(id).await?;
-    let open = Vec::from_iter(plans.values().filter(|plan| plan.status.is_open()));
+    let open = Vec::from_iter(plans.iter().filter(|plan| plan.status.is_open()));
     let around = surroundings::surroundings_of_all(&mut many.tx, &open).await?;
     let now = Timestamp::now();
     match (conducting::next_step(&rollout, &plans, &around, now), refused) {

@@ -1,6 +1,7 @@
 //! A rollout's stages from left to right: each plan with its approvals, its blockers and its health.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use maud::{Markup, html};
 
@@ -28,10 +29,10 @@ pub(super) fn show(visit: &Visit, view: &RolloutView, groups: &[SharedChange]) -
         HashSet::from_iter(view.plans().filter(|plan| !rollout::is_through(plan)).map(|plan| &*plan.workspace));
     let stages = visit.page_in("stages_page", STAGES_PER_PAGE)?.of(Vec::from_iter((1..).zip(&view.stages)));
     let most_members = MOST_MEMBERS / stages.items.len().max(1);
-    let card = |number: usize, stage: &[Plan]| -> Result<Markup> {
+    let card = |number: usize, stage: &[Arc<Plan>]| -> Result<Markup> {
         let is_large = stage.len() > MOST_IN_A_COLUMN;
         let is_paged = stage.len() > most_members;
-        let mut members = Vec::from_iter(stage);
+        let mut members = Vec::from_iter(stage.iter().map(Arc::as_ref));
         if is_paged {
             members.sort_by_cached_key(|plan| {
                 (urgency(view, plan), !odd.contains(&*plan.workspace), plan.diagnostics.is_empty())
@@ -80,7 +81,7 @@ fn urgency(view: &RolloutView, plan: &Plan) -> u8 {
 }
 
 /// Such as "Approved: 2,498. Errored: 2".
-fn tally(stage: &[Plan]) -> String {
+fn tally(stage: &[Arc<Plan>]) -> String {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     for plan in stage {
         *counts.entry(parts::status_look(plan).2).or_default() += 1;

@@ -129,9 +129,12 @@ fn rollouts(visit: &Visit, mut views: Vec<RolloutView>) -> Result<Markup> {
 
 async fn plans(visit: &Visit, id: &str, title: &str, candidates: &[OpenPlan]) -> Result<Markup> {
     let search = visit.query.get("search").trim().to_lowercase();
+    let is_found = |text: &str| text.to_lowercase().contains(&search);
     let is_wanted = |plan: &Plan| {
-        let texts = [&plan.workspace, &parts::plan_title(plan), &plan.requested_by, &plan.id.to_string()];
-        texts.iter().any(|text| text.to_lowercase().contains(&search))
+        is_found(&plan.workspace)
+            || is_found(&plan.requested_by)
+            || is_found(&parts::plan_title(plan))
+            || is_found(&plan.id.to_string())
     };
     let field = format!("{id}_page");
     let ids = Vec::from_iter(candidates.iter().map(|plan| plan.id));
