@@ -51,7 +51,7 @@ pub async fn pages() {
             let at_rest = share_of_a_core(&server).await;
             assert_eq!(server.post(&format!("/v1{path}/start"), json!({})).await.ok()["status"], "running");
             let frozen = share_of_a_core(&server).await;
-            println!("| {size} | {name} | {overview} | {with_rollout} | {page} | {at_rest:.1}% | {frozen:.1}% |");
+            println!("| {size} | {name} | {overview} | {with_rollout} | {page} | {at_rest:.2}% | {frozen:.2}% |");
         }
     }
 }
@@ -138,12 +138,12 @@ async fn cost_of_page(server: &Server, visitor: &Visitor, path: &str) -> String 
     format!("{:.3} s of CPU, {} KB", (processor_seconds(server) - before) / LOADS as f64, bytes / 1000)
 }
 
-/// In percent.
+/// In percent. It lasts as long as the drift watcher's round, in which that lists all workspaces once.
 async fn share_of_a_core(server: &Server) -> f64 {
-    tokio::time::sleep(Duration::from_secs(4)).await;
-    let before = processor_seconds(server);
     tokio::time::sleep(Duration::from_secs(10)).await;
-    (processor_seconds(server) - before) * 10.0
+    let before = processor_seconds(server);
+    tokio::time::sleep(Duration::from_secs(30)).await;
+    (processor_seconds(server) - before) / 30.0 * 100.0
 }
 
 /// Until a second has passed in which no job has ended. Jobs that rest between their turns do not count.

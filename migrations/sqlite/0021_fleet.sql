@@ -15,3 +15,8 @@ WITH RECURSIVE places (place) AS (SELECT 1 UNION ALL SELECT place + 4 FROM place
 INSERT INTO touches (workspace_id, path_hash, serial)
 SELECT DISTINCT workspace_id, substr(touched, place, 4), serial FROM history JOIN places ON place < length(touched)
 WHERE length(touched) <= 256;
+
+-- The overview lists the open plans from this alone.
+DROP INDEX plans_open;
+CREATE INDEX plans_open ON plans (workspace_id, seq, id, status, rollout, speculative)
+    WHERE status IN ('planned', 'approved') AND speculative = 0;

@@ -26,7 +26,7 @@ use crate::domain::{
     self, Caution, Edit, Effect, Plan, PlanId, Refusal, SYSTEM, Topic, Variables, Workspace, WorkspaceId,
 };
 use crate::model::Diagnostic;
-use crate::store::{Durability, Lease, Signal, Tx};
+use crate::store::{Lease, Signal, Tx};
 
 /// What `domain` does to `edit` is stored by the commit, with all that follows from it.
 pub struct Locked<'a> {
@@ -60,25 +60,7 @@ pub async fn lock_plan<P>(app: &App, checked: &CheckedPlan<P>) -> Result<Locked<
 
 /// `None` if the workspace is gone. It fails unless the lease is still held, and keeps it until the commit.
 pub async fn lock_for_job(app: &App, lease: &Lease, workspace: WorkspaceId) -> Result<Option<Locked<'static>>> {
-    lock_under(app, lease, workspace, Durability::Synced).await
-}
-
-/// For a change that the job would make again if a power cut undid it.
-pub async fn lock_for_job_unsynced(
-    app: &App,
-    lease: &Lease,
-    workspace: WorkspaceId,
-) -> Result<Option<Locked<'static>>> {
-    lock_under(app, lease, workspace, Durability::Unsynced).await
-}
-
-async fn lock_under(
-    app: &App,
-    lease: &Lease,
-    id: WorkspaceId,
-    durability: Durability,
-) -> Result<Option<Locked<'static>>> {
-    let Some((mut tx, workspace)) = app.store.begin_on_workspace(id, durability).await? else { return Ok(None) };
+    let Some((mut tx, workspace)) = app.store.begin_on_workspace(workspace).await? else { return Ok(None) };
     let unfinished = tx.plans_unfinished_under(lease, workspace.id).await?;
     Locked::new(app, Transaction::Own(tx), Held { workspace, unfinished }, SYSTEM).await.map(Some)
 }
@@ -97,7 +79,7 @@ pub async fn note_wait(app: &App, lease: &Lease, id: PlanId, note: Diagnostic) -
 }
 
 pub async fn lock_by_id(app: &App, id: WorkspaceId, subject: &str) -> Result<Option<Locked<'static>>> {
-    let Some((mut tx, workspace)) = app.store.begin_on_workspace(id, Durability::Synced).await? else {
+    let Some((mut tx, workspace)) = app.store.begin_on_workspace(id).await? else {
         return Ok(None);
     };
     let unfinished = tx.plans_unfinished(id).await?;

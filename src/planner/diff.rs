@@ -1,5 +1,6 @@
 //! The diff: for each key that is declared, in the state or under an owned prefix, what to do about it.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
 
 use super::blueprint::Draft;
@@ -30,10 +31,10 @@ pub fn plan(declaration: &Declaration, at: Situation<'_>) -> Result<Blueprint, V
     loop {
         let heads =
             [wanted.peek().map(|next| &next.key), held.peek().map(|next| next.0), live.peek().map(|next| next.0)];
-        let Some(key) = heads.into_iter().flatten().min().cloned() else { break };
-        let held = held.next_if(|next| *next.0 == key).map(|next| next.1);
-        let live = live.next_if(|next| *next.0 == key).map(|next| next.1);
-        match (standing.get(&key), wanted.next_if(|next| next.key == key)) {
+        let Some((key, [is_wanted, is_held, is_live])) = least_of(heads) else { break };
+        let held = held.next_if(|_| is_held).map(|next| next.1);
+        let live = live.next_if(|_| is_live).map(|next| next.1);
+        match (standing.get(&key), wanted.next_if(|_| is_wanted)) {
             (Some(standing), wanted) => {
                 let (next, change) = overrides::held_under(standing, key.clone(), held, live, at.rules);
                 keys.extend(next.map(|next| (key, next)));
@@ -45,6 +46,22 @@ pub fn plan(declaration: &Declaration, at: Situation<'_>) -> Result<Blueprint, V
         }
     }
     diff.finish(keys.into_iter().collect(), standing)
+}
+
+/// The least key, and which of `heads` are that key. It compares each once, since comparing takes most of a diff's time.
+fn least_of(heads: [Option<&Key>; 3]) -> Option<(Key, [bool; 3])> {
+    let mut least: Option<&Key> = None;
+    let mut is_least = [false; 3];
+    for (place, head) in heads.into_iter().enumerate() {
+        let Some(head) = head else { continue };
+        let order = least.map_or(Ordering::Less, |least| head.cmp(least));
+        if order.is_lt() {
+            least = Some(head);
+            is_least = [false; 3];
+        }
+        is_least[place] = order.is_le();
+    }
+    Some((least?.clone(), is_least))
 }
 
 struct Diff<'a> {

@@ -41,6 +41,12 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     Ok(*tokio::task::spawn_blocking(work).await?.downcast().expect("it is what the work returned"))
 }
 
+/// Freeing something for each of many keys takes a tenth of a plan's time, which nobody need wait for.
+pub fn free_later(garbage: impl Send + 'static) {
+    let garbage: Box<dyn Send> = Box::new(garbage);
+    tokio::task::spawn_blocking(move || drop(garbage));
+}
+
 impl<K: Eq + Hash, V> Keyed<K, V> {
     pub fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
         let mut values = self.lock();

@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use hashlink::LruCache;
 
 use crate::domain::Digest;
+use crate::sharing::free_later;
 
 /// What the smallest entry counts as, since a decoded value takes more room than its bytes.
 const LEAST_WEIGHT: usize = 4096;
+const SLOW_TO_FREE: usize = 1 << 20;
 
 pub struct Cache<T: ?Sized> {
     budget: usize,
@@ -19,7 +21,7 @@ struct Entries<T: ?Sized> {
     weight: usize,
 }
 
-impl<T: ?Sized> Cache<T> {
+impl<T: ?Sized + Send + Sync + 'static> Cache<T> {
     pub fn new(budget: usize) -> Self {
         Self { budget, entries: Mutex::new(Entries { by_digest: LruCache::new_unbounded(), weight: 0 }) }
     }
@@ -43,8 +45,10 @@ impl<T: ?Sized> Cache<T> {
             entries.weight -= oldest.1;
             evicted.push(oldest);
         }
-        // Freeing a large value takes a while, so the lock goes first.
         drop(entries);
+        if evicted.iter().any(|(_, weight)| *weight >= SLOW_TO_FREE) {
+            free_later(evicted);
+        }
     }
 
     pub fn remove(&self, digest: Digest) {

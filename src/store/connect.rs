@@ -16,8 +16,8 @@ use tokio::sync::broadcast;
 use super::keyring::{Keyring, random};
 use super::recent_records::RecentRecords;
 use super::sql::Row;
-use super::sql::sqlite::{Sqlite, off_thread};
-use super::{Cache, Durability, EncryptionKey, Error, Pools, Result, Shared, Store};
+use super::sql::sqlite::{Durability, Sqlite, off_thread};
+use super::{Cache, EncryptionKey, Error, Pools, Result, Shared, Store};
 use crate::sharing::Keyed;
 
 /// A migration's name, and its text for SQLite and for Postgres.

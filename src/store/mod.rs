@@ -32,7 +32,7 @@ pub use formats::Stored;
 pub use keyring::EncryptionKey;
 pub use maintenance::{backup, rotate_key};
 pub use signal::Signal;
-pub use sql::{Db, Durability, Tx};
+pub use sql::{Db, Tx};
 use sqlx::PgPool;
 pub use tables::{AppliedAt, AuditFilter, Lease, Moment, OpenPlan, PlanFilter, Registered, path_hash};
 use tokio::sync::broadcast;

@@ -16,14 +16,15 @@ use crate::edit::surroundings;
 use crate::model::Status;
 use crate::store::OpenPlan;
 
-/// Each further reading takes twice as many, since it reads the earlier stages again.
+/// Each further reading takes four times as many, since it reads the earlier stages again.
 const READ_FIRST: usize = 256;
 
 pub struct Awaiting {
     pub page: Page<Arc<Plan>>,
-    /// If it is not exact, it also counts older plans that may turn out to be blocked.
+    /// It also counts the older plans that were not read, and may turn out to be blocked.
     pub total: usize,
-    pub is_total_exact: bool,
+    /// How many of those there are.
+    pub unread: usize,
 }
 
 /// The open plans that the caller's roles may let them approve or apply, newest first.
@@ -40,12 +41,14 @@ pub async fn candidates(app: &App, caller: &Caller) -> Result<Vec<OpenPlan>> {
     Ok(open)
 }
 
-/// Those of the `candidates` that the caller could approve or apply now, and that are wanted.
+/// Those of the `candidates` that the caller could approve or apply now, and that are wanted. Unless it
+/// `is_thorough` it reads only the newest, since thousands of blocked plans may stand before the next.
 pub async fn among(
     app: &App,
     caller: &Caller,
     candidates: &[PlanId],
     page: &PageRequest,
+    is_thorough: bool,
     is_wanted: impl Fn(&Plan) -> bool,
 ) -> Result<Awaiting> {
     let mut db = app.store.read();
@@ -55,7 +58,7 @@ pub async fn among(
     while !unread.is_empty() && found.len() < page.to_fetch() {
         let ids;
         (ids, unread) = unread.split_at(read_at_once.min(unread.len()));
-        read_at_once *= 2;
+        read_at_once *= 4;
         let mut plans = db.plans_among(ids).await?;
         plans.retain(|plan| is_wanted(plan));
         let places: HashMap<&PlanId, usize> = ids.iter().zip(0..).collect();
@@ -67,8 +70,11 @@ pub async fn among(
                 _ => gates::may_apply(workspace, plan, &around, Applier::Person(caller), Timestamp::now()).is_ok(),
             })
         }));
+        if !is_thorough {
+            break;
+        }
     }
     let total = found.len() + unread.len();
     let page = page.of(found).counted(async { Ok(total) }).await?;
-    Ok(Awaiting { page, total, is_total_exact: unread.is_empty() })
+    Ok(Awaiting { page, total, unread: unread.len() })
 }

@@ -84,12 +84,15 @@ impl Live {
         self.entries.iter()
     }
 
-    /// Those of `keys`, which are in order, that have no entry.
+    /// Those of `keys`, which are in order and each there once, that have no entry.
     pub fn lacking<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> Vec<Key> {
         let mut present = self.entries.keys().peekable();
         let is_lacking = |key: &&Key| {
+            if present.next_if_eq(key).is_some() {
+                return false;
+            }
             while present.next_if(|earlier| earlier < key).is_some() {}
-            present.peek() != Some(key)
+            present.next_if_eq(key).is_none()
         };
         keys.filter(is_lacking).cloned().collect()
     }

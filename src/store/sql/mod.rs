@@ -17,7 +17,7 @@ use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Postgres, Transaction};
 
-use self::sqlite::Writing;
+use self::sqlite::{Durability, Writing};
 pub(super) use self::value::{Arg, Row};
 pub(super) use self::waiting_rows::RowWrite;
 use self::waiting_rows::{Values, WaitingRows};
@@ -50,14 +50,6 @@ pub struct Tx {
     db: Db,
     pub(super) signals: LinkedHashSet<Signal>,
     pub(super) job_changes: JobChanges,
-}
-
-/// Whether a commit on SQLite waits for the disk. If not, a power cut may undo it, until the next commit that does wait.
-/// Postgres lets many commits share one wait, so there each transaction waits.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Durability {
-    Synced,
-    Unsynced,
 }
 
 enum Link {
@@ -105,6 +97,7 @@ impl Store {
         Ok(rows)
     }
 
+    /// `durability` is for SQLite.
     async fn begin_with(&self, durability: Durability) -> Result<Tx> {
         let link = match &self.0.pools {
             Pools::Sqlite(database) => Link::Sqlite(database.clone().begin(durability).await?),
@@ -190,12 +183,7 @@ impl Db {
     }
 
     async fn send(&mut self, sql: &str, args: &[Arg<'_>], arrays: Vec<Values>) -> Result<Vec<Row>> {
-        let mut sql = sql.to_owned();
-        for (word, sqlite, postgres) in DIALECTS {
-            if sql.contains(word) {
-                sql = sql.replace(word, if self.is_postgres() { postgres } else { sqlite });
-            }
-        }
+        let sql = self.in_dialect(sql);
         let of_sqlite = |rows: Vec<_>| rows.into_iter().map(Row::Sqlite).collect();
         let of_postgres = |rows: sqlx::Result<Vec<_>>| Ok(rows?.into_iter().map(Row::Postgres).collect());
         let rows = match (&mut self.link, &self.store.0.pools) {
@@ -205,6 +193,16 @@ impl Db {
             (Link::Pool, Pools::Postgres(pool)) => of_postgres(bound(sql, args, arrays).fetch_all(pool).await),
         };
         rows.map_err(|error| self.store.noting(error))
+    }
+
+    fn in_dialect(&self, sql: &str) -> String {
+        let mut sql = sql.to_owned();
+        for (word, sqlite, postgres) in DIALECTS {
+            if sql.contains(word) {
+                sql = sql.replace(word, if self.is_postgres() { postgres } else { sqlite });
+            }
+        }
+        sql
     }
 
     /// The records whose id starts so. There are none for fewer than six digits, which would match too many.
@@ -231,7 +229,16 @@ impl Db {
     }
 
     pub(super) async fn record<T: DeserializeOwned>(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<T>> {
-        Ok(self.records(sql, args).await?.pop())
+        self.look_up(sql, args).await?.map(|row| self.open(&row, 0)).transpose()
+    }
+
+    /// For a query that finds one row by an index. On SQLite that takes less than handing it to another thread.
+    pub(super) async fn look_up(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<Row>> {
+        if let (Link::Pool, Pools::Sqlite(database)) = (&self.link, &self.store.0.pools) {
+            let rows = database.read_in_place(&self.in_dialect(sql), args).await;
+            return Ok(rows.map_err(|error| self.store.noting(error))?.pop().map(Row::Sqlite));
+        }
+        Ok(self.run(sql, args).await?.pop())
     }
 
     /// The records in the second column, each with the number in the first.

@@ -2,7 +2,7 @@
 //!
 //! Handing a statement to another thread costs several times what running it does. So a write transaction runs its
 //! statements in place, which holds up at most one of the runtime's threads. Its commit waits for the disk, and a
-//! read can be long, so those go to a blocking thread.
+//! read can be long, so those go to a blocking thread. A read of one row does not.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,6 @@ use rusqlite::{Connection, OpenFlags};
 use sqlx::migrate::{MigrateError, Migration};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Durability;
 use super::value::Arg;
 use crate::sharing::blocking;
 use crate::store::{Error, Result};
@@ -35,6 +34,13 @@ pub(in crate::store) struct Sqlite {
     turns_to_read: Arc<Semaphore>,
     /// It keeps a second server away for as long as it is open.
     _lock: File,
+}
+
+/// Whether a commit waits for the disk. If not, a power cut may undo it, until the next commit that does wait.
+#[derive(Clone, Copy)]
+pub(in crate::store) enum Durability {
+    Synced,
+    Unsynced,
 }
 
 /// A write transaction. Dropping it rolls it back.
@@ -67,15 +73,11 @@ impl Sqlite {
     pub async fn read(self: Arc<Self>, sql: String, args: &[Arg<'_>]) -> Result<Vec<Vec<Value>>> {
         let turn = take_turn(&self.turns_to_read).await?;
         let args = Vec::from_iter(args.iter().map(Arg::to_owned));
-        off_thread(move || {
-            let idle = locked(&self.idle_readers).pop();
-            let reader = idle.map_or_else(|| self.connect_reader(), Ok)?;
-            let rows = query(&reader, &sql, &args);
-            locked(&self.idle_readers).push(reader);
-            drop(turn);
-            rows
-        })
-        .await
+        off_thread(move || self.read_in(turn, &sql, &args)).await
+    }
+
+    pub async fn read_in_place(&self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Vec<Value>>> {
+        self.read_in(take_turn(&self.turns_to_read).await?, sql, args)
     }
 
     pub async fn begin(self: Arc<Self>, durability: Durability) -> Result<Writing> {
@@ -103,6 +105,14 @@ impl Sqlite {
         self.turns_to_read.close();
         locked(&self.idle_readers).clear();
         *locked(&self.writer) = None;
+    }
+
+    fn read_in(&self, _turn: OwnedSemaphorePermit, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Vec<Value>>> {
+        let idle = locked(&self.idle_readers).pop();
+        let reader = idle.map_or_else(|| self.connect_reader(), Ok)?;
+        let rows = query(&reader, sql, args);
+        locked(&self.idle_readers).push(reader);
+        rows
     }
 
     fn connect_reader(&self) -> Result<Connection> {

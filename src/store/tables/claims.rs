@@ -25,8 +25,8 @@ impl Db {
     }
 
     pub async fn claims(&mut self, workspace: WorkspaceId) -> Result<Claims> {
-        let rows = self.run("SELECT claims FROM claims WHERE workspace_id = $1", args![workspace]).await?;
-        rows.first().map_or(Ok(Claims::default()), |row| Claims::decode(row.get(0)?))
+        let row = self.look_up("SELECT claims FROM claims WHERE workspace_id = $1", args![workspace]).await?;
+        row.map_or(Ok(Claims::default()), |row| Claims::decode(row.get(0)?))
     }
 
     /// The keys that each workspace holds as sensitive, if it has any.

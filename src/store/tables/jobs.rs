@@ -195,8 +195,7 @@ impl Db {
     }
 
     async fn as_holder(&mut self, sql: &str, lease: &Lease) -> Result<()> {
-        let rows = self.run(sql, args![lease.seq, &lease.token]).await?;
-        if rows.is_empty() { Err(Error::LeaseLost) } else { Ok(()) }
+        self.look_up(sql, args![lease.seq, &lease.token]).await?.map(drop).ok_or(Error::LeaseLost)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Plans.
 
-use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -37,7 +37,7 @@ impl Db {
     pub async fn plan_with_workspace(&mut self, id: PlanId) -> Result<Option<(Plan, Workspace)>> {
         let sql = "SELECT p.record, w.record FROM plans p JOIN workspaces w ON w.id = p.workspace_id
                    WHERE p.id = $1 AND w.is_deleted = 0";
-        self.run(sql, args![id]).await?.first().map(|row| Ok((self.open(row, 0)?, self.open(row, 1)?))).transpose()
+        self.look_up(sql, args![id]).await?.map(|row| Ok((self.open(&row, 0)?, self.open(&row, 1)?))).transpose()
     }
 
     /// Also one that is kept of a deleted workspace, and is only to be read.
@@ -109,21 +109,26 @@ impl Db {
 
     /// The plans that could still be applied, in every workspace, newest first. No record is read.
     pub async fn plans_open_anywhere(&mut self) -> Result<Vec<OpenPlan>> {
-        let sql = format!(
-            "SELECT seq, id, (SELECT name FROM workspaces WHERE id = workspace_id), status, rollout FROM plans WHERE {IS_OPEN}"
-        );
-        let mut rows = self.run(&sql, args![]).await?;
-        // Sorted here, or SQLite would rather walk all plans in order.
-        rows.sort_by_cached_key(|row| Reverse(row.get::<i64>(0).ok()));
-        let open_plan = |row: &Row| {
-            Ok(OpenPlan {
-                id: row.get::<&str>(1)?.parse().map_err(Error::corrupt)?,
-                workspace: row.get(2)?,
+        let sql = format!("SELECT workspace_id, seq, id, status, rollout FROM plans WHERE {IS_OPEN}");
+        let rows = oldest_first(self.run(&sql, args![]).await?);
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        // One pass over the workspaces is quicker than thousands of looks by id.
+        let workspaces = self.run("SELECT id, name FROM workspaces", args![]).await?;
+        let names = workspaces.iter().map(|row| Ok((row.get(0)?, row.get(1)?)));
+        let names: HashMap<&str, &str> = names.collect::<Result<_>>()?;
+        let mut open = Vec::new();
+        for row in rows.iter().rev() {
+            let Some(name) = names.get(row.get::<&str>(0)?) else { continue };
+            open.push(OpenPlan {
+                id: row.get::<&str>(2)?.parse().map_err(Error::corrupt)?,
+                workspace: (*name).to_owned(),
                 is_approved: row.get::<&str>(3)? == <&str>::from(Status::Approved),
                 rollout: row.get::<Option<&str>>(4)?.map(str::parse).transpose().map_err(Error::corrupt)?,
-            })
-        };
-        rows.iter().map(open_plan).collect()
+            });
+        }
+        Ok(open)
     }
 
     pub async fn plans_open_outside_rollouts(&mut self) -> Result<Vec<Arc<Plan>>> {
@@ -191,7 +196,7 @@ impl Tx {
     }
 }
 
-/// By the `seq` in the second column. Sorted here, or SQLite would rather walk all of a workspace's plans in order.
+/// By the `seq` in the second column. Sorted here, or SQLite would rather walk all plans in order.
 fn oldest_first(mut rows: Vec<Row>) -> Vec<Row> {
     rows.sort_by_cached_key(|row| row.get::<i64>(1).ok());
     rows

@@ -17,11 +17,9 @@ const RECORD_FORMAT: i64 = 3;
 
 impl Db {
     pub async fn workspace_names(&mut self) -> Result<Vec<String>> {
-        self.run("SELECT name FROM workspaces WHERE is_deleted = 0", args![])
-            .await?
-            .iter()
-            .map(|row| row.get(0))
-            .collect()
+        // Told by the name, so that the index of names answers alone.
+        let sql = "SELECT name FROM workspaces WHERE name NOT LIKE 'deleted/%'";
+        self.run(sql, args![]).await?.iter().map(|row| row.get(0)).collect()
     }
 
     pub async fn workspace(&mut self, id: WorkspaceId) -> Result<Option<Workspace>> {
@@ -54,7 +52,7 @@ impl Db {
 
     /// Whether any workspace holds values as failed.
     pub async fn workspaces_have_failures(&mut self) -> Result<bool> {
-        Ok(!self.run("SELECT 1 FROM workspaces WHERE has_failures = 1 LIMIT 1", args![]).await?.is_empty())
+        Ok(self.look_up("SELECT 1 FROM workspaces WHERE has_failures = 1 LIMIT 1", args![]).await?.is_some())
     }
 
     /// The name and the cluster of each workspace whose drift includes its marker.

@@ -56,7 +56,7 @@ async fn steps_go_only_through_jobs_that_the_plan_showed_and_the_settings_still_
     let early = site.plan("new", "old").await;
     let mut job = nomad.job_reading("web", 2, "app/value", "noop");
     let second =
-        json!({"EmbeddedTmpl": r#"{{ keyOrDefault "second/value" "" }}"#, "DestPath": "local/2", "Once": true});
+        json!({"EmbeddedTmpl": r#"{{ keyOrDefault "second/value" "" }}"#, "DestPath": "local/2", "ChangeMode": "noop"});
     job["TaskGroups"][0]["Tasks"][0]["Templates"].as_array_mut().unwrap().push(second);
     nomad.deploy(job).await;
     let stale = server.apply(&early).await;

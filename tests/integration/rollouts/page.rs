@@ -173,3 +173,42 @@ async fn a_failed_change_that_nothing_undoes_is_said_to_be_live_even_after_a_can
     assert_eq!(browser.text("#workspaces .title").await, "staging");
     browser.sees("#workspaces .why", "failed its verification").await;
 }
+
+#[tokio::test]
+async fn the_overview_reads_only_the_newest_open_plans_and_says_so() {
+    let consul = Consul::start().await;
+    let server = Server::start(&consul.address()).await;
+    let plan_in = async |name: &str, count: usize| {
+        let settings = json!({"required_approvals": 0, "on_drift": "off"});
+        let workspace = json!({"name": name, "settings": settings, "config": config(name, json!({"a": 1}))});
+        server.post("/v1/workspaces", workspace).await.ok();
+        for _ in 0..count {
+            server.plan(name, json!({"comment": format!("Plan of {name}")})).await;
+        }
+    };
+    plan_in("ready", 1).await;
+    for number in 0..65 {
+        plan_in(&format!("locked-{number}"), 4).await;
+        server.put(&format!("/v1/workspaces/locked-{number}/lock"), json!({"reason": "Wait"})).await.ok();
+    }
+    let visitor = server.sign_in(ADMIN_TOKEN).await;
+    let section = async |address: &str| {
+        visitor
+            .page(address)
+            .await
+            .split_once(r#"id="ready""#)
+            .unwrap()
+            .1
+            .split_once("</section>")
+            .unwrap()
+            .0
+            .to_owned()
+    };
+
+    let first = section("/").await;
+    assert!(first.contains("newest 256 open plans, none waits") && first.contains(r#"href="/?older=true""#), "{first}");
+    for address in ["/?older=true", "/?search=of"] {
+        let thorough = section(address).await;
+        assert!(thorough.contains("Plan of ready") && !thorough.contains("Plan of locked"), "{thorough}");
+    }
+}

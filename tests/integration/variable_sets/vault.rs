@@ -221,7 +221,8 @@ async fn a_vault_that_hangs_holds_up_only_the_plans_that_read_it() {
     }
     assert_eq!(server.plan("web-plain", json!({})).await["status"], "planned");
     assert_eq!(server.plan("web", json!({"set": {"b": "1"}, "comment": "Incident"})).await["status"], "planned");
-    assert_eq!(server.get(&Api::plan_path(&waiting[0], "")).await.json["status"], "planning");
+    let is_planning = async || server.get(&Api::plan_path(&waiting[0], "")).await.json["status"] == "planning";
+    crate::support::eventually("the first to be under way", async || is_planning().await.then_some(())).await;
     let first = server.settled(&waiting[0]).await;
     assert!(codes(&first) == ["vault_unavailable"] && first.to_string().contains("within 10 s"), "{first}");
 }

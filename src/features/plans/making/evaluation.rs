@@ -34,6 +34,7 @@ use crate::planner::parcel::{self, Parcel};
 use crate::planner::preview::{self, Uncompared};
 use crate::planner::{self, Blueprint, Combined, Findings, Repairing, Situation, Undone};
 use crate::policy::{Places, no_longer_parsing};
+use crate::sharing::free_later;
 use crate::store::{Db, Store};
 
 /// Each refusal's command allows them all.
@@ -553,11 +554,6 @@ fn hide_declared_secrets(blueprint: &mut Blueprint, declared: Option<Declaration
     for change in &mut blueprint.script.changes {
         change.sensitive |= secrets.as_ref().is_none_or(|secrets| secrets.contains(&*change.key.path));
     }
-}
-
-/// Freeing something for each key takes a tenth of a plan's time, which nobody need wait for.
-pub(super) fn free_later(garbage: impl Send + 'static) {
-    tokio::task::spawn_blocking(move || drop(garbage));
 }
 
 fn datacenters(blueprint: &Blueprint, old: &State) -> BTreeMap<String, bool> {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use self::companions::Exchange;
-use self::evaluation::{Evaluated, Evaluation, free_later};
+use self::evaluation::{Evaluated, Evaluation};
 use crate::app::App;
 use crate::app::compute::compute;
 use crate::app::configs::compiler::modules_of;
@@ -42,10 +42,13 @@ use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::model::{Action, Change, Claims, Code, Diagnostic, Key, OutputChange, Script, Severity, State};
 use crate::planner::{Blueprint, erasure};
+use crate::sharing::free_later;
 use crate::store::{Lease, Packed, Tx};
 
 /// How often a plan starts over because an apply ended under it, or waits for an abandoned one to be settled.
 const MOST_RESTARTS: u32 = 4;
+/// Most plans are made sooner, and so need no transaction to say that they have begun.
+const QUICK_PLAN: Duration = Duration::from_millis(100);
 
 impl Run for MakePlan {
     const FAILS_AT_ONCE: bool = true;
@@ -88,22 +91,18 @@ struct Finished {
 }
 
 async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
-    let Some(plan) = app.store.read().plan(id).await? else {
-        return Ok(Next::Done);
-    };
-    let Some(locked) = edit::lock_for_job_unsynced(app, lease, plan.workspace_id).await? else { return Ok(Next::Done) };
-    let mut locked = locked.including(id).await?;
-    let base = locked.edit.workspace.clone();
+    let Some((plan, base)) = app.store.read().plan_with_workspace(id).await? else { return Ok(Next::Done) };
     let may_restart = lease.retries < MOST_RESTARTS;
     if let Some(unsettled) = base.apply.as_ref().filter(|apply| apply.abandoned && may_restart) {
+        let mut locked = edit::lock_plan_for_job(app, lease, &plan).await?;
         locked.tx.job_insert(SettleApply { plan: unsettled.plan }.request(Some(&base)));
         locked.commit().await?;
         return Ok(Next::Retry(Duration::from_millis(300)));
     }
-    planning::begin(&mut locked.edit, id)?;
-    // The work need not wait for the database to take the new status.
-    let (begun, mut made) = tokio::join!(locked.commit(), make_or_say_why(app, lease, &base, &plan));
-    begun?;
+    let mut made = tokio::select! {
+        made = make_or_say_why(app, lease, &base, &plan) => made,
+        Err(error) = show_as_planning(app, lease, &plan) => return Err(error),
+    };
     if let (Err(error), Goal::Configuration, true) = (&made, plan.kind.goal(), may_restart) {
         match app.gatherer.gather_again(&base, &plan, error.diagnostics()).await {
             Ok(Some(regathered)) => return go_on_with(app, lease, &base, &plan, regathered).await,
@@ -119,6 +118,7 @@ async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     if locked.edit.workspace.serial != base.serial && may_restart {
         return Ok(Next::Retry(Duration::ZERO));
     }
+    planning::begin(&mut locked.edit, id)?;
     match made {
         Ok(Finished { changes_nothing: false, judged, .. })
             if !judgment::are_current(&judged.judgments, &locked.edit.workspace) =>
@@ -164,6 +164,13 @@ async fn make_plan(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     locked.tx.job_finish(lease).await?;
     locked.commit().await?;
     Ok(Next::Removed)
+}
+
+async fn show_as_planning(app: &App, lease: &Lease, plan: &Plan) -> Result<()> {
+    tokio::time::sleep(QUICK_PLAN).await;
+    let mut locked = edit::lock_plan_for_job(app, lease, plan).await?;
+    planning::begin(&mut locked.edit, plan.id)?;
+    locked.commit().await.map(drop)
 }
 
 /// Starts the plan over, with the files and modules that its variables choose.

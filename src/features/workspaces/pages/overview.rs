@@ -139,14 +139,24 @@ async fn plans(visit: &Visit, id: &str, title: &str, candidates: &[OpenPlan]) ->
     let field = format!("{id}_page");
     let ids = Vec::from_iter(candidates.iter().map(|plan| plan.id));
     let page = visit.page_in(&field, PLANS_PER_PAGE)?;
-    let Awaiting { page, total, is_total_exact } =
-        awaiting::among(&visit.app, &visit.caller, &ids, &page, is_wanted).await?;
+    let is_thorough = !search.is_empty() || visit.query.has("older") || visit.query.has(&field);
+    let Awaiting { page, total, unread } =
+        awaiting::among(&visit.app, &visit.caller, &ids, &page, is_thorough, is_wanted).await?;
     Ok(html! {
         section.waiting id=(id) data-live {
             @if total > 0 {
-                .heading { h2 { (title) } span.tag.active { @if !is_total_exact { "up to " } (number(total)) } }
-                ul.card.rows.attention {
-                    @for plan in &page.items { (parts::plan_row(plan, html! { span.lead { (plan.workspace) } })) }
+                .heading { h2 { (title) } span.tag.active { @if unread > 0 { "up to " } (number(total)) } }
+                @if !page.items.is_empty() {
+                    ul.card.rows.attention {
+                        @for plan in &page.items { (parts::plan_row(plan, html! { span.lead { (plan.workspace) } })) }
+                    }
+                }
+                @if unread > 0 && page.next.is_none() {
+                    p.hint {
+                        "Of the newest " (number(ids.len() - unread)) " open plans, "
+                        @if page.items.is_empty() { "none waits" } @else { "only these wait" } " for you. "
+                        a href=(visit.address_at(&[("older", "true")])) { "Look through the " (number(unread)) " older ones" }
+                    }
                 }
                 (visit.pager_in(&field, &page))
             }
