@@ -41,8 +41,6 @@ pub async fn run_together<J: Run, F: Future<Output = Result<Vec<Next>>>>(
         leases.into_iter().zip(outcomes).partition(|(_, next)| matches!(next, Next::Done));
     let unfinished = app.store.jobs_finish_alike(lease, done.into_iter().map(|(lease, _)| lease).collect()).await?;
     left.extend(unfinished.into_iter().map(|lease| (lease, Next::Done)));
-    // The first lease goes last, since the runner stops the work when that one is gone.
-    left.sort_by_key(|(one, _)| one.name == lease.name);
     for (lease, next) in left {
         conclude(app, lease, &next).await?;
     }

@@ -294,6 +294,20 @@ impl Tx {
         .await
     }
 
+    /// The transaction's later queries see the row. An error may show only at one of those, or at the commit.
+    pub(super) async fn write_row(&mut self, write: &'static RowWrite, row: &[Arg<'_>]) -> Result<()> {
+        let Link::Postgres(_, waiting) = &self.link else {
+            return self.run(&write.for_one_row(), row).await.map(drop);
+        };
+        if !waiting.has_room_for(write, row) {
+            self.send_waiting_rows().await?;
+        }
+        if let Link::Postgres(_, waiting) = &mut self.link {
+            waiting.add(write, row);
+        }
+        Ok(())
+    }
+
     /// Waits for every other transaction that holds `name`. SQLite's single writer does so already.
     pub(super) async fn lock_name(&mut self, name: &str) -> Result<()> {
         if self.is_postgres() {

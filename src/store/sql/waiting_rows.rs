@@ -3,8 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::{Arg, Link, Tx};
-use crate::store::Result;
+use super::value::Arg;
 
 /// With more than this waiting, the rows are sent.
 const MOST_BYTES: usize = 1 << 20;
@@ -12,7 +11,6 @@ const MOST_BYTES: usize = 1 << 20;
 const FOR_EACH_ROW: &str = "{for each row}";
 
 /// A statement whose answer nobody needs. The workspace's lock, or the order of jobs, must keep it from deadlocks.
-#[derive(PartialEq)]
 pub(in crate::store) struct RowWrite {
     /// The only one that it writes. It reads no other.
     pub table: &'static str,
@@ -36,19 +34,9 @@ pub(super) enum Values {
     Bytes(Vec<Vec<u8>>),
 }
 
-impl Tx {
-    /// The transaction's later queries see the row. An error may show only at one of those, or at the commit.
-    pub(in crate::store) async fn write_row(&mut self, write: &'static RowWrite, row: &[Arg<'_>]) -> Result<()> {
-        let Link::Postgres(_, waiting) = &self.link else {
-            return self.run(&write.sql.replace(FOR_EACH_ROW, ""), row).await.map(drop);
-        };
-        if !waiting.has_room_for(write, row) {
-            self.send_waiting_rows().await?;
-        }
-        if let Link::Postgres(_, waiting) = &mut self.link {
-            waiting.add(write, row);
-        }
-        Ok(())
+impl RowWrite {
+    pub(super) fn for_one_row(&self) -> String {
+        self.sql.replace(FOR_EACH_ROW, "")
     }
 }
 
@@ -76,11 +64,11 @@ impl WaitingRows {
         (with + select, all)
     }
 
-    fn has_room_for(&self, write: &RowWrite, row: &[Arg<'_>]) -> bool {
+    pub fn has_room_for(&self, write: &RowWrite, row: &[Arg<'_>]) -> bool {
         self.bytes < MOST_BYTES && !(write.is_keyed && self.keys.contains(&(write.table, row[0].to_owned())))
     }
 
-    fn add(&mut self, write: &'static RowWrite, row: &[Arg<'_>]) {
+    pub fn add(&mut self, write: &'static RowWrite, row: &[Arg<'_>]) {
         if write.is_keyed {
             self.keys.insert((write.table, row[0].to_owned()));
         }
@@ -126,7 +114,10 @@ impl Values {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::sql::args;
+
+    fn pet(name: &str, age: i64) -> [Arg<'_>; 2] {
+        [name.into(), age.into()]
+    }
 
     const PUT: RowWrite =
         RowWrite { table: "pets", sql: "UPDATE pets SET age = $2 {for each row} WHERE name = $1", is_keyed: true };
@@ -137,24 +128,24 @@ mod tests {
     fn rows_wait_only_while_nothing_could_tell() {
         let mut waiting = WaitingRows::default();
         assert!(!waiting.must_go_before("DELETE FROM owners"));
-        waiting.add(&PUT, args!["rex", 3i64]);
+        waiting.add(&PUT, &pet("rex", 3));
         assert!(!waiting.must_go_before("SELECT name FROM owners"));
         assert!(waiting.must_go_before("SELECT age FROM pets") && waiting.must_go_before("DELETE FROM owners"));
-        assert!(waiting.has_room_for(&PUT, args!["tom", 1i64]));
-        assert!(!waiting.has_room_for(&PUT, args!["rex", 4i64]) && !waiting.has_room_for(&DELETE, args!["rex"]));
-        waiting.add(&DELETE, args![&"x".repeat(MOST_BYTES)]);
-        assert!(!waiting.has_room_for(&PUT, args!["tom", 1i64]));
+        assert!(waiting.has_room_for(&PUT, &pet("tom", 1)));
+        assert!(!waiting.has_room_for(&PUT, &pet("rex", 4)) && !waiting.has_room_for(&DELETE, &["rex".into()]));
+        waiting.add(&DELETE, &[vec![0; MOST_BYTES].into()]);
+        assert!(!waiting.has_room_for(&PUT, &pet("tom", 1)));
     }
 
     #[test]
     fn the_statement_is_the_same_for_any_number_and_order_of_rows() {
         let mut few = WaitingRows::default();
-        few.add(&PUT, args!["rex", 3i64]);
-        few.add(&DELETE, args!["tom"]);
+        few.add(&PUT, &pet("rex", 3));
+        few.add(&DELETE, &["tom".into()]);
         let mut more = WaitingRows::default();
-        more.add(&DELETE, args!["tom"]);
-        more.add(&PUT, args!["rex", 3i64]);
-        more.add(&PUT, args!["kit", 1i64]);
+        more.add(&DELETE, &["tom".into()]);
+        more.add(&PUT, &pet("rex", 3));
+        more.add(&PUT, &pet("kit", 1));
         let (sql, values) = more.join("SELECT $1", 1);
         assert_eq!(sql, few.join("SELECT $1", 1).0);
         assert!(sql.contains("SET age = given.c2 FROM unnest((SELECT $3::TEXT[]), (SELECT $4::BIGINT[]))"), "{sql}");

@@ -184,9 +184,9 @@ impl Db {
         rows.first().map(|row| Ok((read_destination(row.get(0)?)?, row.get::<i64>(1)? as usize))).transpose()
     }
 
-    /// Whether the job is running, or has yet to be tried.
+    /// Whether the job is running, or has yet to be tried since it was last asked for.
     pub async fn job_is_pending(&mut self, job: &impl Job) -> Result<bool> {
-        let sql = "SELECT seq FROM jobs WHERE name = $1 AND (lease IS NOT NULL OR retries = 0)";
+        let sql = "SELECT seq FROM jobs WHERE name = $1 AND (lease IS NOT NULL OR retries = 0 OR again = 1)";
         Ok(!self.run(sql, args![&job.name()]).await?.is_empty())
     }
 

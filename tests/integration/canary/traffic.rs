@@ -60,7 +60,8 @@ async fn a_good_change_loses_no_request_and_a_bad_one_hurts_one_instance() {
         );
         site.server.apply(&good).await;
         let kills = kill_at_each_step(&mut site, &good, &gates).await;
-        assert!(kills >= 12, "kvplan was killed only {kills} times");
+        // Once at each of the six stops, and at the end. How many moments lie between depends on the machine.
+        assert!(kills >= 7, "kvplan was killed only {kills} times");
         assert_eq!(verdict(&site.server, &good, "passed").await["proof"]["summary"], "Step 3 of 3: 6 of 6 have it.");
         assert_eq!(site.values().await, ["new"; 6]);
         assert_eq!((site.stopped(), site.nomad.allocations("web").await.len()), (first, 12));
