@@ -62,7 +62,10 @@ pub async fn push() {
     postgres.set("shared_preload_libraries", "pg_stat_statements").await;
     postgres.stop().await;
     postgres.restart().await;
-    println!("\n| Workspaces | Queries for a push that changes all | For applying them, as one stage |\n|---|---|---|");
+    println!(
+        "\n| Workspaces | Queries for a push that changes all | For applying them, as one stage \
+         | CPU for that push | For one that deletes a key from each |\n|---|---|---|---|---|"
+    );
     for size in [120, 1200] {
         consul.wipe().await;
         let (url, repository) = (postgres.create_database().await, Repository::init());
@@ -94,10 +97,17 @@ pub async fn push() {
         roll_out(&server.post("/v1/rollouts?wait=300", json!({"workspaces": ["*"]})).await.ok()).await;
 
         repository.commit("Second", &[("app.yaml", "host: db\nport: 2\n")]);
+        let before = processor_seconds(&server);
         let of_push = queries(&mut database, sync()).await;
+        let of_changing = processor_seconds(&server) - before;
         let rollout = server.get("/v1/rollouts?limit=1").await.ok()["items"][0].take();
         let of_stage = queries(&mut database, roll_out(&rollout)).await;
-        println!("| {size} | {of_push} | {of_stage} |");
+
+        repository.commit("Third", &[("app.yaml", "port: 2\n")]);
+        let before = processor_seconds(&server);
+        sync().await;
+        let of_deleting = processor_seconds(&server) - before;
+        println!("| {size} | {of_push} | {of_stage} | {of_changing:.1} s | {of_deleting:.1} s |");
     }
 }
 

@@ -24,7 +24,12 @@ impl Claims {
     /// The claims of `state` under other `ignore` globs. Keys that the state still holds stay claimed.
     pub fn ignoring(state: &State, ignore: Globs) -> Self {
         let mut claims = Self { prefixes: state.prefixes().cloned().collect(), ignore, ..Self::default() };
-        claims.add_keys(state.keys.keys().chain(state.held_absent()));
+        if claims.ignore.patterns().is_empty() {
+            claims.keys = claims.prefixes.outside(&state.keys).into_iter().cloned().collect();
+        } else {
+            claims.add_keys(state.keys.keys());
+        }
+        claims.add_keys(state.held_absent());
         claims.sensitive = state.keys.iter().filter(|(_, held)| held.sensitive).map(|(key, _)| key.clone()).collect();
         claims
     }

@@ -57,8 +57,8 @@ impl State {
     /// What must be read from Consul to compare all of this with it.
     pub fn targets(&self) -> Vec<Target> {
         let prefixes: PrefixSet = self.prefixes().cloned().collect();
-        let loose =
-            self.keys.keys().chain(self.held_absent()).filter(|key| !prefixes.holds(key)).cloned().map(Target::Key);
+        let absent = self.held_absent().filter(|key| !prefixes.holds(key));
+        let loose = prefixes.outside(&self.keys).into_iter().chain(absent).cloned().map(Target::Key);
         prefixes.iter().cloned().map(Target::Prefix).chain(loose).collect()
     }
 
@@ -92,7 +92,9 @@ impl State {
 
     /// The folder of all its keys and prefixes, and of the plan's `changes`. Stages are compared by the paths below it.
     pub fn common_folder(&self, changes: &[Change]) -> String {
-        let keys = self.keys.keys().chain(changes.iter().map(|change| &change.key));
+        // The keys are in the order of their paths, so what the first and the last share, all share.
+        let outermost = [self.keys.keys().next(), self.keys.keys().next_back()];
+        let keys = outermost.into_iter().flatten().chain(changes.iter().map(|change| &change.key));
         common_folder(keys.map(|key| &*key.path).chain(self.prefixes().map(|prefix| &*prefix.path))).to_owned()
     }
 

@@ -13,11 +13,26 @@ use crate::model::{
     Resource, Rules, State, StateKey, StateResource,
 };
 
+/// The part of a plan's work that needs nothing of Consul, and so can be done while that is being read.
+pub struct Prepared<'a> {
+    declaration: &'a Declaration,
+    wanted: Vec<Wanted<'a>>,
+    /// Of each resource.
+    fingerprints: Vec<u64>,
+    findings: Findings,
+}
+
 /// The declaration must have passed [`check_declared`](super::check_declared).
-/// `at.live` must have read the targets of the state and of every resource, and the declaration's reads.
-pub fn plan(declaration: &Declaration, at: Situation<'_>) -> Result<Blueprint, Vec<Diagnostic>> {
+pub fn prepare<'a>(declaration: &'a Declaration, at: Situation<'_>) -> Prepared<'a> {
     let mut findings = Findings::default();
     let wanted = wanted_keys(declaration, at, &mut findings);
+    let fingerprints = declaration.resources.iter().map(Resource::fingerprint).collect();
+    Prepared { declaration, wanted, fingerprints, findings }
+}
+
+/// `at.live` must have read the targets of the state and of every resource, and the declaration's reads.
+pub fn plan(prepared: Prepared<'_>, at: Situation<'_>) -> Result<Blueprint, Vec<Diagnostic>> {
+    let Prepared { declaration, wanted, fingerprints, mut findings } = prepared;
     check_protected(declaration, at.state, &mut findings);
 
     let standing = overrides::standing(declaration, &wanted, at, &mut findings);
@@ -45,7 +60,7 @@ pub fn plan(declaration: &Declaration, at: Situation<'_>) -> Result<Blueprint, V
             (None, None) => diff.undeclared(key, held, live),
         }
     }
-    diff.finish(keys.into_iter().collect(), standing)
+    diff.finish(keys.into_iter().collect(), standing, fingerprints)
 }
 
 /// The least key, and which of `heads` are that key. It compares each once, since comparing takes most of a diff's time.
@@ -212,6 +227,7 @@ impl<'a> Diff<'a> {
         mut self,
         keys: BTreeMap<Key, StateKey>,
         overrides: BTreeMap<Key, Override>,
+        fingerprints: Vec<u64>,
     ) -> Result<Blueprint, Vec<Diagnostic>> {
         let Situation { state, live, rules, .. } = self.at;
         for (prefix, foreign) in &self.foreign {
@@ -222,15 +238,17 @@ impl<'a> Diff<'a> {
         let as_declared = overrides::as_declared(self.at);
         let (state, live) = as_declared.as_ref().map_or((state, live), |(state, live)| (state, live));
         let baseline = Baseline { state, live, rules };
-        let record = |resource: &Resource| StateResource {
+        let record = |resource: &Resource, fingerprint: u64| StateResource {
             prefixes: resource.owned_prefix().into_iter().collect(),
             keeps_strays: resource.keeps_strays,
             version: resource.version.unwrap_or_else(|| baseline.version(resource)),
-            fingerprint: resource.fingerprint(),
+            fingerprint,
             comment: resource.comment.clone(),
             stage: resource.stage,
         };
-        let resources = self.declaration.resources.iter().map(|resource| (resource.address.clone(), record(resource)));
+        let resources = self.declaration.resources.iter().zip(fingerprints);
+        let resources =
+            resources.map(|(resource, fingerprint)| (resource.address.clone(), record(resource, fingerprint)));
         let mut next = State {
             keys,
             resources: resources.collect(),

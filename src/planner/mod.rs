@@ -23,7 +23,7 @@ pub mod text;
 pub use batches::{Batches, MARKER_BYTES, batches};
 pub use blueprint::Blueprint;
 pub use declared::check_declared;
-pub use diff::plan;
+pub use diff::{plan, prepare};
 pub use drift::drift;
 pub use findings::Findings;
 pub use ownership::{Neighbour, check_allowed, check_neighbours, not_allowed};

@@ -164,7 +164,7 @@ proptest! {
                 set(&mut store, key, content.as_ref());
             }
             let declaration = Declaration { resources, ..Declaration::default() };
-            let replan = |state: &State, store: &Store, adopt| with_situation(state, store, adopt, |at| plan(&declaration, at));
+            let replan = |state: &State, store: &Store, adopt| with_situation(state, store, adopt, |at| plan(prepare(&declaration, at), at));
             let mut blueprint = replan(&state, &store, false).unwrap_or_else(|errors| {
                 assert!(errors.iter().filter(|d| d.is_error()).all(|d| d.code == Code::PrefixNotEmpty), "{errors:?}");
                 replan(&state, &store, true).unwrap()
@@ -208,9 +208,11 @@ fn writes_go_by_stage_and_deletes_in_reverse() {
         Declaration { resources: resources.collect(), ..Declaration::default() }
     };
     let mut store = Store::new();
-    let first = with_situation(&State::default(), &store, false, |at| plan(&declare(["old/a", "old/b"]), at)).unwrap();
+    let first =
+        with_situation(&State::default(), &store, false, |at| plan(prepare(&declare(["old/a", "old/b"]), at), at))
+            .unwrap();
     write_first(usize::MAX, &first.script, &mut store);
-    let second = with_situation(&first.state, &store, false, |at| plan(&declare(["z", "y"]), at)).unwrap();
+    let second = with_situation(&first.state, &store, false, |at| plan(prepare(&declare(["z", "y"]), at), at)).unwrap();
     let order: Vec<&str> = second.script.writes().iter().map(|write| &*write.key.path).collect();
     assert_eq!(order, ["z", "y", "old/b", "old/a"]);
 }
@@ -223,7 +225,9 @@ fn batches_of(stages: &str) -> String {
         ..Resource::new(Address::new(format!("r{stage}")), Scope::of_datacenter("dc1"))
     });
     let declaration = Declaration { resources: resources.collect(), ..Declaration::default() };
-    let script = with_situation(&State::default(), &Store::new(), false, |at| plan(&declaration, at)).unwrap().script;
+    let script = with_situation(&State::default(), &Store::new(), false, |at| plan(prepare(&declaration, at), at))
+        .unwrap()
+        .script;
     let in_a_row = Rules { transaction: TransactionLimits { in_flight: 1, ..RULES.transaction }, ..RULES.clone() };
     let ends = batches(&script, &in_a_row).ends;
     let mut words: Vec<&str> = script.writes().iter().map(|write| &*write.key.path).collect();

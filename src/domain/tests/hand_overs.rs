@@ -213,7 +213,7 @@ impl Story {
             Goal::Configuration => {
                 let mut declaration = self.declaration(number, &plan.inputs);
                 parcel::keep_secret(&mut declaration, &base, &secrets);
-                planner::plan(&declaration, at)
+                planner::plan(planner::prepare(&declaration, at), at)
             }
             _ => Err(Vec::new()),
         };

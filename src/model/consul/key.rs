@@ -147,6 +147,24 @@ impl PrefixSet {
         self.outermost[..after].last().filter(|prefix| path.starts_with(&*prefix.path) && prefix.scope == *scope)
     }
 
+    /// The keys of `map` that lie under no member. It reads the path of few others, which is what takes the time.
+    pub fn outside<'a, T>(&self, map: &'a BTreeMap<Key, T>) -> Vec<&'a Key> {
+        let mut found = Vec::new();
+        let mut keys = map.keys();
+        while let Some(key) = keys.next() {
+            let Some(prefix) = self.around(&key.scope, &key.path) else {
+                found.push(key);
+                continue;
+            };
+            // No path that starts otherwise sorts between these two.
+            let bound = key.scope.key(format!("{}{}", prefix.path, char::MAX));
+            let within =
+                if *key < bound { map.range((Bound::Excluded(key), Bound::Excluded(&bound))).count() } else { 0 };
+            found.extend(keys.by_ref().take(within).filter(|next| next.scope != key.scope && !self.holds(next)));
+        }
+        found
+    }
+
     pub fn is_empty(&self) -> bool {
         self.outermost.is_empty()
     }
@@ -207,6 +225,18 @@ impl fmt::Display for Target {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn outside_a_set_lie_exactly_the_keys_that_it_does_not_hold(
+            prefixes in proptest::collection::vec(("[xy]", "[ab/\u{10ffff}]{0,2}"), 0..4),
+            keys in proptest::collection::vec(("[xy]", "[ab/\u{10ffff}]{0,4}"), 0..60),
+        ) {
+            let set: PrefixSet = prefixes.iter().map(|(name, path)| Scope::of_datacenter(name).prefix(&**path)).collect();
+            let map = BTreeMap::from_iter(keys.iter().map(|(name, path)| (Scope::of_datacenter(name).key(&**path), ())));
+            assert_eq!(set.outside(&map), Vec::from_iter(map.keys().filter(|key| !set.holds(key))));
+        }
+    }
 
     #[test]
     fn a_set_holds_what_any_member_holds() {

@@ -55,7 +55,7 @@ impl World {
         let resource =
             Resource { prefix: Some("app/".into()), keys, ..Resource::new(Address::new("app"), key("").scope) };
         let declaration = Declaration { resources: vec![resource], ..Declaration::default() };
-        self.apply(self.with(|at| planner::plan(&declaration, at)).unwrap())
+        self.apply(self.with(|at| planner::plan(planner::prepare(&declaration, at), at)).unwrap())
     }
 
     fn order<const N: usize>(&mut self, orders: [(&str, Order); N]) -> Blueprint {

@@ -326,7 +326,7 @@ impl Stage {
                 let folder = self.key("");
                 let resource = Resource::new(Address::new("all"), folder.scope);
                 let resources = vec![Resource { prefix: Some(folder.path), keys: keys.collect(), ..resource }];
-                planner::plan(&Declaration { resources, ..Declaration::default() }, at)
+                planner::plan(planner::prepare(&Declaration { resources, ..Declaration::default() }, at), at)
             }
             Goal::Before(id) if plan.kind.is_recovery() => {
                 let undone = &workspace.way_back_from(id).ok_or_else(Vec::new)?.plans;

@@ -421,11 +421,10 @@ impl Evaluation {
         };
         let uncompared =
             reader.secret_keys.map(|keys| preview::blank_declaration(&mut declaration, &|key| keys.has(key)));
-        let warnings = planner::check_declared(
-            &declaration,
-            Situation { state, live: &Live::default(), rules, limits, adopt: self.plan.adopt },
-        )?;
+        let unread = Situation { state, live: &Live::default(), rules, limits, adopt: self.plan.adopt };
+        let warnings = planner::check_declared(&declaration, unread)?;
         declaration.warnings.extend(warnings);
+        let prepared = planner::prepare(&declaration, unread);
         let targets: Vec<Target> =
             declaration.resources.iter().flat_map(Resource::targets).chain(declaration.reads.iter().cloned()).collect();
         reader.fetch(&targets)?;
@@ -435,8 +434,7 @@ impl Evaluation {
         // A destroy ends every override.
         let freed = matches!(aim, Aim::Nothing(..)).then(|| State { overrides: BTreeMap::new(), ..state.clone() });
         let state = freed.as_ref().unwrap_or(state);
-        let mut blueprint =
-            planner::plan(&declaration, Situation { state, live: &reader.live, rules, limits, adopt: self.plan.adopt });
+        let mut blueprint = planner::plan(prepared, Situation { state, live: &reader.live, ..unread });
         if let (Ok(blueprint), Some(uncompared), Some(keys)) = (&mut blueprint, uncompared, reader.secret_keys) {
             preview::list_uncompared(blueprint, uncompared, &declaration.withheld, &|key| keys.has_live(key));
         }
