@@ -55,7 +55,7 @@ pub struct Tx {
 enum Link {
     Pool,
     Sqlite(Writing),
-    Postgres(Transaction<'static, Postgres>, WaitingRows),
+    Postgres(Transaction<'static, Postgres>, Box<WaitingRows>),
 }
 
 macro_rules! args {
@@ -103,7 +103,7 @@ impl Store {
             Pools::Sqlite(database) => Link::Sqlite(database.clone().begin(durability).await?),
             Pools::Postgres(pool) => {
                 let pool = pool.clone();
-                Link::Postgres(uninterrupted(async move { Ok(pool.begin().await?) }).await?, WaitingRows::default())
+                Link::Postgres(uninterrupted(async move { Ok(pool.begin().await?) }).await?, Box::default())
             }
         };
         Ok(Tx { db: Db { store: self.clone(), link }, signals: LinkedHashSet::new(), job_changes: Default::default() })
@@ -171,7 +171,7 @@ impl Db {
     /// For a `SELECT` that reads none of those rows.
     pub(super) async fn run_with_waiting_rows(&mut self, select: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
         let waiting = match &mut self.link {
-            Link::Postgres(_, waiting) => std::mem::take(waiting),
+            Link::Postgres(_, waiting) => std::mem::take(&mut **waiting),
             _ => WaitingRows::default(),
         };
         let (sql, arrays) = waiting.join(select, args.len());
