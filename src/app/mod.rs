@@ -37,11 +37,11 @@ use self::links::Links;
 use self::options::{Options, Provider};
 use self::readers::Followers;
 use self::waiting::Waiter;
-use crate::domain::WorkspaceId;
 use crate::domain::verification::health::Health;
+use crate::domain::{Digest, WorkspaceId};
 use crate::model::{Change, Diagnostic, Limits};
-use crate::sharing::{Keyed, SharedReading};
-use crate::store::{Cache, Store};
+use crate::sharing::{Cache, Keyed, SharedReading};
+use crate::store::Store;
 
 const DECLARED_CLAIMS_BYTES: usize = 8 << 20;
 
@@ -78,7 +78,7 @@ pub struct Handles {
     /// The last reading of each service, query and address that a verification watches.
     pub health_readings: Keyed<blake3::Hash, SharedReading<Health, String>>,
     /// By a digest of all that the configuration was evaluated with.
-    pub declared_claims: Cache<DeclaredClaims>,
+    pub declared_claims: Cache<Digest, DeclaredClaims>,
     /// The destinations that the last scrape of the metrics saw waiting jobs for.
     pub destinations: std::sync::Mutex<Vec<String>>,
     /// Canceled when the server starts to shut down. Waiting requests then answer, and workers take no new job.

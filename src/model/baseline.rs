@@ -15,14 +15,13 @@ pub struct Baseline<'a> {
 
 impl Baseline<'_> {
     /// Starts at 1, and goes up by one when the declared keys differ from the state or from Consul, or the prefix
-    /// holds a stray.
-    pub fn version(&self, resource: &Resource) -> u64 {
+    /// holds a stray. `fingerprint` is the resource's.
+    pub fn version(&self, resource: &Resource, fingerprint: u64) -> u64 {
         let Some(previous) = self.state.resources.get(resource.address_in_state()) else {
             return 1;
         };
-        let changed = previous.fingerprint != resource.fingerprint()
-            || self.differs(resource)
-            || !self.strays(resource).is_empty();
+        let changed =
+            previous.fingerprint != fingerprint || self.differs(resource) || !self.strays(resource).is_empty();
         previous.version + u64::from(changed)
     }
 

@@ -148,8 +148,9 @@ impl Resource {
         paths.dedup();
         let scope =
             [self.scope.datacenter(), self.scope.partition().unwrap_or(""), self.scope.namespace().unwrap_or("")];
-        let bytes = scope.into_iter().chain(paths).flat_map(|text| text.bytes().chain([0xff]));
-        bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+        let add_byte = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+        let add_text = |hash: u64, text: &str| add_byte(text.bytes().fold(hash, add_byte), 0xff);
+        scope.into_iter().chain(paths).fold(0xcbf2_9ce4_8422_2325, add_text)
     }
 }
 

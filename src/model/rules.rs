@@ -81,7 +81,7 @@ impl Default for Rules {
 
 /// Why `path` may not be declared, as the end of a sentence about it. Consul's URLs could not name such a key.
 pub fn path_problem(path: &str) -> Option<&'static str> {
-    let mut segments = path.strip_suffix('/').unwrap_or(path).split('/');
+    let mut segments = path.strip_suffix('/').unwrap_or(path).as_bytes().split(|byte| *byte == b'/');
     if path.is_empty() {
         Some("is empty")
     } else if path.starts_with('/') {
@@ -92,8 +92,8 @@ pub fn path_problem(path: &str) -> Option<&'static str> {
         Some("has a space at one end")
     } else {
         segments.find_map(|segment| match segment {
-            "" => Some("has an empty segment"),
-            "." | ".." => Some("has a . or .. segment"),
+            b"" => Some("has an empty segment"),
+            b"." | b".." => Some("has a . or .. segment"),
             _ => None,
         })
     }
@@ -103,15 +103,14 @@ pub fn path_problem(path: &str) -> Option<&'static str> {
 pub fn newer_consul_refuses(path: &str) -> bool {
     path.starts_with(['/', ' '])
         || path.ends_with(' ')
-        || path.split('/').any(|segment| segment == "..")
-        || has_refused_escapes(path)
+        || path.as_bytes().split(|byte| *byte == b'/').any(|segment| segment == b"..")
+        || (path.contains('%') && has_refused_escapes(path))
 }
 
 fn has_refused_escapes(path: &str) -> bool {
-    let mut after_percent_signs = path.split('%').skip(1).peekable();
     let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     // Consul's decoder gives up at a percent sign that starts no escape, as in "50% off".
-    if after_percent_signs.peek().is_none() || !after_percent_signs.all(is_escape) {
+    if !path.split('%').skip(1).all(is_escape) {
         return false;
     }
     let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();

@@ -2,23 +2,41 @@
 
 use super::{Findings, Situation, not_allowed};
 use crate::model::{
-    Code, Declaration, DeclaredKey, Diagnostic, Key, Limits, Resource, Rules, StateKey, Target, Whitespace,
+    Code, Declaration, DeclaredKey, Diagnostic, Key, Limits, Resource, Rules, Scope, StateKey, Target, Whitespace,
     path_problem,
 };
 
 /// One key, however many resources declare it.
 pub struct Wanted<'a> {
-    pub key: Key,
     pub owner: &'a Resource,
-    pub declared: DeclaredKey,
+    /// As the first of them declares it. The fields below hold for them all.
+    pub declared: &'a DeclaredKey,
+    delete: bool,
+    pub sensitive: bool,
+    ignore_changes: bool,
     /// The earliest of those who declare it, since each of their dependents may rely on it.
     pub stage: u32,
 }
 
-impl Wanted<'_> {
+impl<'a> Wanted<'a> {
+    fn new(owner: &'a Resource, declared: &'a DeclaredKey) -> Self {
+        let DeclaredKey { delete, sensitive, ignore_changes, .. } = *declared;
+        Self { owner, declared, delete, sensitive, ignore_changes, stage: owner.stage }
+    }
+
+    /// `all` is in key order.
+    pub fn find<'all>(all: &'all [Self], key: &Key) -> Option<&'all Self> {
+        let index = all.binary_search_by(|wanted| wanted.order().cmp(&(&key.path, &key.scope))).ok()?;
+        Some(&all[index])
+    }
+
+    pub fn key(&self) -> Key {
+        self.owner.key(self.declared)
+    }
+
     /// What a state says of it.
     pub fn record(&self) -> StateKey {
-        let DeclaredKey { delete, sensitive, ignore_changes, .. } = self.declared;
+        let Self { delete, sensitive, ignore_changes, .. } = *self;
         StateKey {
             owner: self.owner.address.clone(),
             content: self.declared.content.clone(),
@@ -26,6 +44,11 @@ impl Wanted<'_> {
             sensitive,
             ignore_changes,
         }
+    }
+
+    /// It sorts as the key does.
+    fn order(&self) -> (&'a str, &'a Scope) {
+        (&self.declared.path, &self.owner.scope)
     }
 }
 
@@ -44,13 +67,11 @@ pub fn check_declared(declaration: &Declaration, at: Situation<'_>) -> Result<Ve
 pub fn wanted_keys<'a>(declaration: &'a Declaration, at: Situation<'_>, findings: &mut Findings) -> Vec<Wanted<'a>> {
     let mut wanted = Vec::with_capacity(declaration.resources.iter().map(|resource| resource.keys.len()).sum());
     for owner in &declaration.resources {
-        for declared in &owner.keys {
-            wanted.push(Wanted { key: owner.key(declared), owner, declared: declared.clone(), stage: owner.stage });
-        }
+        wanted.extend(owner.keys.iter().map(|declared| Wanted::new(owner, declared)));
     }
-    wanted.sort_by(|a, b| a.key.cmp(&b.key));
+    wanted.sort_by_key(Wanted::order);
     wanted.dedup_by(|twin, first| {
-        let is_twin = twin.key == first.key;
+        let is_twin = twin.order() == first.order();
         if is_twin {
             merge(first, twin, at, findings);
         }
@@ -70,15 +91,15 @@ fn merge<'a>(first: &mut Wanted<'a>, twin: &Wanted<'a>, at: Situation<'_>, findi
             true => format!("{one} declares it twice."),
             false => format!("Both {one} and {other} declare it."),
         };
-        let summary = format!("the key {} is declared with two different values", first.key);
+        let summary = format!("the key {} is declared with two different values", first.key());
         findings.push(Diagnostic::error(Code::OwnershipConflict, summary).detail(detail).at(twin.owner.place.clone()));
     }
     // Where the two disagree, the more careful one counts.
-    first.declared.delete &= twin.declared.delete;
-    first.declared.sensitive |= twin.declared.sensitive;
-    first.declared.ignore_changes &= twin.declared.ignore_changes;
+    first.delete &= twin.delete;
+    first.sensitive |= twin.sensitive;
+    first.ignore_changes &= twin.ignore_changes;
     first.stage = first.stage.min(twin.stage);
-    if at.state.keys.get(&first.key).is_some_and(|held| held.owner == *twin.owner.address_in_state()) {
+    if at.state.keys.get(&first.key()).is_some_and(|held| held.owner == *twin.owner.address_in_state()) {
         first.owner = twin.owner;
     }
 }

@@ -1,6 +1,5 @@
 //! The diff: for each key that is declared, in the state or under an owned prefix, what to do about it.
 
-use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
 
 use super::blueprint::Draft;
@@ -17,6 +16,10 @@ use crate::model::{
 pub struct Prepared<'a> {
     declaration: &'a Declaration,
     wanted: Vec<Wanted<'a>>,
+    /// The next state's keys, if each is recorded just as it is declared.
+    keys: BTreeMap<Key, StateKey>,
+    /// The keys on which the declaration and the state disagree.
+    pub(super) unsettled: Vec<Key>,
     /// Of each resource.
     fingerprints: Vec<u64>,
     findings: Findings,
@@ -26,57 +29,74 @@ pub struct Prepared<'a> {
 pub fn prepare<'a>(declaration: &'a Declaration, at: Situation<'_>) -> Prepared<'a> {
     let mut findings = Findings::default();
     let wanted = wanted_keys(declaration, at, &mut findings);
+    let keys = BTreeMap::from_iter(wanted.iter().map(|wanted| (wanted.key(), wanted.record())));
+    let unsettled = disagreements(at.state, keys.iter(), StateKey::eq);
     let fingerprints = declaration.resources.iter().map(Resource::fingerprint).collect();
-    Prepared { declaration, wanted, fingerprints, findings }
+    Prepared { declaration, wanted, keys, unsettled, fingerprints, findings }
 }
 
 /// `at.live` must have read the targets of the state and of every resource, and the declaration's reads.
+///
+/// A key is settled if the declaration, the state and Consul agree on it exactly, and no override holds it. No rule asks
+/// anything of such a key, so only the others are examined.
 pub fn plan(prepared: Prepared<'_>, at: Situation<'_>) -> Result<Blueprint, Vec<Diagnostic>> {
-    let Prepared { declaration, wanted, fingerprints, mut findings } = prepared;
+    let Prepared { declaration, wanted, mut keys, mut unsettled, fingerprints, mut findings } = prepared;
     check_protected(declaration, at.state, &mut findings);
-
     let standing = overrides::standing(declaration, &wanted, at, &mut findings);
 
+    unsettled.extend(disagreements(at.state, at.live.iter(), |entry, held| entry.content == held.content));
+    unsettled.extend(at.state.overrides.keys().cloned());
+    unsettled.sort();
+    unsettled.dedup();
+
     let mut diff = Diff::new(declaration, at, findings);
-    let mut keys = Vec::with_capacity(wanted.len());
-    let mut wanted = wanted.into_iter().peekable();
-    let mut held = at.state.keys.iter().peekable();
-    let mut live = at.live.iter().peekable();
-    // The three are sorted alike, so one pass pairs them up.
-    loop {
-        let heads =
-            [wanted.peek().map(|next| &next.key), held.peek().map(|next| next.0), live.peek().map(|next| next.0)];
-        let Some((key, [is_wanted, is_held, is_live])) = least_of(heads) else { break };
-        let held = held.next_if(|_| is_held).map(|next| next.1);
-        let live = live.next_if(|_| is_live).map(|next| next.1);
-        match (standing.get(&key), wanted.next_if(|_| is_wanted)) {
+    let is_all_settled = unsettled.is_empty();
+    for key in unsettled {
+        let held = at.state.keys.get(&key);
+        let live = at.live.get(&key);
+        let next = match (standing.get(&key), Wanted::find(&wanted, &key)) {
             (Some(standing), wanted) => {
                 let (next, change) = overrides::held_under(standing, key.clone(), held, live, at.rules);
-                keys.extend(next.map(|next| (key, next)));
                 let stage = wanted.map_or(0, |wanted| wanted.stage);
                 change.into_iter().for_each(|change| diff.draft.push(change, stage));
+                next
             }
-            (None, Some(wanted)) => keys.push((key, diff.declared(wanted, held, live))),
-            (None, None) => diff.undeclared(key, held, live),
-        }
+            (None, Some(wanted)) => Some(diff.declared(wanted, held, live)),
+            (None, None) => {
+                diff.undeclared(key, held, live);
+                continue;
+            }
+        };
+        match next {
+            Some(next) => keys.insert(key, next),
+            None => keys.remove(&key),
+        };
     }
-    diff.finish(keys.into_iter().collect(), standing, fingerprints)
+    diff.finish(keys, standing, fingerprints, is_all_settled)
 }
 
-/// The least key, and which of `heads` are that key. It compares each once, since comparing takes most of a diff's time.
-fn least_of(heads: [Option<&Key>; 3]) -> Option<(Key, [bool; 3])> {
-    let mut least: Option<&Key> = None;
-    let mut is_least = [false; 3];
-    for (place, head) in heads.into_iter().enumerate() {
-        let Some(head) = head else { continue };
-        let order = least.map_or(Ordering::Less, |least| head.cmp(least));
-        if order.is_lt() {
-            least = Some(head);
-            is_least = [false; 3];
+/// The keys that only one side has, and those on which the two do not `agree`. `others` are in key order.
+fn disagreements<'a, T: 'a>(
+    state: &State,
+    others: impl Iterator<Item = (&'a Key, &'a T)>,
+    agree: impl Fn(&T, &StateKey) -> bool,
+) -> Vec<Key> {
+    let mut found = Vec::new();
+    let mut others = others.peekable();
+    for (key, held) in &state.keys {
+        let mut other = others.next_if(|(other, _)| *other == key);
+        if other.is_none() {
+            while let Some((earlier, _)) = others.next_if(|(other, _)| *other < key) {
+                found.push(earlier.clone());
+            }
+            other = others.next_if(|(other, _)| *other == key);
         }
-        is_least[place] = order.is_le();
+        if !other.is_some_and(|(_, other)| agree(other, held)) {
+            found.push(key.clone());
+        }
     }
-    Some((least?.clone(), is_least))
+    found.extend(others.map(|(later, _)| later.clone()));
+    found
 }
 
 struct Diff<'a> {
@@ -123,9 +143,10 @@ impl<'a> Diff<'a> {
     }
 
     /// Records the change to a declared key, if there is one, and returns what the state will say of it.
-    fn declared(&mut self, wanted: Wanted<'_>, held: Option<&StateKey>, entry: Option<&Entry>) -> StateKey {
+    fn declared(&mut self, wanted: &Wanted<'_>, held: Option<&StateKey>, entry: Option<&Entry>) -> StateKey {
         let mut next = wanted.record();
-        let Wanted { key, owner, declared, stage } = wanted;
+        let key = wanted.key();
+        let Wanted { owner, declared, stage, .. } = *wanted;
         let rules = self.at.rules;
         let live = entry.map(|entry| &entry.content);
         if next.ignore_changes
@@ -154,7 +175,7 @@ impl<'a> Diff<'a> {
             after: if action.writes() { Some(next.content.clone()) } else { live.cloned() },
             drift: has_drifted(&key, held, entry, &self.held_prefixes, self.at),
             sensitive: next.sensitive || held.is_some_and(|held| held.sensitive) || rules.sensitive.matches(&key.path),
-            layer: declared.layer,
+            layer: declared.layer.clone(),
             turn: None,
             key,
         };
@@ -228,6 +249,7 @@ impl<'a> Diff<'a> {
         keys: BTreeMap<Key, StateKey>,
         overrides: BTreeMap<Key, Override>,
         fingerprints: Vec<u64>,
+        is_all_settled: bool,
     ) -> Result<Blueprint, Vec<Diagnostic>> {
         let Situation { state, live, rules, .. } = self.at;
         for (prefix, foreign) in &self.foreign {
@@ -238,10 +260,14 @@ impl<'a> Diff<'a> {
         let as_declared = overrides::as_declared(self.at);
         let (state, live) = as_declared.as_ref().map_or((state, live), |(state, live)| (state, live));
         let baseline = Baseline { state, live, rules };
+        let version = |resource: &Resource, fingerprint: u64| match state.resources.get(resource.address_in_state()) {
+            Some(held) if is_all_settled && held.fingerprint == fingerprint => held.version,
+            _ => baseline.version(resource, fingerprint),
+        };
         let record = |resource: &Resource, fingerprint: u64| StateResource {
             prefixes: resource.owned_prefix().into_iter().collect(),
             keeps_strays: resource.keeps_strays,
-            version: resource.version.unwrap_or_else(|| baseline.version(resource)),
+            version: resource.version.unwrap_or_else(|| version(resource, fingerprint)),
             fingerprint,
             comment: resource.comment.clone(),
             stage: resource.stage,

@@ -194,6 +194,43 @@ proptest! {
             state = State::clone(&blueprint.state);
         }
     }
+
+    #[test]
+    fn a_plan_that_passes_over_settled_keys_is_the_one_that_examines_them_all(
+        first in round(),
+        second in round(),
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..6), 0..3),
+    ) {
+        let mut declaration = Declaration { resources: first.resources, ..Declaration::default() };
+        let mut store = Store::new();
+        let applied = with_situation(&State::default(), &store, true, |at| plan(prepare(&declaration, at), at)).unwrap();
+        write_first(usize::MAX, &applied.script, &mut store);
+        for (key, content) in second.outside_writes.iter().skip(2) {
+            set(&mut store, key, content.as_ref());
+        }
+        for (index, edit) in edits {
+            let mut with_keys = Vec::from_iter(declaration.resources.iter_mut().filter(|it| !it.keys.is_empty()));
+            if with_keys.is_empty() {
+                break;
+            }
+            let resource = index.get_mut(&mut with_keys);
+            match edit {
+                0 => drop(resource.keys.remove(0)),
+                1 => resource.keys[0].content.flags += 1,
+                2 => resource.keys[0].sensitive ^= true,
+                3 => resource.keys[0].ignore_changes ^= true,
+                4 => resource.keys[0].delete ^= true,
+                _ => resource.address = Address::new(format!("{}-renamed", resource.address)),
+            }
+        }
+        let [quick, thorough] = with_situation(&applied.state, &store, false, |at| {
+            let mut all = prepare(&declaration, at);
+            let declared = declaration.resources.iter().flat_map(|it| it.keys.iter().map(|key| it.key(key)));
+            all.unsettled.extend(declared.chain(store.keys().chain(at.state.keys.keys()).cloned()));
+            [prepare(&declaration, at), all].map(|prepared| format!("{:?}", plan(prepared, at)))
+        });
+        prop_assert_eq!(quick, thorough);
+    }
 }
 
 #[test]

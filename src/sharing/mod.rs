@@ -1,5 +1,7 @@
 //! Keeps one sick destination from holding up work for the others, and many callers from repeating one piece of work.
 
+mod cache;
+
 use std::any::Any;
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -8,6 +10,8 @@ use std::time::Instant;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinError;
+
+pub use self::cache::Cache;
 
 /// One value for each key, for as long as somebody holds it.
 pub struct Keyed<K, V>(Mutex<HashMap<K, Weak<V>>>);

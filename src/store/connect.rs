@@ -17,7 +17,8 @@ use super::keyring::{Keyring, random};
 use super::recent_records::RecentRecords;
 use super::sql::Row;
 use super::sql::sqlite::{Durability, Sqlite, off_thread};
-use super::{Cache, EncryptionKey, Error, Pools, Result, Shared, Store};
+use super::{EncryptionKey, Error, Pools, Result, Shared, Store};
+use crate::sharing::Cache;
 use crate::sharing::Keyed;
 
 /// A migration's name, and its text for SQLite and for Postgres.

@@ -4,7 +4,6 @@
 //! makes read-then-write safe on both databases. `edit` owns the order in which locks are taken.
 
 mod blobs;
-mod cache;
 mod chunks;
 mod connect;
 mod error;
@@ -25,7 +24,6 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use blobs::Packed;
-pub use cache::Cache;
 pub use connect::Location;
 pub use error::{Error, Result};
 pub use formats::Stored;
@@ -38,7 +36,7 @@ pub use tables::{AppliedAt, AuditFilter, Lease, Moment, OpenPlan, PlanFilter, Re
 use tokio::sync::broadcast;
 
 use crate::domain::Digest;
-use crate::sharing::Keyed;
+use crate::sharing::{Cache, Keyed};
 
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -46,7 +44,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     pools: Pools,
     keyring: keyring::Keyring,
-    blobs: Cache<dyn std::any::Any + Send + Sync>,
+    blobs: Cache<Digest, dyn std::any::Any + Send + Sync>,
     recent_records: recent_records::RecentRecords,
     /// Whoever loads a blob holds its lock, and leaves the value there for those who wait.
     loads: Keyed<Digest, tokio::sync::Mutex<Option<Arc<dyn std::any::Any + Send + Sync>>>>,

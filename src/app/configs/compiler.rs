@@ -11,9 +11,10 @@ use crate::app::error::{Error, Result};
 use crate::config::terraform::FetchedModule;
 use crate::config::{self, Compiled, Foreseen, Rehearsal};
 use crate::domain::sets::Sets;
-use crate::domain::{Blob, ModuleCommit, Variables, Workspace, WorkspaceId};
+use crate::domain::{Blob, Digest, ModuleCommit, Variables, Workspace, WorkspaceId};
 use crate::model::{Document, KeyLines, Limits};
-use crate::store::{Cache, Db, Packed, Store, Tx};
+use crate::sharing::Cache;
+use crate::store::{Db, Packed, Store, Tx};
 
 const CACHE_BYTES: usize = 24 << 20;
 /// How many uploads are parsed at once, which bounds the memory that they take.
@@ -23,7 +24,7 @@ const PARSERS: usize = 4;
 pub struct Compiler {
     store: Store,
     limits: Limits,
-    cache: Arc<Cache<Compiled>>,
+    cache: Arc<Cache<Digest, Compiled>>,
     parsers: Arc<Semaphore>,
 }
 

@@ -14,7 +14,8 @@ use crate::domain::{Digest, Plan, Workspace};
 use crate::model::{Change, Key, Limits, Place};
 use crate::policy::{self, Bounds, Case, Compiled};
 use crate::readers::Impact;
-use crate::store::{Cache, Store};
+use crate::sharing::Cache;
+use crate::store::Store;
 
 const CACHE_BYTES: usize = 128 << 20;
 
@@ -23,7 +24,7 @@ const CACHE_BYTES: usize = 128 << 20;
 pub struct Judges {
     store: Store,
     limits: Limits,
-    cache: Arc<Cache<Compiled>>,
+    cache: Arc<Cache<Digest, Compiled>>,
 }
 
 /// One workspace's policies, ready to use on a blocking thread.

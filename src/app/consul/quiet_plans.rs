@@ -7,14 +7,14 @@ use std::sync::Arc;
 use crate::clients::consul::{Client, Transcript};
 use crate::domain::Digest;
 use crate::planner::Blueprint;
-use crate::store::Cache;
+use crate::sharing::Cache;
 
 const CACHE_BYTES: usize = 32 << 20;
 /// About what a claim takes in memory.
 const CLAIM_BYTES: usize = 64;
 
 /// By the digest of all that the evaluation rests on, apart from Consul.
-pub struct QuietPlans(Cache<QuietPlan>);
+pub struct QuietPlans(Cache<Digest, QuietPlan>);
 
 pub struct QuietPlan {
     pub client: Client,

@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::agent::{Agent, Pool};
 use super::batches::CONCURRENT_REQUESTS;
+use super::rows::KnownRows;
 use super::transcript::{Answer, Head, Question, Transcript};
 use super::{ClientSettings, Error};
 use crate::clients::outbound::root_cause;
@@ -45,6 +46,7 @@ pub(super) struct Shared {
     pub honoured_scopes: Mutex<HashSet<Scope>>,
     /// The prefixes through which to read a set of keys, by its first scope and a hash of its paths.
     pub runs: Mutex<LruCache<(Scope, u64), Arc<PrefixSet>>>,
+    pub known_rows: KnownRows,
 }
 
 /// An answer that is not a failure in itself: 200, 404 or 409, or 401 and 403 for the caller to put in context.
@@ -75,6 +77,7 @@ impl Client {
             acls: Mutex::default(),
             honoured_scopes: Mutex::default(),
             runs: Mutex::new(LruCache::new(1024)),
+            known_rows: KnownRows::default(),
         };
         Ok(Self(Arc::new(shared), Manner::default()))
     }

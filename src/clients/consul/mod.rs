@@ -9,6 +9,7 @@ mod error;
 mod health;
 mod names;
 mod read;
+mod rows;
 mod runs;
 mod settings;
 #[cfg(test)]

@@ -10,8 +10,9 @@ use super::access::{Access, PROBE_NAME};
 use super::agent::Pool;
 use super::batches::{CONCURRENT_REQUESTS, batches};
 use super::client::{Reply, measured};
+use super::rows::Rows;
 use super::transcript::{Answer, Head};
-use super::wire::{self, Body, Found, Rows};
+use super::wire::{self, Body, Found};
 use super::{Client, Error};
 use crate::model::{Entry, Key, Prefix, PrefixSet, Scope, Target, path_problem};
 
@@ -187,7 +188,7 @@ impl Client {
                 return self.index_in(&self.receive(answer, datacenter).await?, action).map(|_| Vec::new());
             }
             self.index_in(&head, action)?;
-            let mut rows = Rows::new(&key.scope);
+            let mut rows = Rows::new(key, &self.0.known_rows);
             let garbled = || self.unexpected(&head, "a list of keys");
             while let Some(chunk) = answer.chunk().await.map_err(|error| self.broken(&error))? {
                 rows.feed(&chunk).ok_or_else(garbled)?;

@@ -23,9 +23,9 @@ pub(super) struct Failure {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Row<'a> {
+pub(super) struct Row<'a> {
     #[serde(borrow)]
-    key: Cow<'a, str>,
+    pub key: Cow<'a, str>,
     #[serde(borrow)]
     value: Option<Text<'a>>,
     flags: u64,
@@ -47,13 +47,6 @@ struct Answer<T> {
     errors: Option<Vec<Failure>>,
     #[serde(default, rename = "ResultsFilteredByACLs")]
     filtered: bool,
-}
-
-/// Decodes an answer of `/v1/kv` as it arrives. Its whole text would take more memory than its keys do.
-pub(super) struct Rows {
-    scope: Scope,
-    unread: Vec<u8>,
-    entries: Vec<(Key, Entry)>,
 }
 
 /// What a transaction read.
@@ -134,38 +127,6 @@ impl Failure {
     }
 }
 
-impl Rows {
-    pub fn new(scope: &Scope) -> Self {
-        Self { scope: scope.clone(), unread: Vec::new(), entries: Vec::new() }
-    }
-
-    /// None if this is no list of keys.
-    pub fn feed(&mut self, chunk: &[u8]) -> Option<()> {
-        self.unread.extend_from_slice(chunk);
-        let mut rest = self.unread.as_slice();
-        let mut buffer = Vec::new();
-        while let Some(text) = rest.trim_ascii_start().strip_prefix(if self.entries.is_empty() { b"[" } else { b"," })
-            && !text.trim_ascii_start().starts_with(b"]")
-        {
-            let mut rows = serde_json::Deserializer::from_slice(text).into_iter();
-            match rows.next() {
-                Some(Ok(row)) => self.entries.push(entry(row, &self.scope, &mut buffer)?),
-                Some(Err(error)) if !error.is_eof() => return None,
-                _ => break,
-            }
-            rest = &text[rows.byte_offset()..];
-        }
-        self.unread.drain(..self.unread.len() - rest.len());
-        Some(())
-    }
-
-    /// None unless the list has ended.
-    pub fn finish(self) -> Option<Vec<(Key, Entry)>> {
-        let end: &[u8] = if self.entries.is_empty() { b"[]" } else { b"]" };
-        (self.unread.trim_ascii() == end).then_some(self.entries)
-    }
-}
-
 /// The entries in the answer to a transaction that succeeded.
 pub(super) fn transaction_entries(body: &[u8], scope: &Scope) -> Option<Found> {
     let answer: Answer<Row<'_>> = serde_json::from_str(std::str::from_utf8(body).ok()?).ok()?;
@@ -191,7 +152,7 @@ pub(super) fn failures(body: &[u8], operations: usize) -> Option<Vec<Failure>> {
     answer.errors.filter(|all| !all.is_empty() && all.iter().all(|failure| failure.op_index < operations))
 }
 
-fn entry(row: Row<'_>, scope: &Scope, buffer: &mut Vec<u8>) -> Option<(Key, Entry)> {
+pub(super) fn entry(row: Row<'_>, scope: &Scope, buffer: &mut Vec<u8>) -> Option<(Key, Entry)> {
     buffer.clear();
     if let Some(Text(encoded)) = &row.value {
         BASE64_STANDARD.decode_vec(encoded.as_bytes(), buffer).ok()?;
@@ -201,29 +162,4 @@ fn entry(row: Row<'_>, scope: &Scope, buffer: &mut Vec<u8>) -> Option<(Key, Entr
         ..Entry::new(Content::new(buffer.as_slice(), row.flags), row.modify_index)
     };
     Some((scope.key(Arc::<str>::from(&*row.key)), entry))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn decode(chunks: &[&[u8]]) -> Option<Vec<(Key, Entry)>> {
-        let mut rows = Rows::new(&Scope::of_datacenter("dc1"));
-        chunks.iter().try_for_each(|chunk| rows.feed(chunk))?;
-        rows.finish()
-    }
-
-    #[test]
-    fn a_list_reads_the_same_however_it_is_cut_and_never_when_cut_short() {
-        let list = r#"[ {"Key": "é\u003c]", "Value": "YQ==", "Flags": 12, "ModifyIndex": 345},
-                        {"Key": "b", "Value": null, "Flags": 0, "ModifyIndex": 6, "Session": "s"} ]"#;
-        let whole = decode(&[list.as_bytes()]).unwrap();
-        assert_eq!((whole.len(), &*whole[0].0.path, whole[0].1.modify_index), (2, "é<]", 345));
-        for (start, end) in (0..list.len()).map(|at| list.as_bytes().split_at(at)) {
-            assert_eq!(decode(&[start, end]).as_ref(), Some(&whole));
-            assert_eq!(decode(&[start]), None);
-        }
-        assert_eq!(decode(&[b"[", b"]\n"]), Some(Vec::new()));
-        assert_eq!([&b"{}"[..], b"[1]", b"<html>"].map(|text| decode(&[text])), [None, None, None]);
-    }
 }

@@ -16,7 +16,7 @@ pub fn standing(
 ) -> BTreeMap<Key, Override> {
     let mut standing = BTreeMap::new();
     for (key, old) in &at.state.overrides {
-        let wanted = wanted.binary_search_by(|wanted| wanted.key.cmp(key)).ok().map(|index| &wanted[index]);
+        let wanted = Wanted::find(wanted, key);
         let held = at.state.keys.get(key);
         let is_released = |known: &StateKey| declaration.released.contains(&known.owner);
         let end = match (wanted, held) {
@@ -85,13 +85,13 @@ pub fn as_declared(at: Situation<'_>) -> Option<(State, Live)> {
 }
 
 fn overridden(key: &Key, wanted: Option<&Wanted<'_>>, is_secret: bool) -> Diagnostic {
-    let would = match wanted.map(|wanted| &wanted.declared) {
+    let would = match wanted {
         None => "does not declare it".to_owned(),
-        Some(declared) if is_secret || declared.sensitive => "would write another sensitive value".to_owned(),
-        Some(declared) => format!("would write {}", in_words(&declared.content)),
+        Some(wanted) if is_secret || wanted.sensitive => "would write another sensitive value".to_owned(),
+        Some(wanted) => format!("would write {}", in_words(&wanted.declared.content)),
     };
     Diagnostic::warning(Code::Overridden, format!("an override holds the key {key}"))
         .detail(format!("The configuration {would}. Make it agree, or release the override."))
-        .at(wanted.and_then(|wanted| wanted.owner.place_of(&wanted.declared)))
+        .at(wanted.and_then(|wanted| wanted.owner.place_of(wanted.declared)))
         .about(&key.path)
 }

@@ -5,7 +5,8 @@
 //!                                              outsiders ──────┘
 //! ```
 //!
-//! `CHAOS_APPLIES` sets the least length. `CHAOS_SEED` fixes each actor's choices, though not how the actors interleave.
+//! `CHAOS_APPLIES` sets the least length, and `CHAOS_TEAMS` how many apply at once.
+//! `CHAOS_SEED` fixes each actor's choices, though not how the actors interleave.
 //! `CHAOS_WITHOUT_CHECK_INDEX` takes the fence out of each lane's batch, to show that the checker can fail.
 
 mod canary;
@@ -32,7 +33,6 @@ use self::pipeline::Pipeline;
 use self::witness::Witness;
 use crate::support::{Api, ConsulCluster, Postgres, Proxy, Server, StandIn};
 
-const TEAMS: usize = 6;
 /// In a transaction. One of them is the marker's.
 const OPERATIONS: usize = 5;
 
@@ -45,6 +45,9 @@ type Held = BTreeMap<String, Option<String>>;
 async fn no_fault_breaks_the_promise() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let (wanted, seed) = (setting("CHAOS_APPLIES", 100), setting("CHAOS_SEED", 1));
+    let team_count = setting("CHAOS_TEAMS", 6) as usize;
+    #[allow(non_snake_case)]
+    let T0 = std::time::Instant::now();
     let mut seeds = Rng::with_seed(seed);
 
     let (consul, postgres) = tokio::join!(ConsulCluster::start(), Postgres::start());
@@ -59,7 +62,7 @@ async fn no_fault_breaks_the_promise() {
     };
     let servers: [Server; 2] = tokio::join!(server(), server()).into();
     let apis: Vec<Api> = servers.iter().map(|server| Api::clone(server)).collect();
-    let mut teams = join_all((0..TEAMS).map(|number| Team::found(number, &apis, seeds.fork()))).await;
+    let mut teams = join_all((0..team_count).map(|number| Team::found(number, &apis, seeds.fork()))).await;
     let mut pipeline = Pipeline::found(Client(&apis), seeds.fork(), &consul.servers[0].address()).await;
     let mut movers = Movers::found(Client(&apis), seeds.fork()).await;
     let mut machines = Machines { servers, postgres, database, consul, witness: witness.clone(), erased: Vec::new() };
@@ -85,8 +88,13 @@ async fn no_fault_breaks_the_promise() {
             movers.round().await;
         }
     };
-    let outsiders = people::write_from_outside(&witness, seeds.fork(), &over);
-    let outages = machines.wreak(seeds.fork(), || applies.get() >= wanted).inspect(|_| over.cancel());
+    let outsiders = people::write_from_outside(&witness, team_count, seeds.fork(), &over);
+    let outages = machines
+        .wreak(seeds.fork(), || {
+            println!("TMP {:?} {}", T0.elapsed(), applies.get());
+            applies.get() >= wanted
+        })
+        .inspect(|_| over.cancel());
     let (_, (), (), outside_writes, outages) = tokio::join!(work, rollouts, hand_overs, outsiders, outages);
     proxy.clear_rules();
     join_all(teams.iter_mut().map(Team::converge)).await;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::witness::Witness;
-use super::{Held, Keys, TEAMS};
+use super::{Held, Keys};
 use crate::support::{Api, codes, eventually};
 
 const KEYS: usize = 24;
@@ -287,12 +287,12 @@ impl Client<'_> {
 }
 
 /// Hotfixes, deletions and strays, until the run is over. Returns their number.
-pub async fn write_from_outside(witness: &Witness, mut rng: Rng, over: &CancellationToken) -> usize {
+pub async fn write_from_outside(witness: &Witness, teams: usize, mut rng: Rng, over: &CancellationToken) -> usize {
     let mut count = 0;
     while !over.is_cancelled() {
         count += 1;
         // One more team than there is, whose keys nobody may touch.
-        let path = path_of(&format!("team{}", rng.usize(..=TEAMS)), rng.usize(..KEYS + 2));
+        let path = path_of(&format!("team{}", rng.usize(..=teams)), rng.usize(..KEYS + 2));
         witness.write_from_outside(&path, (rng.usize(..4) > 0).then(|| format!("outside {count}"))).await;
         // Paced by kvplan's writes, so that a slow machine sees the same mix, and many come in the middle of an apply.
         over.run_until_cancelled(witness.more_writes(rng.usize(..12))).await;

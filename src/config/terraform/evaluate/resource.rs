@@ -97,8 +97,8 @@ impl<'a> Evaluator<'a> {
             }
             self.keep_ignored(lifecycle, written, consul.live());
             if prepared.demand.version && written.version.is_none() {
-                written.version =
-                    Some(Baseline { state: self.state, live: consul.live(), rules: self.rules }.version(written));
+                let baseline = Baseline { state: self.state, live: consul.live(), rules: self.rules };
+                written.version = Some(baseline.version(written, written.fingerprint()));
             }
         }
         let read = self.read(prepared, pending, consul)?;

@@ -41,10 +41,15 @@ fn digest_of_inputs(app: &App, workspace: &Workspace, evaluation: &Evaluation) -
         && !evaluation.has_parcels()
         && !plan.adopt
         && !workspace.needs_verification_by(plan);
+    // A new configuration nearly always changes something, and hashing Consul's answers would only delay its plan.
+    let is_applied = workspace.applied.as_ref().is_some_and(|applied| applied.inputs.document == plan.inputs.document);
+    if !is_ordinary || !is_applied {
+        return None;
+    }
     let of_workspace = json!([workspace.id, plan.workspace, workspace.state, workspace.inheritance]);
     let of_plan = json!([plan.inputs.document, plan.inputs.key_lines, supplied.variables, supplied.taken]);
     let inputs = json!([of_workspace, workspace.settings_in_force(), of_plan]);
-    is_ordinary.then(|| app.store.read().fingerprint(inputs.to_string().as_bytes()))
+    Some(app.store.read().fingerprint(inputs.to_string().as_bytes()))
 }
 
 async fn repeat(earlier: &QuietPlan, evaluation: Evaluation) -> Result<Evaluated> {
