@@ -18,7 +18,7 @@ pub mod readers;
 pub mod waiting;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -38,9 +38,9 @@ use self::options::{Options, Provider};
 use self::readers::Followers;
 use self::waiting::Waiter;
 use crate::domain::verification::health::Health;
-use crate::domain::{Digest, WorkspaceId};
+use crate::domain::{Digest, Queue, WorkspaceId};
 use crate::model::{Change, Diagnostic, Limits};
-use crate::sharing::{Cache, Keyed, SharedReading};
+use crate::sharing::{Cache, Keyed, SharedReading, Shares};
 use crate::store::Store;
 
 const DECLARED_CLAIMS_BYTES: usize = 8 << 20;
@@ -79,6 +79,10 @@ pub struct Handles {
     pub health_readings: Keyed<blake3::Hash, SharedReading<Health, String>>,
     /// By a digest of all that the configuration was evaluated with.
     pub declared_claims: Cache<Digest, DeclaredClaims>,
+    /// When the recorded place of the default cluster's markers was last seen to be this server's.
+    pub marker_place_agreed: std::sync::Mutex<Option<Instant>>,
+    /// By repository. However the reports are grouped, its forge gets no more of them at once than it has workers.
+    pub forge_calls: Shares<String>,
     /// The destinations that the last scrape of the metrics saw waiting jobs for.
     pub destinations: std::sync::Mutex<Vec<String>>,
     /// Canceled when the server starts to shut down. Waiting requests then answer, and workers take no new job.
@@ -117,6 +121,8 @@ impl App {
             drift_readings: Default::default(),
             health_readings: Default::default(),
             declared_claims: Cache::new(DECLARED_CLAIMS_BYTES),
+            marker_place_agreed: Default::default(),
+            forge_calls: Shares::new(Queue::Deliver.share()),
             destinations: Default::default(),
             store,
             access,

@@ -7,6 +7,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use super::{Held, Locked, Transaction};
 use crate::app::App;
 use crate::app::access::Caller;
@@ -83,7 +85,7 @@ impl Many {
     }
 
     pub async fn edit_held(&mut self, held: Held) -> Result<Locked<'_>> {
-        Locked::new(&self.app, Transaction::Shared(&mut self.tx), held, &self.subject).await
+        Locked::new(&self.app, Transaction::Shared(&mut self.tx), held, &self.subject).boxed().await
     }
 
     pub async fn commit(self) -> Result<()> {

@@ -5,6 +5,7 @@ pub mod hand_over;
 pub mod many;
 pub mod surroundings;
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use uuid::Uuid;
 
@@ -49,12 +50,12 @@ pub enum Transaction<'a> {
 }
 
 pub async fn lock_workspace<P>(app: &App, checked: &Checked<P>) -> Result<Locked<'static>> {
-    let locked = lock_by_id(app, checked.id, &checked.caller().subject).await?;
+    let locked = lock_by_id(app, checked.id, &checked.caller().subject).boxed().await?;
     Ok(locked.ok_or_else(|| Refusal::NoWorkspace(checked.name.clone()))?)
 }
 
 pub async fn lock_plan<P>(app: &App, checked: &CheckedPlan<P>) -> Result<Locked<'static>> {
-    let locked = lock_by_id(app, checked.workspace(), &checked.caller().subject).await?;
+    let locked = lock_by_id(app, checked.workspace(), &checked.caller().subject).boxed().await?;
     locked.ok_or(Refusal::NoPlan(checked.id()))?.including(checked.id()).await
 }
 
@@ -62,7 +63,7 @@ pub async fn lock_plan<P>(app: &App, checked: &CheckedPlan<P>) -> Result<Locked<
 pub async fn lock_for_job(app: &App, lease: &Lease, workspace: WorkspaceId) -> Result<Option<Locked<'static>>> {
     let Some((mut tx, workspace)) = app.store.begin_on_workspace(workspace).await? else { return Ok(None) };
     let unfinished = tx.plans_unfinished_under(lease, workspace.id).await?;
-    Locked::new(app, Transaction::Own(tx), Held { workspace, unfinished }, SYSTEM).await.map(Some)
+    Locked::new(app, Transaction::Own(tx), Held { workspace, unfinished }, SYSTEM).boxed().await.map(Some)
 }
 
 /// `seen` is an earlier reading of the plan.
@@ -83,7 +84,7 @@ pub async fn lock_by_id(app: &App, id: WorkspaceId, subject: &str) -> Result<Opt
         return Ok(None);
     };
     let unfinished = tx.plans_unfinished(id).await?;
-    Locked::new(app, Transaction::Own(tx), Held { workspace, unfinished }, subject).await.map(Some)
+    Locked::new(app, Transaction::Own(tx), Held { workspace, unfinished }, subject).boxed().await.map(Some)
 }
 
 impl<'a> Locked<'a> {
@@ -99,7 +100,7 @@ impl<'a> Locked<'a> {
 
     /// Stores the edit. As one of many, it takes effect when that whole change is committed.
     pub async fn commit(mut self) -> Result<Workspace> {
-        self.save().await?;
+        self.save().boxed().await?;
         if let Transaction::Own(tx) = self.tx {
             tx.commit().await?;
         }
@@ -107,7 +108,7 @@ impl<'a> Locked<'a> {
     }
 
     pub async fn surroundings(&mut self, id: PlanId) -> Result<Surroundings> {
-        surroundings::surroundings_of(&mut self.tx, &self.edit.workspace, self.edit.plan(id)?).await
+        surroundings::surroundings_of(&mut self.tx, &self.edit.workspace, self.edit.plan(id)?).boxed().await
     }
 
     /// Step 1 of an apply. Commit after a refusal too, since the plan may have gained a warning.

@@ -35,7 +35,7 @@ pub use limits::{Limits, MOST_WORKSPACES};
 pub use names::{
     Action, AutoApply, BlockerKind, Mode, NotificationFormat, OnDrift, OnFailure, PolicySeverity, PolicyStatus, Role,
     RolloutAction, RolloutMode, RolloutStatus, SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin,
-    VerificationStatus, Whitespace,
+    VerificationStatus, Whitespace, first_names,
 };
 pub use patterns::glob::{Globs, split_each, split_names};
 pub use patterns::glob_relations::{Witness, find_name};

@@ -133,3 +133,13 @@ impl Role {
         self == other || (self == Self::Admin && other != Self::Responder) || other == Self::Viewer
     }
 }
+
+/// The first `most` of the names, and how many more there are.
+pub fn first_names(names: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let named = Vec::from_iter(names.by_ref().take(most).map(|name| name.to_string())).join(", ");
+    match names.count() {
+        0 => named,
+        more => format!("{named}, and {more} more"),
+    }
+}

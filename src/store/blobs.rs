@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fastcdc::v2020::FastCDC;
+use futures_util::FutureExt;
 
 use super::chunks::{CHUNKS_PER_QUERY, DATA, LIST, listed_in, missing_chunk};
 use super::formats::Stored;
@@ -36,6 +37,12 @@ const LARGEST_SMALL_LIST: usize = 2 * LARGEST_CHUNK / (SMALLEST_CHUNK / FINER) *
 pub struct Packed<T> {
     pub blob: Blob<T>,
     pub value: Arc<T>,
+    cut: Cut,
+}
+
+/// A value's bytes, and where its chunks lie.
+struct Cut {
+    digest: Digest,
     bytes: Vec<u8>,
     pieces: Vec<Piece>,
 }
@@ -44,7 +51,7 @@ type Piece = (Digest, Range<usize>);
 
 impl<T> Packed<T> {
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.cut.bytes.len()
     }
 }
 
@@ -58,7 +65,7 @@ impl Store {
             [(only, _)] => *only,
             _ => self.digest(LIST, &list_of(&pieces)),
         };
-        Packed { blob: Blob::named(digest), value, bytes, pieces }
+        Packed { blob: Blob::named(digest), value, cut: Cut { digest, bytes, pieces } }
     }
 
     /// Keeps a value in memory that is likely to be read soon.
@@ -87,7 +94,7 @@ impl Db {
 
     /// Callers that ask at the same time get one copy between them.
     pub async fn blob<T: Stored>(&mut self, workspace: WorkspaceId, blob: Blob<T>) -> Result<Arc<T>> {
-        self.blob_among(&mut BlobReader::of([(workspace, blob.digest)]), workspace, blob).await
+        self.blob_among(&mut BlobReader::of([(workspace, blob.digest)]), workspace, blob).boxed().await
     }
 
     /// In far fewer queries than one by one. No two may be of one workspace.
@@ -124,7 +131,7 @@ impl Db {
         if let Some(value) = loaded.clone().and_then(|value| value.downcast().ok()) {
             return Ok(value);
         }
-        let (value, size) = decode::<T>(reader.take(self, workspace).await?).await?;
+        let (value, size) = decode::<T>(reader.take(self, workspace).boxed().await?).await?;
         metrics::counter!("kvplan_blob_loads_total").increment(1);
         let value = Arc::new(value);
         self.store.0.blobs.insert(blob.digest, value.clone(), size);
@@ -146,28 +153,34 @@ impl Db {
 
     /// The value and its stored size, past the cache.
     pub async fn blob_load<T: Stored>(&mut self, workspace: WorkspaceId, blob: Blob<T>) -> Result<(T, usize)> {
-        decode(BlobReader::of([(workspace, blob.digest)]).take(self, workspace).await?).await
+        decode(BlobReader::of([(workspace, blob.digest)]).take(self, workspace).boxed().await?).await
     }
 }
 
 impl Tx {
     /// Writes the chunks that the workspace does not have yet. The workspace must be locked.
     pub async fn blob_insert<T: Stored>(&mut self, workspace: WorkspaceId, packed: &Packed<T>) -> Result<Blob<T>> {
+        self.cut_insert(workspace, &packed.cut, T::HAS_VERSIONS).boxed().await?;
+        Ok(packed.blob)
+    }
+
+    async fn cut_insert(&mut self, workspace: WorkspaceId, cut: &Cut, has_versions: bool) -> Result<()> {
+        let Cut { digest: whole, bytes, pieces } = cut;
         // Writing a tiny value again costs less than asking whether it is there.
-        if packed.size() > MOST_BYTES_UNASKED && self.chunks_exist(&[(workspace, packed.blob.digest)]).await? == [true]
-        {
-            return Ok(packed.blob);
+        let is_tiny = bytes.len() <= MOST_BYTES_UNASKED;
+        if !is_tiny && self.chunks_exist(&[(workspace, *whole)]).await? == [true] {
+            return Ok(());
         }
-        let new = match packed.pieces.as_slice() {
+        let new = match pieces.as_slice() {
             [only] => vec![only.clone()],
             pieces => self.missing(workspace, pieces).await?,
         };
         let added: usize = new.iter().map(|(_, range)| range.len()).sum();
-        let is_cut_again = T::HAS_VERSIONS && packed.size() > MOST_BYTES_UNASKED && added <= MOST_BYTES_TO_CUT_AGAIN;
+        let is_cut_again = has_versions && !is_tiny && added <= MOST_BYTES_TO_CUT_AGAIN;
         let mut lists = Vec::new();
         let mut data = Vec::new();
         for (digest, range) in new {
-            let cut = || self.store.cut(&packed.bytes[range.clone()], FINER);
+            let cut = || self.store.cut(&bytes[range.clone()], FINER);
             match is_cut_again.then(cut).filter(|small| small.len() > 1) {
                 Some(small) => {
                     lists.push((digest, list_of(&small)));
@@ -180,11 +193,10 @@ impl Tx {
         if !lists.is_empty() {
             data = self.missing(workspace, &data).await?;
         }
-        lists.extend((packed.pieces.len() > 1).then(|| (packed.blob.digest, list_of(&packed.pieces))));
-        let data = data.into_iter().map(|(digest, range)| (digest, DATA, &packed.bytes[range]));
+        lists.extend((pieces.len() > 1).then(|| (*whole, list_of(pieces))));
+        let data = data.into_iter().map(|(digest, range)| (digest, DATA, &bytes[range]));
         let rows = Vec::from_iter(data.chain(lists.iter().map(|(digest, list)| (*digest, LIST, &list[..]))));
-        self.chunks_insert(workspace, &rows).await?;
-        Ok(packed.blob)
+        self.chunks_insert(workspace, &rows).await
     }
 
     /// Deletes the chunks that none of `roots` needs, and returns how many. The workspace must be locked.

@@ -9,7 +9,6 @@ use super::Result;
 use super::parts::{Icon, Tone, action_sign, count, difference, preview, tag};
 use super::visit::{Visit, address};
 use crate::app::consul::secrecy::ShownChange;
-use crate::app::error::Error;
 use crate::app::paging::PageRequest;
 use crate::model::{Action, Change, Key};
 use crate::planner::difference::Extent;
@@ -98,8 +97,7 @@ pub async fn each(changes: Vec<ShownChange>, style: Style) -> Result<Vec<Markup>
 
 /// Runs a diff or a layout off the async threads.
 pub async fn compute<T: Send + 'static>(work: impl FnOnce(Instant) -> T + Send + 'static) -> Result<T> {
-    let done = tokio::task::spawn_blocking(move || work(Instant::now() + PATIENCE)).await;
-    Ok(done.map_err(|error| Error::Internal(error.to_string()))?)
+    Ok(crate::app::compute::compute(move || work(Instant::now() + PATIENCE)).await?)
 }
 
 /// The form that does `order` to one key.

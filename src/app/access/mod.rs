@@ -5,6 +5,7 @@ pub mod checked;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use subtle::ConstantTimeEq;
 use uuid::Uuid;
@@ -76,11 +77,11 @@ impl Access {
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
         let hash = self.store.credential_hash(token);
         let is_login = token.split_once('_').is_some_and(|(prefix, _)| prefix == LOGIN_PREFIX);
-        self.identify(if is_login { Proof::Session(hash) } else { Proof::Token(hash) }).await
+        self.identify(if is_login { Proof::Session(hash) } else { Proof::Token(hash) }).boxed().await
     }
 
     pub async fn authenticate_session(&self, session: &str) -> Result<Caller> {
-        self.identify(Proof::Session(self.store.credential_hash(session))).await
+        self.identify(Proof::Session(self.store.credential_hash(session))).boxed().await
     }
 
     /// Trades a token for a session, which ends with the token or after twelve hours.

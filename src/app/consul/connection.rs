@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use backon::{ExponentialBuilder, Retryable};
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -128,7 +129,7 @@ impl Connection {
     pub async fn fetch(&self, live: &mut Live, wanted: &[Target]) -> std::result::Result<(), consul::Error> {
         let targets = live.unread(wanted);
         if !targets.is_empty() {
-            live.record(&targets, self.patiently(|| self.client.read(&targets)).await?);
+            live.record(&targets, self.patiently(|| self.client.read(&targets).boxed()).await?);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use hashlink::LruCache;
 use reqwest::header::{CONNECTION, HeaderMap};
 use reqwest::{Method, RequestBuilder, StatusCode};
@@ -176,7 +176,7 @@ impl Client {
         datacenter: &str,
         request: RequestBuilder,
     ) -> Result<Reply, Error> {
-        self.exchange(call, pool, datacenter, request, |answer| self.receive(answer, datacenter)).await
+        self.exchange(call, pool, datacenter, request, |answer| self.receive(answer, datacenter)).boxed().await
     }
 
     /// The connection counts as taken until `read` is done with the answer.

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use reqwest::{Method, RequestBuilder, StatusCode};
 
 use super::access::{Access, PROBE_NAME};
@@ -81,7 +82,7 @@ impl Client {
 
         let (by_runs, keys) = self.read_runs(keys).await?;
         let requests = prefix_requests(prefixes).chain(key_requests(keys));
-        let mut found = in_parallel(requests.map(|request| self.clone().perform(request)).collect()).await?;
+        let mut found = in_parallel(requests.map(|request| self.clone().perform(request).boxed()).collect()).await?;
         found.extend(by_runs);
         found.extend(self.read_around(&refused).await?);
         self.mark_refused(&mut found).await?;
@@ -103,13 +104,13 @@ impl Client {
 
     pub(super) async fn list_confirmed(&self, prefixes: &PrefixSet) -> Result<Entries, Error> {
         let requests = prefix_requests(as_keys(prefixes));
-        in_parallel(requests.map(|request| self.clone().perform(request)).collect()).await
+        in_parallel(requests.map(|request| self.clone().perform(request).boxed()).collect()).await
     }
 
     /// What the token sees under `prefixes`, which may be less than there is.
     pub(super) async fn list_unconfirmed(&self, prefixes: &PrefixSet) -> Result<Entries, Error> {
         let requests = prefix_requests(as_keys(prefixes));
-        in_parallel(requests.map(|request| self.clone().perform_unconfirmed(request)).collect()).await
+        in_parallel(requests.map(|request| self.clone().perform_unconfirmed(request).boxed()).collect()).await
     }
 
     /// Waits until the index of `prefix` passes `index`, or for `wait`. It fails at once if the agent has its fill of
@@ -285,7 +286,7 @@ impl Client {
             let body = reply.body.clone();
             let scope = scope.clone();
             let interrupted = |_| Error::Unavailable { address: self.address(), cause: "a read was cut short".into() };
-            tokio::task::spawn_blocking(move || wire::transaction_entries(&body, &scope)).await.map_err(interrupted)?
+            crate::sharing::blocking(move || wire::transaction_entries(&body, &scope)).await.map_err(interrupted)?
         };
         entries.ok_or_else(|| self.unexpected(&reply, "a list of keys"))
     }
@@ -310,7 +311,7 @@ fn key_requests(keys: Vec<Key>) -> impl Iterator<Item = Request> {
     })
 }
 
-async fn in_parallel(reads: Vec<impl Future<Output = Result<Entries, Error>>>) -> Result<Entries, Error> {
+async fn in_parallel(reads: Vec<BoxFuture<'static, Result<Entries, Error>>>) -> Result<Entries, Error> {
     stream::iter(reads).buffered(CONCURRENT_REQUESTS).try_concat().await
 }
 

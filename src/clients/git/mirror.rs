@@ -199,7 +199,7 @@ impl Mirror {
     async fn check_size(&self) -> Result<(), Error> {
         let directory = self.directory.clone();
         let limit = self.limits.body_bytes.saturating_mul(REPOSITORY_FACTOR);
-        let size = tokio::task::spawn_blocking(move || disk_use(&directory)).await.unwrap_or(0);
+        let size = crate::sharing::blocking(move || disk_use(&directory)).await.unwrap_or(0);
         if size <= limit as u64 {
             return Ok(());
         }

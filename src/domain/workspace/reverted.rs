@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{Digest, PlanId};
-use crate::model::{Change, Code, Content, Diagnostic, Key};
+use crate::model::{Change, Code, Content, Diagnostic, Key, first_names};
 
 const MOST_REVERTS: usize = 20;
 const KEYS_NAMED: usize = 3;
@@ -66,12 +66,7 @@ impl Reverted {
 
 /// The first few keys, and how many more there are.
 pub(in crate::domain) fn name_some<'a>(keys: impl IntoIterator<Item = &'a Key>) -> String {
-    let mut keys = keys.into_iter();
-    let named = Vec::from_iter(keys.by_ref().take(KEYS_NAMED).map(Key::to_string)).join(", ");
-    match keys.count() {
-        0 => named,
-        more => format!("{named}, and {more} more"),
-    }
+    first_names(keys, KEYS_NAMED)
 }
 
 /// It is stored, so it must never change. An absent key counts as a value, since a delete can be reverted too.

@@ -1,9 +1,10 @@
 //! Keeps the default cluster's markers in one place. A server that looked elsewhere would fence no other server's apply,
 //! and notice no restored database. A named cluster's place is in its record, and `clusters` guards that.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
+use crate::app::App;
 use crate::app::consul::connection::Connection;
 use crate::app::error::{Error, Result};
 use crate::domain::Settings;
@@ -12,9 +13,6 @@ use crate::store::records::MarkerPlace;
 
 /// The recorded place changes only when a server starts while no workspace has a marker, and each apply leaves one.
 const BELIEVED_FOR: Duration = Duration::from_secs(1);
-
-/// When the recorded place was last seen to be this server's.
-static LAST_AGREED: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// Refuses a server whose settings name another place than the recorded one, while any workspace has a marker there.
 pub async fn check_at_start(store: &Store, default: &Connection) -> Result<()> {
@@ -34,8 +32,9 @@ pub async fn check_at_start(store: &Store, default: &Connection) -> Result<()> {
 }
 
 /// Records the place at the first apply. Returns why this server may not apply, if another has recorded a different one.
-pub(super) async fn claim(store: &Store, default: &Connection) -> Result<Option<String>> {
-    let last_agreed = || LAST_AGREED.lock().unwrap_or_else(PoisonError::into_inner);
+pub(super) async fn claim(app: &App, default: &Connection) -> Result<Option<String>> {
+    let store = &app.store;
+    let last_agreed = || app.marker_place_agreed.lock().unwrap_or_else(PoisonError::into_inner);
     let now = Instant::now();
     if last_agreed().is_some_and(|then| now < then + BELIEVED_FOR) {
         return Ok(None);

@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
-use std::sync::LazyLock;
 
 use futures_util::future::join_all;
 
@@ -16,14 +15,13 @@ use crate::clients::git::{self, ForgeApi, Revision};
 use crate::domain::commit_checks::{CheckState, Finding};
 use crate::domain::jobs::follow_ups::{ReportInvalid, ReportPlan, WriteComment};
 use crate::domain::policy::Demand;
-use crate::domain::{Commit, Plan, Preview, Queue, Source, Workspace};
+use crate::domain::{Commit, Plan, Preview, Source, Workspace};
 use crate::features::readers::impacts;
 use crate::jobs::Run;
 use crate::jobs::next::Next;
 use crate::jobs::together::run_together;
 use crate::model::{Action, Change, Code, Diagnostic, Status};
 use crate::planner::text::printable;
-use crate::sharing::Shares;
 use crate::store::Lease;
 
 const TRIES: u32 = 14;
@@ -32,9 +30,6 @@ const COMMENT_MARKER: &str = "<!-- kvplan -->";
 const COMMENT_BYTES: usize = 60_000;
 const PATHS_PER_WORKSPACE: usize = 50;
 const BREACHES_PER_WORKSPACE: usize = 20;
-
-/// By repository. However the reports are grouped, its forge gets no more of them at once than it has workers.
-static CALLS: LazyLock<Shares<String>> = LazyLock::new(|| Shares::new(Queue::Deliver.share()));
 
 /// One workspace's status on a commit.
 struct Report<'a> {
@@ -253,7 +248,7 @@ async fn report_on(
         };
         let forge = &forge;
         calls.push(async move {
-            let _turn = CALLS.take(repository.to_owned()).await;
+            let _turn = app.forge_calls.take(repository.to_owned()).await;
             retry_if_failed(lease, forge.set_status(commit, &status, lease.retries).await)
         });
     }

@@ -11,7 +11,7 @@ use crate::app::compute::compute;
 use crate::app::consul::secrecy::{Secrecy, ShownChange};
 use crate::app::error::Result;
 use crate::domain::{Outcome, WorkspaceId};
-use crate::model::{Action, Change, Content, Key, RolloutMode, Scope};
+use crate::model::{Action, Change, Content, Key, RolloutMode, Scope, first_names};
 
 /// Fewer than these are best named.
 const FEWEST_COUNTED: usize = 4;
@@ -113,10 +113,8 @@ fn relative(mut shown: ShownChange, outcome: &Outcome) -> ShownChange {
 }
 
 /// The first few of many names.
-pub(super) fn some_names<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
-    let unnamed = names.len().saturating_sub(MOST_NAMED);
-    let named = Vec::from_iter(names.take(MOST_NAMED)).join(", ");
-    if unnamed == 0 { named } else { format!("{named}, and {unnamed} more") }
+pub(super) fn some_names<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    first_names(names, MOST_NAMED)
 }
 
 impl Members {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::app::error::{Error, Result};
 use crate::app::names::check_name;
-use crate::domain::{Settings, SettingsPatch};
+use crate::domain::{Settings, SettingsPatch, Source};
 use crate::features::workspaces::settings;
 use crate::model::{Rules, SetupSection};
 use crate::registry::any_resource::{AnyInput, AnyResource};
@@ -94,10 +94,9 @@ fn of_settings(settings: &Settings) -> Shape {
 
 /// Every plan of such a source would fail, long after the setup has been applied.
 fn check_source_prefix(settings: &Settings) -> Result<()> {
-    let fields = settings.source.as_ref().and_then(|source| serde_json::from_str::<Value>(&source.fields).ok());
     let rules = Rules { allowed_prefixes: settings.allowed_prefixes.clone(), ..Rules::default() };
-    match fields.as_ref().and_then(|fields| fields["prefix"].as_str()) {
-        Some(prefix) if !rules.allows(prefix) => {
+    match settings.source.as_ref().map(Source::prefix) {
+        Some(prefix) if !prefix.is_empty() && !rules.allows(&prefix) => {
             Err(Error::field("source.prefix", format!("{prefix:?} is outside allowed_prefixes")))
         }
         _ => Ok(()),

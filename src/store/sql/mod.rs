@@ -9,6 +9,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hashlink::LinkedHashSet;
 use serde::Serialize;
@@ -17,7 +18,7 @@ use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Postgres, Transaction};
 
-use self::sqlite::{Durability, Writing};
+use self::sqlite::writing::{Durability, Writing};
 pub(super) use self::value::{Arg, Row};
 pub(super) use self::waiting_rows::RowWrite;
 use self::waiting_rows::{Values, WaitingRows};
@@ -75,35 +76,23 @@ impl Store {
 
     /// One statement that is a transaction by itself, and has `{and unsynced}` among its conditions. It does not wait for
     /// the disk, so a power cut may undo it. The next commit of the usual kind secures it.
-    pub(super) async fn write_unsynced(
-        &self,
-        sql: &str,
-        args: &[Arg<'_>],
-        list: Option<&[Arg<'_>]>,
-    ) -> Result<Vec<Row>> {
-        let mut pool = self.read();
-        let mut tx = match pool.is_postgres() {
-            true => None,
-            false => Some(self.begin_with(Durability::Unsynced).await?),
-        };
-        let db = tx.as_deref_mut().unwrap_or(&mut pool);
-        let rows = match list {
-            Some(list) => db.run_among(sql, args, list).await?,
-            None => db.run(sql, args).await?,
-        };
-        if let Some(tx) = tx {
-            tx.commit().await?;
+    pub(super) async fn write_unsynced(&self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
+        if self.read().is_postgres() {
+            return self.read().run(sql, args).await;
         }
+        let mut tx = self.begin_with(Durability::Unsynced).await?;
+        let rows = tx.run(sql, args).await?;
+        tx.commit().await?;
         Ok(rows)
     }
 
     /// `durability` is for SQLite.
     async fn begin_with(&self, durability: Durability) -> Result<Tx> {
         let link = match &self.0.pools {
-            Pools::Sqlite(database) => Link::Sqlite(database.clone().begin(durability).await?),
+            Pools::Sqlite(database) => Link::Sqlite(database.clone().begin(durability).boxed().await?),
             Pools::Postgres(pool) => {
                 let pool = pool.clone();
-                Link::Postgres(uninterrupted(async move { Ok(pool.begin().await?) }).await?, Box::default())
+                Link::Postgres(uninterrupted(Box::pin(async move { Ok(pool.begin().await?) })).await?, Box::default())
             }
         };
         Ok(Tx { db: Db { store: self.clone(), link }, signals: LinkedHashSet::new(), job_changes: Default::default() })
@@ -147,12 +136,8 @@ impl Db {
     pub(super) async fn run_among(&mut self, sql: &str, args: &[Arg<'_>], list: &[Arg<'_>]) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         for chunk in list.chunks(LONGEST_LIST) {
-            // Each length is a statement of its own to prepare, so the last value fills the list up to a round one.
-            let padding = chunk.last().into_iter().cycle();
-            let listed = chunk.iter().chain(padding).take(chunk.len().next_power_of_two());
-            let all = Vec::from_iter(args.iter().chain(listed).cloned());
-            let places = Vec::from_iter((args.len() + 1..=all.len()).map(|number| format!("${number}")));
-            rows.extend(self.run(&sql.replace("{list}", &places.join(", ")), &all).await?);
+            let (sql, args) = with_list(sql, args, chunk);
+            rows.extend(self.run(&sql, &args).await?);
         }
         Ok(rows)
     }
@@ -235,7 +220,7 @@ impl Db {
     /// For a query that finds one row by an index. On SQLite that takes less than handing it to another thread.
     pub(super) async fn look_up(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<Row>> {
         if let (Link::Pool, Pools::Sqlite(database)) = (&self.link, &self.store.0.pools) {
-            let rows = database.read_in_place(&self.in_dialect(sql), args).await;
+            let rows = database.read_in_place(&self.in_dialect(sql), args).boxed().await;
             return Ok(rows.map_err(|error| self.store.noting(error))?.pop().map(Row::Sqlite));
         }
         Ok(self.run(sql, args).await?.pop())
@@ -278,7 +263,7 @@ impl Db {
 
 impl Tx {
     pub async fn commit(mut self) -> Result<()> {
-        uninterrupted(async move {
+        uninterrupted(Box::pin(async move {
             self.jobs_write_changes().await?;
             // Last, so that any record of a newer format which the transaction has read makes it fail.
             self.notify_peers().await?;
@@ -290,7 +275,7 @@ impl Tx {
             committed.map_err(|error| self.db.store.noting(error))?;
             self.signals.into_iter().for_each(|signal| self.db.store.publish(signal));
             Ok(())
-        })
+        }))
         .await
     }
 
@@ -335,6 +320,16 @@ pub(super) fn list_of<'a, V: Copy + Into<Arg<'a>>>(values: &[V]) -> Vec<Arg<'a>>
     values.iter().map(|value| (*value).into()).collect()
 }
 
+/// A statement with `list` in place of `{list}`, and all its arguments.
+pub(super) fn with_list<'a>(sql: &str, args: &[Arg<'a>], list: &[Arg<'a>]) -> (String, Vec<Arg<'a>>) {
+    // Each length is a statement of its own to prepare, so the last value fills the list up to a round one.
+    let padding = list.last().into_iter().cycle();
+    let listed = list.iter().chain(padding).take(list.len().next_power_of_two());
+    let all = Vec::from_iter(args.iter().chain(listed).cloned());
+    let places = Vec::from_iter((args.len() + 1..=all.len()).map(|number| format!("${number}")));
+    (sql.replace("{list}", &places.join(", ")), all)
+}
+
 fn bound(sql: String, args: &[Arg<'_>], arrays: Vec<Values>) -> Query<'static, Postgres, PgArguments> {
     let query = args.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, arg| match arg {
         Arg::Int(value) => query.bind(*value),
@@ -349,6 +344,6 @@ fn bound(sql: String, args: &[Arg<'_>], arrays: Vec<Values>) -> Query<'static, P
 }
 
 /// A client that hangs up drops its request's future, which must not leave a transaction half begun or unannounced.
-async fn uninterrupted<T: Send + 'static>(step: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+async fn uninterrupted<T: Send + 'static>(step: BoxFuture<'static, Result<T>>) -> Result<T> {
     tokio::spawn(step).await.unwrap_or_else(|error| Err(Error::Outage(error.to_string())))
 }

@@ -1,6 +1,7 @@
 //! What goes into a query and what comes out of it, on either database.
 
 use std::borrow::Cow;
+use std::str::FromStr;
 
 use rusqlite::types::Value;
 use sqlx::postgres::PgRow;
@@ -34,6 +35,10 @@ impl Row {
                 .ok_or_else(|| Error::Database(format!("column {column} is of another type"))),
             Self::Postgres(row) => Ok(row.try_get(column)?),
         }
+    }
+
+    pub fn id<T: FromStr<Err = uuid::Error>>(&self, column: usize) -> Result<T> {
+        self.get::<&str>(column)?.parse().map_err(Error::corrupt)
     }
 }
 

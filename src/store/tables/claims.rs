@@ -9,7 +9,7 @@ use crate::model::{Claims, Key};
 use crate::readers::JobName;
 use crate::store::formats::Stored;
 use crate::store::sql::{Row, RowWrite, args};
-use crate::store::{Db, Error, Result, Tx};
+use crate::store::{Db, Result, Tx};
 
 impl Db {
     /// The workspaces that hold any of these jobs.
@@ -32,7 +32,7 @@ impl Db {
     /// The keys that each workspace holds as sensitive, if it has any.
     pub async fn sensitive_keys(&mut self) -> Result<HashMap<WorkspaceId, BTreeSet<Key>>> {
         let rows = self.run("SELECT workspace_id, claims FROM claims WHERE has_secrets = 1", args![]).await?;
-        let id = |row: &Row| row.get::<&str>(0)?.parse().map_err(Error::corrupt);
+        let id = |row: &Row| row.id(0);
         rows.iter().map(|row| Ok((id(row)?, Claims::decode(row.get(1)?)?.sensitive))).collect()
     }
 

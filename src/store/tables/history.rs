@@ -42,7 +42,7 @@ impl Db {
     /// The plans that have changed the workspace's state.
     pub async fn history_plans(&mut self, workspace: WorkspaceId) -> Result<HashSet<PlanId>> {
         let rows = self.run("SELECT plan_id FROM history WHERE workspace_id = $1", args![workspace]).await?;
-        rows.iter().map(|row| row.get::<&str>(0)?.parse().map_err(Error::corrupt)).collect()
+        rows.iter().map(|row| row.id(0)).collect()
     }
 
     /// The plan that changed the state next after this one did.
@@ -117,7 +117,7 @@ impl Db {
             let hashes = row.get::<&[u8]>(1)?.as_chunks().0;
             let touched = Vec::from_iter(hashes.iter().filter_map(|hash| by_hash.get(hash)).flatten().copied());
             if !touched.is_empty() {
-                applies.push((row.get::<&str>(0)?.parse().map_err(Error::corrupt)?, touched));
+                applies.push((row.id(0)?, touched));
             }
         }
         Ok(applies)
@@ -142,8 +142,8 @@ impl Db {
         let applied = |row: &Row| {
             Ok(AppliedAt {
                 time: Timestamp::from_millisecond(row.get(0)?).map_err(Error::corrupt)?,
-                workspace: row.get::<&str>(1)?.parse().map_err(Error::corrupt)?,
-                plan: row.get::<&str>(2)?.parse().map_err(Error::corrupt)?,
+                workspace: row.id(1)?,
+                plan: row.id(2)?,
             })
         };
         let sql = format!("SELECT time, workspace_id, plan_id FROM history WHERE {condition}");

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::domain::{Destination, Job, JobRequest, Queue};
 use crate::store::connect::MIGRATIONS;
-use crate::store::sql::{Row, RowWrite, args, list_of};
+use crate::store::sql::{Arg, Row, RowWrite, args, list_of, with_list};
 use crate::store::{Db, Error, Result, Signal, Store, Tx};
 
 /// A statement on several jobs waits for no row, since others may take those rows in another order.
@@ -35,6 +35,11 @@ pub struct Lease {
 pub struct NextJob {
     pub destination: Destination,
     pub due_in: Duration,
+}
+
+enum Claim<'a> {
+    Due,
+    Like(&'a Lease),
 }
 
 /// `"KIND"` for a job with no fields, and else `{"KIND": FIELDS}`.
@@ -75,12 +80,12 @@ impl Store {
 
     /// Takes the destination's jobs that have been due the longest. One whose lease has expired is due again.
     pub async fn jobs_claim(&self, queue: Queue, destination: &Destination, most: usize) -> Result<Vec<Lease>> {
-        self.claim(queue, destination, &uuid::Uuid::new_v4().to_string(), "", most).await
+        self.claim(queue, destination, Claim::Due, most).await
     }
 
     /// Takes more jobs of the lease's kind and destination that have yet to be tried, whether or not they are due.
     pub async fn jobs_claim_alike(&self, lease: &Lease, most: usize) -> Result<Vec<Lease>> {
-        self.claim(lease.queue, &lease.destination, &lease.token, &format!("{}:", lease.kind), most).await
+        self.claim(lease.queue, &lease.destination, Claim::Like(lease), most).await
     }
 
     /// A claim that a power cut undoes is a lease that is lost, which every job must be ready for. A server claims
@@ -89,11 +94,13 @@ impl Store {
         &self,
         queue: Queue,
         destination: &Destination,
-        token: &str,
-        start_of_names: &str,
+        claim: Claim<'_>,
         most: usize,
     ) -> Result<Vec<Lease>> {
-        let is_ready = if start_of_names.is_empty() { "due_at <= {now}" } else { "lease IS NULL AND retries = 0" };
+        let (token, start_of_names, is_ready) = match claim {
+            Claim::Due => (uuid::Uuid::new_v4().to_string(), String::new(), "due_at <= {now}"),
+            Claim::Like(lease) => (lease.token.clone(), format!("{}:", lease.kind), "lease IS NULL AND retries = 0"),
+        };
         let sql = format!(
             "WITH chosen AS MATERIALIZED (
                  SELECT seq FROM jobs WHERE lane = $1 AND destination = $2 AND {{position}}(name, $3) = 1 AND {is_ready}
@@ -106,14 +113,14 @@ impl Store {
         );
         let lane = <&str>::from(queue);
         let written = write_destination(destination);
-        let args = args![lane, &written, start_of_names, most, token, self.0.lease, MIGRATIONS.len()];
-        let mut rows = self.write_unsynced(&sql, args, None).await?;
+        let args = args![lane, &written, &start_of_names, most, &token, self.0.lease, MIGRATIONS.len()];
+        let mut rows = self.write_unsynced(&sql, args).await?;
         rows.sort_by_cached_key(|row| row.get::<i64>(0).ok());
         let lease = |row: &Row| -> Result<Lease> {
             let (kind, fields) = self.read().open::<StoredJob>(row, 1)?.into_kind_and_fields();
             Ok(Lease {
                 seq: row.get(0)?,
-                token: token.to_owned(),
+                token: token.clone(),
                 name: row.get(4)?,
                 kind,
                 fields,
@@ -131,19 +138,27 @@ impl Store {
     /// Extends the leases that [`Store::jobs_claim_alike`] gave with `first`.
     pub async fn leases_renew_alike(&self, first: &Lease, leases: &[Lease]) -> Result<()> {
         let sql = format!("UPDATE jobs SET due_at = {{now}} + $2 WHERE {HELD_AND_FREE}");
-        let seqs = Vec::from_iter(leases.iter().map(|lease| lease.seq));
-        self.write_unsynced(&sql, args![&first.token, self.0.lease], Some(&list_of(&seqs))).await.map(drop)
+        let seqs = leases.iter().map(|lease| lease.seq).collect();
+        self.write_among(&sql, args![&first.token, self.0.lease], seqs).await.map(drop)
     }
 
     /// Removes jobs that were claimed with `first`, and that may run twice. Returns those that are left to
     /// [`Tx::job_finish`], since they have been asked for again or their rows are in use.
     pub async fn jobs_finish_alike<'a>(&self, first: &Lease, mut leases: Vec<&'a Lease>) -> Result<Vec<&'a Lease>> {
         let sql = format!("DELETE FROM jobs WHERE again = 0 AND {HELD_AND_FREE} RETURNING seq");
-        let seqs = Vec::from_iter(leases.iter().map(|lease| lease.seq));
-        let rows = self.write_unsynced(&sql, args![&first.token], Some(&list_of(&seqs))).await?;
+        let seqs = leases.iter().map(|lease| lease.seq).collect();
+        let rows = self.write_among(&sql, args![&first.token], seqs).await?;
         let removed: HashSet<i64> = rows.iter().map(|row| row.get(0)).collect::<Result<_>>()?;
         leases.retain(|lease| !removed.contains(&lease.seq));
         Ok(leases)
+    }
+
+    async fn write_among(&self, sql: &str, args: &[Arg<'_>], seqs: Vec<i64>) -> Result<Vec<Row>> {
+        if seqs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (sql, args) = with_list(sql, args, &list_of(&seqs));
+        self.write_unsynced(&sql, &args).await
     }
 
     /// On SQLite there is no other server, so whoever held a lease is gone.

@@ -122,7 +122,7 @@ impl Db {
         for row in rows.iter().rev() {
             let Some(name) = names.get(row.get::<&str>(0)?) else { continue };
             open.push(OpenPlan {
-                id: row.get::<&str>(2)?.parse().map_err(Error::corrupt)?,
+                id: row.id(2)?,
                 workspace: (*name).to_owned(),
                 is_approved: row.get::<&str>(3)? == <&str>::from(Status::Approved),
                 rollout: row.get::<Option<&str>>(4)?.map(str::parse).transpose().map_err(Error::corrupt)?,
@@ -144,7 +144,7 @@ impl Db {
     async fn workspaces_with_plans(&mut self, condition: &str, before: Timestamp) -> Result<Vec<WorkspaceId>> {
         let rows =
             self.run(&format!("SELECT DISTINCT workspace_id FROM plans WHERE {condition}"), args![before]).await?;
-        rows.iter().map(|row| row.get::<&str>(0)?.parse().map_err(Error::corrupt)).collect()
+        rows.iter().map(|row| row.id(0)).collect()
     }
 }
 

@@ -45,7 +45,7 @@ impl Db {
 
     pub async fn rollout_workspaces(&mut self, id: RolloutId) -> Result<Vec<WorkspaceId>> {
         let rows = self.run("SELECT DISTINCT workspace_id FROM plans WHERE rollout = $1", args![id]).await?;
-        rows.iter().map(|row| row.get::<&str>(0)?.parse().map_err(Error::corrupt)).collect()
+        rows.iter().map(|row| row.id(0)).collect()
     }
 
     /// Whether any of its plans is being made or applied. The newest is the likeliest.
