@@ -449,9 +449,10 @@ fn write(stored: &impl Serialize) -> Vec<u8> {
 fn write_as(layout: u8, stored: &impl Serialize) -> Vec<u8> {
     // Sized first, since a growing buffer would hold a large state twice over.
     let size = postcard::serialize_with_flavor(stored, postcard::ser_flavors::Size::default()).unwrap_or(0);
-    let mut bytes = Vec::with_capacity(size + 1);
-    bytes.push(layout);
-    postcard::to_io(stored, bytes).expect("writing to memory cannot fail")
+    let mut bytes = vec![0; size + 1];
+    bytes[0] = layout;
+    postcard::to_slice(stored, &mut bytes[1..]).expect("the buffer has the value's size");
+    bytes
 }
 
 fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {

@@ -150,17 +150,19 @@ impl PrefixSet {
     /// The keys of `map` that lie under no member. It reads the path of few others, which is what takes the time.
     pub fn outside<'a, T>(&self, map: &'a BTreeMap<Key, T>) -> Vec<&'a Key> {
         let mut found = Vec::new();
-        let mut keys = map.keys();
-        while let Some(key) = keys.next() {
+        let mut rest = map.range::<Key, _>(..);
+        while let Some((key, _)) = rest.next() {
             let Some(prefix) = self.around(&key.scope, &key.path) else {
                 found.push(key);
                 continue;
             };
             // No path that starts otherwise sorts between these two.
             let bound = key.scope.key(format!("{}{}", prefix.path, char::MAX));
-            let within =
-                if *key < bound { map.range((Bound::Excluded(key), Bound::Excluded(&bound))).count() } else { 0 };
-            found.extend(keys.by_ref().take(within).filter(|next| next.scope != key.scope && !self.holds(next)));
+            if *key < bound {
+                let within = map.range(key..&bound).map(|(next, _)| next);
+                found.extend(within.filter(|next| next.scope != key.scope && !self.holds(next)));
+                rest = map.range(bound..);
+            }
         }
         found
     }

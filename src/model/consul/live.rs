@@ -36,7 +36,7 @@ pub trait Reader {
     /// Adds to [`Reader::live`] whatever of `targets` it lacks. Ask for much at once: each call is a round trip.
     fn fetch(&mut self, targets: &[Target]) -> Result<(), Vec<Diagnostic>>;
 
-    /// From the start, it holds all that the state holds or owns.
+    /// From the start, it holds all that the state holds or owns. The first call waits for Consul, so make it late.
     fn live(&self) -> &Live;
 
     /// Whether any workspace on the cluster holds this key as sensitive.

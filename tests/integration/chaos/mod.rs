@@ -46,8 +46,6 @@ async fn no_fault_breaks_the_promise() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let (wanted, seed) = (setting("CHAOS_APPLIES", 100), setting("CHAOS_SEED", 1));
     let team_count = setting("CHAOS_TEAMS", 6) as usize;
-    #[allow(non_snake_case)]
-    let T0 = std::time::Instant::now();
     let mut seeds = Rng::with_seed(seed);
 
     let (consul, postgres) = tokio::join!(ConsulCluster::start(), Postgres::start());
@@ -89,12 +87,7 @@ async fn no_fault_breaks_the_promise() {
         }
     };
     let outsiders = people::write_from_outside(&witness, team_count, seeds.fork(), &over);
-    let outages = machines
-        .wreak(seeds.fork(), || {
-            println!("TMP {:?} {}", T0.elapsed(), applies.get());
-            applies.get() >= wanted
-        })
-        .inspect(|_| over.cancel());
+    let outages = machines.wreak(seeds.fork(), || applies.get() >= wanted).inspect(|_| over.cancel());
     let (_, (), (), outside_writes, outages) = tokio::join!(work, rollouts, hand_overs, outsiders, outages);
     proxy.clear_rules();
     join_all(teams.iter_mut().map(Team::converge)).await;

@@ -12,9 +12,7 @@ impl Evaluator<'_> {
     pub(super) fn keep_ignored(&self, lifecycle: &Lifecycle, resource: &mut Resource, live: &Live) {
         let ignores_all = resource.keeps_strays || lifecycle.ignored.contains("key");
         let exists = self.state.resources.get(resource.address_in_state());
-        if lifecycle.ignored.is_empty() && lifecycle.ignored_subkeys.is_empty()
-            || (exists.is_none() && !resource.imported)
-        {
+        if exists.is_none() && !resource.imported {
             return;
         }
         let owned = self.owned_by(resource.address_in_state());

@@ -94,8 +94,8 @@ impl<'a> Evaluator<'a> {
             let lifecycle = &prepared.resource.lifecycle;
             if !lifecycle.ignored.is_empty() || !lifecycle.ignored_subkeys.is_empty() {
                 written.targets().try_for_each(|target| self.check_owned(&target, consul))?;
+                self.keep_ignored(lifecycle, written, consul.live());
             }
-            self.keep_ignored(lifecycle, written, consul.live());
             if prepared.demand.version && written.version.is_none() {
                 let baseline = Baseline { state: self.state, live: consul.live(), rules: self.rules };
                 written.version = Some(baseline.version(written, written.fingerprint()));

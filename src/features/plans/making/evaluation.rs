@@ -555,15 +555,10 @@ fn hide_declared_secrets(blueprint: &mut Blueprint, declared: Option<Declaration
 }
 
 fn datacenters(blueprint: &Blueprint, old: &State) -> BTreeMap<String, bool> {
-    let held = [old, &*blueprint.state].into_iter().flat_map(|state| {
-        state
-            .keys
-            .keys()
-            .chain(state.overrides.keys())
-            .map(|key| &key.scope)
-            .chain(state.prefixes().map(|prefix| &prefix.scope))
-            .map(|scope| (scope, false))
-    });
+    let Claims { prefixes, keys, .. } = &blueprint.claims;
+    let targets = old.targets();
+    let claimed = prefixes.iter().map(|prefix| &prefix.scope).chain(keys.iter().map(|key| &key.scope));
+    let held = claimed.chain(targets.iter().map(Target::scope)).map(|scope| (scope, false));
     let written =
         blueprint.script.changes.iter().filter(|change| change.action.writes()).map(|change| (&change.key.scope, true));
     let mut found: BTreeMap<&str, bool> = BTreeMap::new();
