@@ -15,6 +15,7 @@ pub async fn run(consul: &Consul, postgres: Option<&Postgres>, keys: usize, with
     server.post("/v1/workspaces", json!({"name": "flat"})).await.ok();
     let mut times = Times::from([
         (Job::FirstApply, seconds(deploy(&server, "flat", first)).await),
+        (Job::FirstReplan, seconds(replan(&server, "flat")).await),
         (Job::Replan, median_of_five(async || replan(&server, "flat").await).await),
         (Job::OneChange, seconds(deploy(&server, "flat", second)).await),
     ]);

@@ -38,13 +38,12 @@ async fn main() {
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
     let postgres = Postgres::start_durable().await;
 
-    for (part, keys) in
-        [("jobs", KEYS), ("large", 10 * KEYS), ("huge", 50 * KEYS)].into_iter().filter(|(part, _)| is_wanted(part))
-    {
+    let sizes = [("jobs", KEYS, 15), ("large", 10 * KEYS, 9), ("huge", 50 * KEYS, 3)];
+    for (part, keys, turns) in sizes.into_iter().filter(|(part, ..)| is_wanted(part)) {
         let consul = Consul::start_durable().await;
         let (mut runs, mut peak) = (BTreeMap::<_, Vec<Times>>::new(), 0);
         // In turns, so that a slow minute of the machine's is slow for all.
-        for _ in 0..if part == "jobs" { 15 } else { 3 } {
+        for _ in 0..turns {
             runs.entry("Bare calls").or_default().push(floor::bare_calls(&consul, &consul.address(), keys).await);
             for (column, database) in [("kvplan, SQLite", None), ("kvplan, Postgres", Some(&postgres))] {
                 let (times, megabytes) = jobs::run(&consul, database, keys, part == "jobs").await;

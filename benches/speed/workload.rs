@@ -7,17 +7,19 @@ pub type Files = BTreeMap<&'static str, String>;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
     FirstApply,
+    FirstReplan,
     Replan,
     OneChange,
     Modules,
 }
 
 impl Job {
-    pub const ALL: [Self; 4] = [Self::FirstApply, Self::Replan, Self::OneChange, Self::Modules];
+    pub const ALL: [Self; 5] = [Self::FirstApply, Self::FirstReplan, Self::Replan, Self::OneChange, Self::Modules];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::FirstApply => "First apply",
+            Self::FirstReplan => "The first plan with no changes after that",
             Self::Replan => "Plan with no changes",
             Self::OneChange => "Apply one changed key",
             Self::Modules => "Plan 1,000 module instances",

@@ -33,6 +33,7 @@ use self::pipeline::Pipeline;
 use self::witness::Witness;
 use crate::support::{Api, ConsulCluster, Postgres, Proxy, Server, StandIn};
 
+const TEAMS_PER_OUTSIDER: usize = 6;
 /// In a transaction. One of them is the marker's.
 const OPERATIONS: usize = 5;
 
@@ -86,7 +87,9 @@ async fn no_fault_breaks_the_promise() {
             movers.round().await;
         }
     };
-    let outsiders = people::write_from_outside(&witness, team_count, seeds.fork(), &over);
+    let outsider = |number| people::write_from_outside(number, &witness, team_count, seeds.fork(), &over);
+    let outsiders = join_all((0..team_count.div_ceil(TEAMS_PER_OUTSIDER)).map(outsider));
+    let outsiders = outsiders.map(|counts| counts.into_iter().sum::<usize>());
     let outages = machines.wreak(seeds.fork(), || applies.get() >= wanted).inspect(|_| over.cancel());
     let (_, (), (), outside_writes, outages) = tokio::join!(work, rollouts, hand_overs, outsiders, outages);
     proxy.clear_rules();

@@ -287,13 +287,19 @@ impl Client<'_> {
 }
 
 /// Hotfixes, deletions and strays, until the run is over. Returns their number.
-pub async fn write_from_outside(witness: &Witness, teams: usize, mut rng: Rng, over: &CancellationToken) -> usize {
+pub async fn write_from_outside(
+    outsider: usize,
+    witness: &Witness,
+    teams: usize,
+    mut rng: Rng,
+    over: &CancellationToken,
+) -> usize {
     let mut count = 0;
     while !over.is_cancelled() {
         count += 1;
         // One more team than there is, whose keys nobody may touch.
         let path = path_of(&format!("team{}", rng.usize(..=teams)), rng.usize(..KEYS + 2));
-        witness.write_from_outside(&path, (rng.usize(..4) > 0).then(|| format!("outside {count}"))).await;
+        witness.write_from_outside(&path, (rng.usize(..4) > 0).then(|| format!("outside {outsider}.{count}"))).await;
         // Paced by kvplan's writes, so that a slow machine sees the same mix, and many come in the middle of an apply.
         over.run_until_cancelled(witness.more_writes(rng.usize(..12))).await;
     }

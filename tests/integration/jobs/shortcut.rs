@@ -82,7 +82,9 @@ async fn an_old_index_with_a_new_value_is_noticed() {
         consul.put("padding", number.to_string()).await;
     }
     create_app(&server).await;
-    server.applied(&json!({"app/a": "old"})).await;
+    // Long enough for the server to remember its decoded row.
+    let [old, new] = ["old", "new"].map(|word| word.repeat(30_000));
+    server.applied(&json!({"app/a": old})).await;
     for _ in 0..2 {
         assert_eq!(shown(&server).await[0], "no_changes");
     }
@@ -98,7 +100,7 @@ async fn an_old_index_with_a_new_value_is_noticed() {
             consul.put("padding", index.to_string()).await;
             index = index_of(&consul, "padding").await;
         }
-        consul.put("app/a", "new").await;
+        consul.put("app/a", &new).await;
         if index_of(&consul, "app/a").await == on_record {
             break;
         }
