@@ -77,6 +77,12 @@ fn collection(context: &Context<'_>, value: &Value, to: &Type) -> Result<Value> 
         (Some(_), _, Type::Set(element)) => {
             elements(context, value, element).and_then(|(ty, all)| context.set(ty, all))
         }
+        // A short way for `subkeys`, which can have very many entries.
+        (_, Some(entries), Type::Map(element))
+            if **element == Type::String && entries.iter().all(|(_, item)| matches!(item.data, Data::String(_))) =>
+        {
+            Ok(Value::map(Type::String, entries.to_vec()))
+        }
         (_, Some(entries), Type::Map(element)) => {
             let (ty, values) = elements(context, value, element)?;
             Ok(Value::map(ty, entries.iter().map(|(name, _)| name.clone()).zip(values).collect()))

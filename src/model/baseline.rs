@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use super::consul::cursor::Cursor;
 use super::{Content, DeclaredKey, Key, Live, Resource, Rules, State};
 
 /// The state and Consul as a plan finds them. `live` must have read [`Resource::targets`] and [`State::targets`].
@@ -53,7 +52,7 @@ impl Baseline<'_> {
     }
 
     fn differs(&self, resource: &Resource) -> bool {
-        let mut state = Cursor::new(&self.state.keys);
+        let mut state = self.state.cursor();
         let mut live = self.live.cursor();
         resource.keys.iter().any(|declared| {
             let key = resource.key(declared);

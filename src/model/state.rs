@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
+use super::consul::cursor::Cursor;
 use super::{Address, Change, Content, Entry, Globs, Key, Outputs, Prefix, PrefixSet, Scope, Target};
 
 /// Decides what may be deleted and what counts as drift. Its serial is kept beside it, on the workspace.
@@ -52,6 +53,10 @@ pub struct StateResource {
 impl State {
     pub fn prefixes(&self) -> impl Iterator<Item = &Prefix> {
         self.resources.values().flat_map(|resource| &resource.prefixes)
+    }
+
+    pub fn cursor(&self) -> Cursor<'_, StateKey> {
+        Cursor::new(&self.keys)
     }
 
     /// What must be read from Consul to compare all of this with it.

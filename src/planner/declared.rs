@@ -24,10 +24,13 @@ impl<'a> Wanted<'a> {
         Self { owner, declared, delete, sensitive, ignore_changes, stage: owner.stage }
     }
 
-    /// `all` is in key order.
-    pub fn find<'all>(all: &'all [Self], key: &Key) -> Option<&'all Self> {
-        let index = all.binary_search_by(|wanted| wanted.order().cmp(&(&key.path, &key.scope))).ok()?;
-        Some(&all[index])
+    /// Finds `key` in `rest`, which is in key order, and leaves in it only what comes after. The first is found at once.
+    pub fn seek<'all>(rest: &mut &'all [Self], key: &Key) -> Option<&'all Self> {
+        let is_earlier = |wanted: &Self| wanted.order() < (&key.path, &key.scope);
+        if rest.first().is_some_and(is_earlier) {
+            *rest = &rest[rest.partition_point(is_earlier)..];
+        }
+        if rest.first()?.order() == (&key.path, &key.scope) { rest.split_off_first() } else { None }
     }
 
     pub fn key(&self) -> Key {

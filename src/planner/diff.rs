@@ -51,26 +51,31 @@ pub fn plan(prepared: Prepared<'_>, at: Situation<'_>) -> Result<Blueprint, Vec<
 
     let mut diff = Diff::new(declaration, at, findings);
     let is_all_settled = unsettled.is_empty();
+    let mut in_state = at.state.cursor();
+    let mut in_consul = at.live.cursor();
+    let mut wanted = wanted.as_slice();
     for key in unsettled {
-        let held = at.state.keys.get(&key);
-        let live = at.live.get(&key);
-        let next = match (standing.get(&key), Wanted::find(&wanted, &key)) {
+        let held = in_state.get(&key);
+        let live = in_consul.get(&key);
+        match (standing.get(&key), Wanted::seek(&mut wanted, &key)) {
             (Some(standing), wanted) => {
                 let (next, change) = overrides::held_under(standing, key.clone(), held, live, at.rules);
                 let stage = wanted.map_or(0, |wanted| wanted.stage);
                 change.into_iter().for_each(|change| diff.draft.push(change, stage));
-                next
+                match next {
+                    Some(next) => keys.insert(key, next),
+                    None => keys.remove(&key),
+                };
             }
-            (None, Some(wanted)) => Some(diff.declared(wanted, held, live)),
-            (None, None) => {
-                diff.undeclared(key, held, live);
-                continue;
+            (None, Some(wanted)) => {
+                let next = diff.declared(wanted, held, live);
+                // A key that is new to the state is recorded as it is declared.
+                if held.is_some() {
+                    keys.insert(key, next);
+                }
             }
-        };
-        match next {
-            Some(next) => keys.insert(key, next),
-            None => keys.remove(&key),
-        };
+            (None, None) => diff.undeclared(key, held, live),
+        }
     }
     diff.finish(keys, standing, fingerprints, is_all_settled)
 }

@@ -10,12 +10,14 @@ pub fn drift(at: Situation<'_>) -> Vec<Change> {
     let tolerant = state.resources.values().filter(|resource| resource.keeps_strays);
     let tolerant: PrefixSet = tolerant.flat_map(|resource| resource.prefixes.clone()).collect();
 
+    let mut in_consul = live.cursor();
+    let mut in_state = state.cursor();
     let absent = state.held_absent().map(|key| (key, None, live.get(key)));
-    let managed = state.keys.iter().map(|(key, held)| (key, Some(held), live.get(key))).chain(absent);
+    let managed = state.keys.iter().map(|(key, held)| (key, Some(held), in_consul.get(key))).chain(absent);
     let strays = prefixes
         .iter()
         .flat_map(|prefix| live.under(prefix))
-        .filter(|(key, _)| !state.keys.contains_key(key) && !state.overrides.contains_key(key) && !tolerant.holds(key))
+        .filter(|(key, _)| in_state.get(key).is_none() && !state.overrides.contains_key(key) && !tolerant.holds(key))
         .map(|(key, entry)| (key, None, Some(entry)));
     let mut changes: Vec<Change> = managed
         .chain(strays)

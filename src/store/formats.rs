@@ -53,13 +53,23 @@ struct TargetV1<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(bound(deserialize = "'de: 'a"))]
-struct StateV1<'a> {
+#[serde(bound(deserialize = "'de: 'a, Keys: Deserialize<'de>"))]
+struct StateV1<'a, Keys = Vec<StateKeyV1<'a>>> {
     ignore: Vec<&'a str>,
     /// Name, JSON, sensitive.
     outputs: Vec<(&'a str, &'a str, bool)>,
     resources: Vec<ResourceV1<'a>>,
-    keys: Vec<StateKeyV1<'a>>,
+    keys: Keys,
+}
+
+/// Is written as a `Vec<StateKeyV1>` is, but takes no memory for one. The writer is as the resources have left it.
+struct KeysOf<'a>(&'a State, Writer<'a>);
+
+impl Serialize for KeysOf<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let Self(state, mut writer) = *self;
+        serializer.collect_seq(state.keys.iter().map(|(key, held)| writer.held(key, held)))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -141,12 +151,13 @@ impl Stored for State {
             stage: resource.stage,
         });
         let resources = resources.collect();
-        let keys = self.keys.iter().map(|(key, held)| writer.held(key, held)).collect();
+        let keys = KeysOf(self, writer);
         let outputs = self.outputs.iter().map(|(name, output)| (&**name, &*output.json, output.sensitive));
         let stored = StateV1 { ignore: patterns(&self.ignore), outputs: outputs.collect(), resources, keys };
         if self.overrides.is_empty() {
             return write(&stored);
         }
+        writer.last_scope = self.keys.keys().next_back().map(|key| &key.scope).or(writer.last_scope);
         let overrides = self.overrides.iter().map(|(key, Override { declared, plan })| {
             (writer.key(key), declared.as_ref().map(|declared| writer.held(key, declared)), plan.as_u128())
         });
@@ -352,7 +363,7 @@ macro_rules! stored_as_json {
 }
 stored_as_json!(Evidence, Inheritance, Journal, OverrideRequest, Reverted, Variables, Vec<Impact>);
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Writer<'a> {
     last_scope: Option<&'a Scope>,
 }
@@ -458,4 +469,34 @@ fn write_as(layout: u8, stored: &impl Serialize) -> Vec<u8> {
 fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     let body = bytes.strip_prefix(&[VERSION]).ok_or_else(|| Error::corrupt("a value has an unknown format version"))?;
     postcard::from_bytes(body).map_err(Error::corrupt)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_state_reads_back_however_its_parts_share_their_scopes(
+            parts in prop::array::uniform3(prop::collection::vec(("[xy]", "[ab]"), 0..3)),
+        ) {
+            let [prefixes, keys, overridden] = parts.map(|names| {
+                Vec::from_iter(names.iter().map(|(datacenter, path)| Scope::of_datacenter(datacenter).key(&**path)))
+            });
+            let owner = Address::new("r");
+            let held = StateKey { owner: owner.clone(), content: "v".into(), delete: true, sensitive: false, ignore_changes: false };
+            let prefixes = prefixes.into_iter().map(|key| key.scope.prefix(key.path)).collect();
+            let resource = StateResource { prefixes, keeps_strays: false, version: 1, fingerprint: 2, comment: String::new(), stage: 0 };
+            let held_at = Override { declared: Some(held.clone()), plan: Uuid::nil() };
+            let state = State {
+                resources: [(owner, resource)].into(),
+                keys: keys.into_iter().map(|key| (key, held.clone())).collect(),
+                overrides: overridden.into_iter().map(|key| (key, held_at.clone())).collect(),
+                ..State::default()
+            };
+            prop_assert_eq!(State::decode(&state.encode()).unwrap(), state);
+        }
+    }
 }

@@ -10,13 +10,13 @@ use crate::planner::{Findings, Situation};
 /// The overrides that go on, each with what is declared now. `wanted` is in key order.
 pub fn standing(
     declaration: &Declaration,
-    wanted: &[Wanted<'_>],
+    mut wanted: &[Wanted<'_>],
     at: Situation<'_>,
     findings: &mut Findings,
 ) -> BTreeMap<Key, Override> {
     let mut standing = BTreeMap::new();
     for (key, old) in &at.state.overrides {
-        let wanted = Wanted::find(wanted, key);
+        let wanted = Wanted::seek(&mut wanted, key);
         let held = at.state.keys.get(key);
         let is_released = |known: &StateKey| declaration.released.contains(&known.owner);
         let end = match (wanted, held) {
