@@ -9,7 +9,7 @@ pub(in crate::store) mod writing;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rusqlite::types::{ToSqlOutput, Value, ValueRef};
@@ -17,7 +17,6 @@ use rusqlite::{Connection, OpenFlags};
 use sqlx::migrate::{MigrateError, Migration};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::writing::Outcome;
 use super::value::Arg;
 use crate::sharing::blocking;
 use crate::store::{Error, Result};
@@ -33,8 +32,8 @@ pub(in crate::store) struct Sqlite {
     turn_to_write: Arc<Semaphore>,
     /// How many transactions wait to begin.
     queued: AtomicUsize,
-    /// Set while the writer holds transactions that are ready to commit.
-    group: Mutex<Option<Arc<Outcome>>>,
+    /// Set while the writer holds transactions that are ready to commit. It will hold what has come of that commit.
+    group: Mutex<Option<Arc<OnceLock<Result<()>>>>>,
     idle_readers: Mutex<Vec<Connection>>,
     turns_to_read: Arc<Semaphore>,
     /// It keeps a second server away for as long as it is open.

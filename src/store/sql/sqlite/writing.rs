@@ -3,8 +3,8 @@
 //! The wait for the disk is most of a small transaction's time. So one that is ready to commit first lets the writers that
 //! are queued join it, each within a savepoint, and one commit serves the group. Until then no reader sees any of it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
@@ -34,9 +34,6 @@ pub(in crate::store) struct Writing {
     is_in_savepoint: bool,
     _turn: OwnedSemaphorePermit,
 }
-
-/// What has come of a group's commit.
-pub(super) type Outcome = OnceLock<Result<()>>;
 
 /// Counts a transaction as queued until it is dropped.
 struct Queued<'a>(&'a AtomicUsize);
