@@ -19,8 +19,7 @@ use super::sql::Row;
 use super::sql::sqlite::writing::Durability;
 use super::sql::sqlite::{Sqlite, off_thread};
 use super::{EncryptionKey, Error, Pools, Result, Shared, Store};
-use crate::sharing::Cache;
-use crate::sharing::Keyed;
+use crate::sharing::{Cache, Keyed};
 
 /// A migration's name, and its text for SQLite and for Postgres.
 macro_rules! migration {

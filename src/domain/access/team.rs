@@ -131,7 +131,7 @@ impl Team {
         if !self.repositories.contains(&source.repository) {
             return Some(format!("the repository {:?}", source.repository));
         }
-        let prefix = source.prefix();
+        let prefix = source.prefix().unwrap_or_default();
         let leads_inside = self.allows(&prefix) || self.prefixes.iter().any(|own| own.starts_with(&prefix));
         (!leads_inside).then(|| format!("the prefix {prefix:?}"))
     }

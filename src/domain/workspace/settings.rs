@@ -65,10 +65,10 @@ pub struct SettingsPatch {
 }
 
 impl Source {
-    /// What every key of a tree starts with. It is empty for another format.
-    pub fn prefix(&self) -> String {
+    /// What every key of a tree starts with. `None` for a source that names no prefix.
+    pub fn prefix(&self) -> Option<String> {
         let fields: serde_json::Value = serde_json::from_str(&self.fields).unwrap_or_default();
-        fields["prefix"].as_str().unwrap_or_default().to_owned()
+        fields["prefix"].as_str().map(str::to_owned)
     }
 }
 

@@ -95,8 +95,8 @@ fn of_settings(settings: &Settings) -> Shape {
 /// Every plan of such a source would fail, long after the setup has been applied.
 fn check_source_prefix(settings: &Settings) -> Result<()> {
     let rules = Rules { allowed_prefixes: settings.allowed_prefixes.clone(), ..Rules::default() };
-    match settings.source.as_ref().map(Source::prefix) {
-        Some(prefix) if !prefix.is_empty() && !rules.allows(&prefix) => {
+    match settings.source.as_ref().and_then(Source::prefix) {
+        Some(prefix) if !rules.allows(&prefix) => {
             Err(Error::field("source.prefix", format!("{prefix:?} is outside allowed_prefixes")))
         }
         _ => Ok(()),

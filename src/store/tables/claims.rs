@@ -8,7 +8,7 @@ use crate::domain::{Workspace, WorkspaceId};
 use crate::model::{Claims, Key};
 use crate::readers::JobName;
 use crate::store::formats::Stored;
-use crate::store::sql::{Row, RowWrite, args};
+use crate::store::sql::{RowWrite, args};
 use crate::store::{Db, Result, Tx};
 
 impl Db {
@@ -32,8 +32,7 @@ impl Db {
     /// The keys that each workspace holds as sensitive, if it has any.
     pub async fn sensitive_keys(&mut self) -> Result<HashMap<WorkspaceId, BTreeSet<Key>>> {
         let rows = self.run("SELECT workspace_id, claims FROM claims WHERE has_secrets = 1", args![]).await?;
-        let id = |row: &Row| row.id(0);
-        rows.iter().map(|row| Ok((id(row)?, Claims::decode(row.get(1)?)?.sensitive))).collect()
+        rows.iter().map(|row| Ok((row.id(0)?, Claims::decode(row.get(1)?)?.sensitive))).collect()
     }
 
     /// The name, cluster name and claims of each other workspace on the same Consul that could overlap with `claims`.

@@ -234,6 +234,13 @@ impl Client<'_> {
         Some(Account { plan: self.settled(path).await?, changes: self.list(&format!("{path}/changes")).await? })
     }
 
+    pub async fn approve_and_apply(&self, plan: &Value) -> Option<()> {
+        for action in ["/approve", "/apply?wait=5"] {
+            self.ask(Method::POST, &Api::plan_path(plan, action), json!({"revision": plan["revision"]})).await?;
+        }
+        Some(())
+    }
+
     /// A workspace that is stuck fails the run here.
     pub async fn settled(&self, path: &str) -> Option<Value> {
         let is_running = |plan: &Value| matches!(plan["status"].as_str().unwrap(), "queued" | "planning" | "applying");

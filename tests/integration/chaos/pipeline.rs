@@ -115,12 +115,7 @@ impl<'a> Pipeline<'a> {
     async fn plan_and_apply(&mut self, name: &str, request: Value) -> Option<()> {
         let plan = self.client.ask(Method::POST, &format!("/v1/workspaces/{name}/plans"), request).await?;
         let plan = self.read(&plan).await?;
-        for action in ["/approve", "/apply?wait=5"] {
-            self.client
-                .ask(Method::POST, &Api::plan_path(&plan, action), json!({"revision": plan["revision"]}))
-                .await?;
-        }
-        Some(())
+        self.client.approve_and_apply(&plan).await
     }
 
     async fn read(&mut self, plan: &Value) -> Option<Value> {

@@ -115,8 +115,10 @@ async fn setup_names_every_mistake_and_plans_without_its_secrets() {
             repository.url()
         )
     };
-    shell.write("kvplan.yaml", file("b/"));
-    shell.run("setup plan").fails_with("outside allowed_prefixes").fails_with("kvplan.yaml:13");
+    for outside in ["b/", "''"] {
+        shell.write("kvplan.yaml", file(outside));
+        shell.run("setup plan").fails_with("outside allowed_prefixes").fails_with("kvplan.yaml:13");
+    }
     shell.write("kvplan.yaml", file("a/"));
     shell.run("setup plan").exits(0).prints("+ repository infra");
     shell.run("setup apply --auto-approve").fails_with("\"HOOK\" is not set");

@@ -140,7 +140,7 @@ pub fn check_deletes(plan: &Plan, deleted: &[&Key], companions: &[Companion]) ->
 /// As far as its settings tell.
 fn could_declare(workspace: &Workspace) -> impl Fn(&str) -> bool {
     let rules = Rules { allowed_prefixes: workspace.allowed_prefixes().cloned(), ..Rules::default() };
-    let prefix = workspace.settings.source.as_ref().map(Source::prefix).unwrap_or_default();
+    let prefix = workspace.settings.source.as_ref().and_then(Source::prefix).unwrap_or_default();
     move |path| rules.allows(path) && path.starts_with(&prefix)
 }
 
