@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::files::NoFiles;
 use super::syntax::{Expr, nesting_limit};
 use super::{Error, FileSystem, Mark, Name, Result, Type, Value};
-use crate::model::Limits;
+use crate::model::{Limits, RegexCost};
 
 /// All that an expression can learn of the world.
 #[derive(Clone, Copy)]
@@ -24,8 +24,7 @@ pub struct Context<'a> {
     pub(super) limits: Limits,
     pub(super) surroundings: Surroundings<'a>,
     pub(super) random: RefCell<fastrand::Rng>,
-    /// Each with its width.
-    pub(super) patterns: RefCell<HashMap<String, (Rc<regex::Regex>, usize)>>,
+    pub(super) patterns: RefCell<HashMap<String, (Rc<regex::Regex>, RegexCost)>>,
     pub(super) templates: RefCell<HashMap<String, Rc<Expr>>>,
     /// The files read as text, so that all instances share one copy.
     pub(super) texts: RefCell<HashMap<String, Value>>,

@@ -37,9 +37,9 @@ pub use names::{
     RolloutAction, RolloutMode, RolloutStatus, SetupAction, SetupSection, Status, SyncStatus, Syntax, VariableOrigin,
     VerificationStatus, Whitespace, first_names,
 };
+pub use patterns::cost::{MOST_SEARCH_STEPS, RegexCost};
 pub use patterns::glob::{Globs, split_each, split_names};
 pub use patterns::glob_relations::{Witness, find_name};
-pub use patterns::width::regex_width;
 pub use rules::{DEFAULT_FENCE_PREFIX, Rules, newer_consul_refuses, path_problem};
 pub use state::{Override, State, StateKey, StateResource, common_folder};
 pub use times::{future_time, past_time};

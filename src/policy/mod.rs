@@ -3,6 +3,7 @@
 //! A violation's summary quotes no part of a value, so it may go to a forge. Its detail may, unless that is sensitive.
 
 mod case;
+mod explaining;
 mod mistake;
 mod parsing;
 mod patterns;

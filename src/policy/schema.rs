@@ -6,13 +6,13 @@ use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::Value;
 
+use super::explaining::{children, errors_fit};
 use super::mistake::{Mistake, brief};
-use super::patterns::{CACHE_BYTES, PatternBudget};
+use super::patterns::{CACHE_BYTES, PatternBudget, Searches};
 use crate::model::nearest_name;
 
 /// Of one value.
 const MOST_ERRORS: usize = 10;
-const MOST_SUBSCHEMAS: usize = 100_000;
 /// A text passes each of these, whatever it holds.
 const NOT_FOR_TEXT: &str = "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf required properties \
     patternProperties additionalProperties propertyNames minProperties maxProperties dependentRequired items prefixItems \
@@ -31,6 +31,7 @@ const OTHER_KEYWORDS: &str = "type enum const format pattern minLength maxLength
 pub struct Schema {
     source: Value,
     validator: Validator,
+    pub(super) searches: Searches,
     /// The names that it spells out, which are therefore no secret.
     names: HashSet<String>,
 }
@@ -38,7 +39,7 @@ pub struct Schema {
 impl Schema {
     /// Patterns run in linear time, and so have no look-around and no backreference.
     pub(super) fn compile(schema: &Value, budget: &PatternBudget) -> Result<Self, Mistake> {
-        budget.charge(schema)?;
+        let searches = budget.charge(schema)?;
         let patterns = PatternOptions::regex().dfa_size_limit(CACHE_BYTES);
         let options = jsonschema::options().offline().with_pattern_options(patterns);
         let built = options.should_validate_formats(true).should_ignore_unknown_formats(false).build(schema);
@@ -52,7 +53,7 @@ impl Schema {
         })?;
         let mut names = HashSet::new();
         collect_names(schema, &mut names);
-        Ok(Self { source: schema.clone(), validator, names })
+        Ok(Self { source: schema.clone(), validator, searches, names })
     }
 
     /// A keyword that would let every text pass unnoticed, since no `type` refuses it.
@@ -67,7 +68,7 @@ impl Schema {
 
     /// For a value that it does not accept: a clause that quotes none of it, and lines that do.
     pub fn explain(&self, value: &Value) -> (String, String) {
-        let errors = self.unfolds_within_bounds(depth_of(value)).then(|| self.validator.iter_errors(value));
+        let errors = errors_fit(&self.source, value).then(|| self.validator.iter_errors(value));
         let errors: Vec<_> = errors.into_iter().flatten().take(MOST_ERRORS).collect();
         let line = |error: &ValidationError<'_>| match error.instance_path().as_str() {
             "" => format!("{}.", brief(error)),
@@ -76,44 +77,6 @@ impl Schema {
         let verdict =
             errors.first().map_or("the value does not match the schema".to_owned(), |it| self.masked(it, value));
         (verdict, errors.iter().map(line).collect::<Vec<_>>().join("\n"))
-    }
-
-    /// A verdict takes each reference once, but a list of errors takes every way to it, and those can double at each
-    /// step. So this counts the subschemas that could apply to a value of this depth.
-    fn unfolds_within_bounds(&self, depth: usize) -> bool {
-        let mut pending = vec![(&self.source, depth)];
-        for _ in 0..MOST_SUBSCHEMAS {
-            let Some((schema, depth)) = pending.pop() else { return true };
-            for (keyword, inner) in schema.as_object().into_iter().flatten() {
-                let (is_named, step) = match &**keyword {
-                    "$ref" | "$dynamicRef" | "$recursiveRef" => {
-                        let Some(target) = inner.as_str().and_then(|name| self.target(name)) else { return false };
-                        pending.push((target, depth));
-                        continue;
-                    }
-                    "allOf" | "anyOf" | "oneOf" | "not" | "if" | "then" | "else" => (false, 0),
-                    "dependentSchemas" | "dependencies" => (true, 0),
-                    "properties" | "patternProperties" => (true, 1),
-                    "items" | "prefixItems" | "additionalItems" | "unevaluatedItems" | "contains" => (false, 1),
-                    "additionalProperties" | "unevaluatedProperties" | "propertyNames" => (false, 1),
-                    _ => continue,
-                };
-                let Some(depth) = depth.checked_sub(step) else { continue };
-                match is_named || inner.is_array() {
-                    true => pending.extend(children(inner).map(|each| (each, depth))),
-                    false => pending.push((inner, depth)),
-                }
-            }
-            if pending.len() > MOST_SUBSCHEMAS {
-                break;
-            }
-        }
-        false
-    }
-
-    /// Only a plain pointer is followed.
-    fn target(&self, reference: &str) -> Option<&Value> {
-        self.source.pointer(reference.strip_prefix('#')?)
     }
 
     fn masked(&self, error: &ValidationError<'_>, value: &Value) -> String {
@@ -173,13 +136,4 @@ fn collect_names(schema: &Value, names: &mut HashSet<String>) {
     let escaped = |name: &String| name.replace('~', "~0").replace('/', "~1");
     names.extend(schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys()).map(escaped));
     children(schema).for_each(|inner| collect_names(inner, names));
-}
-
-fn depth_of(value: &Value) -> usize {
-    children(value).map(|inner| depth_of(inner) + 1).max().unwrap_or(0)
-}
-
-fn children(value: &Value) -> impl Iterator<Item = &Value> {
-    let members = value.as_object().into_iter().flat_map(|members| members.values());
-    members.chain(value.as_array().into_iter().flatten())
 }

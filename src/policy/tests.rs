@@ -146,6 +146,39 @@ fn references_that_loop_or_multiply_end() {
 }
 
 #[test]
+fn errors_are_listed_only_if_they_fit() {
+    let zeros = json!(vec![0; 20_000]).to_string();
+    let numbers = Vec::from_iter(1..1000);
+    let constants = Vec::from_iter(numbers.iter().map(|number| json!({"const": number})));
+    let names = Vec::from_iter(numbers.iter().map(i32::to_string));
+    for (schema, value) in [
+        (json!({"anyOf": constants}), &zeros),
+        (json!({"items": {"anyOf": constants}}), &zeros),
+        (json!({"items": {"enum": numbers}}), &zeros),
+        (json!({"items": {"required": names}}), &zeros.replace('0', "{}")),
+    ] {
+        assert_says(&of_value("json", &schema, "a", value), Some("does not match the schema"), "too many errors");
+    }
+    let ordinary = json!({"items": {"type": "integer", "minimum": 1}});
+    assert_says(&of_value("json", &ordinary, "a", &zeros), Some("the value at /0 is less"), "a long list");
+}
+
+#[test]
+fn a_search_that_could_take_too_long_is_refused() {
+    let slow = json!({"pattern": "[ab]*a[ab]{9000}c"});
+    let many = Vec::from_iter((0..100).map(|number| json!({"pattern": format!("a[ab]{{90}}c{number}")})));
+    for (schema, value) in [
+        (slow.clone(), json!("ab".repeat(50_000))),
+        (json!({"items": slow}), json!(vec!["ab".repeat(5000); 10])),
+        (json!({"anyOf": many}), json!("ab".repeat(50_000))),
+    ] {
+        assert_says(&of_value("json", &schema, "a", &value.to_string()), Some("so it was not checked"), "a long text");
+    }
+    let ordinary = json!({"pattern": "^[ab]+$"});
+    assert_says(&of_value("text", &ordinary, "a", &"ab".repeat(150_000)), None, "a short pattern");
+}
+
+#[test]
 fn a_rule_sees_the_plan_and_never_passes_by_failing() {
     let changes = [
         change("web/a", None, Some("1")),
@@ -307,6 +340,8 @@ fn the_patterns_of_one_policy_share_a_budget() {
         vec![check(json!({"anyOf": in_one_schema}))],
         vec![check(json!({"$ref": "#/x-hidden", "x-hidden": {"patternProperties": as_names}}))],
         Vec::from_iter((0..100).map(|number| check(json!({"pattern": large(number)})))),
+        vec![check(json!({"pattern": format!("(?i){}", r"\p{Any}".repeat(9000))}))],
+        vec![check(json!({"pattern": "(a?)".repeat(7500)}))],
     ] {
         let mistake = compiled(json!({"values": checks})).err().unwrap();
         assert!(mistake.starts_with("values[") && mistake.contains("compile to more than 64 MiB"), "{mistake}");

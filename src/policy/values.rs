@@ -69,6 +69,11 @@ pub(super) fn check<'a>(
                 (Err(Unreadable { verdict, particulars }), _) => {
                     breaches.add(check.severity, || word(verdict, particulars));
                 }
+                (Ok(value), Some(schema)) if schema.searches.could_take_too_long(&value) => {
+                    let verdict = "the value is too long for the schema's patterns, so it was not checked";
+                    let advice = "Use fewer patterns, or bound a length with maxLength and not with a count in braces.";
+                    breaches.add(PolicySeverity::Error, || word(verdict.to_owned(), advice.to_owned()));
+                }
                 (Ok(value), Some(schema)) if !schema.accepts(&value) => breaches.add(check.severity, || {
                     let (verdict, particulars) = schema.explain(&value);
                     word(verdict, particulars)

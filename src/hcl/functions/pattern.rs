@@ -7,7 +7,7 @@ use regex::{Captures, Regex, RegexBuilder};
 use super::definition::{Arguments, Function, function};
 use crate::hcl::context::Text;
 use crate::hcl::{Error, Result, Type, Value};
-use crate::model::{Code, regex_width};
+use crate::model::{Code, MOST_SEARCH_STEPS, RegexCost};
 
 pub const FUNCTIONS: &[Function] =
     &[function("regex", 2..=2, regex), function("regexall", 2..=2, regexall), function("replace", 3..=3, replace)];
@@ -15,8 +15,9 @@ pub const FUNCTIONS: &[Function] =
 const LONGEST_PATTERN: usize = 1 << 16;
 const LARGEST_PROGRAM: usize = 2 << 20;
 const MOST_CACHED: usize = 64;
-/// Of one search, which the time limit cannot interrupt. They take a few seconds.
-const MOST_STEPS: usize = 500_000_000;
+/// A pattern keeps the memory of its last search, which grows with its groups.
+const MOST_CACHED_GROUPS: usize = 128;
+const MOST_FOLDED_CLASSES: usize = 100;
 
 fn regex(a: &Arguments<'_>) -> Result<Value> {
     let text = a.text(1)?;
@@ -90,19 +91,19 @@ fn shaped(pattern: &Regex, group: impl Fn(usize) -> Value) -> Value {
 
 /// The compiled pattern, and the steps that one search of `text` can take.
 fn prepare(a: &Arguments<'_>, index: usize, pattern: &str, text: &str) -> Result<(Rc<Regex>, usize)> {
-    let (regex, width) = compile(a, index, pattern)?;
-    let steps = width.saturating_mul(text.len());
-    if steps > MOST_STEPS {
-        let detail =
-            format!("The pattern's length, with its repetitions written out, times the text's may be {MOST_STEPS}.");
-        return Err(Error::new(Code::LimitExceeded, "The search could take too long").detail(detail).fatal());
+    let (regex, cost) = compile(a, index, pattern)?;
+    let steps = cost.steps(text.len());
+    if steps > MOST_SEARCH_STEPS {
+        let detail = format!(
+            "The pattern's length, with its repetitions written out, times the text's may be {MOST_SEARCH_STEPS}."
+        );
+        return Err(past_limit("The search could take too long", detail));
     }
     a.context.work(steps)?;
     Ok((regex, steps))
 }
 
-/// With its width.
-fn compile(a: &Arguments<'_>, index: usize, pattern: &str) -> Result<(Rc<Regex>, usize)> {
+fn compile(a: &Arguments<'_>, index: usize, pattern: &str) -> Result<(Rc<Regex>, RegexCost)> {
     let mut cache = a.context.patterns.borrow_mut();
     if let Some(compiled) = cache.get(pattern) {
         return Ok(compiled.clone());
@@ -110,17 +111,33 @@ fn compile(a: &Arguments<'_>, index: usize, pattern: &str) -> Result<(Rc<Regex>,
     if pattern.len() > LONGEST_PATTERN {
         return Err(a.invalid(index, "The pattern is too long."));
     }
+    let translated = translate(pattern);
+    let cost = RegexCost::of(&translated);
+    if cost.folded_classes > MOST_FOLDED_CLASSES {
+        let detail = format!(r"With (?i), it may have {MOST_FOLDED_CLASSES} large classes, such as \pL.");
+        return Err(past_limit("The pattern would take too long to compile", detail));
+    }
     a.context.work(LARGEST_PROGRAM)?;
-    let compiled = RegexBuilder::new(&translate(pattern)).size_limit(LARGEST_PROGRAM).build().map_err(|error| {
+    let largest = LARGEST_PROGRAM / cost.memory_factor();
+    let compiled = RegexBuilder::new(&translated).size_limit(largest).build().map_err(|error| {
+        if let regex::Error::CompiledTooBig(_) = error {
+            let detail = format!("It may compile to {LARGEST_PROGRAM} bytes, and to less if it has many groups.");
+            return past_limit("The pattern is too large", detail);
+        }
         let message = error.to_string();
         let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
         a.invalid(index, format!("It is not a valid regular expression: {cause}."))
     })?;
-    if cache.len() >= MOST_CACHED {
+    let cached_groups: usize = cache.values().map(|(regex, _)| regex.captures_len()).sum();
+    if cache.len() >= MOST_CACHED || cached_groups >= MOST_CACHED_GROUPS {
         cache.clear();
     }
-    let width = regex_width(compiled.as_str());
-    Ok(cache.entry(pattern.to_owned()).or_insert((Rc::new(compiled), width)).clone())
+    Ok(cache.entry(pattern.to_owned()).or_insert((Rc::new(compiled), cost)).clone())
+}
+
+/// `try` must not take it for a failure, since Terraform would have an answer.
+fn past_limit(summary: &str, detail: String) -> Error {
+    Error::new(Code::LimitExceeded, summary).detail(detail).fatal()
 }
 
 /// Go's classes are ASCII, and it takes as plain characters some that mean something to the regex crate.

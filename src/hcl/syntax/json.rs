@@ -26,8 +26,6 @@ pub type Schema = fn(&[Name], &str) -> Role;
 
 /// Parses JSON into a constant expression, and charges the evaluation's budget for it.
 pub fn parse_expression(context: &Context<'_>, input: Input<'_>) -> Result<Expr> {
-    // Each element takes at least two bytes of text, so this refuses what could not be paid for once it is parsed.
-    context.check_weight(memchr::memchr_iter(b',', input.text.as_bytes()).count().saturating_mul(size_of::<Expr>()))?;
     context.charge(input.text.len())?;
     parse(input, context.limits())
 }
@@ -39,18 +37,24 @@ pub fn parse_body(input: Input<'_>, limits: &Limits, schema: Schema) -> Result<B
 /// Parses JSON into literals, tuples and objects.
 fn parse(input: Input<'_>, limits: &Limits) -> Result<Expr> {
     let nesting = nesting_limit(limits);
-    let mut literals = Literals { input, last_number: 0..0 };
-    json::parse(input.text, nesting, usize::MAX, &mut literals).map_err(|broken| match broken {
+    let mut literals = Literals { input, long_number: None };
+    // Each value is held as an expression, twice while its list grows, and then as a value.
+    let most_values = limits.evaluation_bytes / (4 * size_of::<Expr>());
+    json::parse(input.text, nesting, most_values, &mut literals).map_err(|broken| match broken {
         Broken::Syntax { at, problem } => Error::syntax(format!("Invalid JSON: {problem}"), input.span(at, at + 1)),
         Broken::TooDeep { at } => Error::too_deep(nesting).at(input.span(at, at + 1)),
-        Broken::TooLarge => Number::too_long().at(input.span(literals.last_number.start, literals.last_number.end)),
+        Broken::TooLarge => match literals.long_number {
+            Some(span) => Number::too_long().at(span),
+            None => Error::limit("The JSON has too many values", "evaluation_bytes", limits.evaluation_bytes)
+                .at(input.span(0, 1)),
+        },
     })
 }
 
 struct Literals<'a> {
     input: Input<'a>,
-    /// Only a number can be too large.
-    last_number: Range<usize>,
+    /// Where a number is, if that is what was too large.
+    long_number: Option<Span>,
 }
 
 impl Literals<'_> {
@@ -68,8 +72,11 @@ impl<'a> Builder<'a> for Literals<'a> {
             Scalar::Null => Data::Null(Type::Any),
             Scalar::Bool(truth) => Data::Bool(truth),
             Scalar::Number(text) => {
-                self.last_number = range.clone();
-                Data::Number(Number::parse(text).ok().flatten().ok_or(Broken::TooLarge)?)
+                let Ok(Some(number)) = Number::parse(text) else {
+                    self.long_number = Some(self.input.span(range.start, range.end));
+                    return Err(Broken::TooLarge);
+                };
+                Data::Number(number)
             }
             Scalar::String(text) => Value::string(&text).data,
         };

@@ -1,5 +1,5 @@
 //! Patterns that users write.
 
+pub mod cost;
 pub mod glob;
 pub mod glob_relations;
-pub mod width;

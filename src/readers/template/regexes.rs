@@ -7,20 +7,21 @@ use regex::{Regex, RegexBuilder};
 
 use super::functions::{Problem, fits};
 use super::value::Value::{self, Bool, Text};
-use crate::model::regex_width;
+use crate::model::RegexCost;
 
 pub const FUNCTIONS: [&str; 2] = ["regexMatch", "regexReplaceAll"];
 
 const LONGEST_EXPRESSION: usize = 16 << 10;
 /// Most expressions fit the first, and so cost little.
 const PROGRAM_SIZES: [usize; 2] = [16 << 10, 1 << 20];
+const WORK_OF_A_FOLDED_CLASS: usize = 1 << 20;
 const STEPS_IN_A_BYTE_OF_WORK: usize = 8;
 
 /// The expressions of one rendering.
 #[derive(Default)]
 pub struct Regexes {
-    /// Each with its width. `None` if it does not compile.
-    compiled: HashMap<Rc<str>, Option<(Regex, usize)>>,
+    /// `None` for one that does not compile.
+    compiled: HashMap<Rc<str>, Option<(Regex, RegexCost)>>,
 }
 
 impl Regexes {
@@ -35,8 +36,8 @@ impl Regexes {
             self.compiled.insert(expression.clone(), compile(expression, work_left)?);
         }
         // Go's expressions are nearly Rust's, so one that does not compile here may do so there.
-        let (regex, width) = self.compiled[expression].as_ref().ok_or(Problem::CannotTell)?;
-        let search = width.saturating_mul(text.len()) / STEPS_IN_A_BYTE_OF_WORK;
+        let (regex, cost) = self.compiled[expression].as_ref().ok_or(Problem::CannotTell)?;
+        let search = cost.steps(text.len()) / STEPS_IN_A_BYTE_OF_WORK;
         pay(search, work_left)?;
         let Some(replacement) = replacement else { return Ok(Bool(regex.is_match(text))) };
         fits(text.len().saturating_mul(replacement.len()))?;
@@ -46,14 +47,16 @@ impl Regexes {
     }
 }
 
-fn compile(expression: &str, work_left: &mut usize) -> Result<Option<(Regex, usize)>, Problem> {
+fn compile(expression: &str, work_left: &mut usize) -> Result<Option<(Regex, RegexCost)>, Problem> {
     if expression.len() > LONGEST_EXPRESSION {
         return Err(Problem::TooLarge);
     }
+    let cost = RegexCost::of(expression);
     for size in PROGRAM_SIZES {
-        pay(size.max(64 * expression.len()), work_left)?;
+        let memory = size * cost.memory_factor();
+        pay(memory.max(64 * expression.len()) + cost.folded_classes * WORK_OF_A_FOLDED_CLASS, work_left)?;
         if let Ok(regex) = RegexBuilder::new(expression).size_limit(size).dfa_size_limit(4 * size).build() {
-            return Ok(Some((regex, regex_width(expression))));
+            return Ok(Some((regex, cost)));
         }
     }
     Ok(None)

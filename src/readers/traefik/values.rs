@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::tree::{Kind, Node};
-use crate::model::regex_width;
+use crate::model::RegexCost;
 
 enum Check {
     /// Each member of the list must pass, and be what the words say.
@@ -117,7 +117,14 @@ pub fn is_regex(text: &str) -> bool {
     const LONGEST: usize = 16 << 10;
     /// Go allows no more repetitions.
     const MOST_REPEATS: usize = 1000;
-    text.len() <= LONGEST && regex_syntax::parse(text).is_ok() && regex_width(text) <= MOST_REPEATS + text.len()
+    const MOST_FOLDED_CLASSES: usize = 8;
+    if text.len() > LONGEST {
+        return false;
+    }
+    let cost = RegexCost::of(text);
+    // Only well-formed text has such classes, and looking up their names would take seconds.
+    let is_taken_on_trust = cost.folded_classes > MOST_FOLDED_CLASSES;
+    cost.width <= MOST_REPEATS + text.len() && (is_taken_on_trust || regex_syntax::parse(text).is_ok())
 }
 
 fn is_status(text: &str) -> bool {

@@ -38,6 +38,9 @@ fn expressions_that_explode() {
         r#"regex("( {100}){100}b", format("%99999s", ""))"#,
         r#"regexall("( {100}){100}b", format("%99999s", ""))"#,
         r#"replace(format("%99999s", ""), "/( {100}){100}b/", "")"#,
+        r#"regex(replace(format("%7500s", ""), " ", "(a?)"), "a")"#,
+        r#"regex("(?i)${replace(format("%9000s", ""), " ", "\\p{Any}")}", "a")"#,
+        r#"jsondecode("[${replace(format("%200000s", ""), " ", "[0],")}0]")"#,
         r#"join(format("%999999s", ""), range(1000))"#,
         r#"jsondecode(replace(format("%9999s", ""), " ", "["))"#,
         r#"yamldecode(replace(format("%9999s", ""), " ", "["))"#,
@@ -68,6 +71,14 @@ fn values_that_double() {
         assert_eq!(world.codes(), [Code::LimitExceeded], "{step}");
     }
     assert_refused(World::of(&chain("1", "[@]", 1000)), "a value that nests");
+}
+
+#[test]
+fn a_pattern_may_have_many_groups_and_ignore_case() {
+    let mut fields = world(r#"length(regex(join(",", [for n in range(50) : "(\\w+)"]), join(",", range(50))))"#);
+    assert_eq!(fields.declare().unwrap().outputs["x"].json, "[50]");
+    let mut name = world(r#"regex("(?i)^\\p{Lu}[\\w.-]+$", "web-1.prod")"#);
+    assert_eq!(name.declare().unwrap().outputs["x"].json, r#"["web-1.prod"]"#);
 }
 
 #[test]
