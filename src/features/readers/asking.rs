@@ -11,6 +11,7 @@ use super::fetching::{KeyFetcher, home_of};
 use crate::app::App;
 use crate::app::access::checked::{Checked, may};
 use crate::app::compute::compute;
+use crate::app::configs::judges::deadline;
 use crate::app::consul::secrecy::ClusterSecrecy;
 use crate::app::error::{Error, Result};
 use crate::app::readers::follower::Patience;
@@ -28,6 +29,8 @@ pub struct Readership {
     unanswered: Vec<String>,
     /// Without Consul's values, a path that is computed from one is only guessed, and no reader is seen to be blocked.
     has_missed_consul: bool,
+    /// Some readers were not looked into.
+    is_out_of_time: bool,
     /// In order of name.
     readers: Vec<Evaluated>,
     /// Those that it manages, holds absent, or has deleted.
@@ -79,6 +82,7 @@ pub async fn readership(app: &App, workspace: &Checked<may::View>, patience: Pat
         let privacy =
             Privacy { is_private: &|key| !state.keys.contains_key(key), is_withheld: &|key| secrecy.hides(key) };
         let mut fetcher = KeyFetcher::new(&connection, CONSUL_PATIENCE);
+        let out_of_time = deadline(&app.limits);
         for (answer, follower) in answers {
             let home = Handle::current().block_on(tokio::time::timeout(CONSUL_PATIENCE, home_of(&app, &follower)));
             let home = home.ok().flatten();
@@ -87,13 +91,15 @@ pub async fn readership(app: &App, workspace: &Checked<may::View>, patience: Pat
             }
             let Some(home) = home else { continue };
             let concerned = Vec::from_iter(answer.readers.iter().filter(|reader| reader.may_read_under(&start)));
-            found.readers.extend(fetcher.ask_each(&concerned, &Changes::default(), privacy, |reader, keys| {
-                Evaluated {
+            let readers = fetcher.ask_each(&concerned, &Changes::default(), privacy, |reader, keys| {
+                (!out_of_time()).then(|| Evaluated {
                     name: reader.name.clone(),
                     instances: reader.instances(),
                     usage: Usage::of(reader, &home, keys),
-                }
-            }));
+                })
+            });
+            found.is_out_of_time |= readers.iter().any(Option::is_none);
+            found.readers.extend(readers.into_iter().flatten());
         }
         found.readers.sort_by(|a, b| a.name.cmp(&b.name));
         Readership { has_missed_consul: fetcher.has_missed_consul, ..found }
@@ -139,7 +145,11 @@ impl Readership {
     pub fn warnings(&self) -> Vec<String> {
         let of_source = |name| format!("the source of readers {name:?} does not answer, so there may be more readers");
         let of_consul = "Consul does not answer, so there may be more readers, and some may be blocked";
-        self.unanswered.iter().map(of_source).chain(self.has_missed_consul.then(|| of_consul.to_owned())).collect()
+        let of_time = "the readers took longer than KVPLAN_MAX_EVALUATION_SECONDS, so there may be more readers";
+        let mut warnings = Vec::from_iter(self.unanswered.iter().map(of_source));
+        warnings.extend(self.has_missed_consul.then(|| of_consul.to_owned()));
+        warnings.extend(self.is_out_of_time.then(|| of_time.to_owned()));
+        warnings
     }
 
     /// The keys that have a known reader. It is refused while that cannot be told, since people delete the others.

@@ -18,10 +18,16 @@ use serde::{Deserialize, Serialize};
 
 use self::lookups::Lookups;
 pub use self::outcome::Outcome;
+use self::render::MOST_WORK;
 use self::syntax::{Parsed, SyntaxError};
 use super::keys::{Changes, Keys, Moment};
 use super::pattern::Pattern;
 use crate::model::{Key, Scope};
+
+/// Each template's reach is worked out as it is loaded, with no time limit, so that work must follow its length. One that
+/// needs more may reach any key, and is then rendered for every plan.
+const WORK_FOR_REACH: usize = 256 << 10;
+const WORK_FOR_REACH_PER_BYTE: usize = 32;
 
 /// A template as its job gives it. It is stored, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,8 +78,10 @@ impl From<TemplateSpec> for Template {
         let right = spec.right_delimiter.as_deref().unwrap_or("}}");
         let parsed = spec.text.as_ref().map(|text| syntax::parse(text, left, right));
         let mut template = Self { spec, parsed, reach: BTreeSet::new() };
+        let length = template.spec.text.as_ref().map_or(0, String::len);
+        let most_work = MOST_WORK.min(WORK_FOR_REACH + WORK_FOR_REACH_PER_BYTE * length);
         // With every key unknown, each branch is taken.
-        let mut outcome = template.evaluate(Lookups::blind());
+        let mut outcome = template.evaluate(Lookups::blind(), most_work);
         if outcome.failure.is_some() && template.names_a_lookup() {
             outcome.guesses.insert(Pattern::anything());
         }
@@ -127,7 +135,7 @@ impl Template {
             None => home.clone(),
         };
         let text = self.spec.text.as_deref().unwrap_or_default();
-        let mut outcome = self.evaluate(Lookups::new(home, keys, moment, text));
+        let mut outcome = self.evaluate(Lookups::new(home, keys, moment, text), MOST_WORK);
         if self.spec.is_env_file && !outcome.is_broken() {
             env_file::check(&mut outcome);
         }
@@ -139,7 +147,7 @@ impl Template {
         text.split(|next: char| !next.is_alphanumeric()).any(|word| lookups::FUNCTIONS.contains(&word))
     }
 
-    fn evaluate(&self, lookups: Lookups<'_>) -> Outcome {
+    fn evaluate(&self, lookups: Lookups<'_>, most_work: usize) -> Outcome {
         match &self.parsed {
             None => Outcome::opaque("comes from a file that is not in the job, so it may read any key"),
             Some(Err(SyntaxError::TooDeep)) => Outcome::opaque("is nested too deeply for kvplan to follow"),
@@ -147,7 +155,7 @@ impl Template {
             Some(Err(_)) if self.names_a_lookup() => Outcome::opaque("is not a template that kvplan can parse"),
             Some(Err(error)) => Outcome { failure: Some(error.to_string()), ..Outcome::default() },
             Some(Ok(parsed)) => {
-                render::render(parsed, &self.spec.environment, self.spec.fails_on_missing_field, lookups)
+                render::render(parsed, &self.spec.environment, self.spec.fails_on_missing_field, lookups, most_work)
             }
         }
     }

@@ -11,7 +11,7 @@ use super::syntax::{Keyword, Node, Parsed, Pipeline, Term};
 use super::value::{Piece, Symbol, Value, append};
 
 /// Work is counted in bytes handled. It bounds both time and memory.
-const MOST_WORK: usize = 32 << 20;
+pub const MOST_WORK: usize = 32 << 20;
 const WORK_OF_A_STEP: usize = 128;
 const MOST_DEPTH: usize = 100;
 /// They wait until they have something to give.
@@ -59,6 +59,7 @@ pub fn render(
     environment: &BTreeMap<String, String>,
     fails_on_missing_field: bool,
     lookups: Lookups<'_>,
+    most_work: usize,
 ) -> Outcome {
     let mut renderer = Renderer {
         defined: &parsed.defined,
@@ -73,7 +74,7 @@ pub fn render(
         maybe_skipped: None,
         blurs: 0,
         line: 1,
-        work_left: MOST_WORK,
+        work_left: most_work,
         depth: 0,
     };
     match renderer.template(&parsed.body, Value::Nil) {

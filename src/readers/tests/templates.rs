@@ -82,11 +82,22 @@ fn no_part_of_a_template_panics() {
 }
 
 #[test]
+fn a_costly_template_is_followed_only_for_a_plan() {
+    let costly = spec(r#"{{ range loop 5000 }}{{ end }}{{ key "a" }}"#);
+    assert!(Template::from(costly.clone()).may_read_under("other/"));
+    assert!(!Template::from(spec(r#"{{ range loop 50 }}{{ end }}{{ key "a" }}"#)).may_read_under("other/"));
+    assert_eq!(of_a(costly, "1", None).unwrap().effect, Blocks);
+    assert!(of_a(spec(r#"{{ range loop 5000 }}{{ end }}{{ key "b" }}"#), "1", None).is_none());
+}
+
+#[test]
 fn work_that_no_output_shows_is_counted() {
     let often = |body: &str| format!("{{{{ range $n := loop 20000 }}}}{body}{{{{ end }}}}");
     let long = "a".repeat(1 << 20);
     for (what, text) in [
         ("compiling", often(r#"{{ if regexMatch (printf "\\pL{15}%d" $n) "" }}{{ end }}"#)),
+        ("ignoring case", format!(r#"{{{{ regexMatch `(?i){}` "" }}}}"#, r"\p{Any}".repeat(2000))),
+        ("many groups", format!(r#"{{{{ regexReplaceAll "{}" "$1" "a" }}}}"#, "(a?)".repeat(4000))),
         ("one search", format!(r#"{{{{ regexMatch "(a{{100}}){{100}}b" "{long}" }}}}"#)),
         ("a search for each match", format!(r#"{{{{ regexReplaceAll ".*b|a" "" "{long}" }}}}"#)),
         ("a long text", often(&format!(r#"{{{{ if "{long}" }}}}{{{{ end }}}}"#))),

@@ -1,10 +1,10 @@
-//! A Nomad that hangs.
+//! A Nomad that hangs, and templates that take too long.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{idle, plan, start};
-use crate::support::{APP, Api, Nomad, codes, eventually};
+use super::{idle, plan, start, templates};
+use crate::support::{APP, Api, Nomad, Rig, codes, eventually};
 
 #[tokio::test]
 async fn a_hung_nomad_holds_back_only_what_would_apply_itself() {
@@ -42,6 +42,17 @@ async fn a_hung_nomad_holds_back_only_what_would_apply_itself() {
     nomad.process.signal(Signal::CONT);
     assert!(codes(&until_it_is(&server, &held, "errored").await).contains(&"breaks_reader"));
     assert_eq!(consul.keys().await["app/late"], "1");
+}
+
+#[tokio::test]
+async fn no_key_is_called_unread_when_the_readers_take_too_long() {
+    let rig = Rig::start_with(|server| server.env("KVPLAN_MAX_EVALUATION_SECONDS", "2")).await;
+    rig.applied(&json!({"app/read": "1", "app/unread": "1"})).await;
+    let slow = r#"{{ key "app/read" }}{{ range $n := loop 30 }}{{ regexMatch (printf "\\pL{20}%d" $n) "" }}{{ end }}"#;
+    templates(&rig, (0..100).map(|number| (format!("file{number}"), slow)).collect()).await;
+
+    let refusal = rig.get(&format!("{APP}/state/keys?unread=true")).await.problem(409, "readers_unknown");
+    assert!(refusal.to_string().contains("KVPLAN_MAX_EVALUATION_SECONDS"), "{refusal}");
 }
 
 async fn until_it_is(api: &Api, plan: &Value, status: &str) -> Value {
