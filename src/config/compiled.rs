@@ -57,12 +57,14 @@ impl Compiled {
     /// The declaration's warnings are those of this evaluation, and do not repeat [`Compiled::warnings`].
     pub fn declare(&self, inputs: &mut Inputs<'_>) -> Result<Declaration, Vec<Diagnostic>> {
         self.check_prefixes(inputs.state)?;
-        match &self.0 {
-            Form::Terraform(configuration) => configuration.declare(inputs),
-            Form::Tree(tree) if tree.has_secrets => tree.declare(inputs),
-            Form::Tree(tree) => Ok(without_variables(tree.declare(inputs)?, inputs)),
-            Form::Flat(flat) => Ok(without_variables(flat.declare(inputs)?, inputs)),
-        }
+        let declaration = match &self.0 {
+            Form::Terraform(configuration) => configuration.declare(inputs)?,
+            Form::Tree(tree) if tree.has_secrets => tree.declare(inputs)?,
+            Form::Tree(tree) => without_variables(tree.declare(inputs)?, inputs),
+            Form::Flat(flat) => without_variables(flat.declare(inputs)?, inputs),
+        };
+        inputs.limits.check_declared_bytes(&declaration)?;
+        Ok(declaration)
     }
 
     /// The prefixes that would also own their neighbours, as `web` owns `webhooks/`. Terraform's may, as in its provider.

@@ -1,6 +1,6 @@
 //! The bounds on what one request can make the server do.
 
-use super::{Code, Diagnostic, Files};
+use super::{Code, Declaration, Diagnostic, Files};
 
 /// In one setup file, and in one rollout.
 pub const MOST_WORKSPACES: usize = 10_000;
@@ -35,7 +35,7 @@ impl Limits {
         nesting: 128,
         module_depth: 32,
         evaluation_seconds: 60,
-        evaluation_bytes: 1 << 30,
+        evaluation_bytes: 512 << 20,
     };
 
     /// Refuses a configuration with too many files, or too many bytes in them.
@@ -45,6 +45,17 @@ impl Limits {
         }
         let bytes: usize = files.values().map(|bytes| bytes.len()).sum();
         if bytes > self.body_bytes { Err(self.too_many_bytes()) } else { Ok(()) }
+    }
+
+    /// Keys can share one value while they are declared, but a plan stores it for each, in its changes and in its state.
+    pub fn check_declared_bytes(&self, declaration: &Declaration) -> Result<(), Diagnostic> {
+        let keys = declaration.resources.iter().flat_map(|resource| &resource.keys);
+        let bytes: usize = keys.map(|key| key.path.len() + key.content.bytes.len()).sum();
+        if bytes <= self.evaluation_bytes / 2 {
+            return Ok(());
+        }
+        let summary = format!("the declared keys hold {bytes} bytes, more than half of what an evaluation may build");
+        Err(Self::exceeded(summary, "evaluation_bytes", self.evaluation_bytes))
     }
 
     pub fn too_many_files(&self) -> Diagnostic {

@@ -1,7 +1,7 @@
 //! Requests that are wrong get an error that names the cause, and change nothing.
 
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{APP, Api, Reply, Rig, codes, owning};
 
@@ -92,6 +92,31 @@ async fn what_is_too_large_names_its_limit() {
     assert_eq!(codes(&plan), ["value_too_large"]);
     assert!(["app/large", "txn_max_req_len"].iter().all(|named| plan.to_string().contains(named)), "{plan}");
     assert_eq!(rig.consul.keys().await, json!({}));
+}
+
+#[tokio::test]
+async fn a_value_counts_once_for_each_key_that_shares_it() {
+    let rig = Rig::start().await;
+    let terraform = r#"
+        locals { large = format("%300000s", "") }
+        resource "consul_keys" "many" {
+          count = 20000
+          key {
+            path  = "app/${count.index}"
+            value = local.large
+          }
+        }"#;
+    let datacenters = Vec::from_iter((0..100).map(|number| format!("dc{number}")));
+    let keys = Value::from_iter((0..10).map(|number| (format!("app/{number}"), "x".repeat(300_000))));
+    for config in [
+        json!({"format": "terraform", "files": {"main.tf": terraform}}),
+        json!({"format": "kv", "datacenters": datacenters, "keys": keys}),
+    ] {
+        rig.put(&format!("{APP}/config"), config).await.ok();
+        let plan = rig.plan("app", json!({})).await;
+        assert_eq!(codes(&plan), ["limit_exceeded"]);
+        assert!(plan.to_string().contains("the declared keys hold"), "{plan}");
+    }
 }
 
 #[tokio::test]

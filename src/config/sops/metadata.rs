@@ -41,8 +41,8 @@ static INI_FIELD: LazyLock<Regex> =
 static INI_HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\[\s*sops"));
 
 pub fn with_age_only(text: &str, layout: Layout, limits: &Limits) -> Result<String> {
-    if text.len() > limits.evaluation_bytes / 64 {
-        return Err("it is larger than a 64th of KVPLAN_MAX_EVALUATION_BYTES");
+    if text.len() > limits.evaluation_bytes / 32 {
+        return Err("it is larger than a 32nd of KVPLAN_MAX_EVALUATION_BYTES");
     }
     match layout {
         Layout::Json | Layout::Binary => of_json(text, limits),

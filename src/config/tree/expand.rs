@@ -219,7 +219,7 @@ impl Language {
 
 /// But for JSON's, the parsers cannot be stopped midway, and may take this many times the text's size.
 fn is_too_large(text: &str, limits: &Limits) -> bool {
-    text.len() > limits.evaluation_bytes / 64
+    text.len() > limits.evaluation_bytes / 32
 }
 
 /// For readers that let the last use of a name win.

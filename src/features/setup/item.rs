@@ -14,6 +14,8 @@ use crate::registry::any_resource::{AnyInput, AnyResource};
 use crate::registry::resource::Author;
 use crate::registry::shape::Shape;
 
+const MOST_GLOB_BYTES: usize = 4 << 20;
+
 pub type Key = (SetupSection, String);
 
 /// As its own route takes it.
@@ -37,6 +39,22 @@ pub struct Declared {
     pub inputs: Vec<(Key, SetupInput)>,
     /// By the name that a workspace is to have.
     pub earlier_names: BTreeMap<String, String>,
+}
+
+impl Declared {
+    /// A matrix repeats a glob for each workspace, and each is compiled to check it.
+    pub fn check_globs_fit(&self) -> Result<()> {
+        let patches = self.inputs.iter().filter_map(|(_, input)| match input {
+            SetupInput::Workspace(Ok(patch)) => Some(patch),
+            _ => None,
+        });
+        let lists = patches.flat_map(|patch| [&patch.ignore, &patch.sensitive, &patch.after]).flatten();
+        if lists.flatten().map(String::len).sum::<usize>() <= MOST_GLOB_BYTES {
+            return Ok(());
+        }
+        let problem = format!("their ignore, sensitive and after lists may hold {} MiB in all", MOST_GLOB_BYTES >> 20);
+        Err(Error::in_field("workspaces", problem))
+    }
 }
 
 impl SetupInput {

@@ -51,6 +51,7 @@ pub struct SetupChange {
 /// With `prune`, what the file does not name is removed from the sections that it has.
 async fn make_plan(app: &App, caller: &Caller, declared: Declared, prune: bool) -> Result<SetupPlan> {
     caller.may_serve_a_team()?;
+    declared.check_globs_fit()?;
     let mut base = Fleet::load(&mut app.store.read()).await?;
     base.assume_renames(&declared, caller)?;
     let author = Author { caller: caller.clone(), limits: app.limits };

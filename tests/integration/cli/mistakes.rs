@@ -96,6 +96,16 @@ async fn a_policy_is_saved_as_it_is_shown_unless_a_rule_is_misspelled() {
 }
 
 #[tokio::test]
+async fn a_matrix_cannot_multiply_a_glob_without_bound() {
+    let shell = Shell::start().await;
+    let numbers = Vec::from_iter(0..50);
+    let glob = "{x,y}*?".repeat(280);
+    let workspace = format!("name: 'w{{a}}-{{b}}', matrix: {{a: {numbers:?}, b: {numbers:?}}}");
+    shell.write("kvplan.yaml", format!("workspaces:\n- {{{workspace}, settings: {{ignore: ['{glob}']}}}}\n"));
+    shell.run("setup plan").fails_with("4 MiB in all");
+}
+
+#[tokio::test]
 async fn setup_names_every_mistake_and_plans_without_its_secrets() {
     let shell = Shell::start().await;
     let workspaces =
