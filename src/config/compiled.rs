@@ -63,7 +63,7 @@ impl Compiled {
             Form::Tree(tree) => without_variables(tree.declare(inputs)?, inputs),
             Form::Flat(flat) => without_variables(flat.declare(inputs)?, inputs),
         };
-        inputs.limits.check_declared_bytes(&declaration)?;
+        inputs.limits.check_declared_bytes(&declaration.resources)?;
         Ok(declaration)
     }
 

@@ -1,6 +1,6 @@
 //! The bounds on what one request can make the server do.
 
-use super::{Code, Declaration, Diagnostic, Files};
+use super::{Code, Diagnostic, Files, Resource};
 
 /// In one setup file, and in one rollout.
 pub const MOST_WORKSPACES: usize = 10_000;
@@ -48,8 +48,8 @@ impl Limits {
     }
 
     /// Keys can share one value while they are declared, but a plan stores it for each, in its changes and in its state.
-    pub fn check_declared_bytes(&self, declaration: &Declaration) -> Result<(), Diagnostic> {
-        let keys = declaration.resources.iter().flat_map(|resource| &resource.keys);
+    pub fn check_declared_bytes(&self, resources: &[Resource]) -> Result<(), Diagnostic> {
+        let keys = resources.iter().flat_map(|resource| &resource.keys);
         let bytes: usize = keys.map(|key| key.path.len() + key.content.bytes.len()).sum();
         if bytes <= self.evaluation_bytes / 2 {
             return Ok(());

@@ -63,7 +63,9 @@ impl Configuration {
 
     /// The mistakes that an evaluation finds without Consul. What depends on a variable without a value is passed over.
     pub fn rehearse(&self, rehearsal: &Rehearsal<'_>) -> Vec<Diagnostic> {
-        evaluate::rehearse(self, &self.sent, rehearsal).diagnostics
+        let mut found = evaluate::rehearse(self, &self.sent, rehearsal);
+        found.diagnostics.extend(rehearsal.limits.check_declared_bytes(&found.foreseen.resources).err());
+        found.diagnostics
     }
 
     pub fn foresee(&self, rehearsal: &Rehearsal<'_>) -> Foreseen {

@@ -96,6 +96,15 @@ async fn a_policy_is_saved_as_it_is_shown_unless_a_rule_is_misspelled() {
 }
 
 #[tokio::test]
+async fn validate_refuses_keys_that_are_too_large_together() {
+    let shell = Shell::start().await;
+    let key = "key {\npath = count.index\nvalue = local.large\n}";
+    let large = r#"locals { large = format("%300000s", "") }"#;
+    shell.write("main.tf", format!("{large}\nresource \"consul_keys\" \"many\" {{\ncount = 1000\n{key}\n}}\n"));
+    shell.run("validate .").fails_with("the declared keys hold");
+}
+
+#[tokio::test]
 async fn a_matrix_cannot_multiply_a_glob_without_bound() {
     let shell = Shell::start().await;
     let numbers = Vec::from_iter(0..50);
