@@ -58,6 +58,11 @@ impl Limits {
         Err(Self::exceeded(summary, "evaluation_bytes", self.evaluation_bytes))
     }
 
+    /// The longest text for a parser that cannot be stopped midway, and may take many times the text's size.
+    pub fn unstoppable_parse_bytes(&self) -> usize {
+        self.evaluation_bytes / 32
+    }
+
     pub fn too_many_files(&self) -> Diagnostic {
         Self::exceeded("the configuration has too many files", "files", self.files)
     }

@@ -81,7 +81,7 @@ fn bytes(value: &Value) -> usize {
     VALUE_BYTES + text + children(value).map(bytes).sum::<usize>()
 }
 
-fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(super) fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use jsonschema::PatternOptions;
 use serde_json::{Value, json};
 
-use super::explaining::children;
+use super::explaining::{children, members};
 use super::mistake::{Mistake, brief};
 use crate::model::{MOST_SEARCH_STEPS, RegexCost};
 
@@ -84,7 +84,7 @@ impl Searches {
 
 /// With the names of members.
 fn each_text(value: &Value, visit: &mut impl FnMut(&str)) {
-    let names = value.as_object().into_iter().flatten().map(|(name, _)| &**name);
+    let names = members(value).map(|(name, _)| &**name);
     names.chain(value.as_str()).for_each(&mut *visit);
     children(value).for_each(|inner| each_text(inner, visit));
 }
@@ -92,7 +92,7 @@ fn each_text(value: &Value, visit: &mut impl FnMut(&str)) {
 /// It looks under every name, since a `$ref` can make a schema of any object.
 fn collect_patterns<'a>(value: &'a Value, patterns: &mut BTreeSet<&'a str>) {
     patterns.extend(value["pattern"].as_str());
-    patterns.extend(value["patternProperties"].as_object().into_iter().flatten().map(|(pattern, _)| &**pattern));
+    patterns.extend(members(&value["patternProperties"]).map(|(pattern, _)| &**pattern));
     children(value).for_each(|inner| collect_patterns(inner, patterns));
 }
 

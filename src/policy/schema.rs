@@ -6,7 +6,7 @@ use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::Value;
 
-use super::explaining::{children, errors_fit};
+use super::explaining::{children, errors_fit, members};
 use super::mistake::{Mistake, brief};
 use super::patterns::{CACHE_BYTES, PatternBudget, Searches};
 use crate::model::nearest_name;
@@ -110,12 +110,12 @@ pub fn check_keywords(schema: &Value, field: &str) -> Result<(), Mistake> {
     for (index, item) in schema.as_array().into_iter().flatten().enumerate() {
         check_keywords(item, &format!("{field}.{index}"))?;
     }
-    for (keyword, inner) in schema.as_object().into_iter().flatten() {
+    for (keyword, inner) in members(schema) {
         let field = format!("{field}.{keyword}");
         if is_among(WITH_SCHEMAS, keyword) {
             check_keywords(inner, &field)?;
         } else if is_among(WITH_NAMED_SCHEMAS, keyword) {
-            for (name, named) in inner.as_object().into_iter().flatten() {
+            for (name, named) in members(inner) {
                 check_keywords(named, &format!("{field}.{name}"))?;
             }
         } else if !keyword.starts_with("x-") && known().all(|known| known != keyword) {
@@ -134,6 +134,6 @@ pub fn check_keywords(schema: &Value, field: &str) -> Result<(), Mistake> {
 
 fn collect_names(schema: &Value, names: &mut HashSet<String>) {
     let escaped = |name: &String| name.replace('~', "~0").replace('/', "~1");
-    names.extend(schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys()).map(escaped));
+    names.extend(members(&schema["properties"]).map(|(name, _)| escaped(name)));
     children(schema).for_each(|inner| collect_names(inner, names));
 }

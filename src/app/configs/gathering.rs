@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
 
 use super::compiler::{self, Compiler, PreparedConfig, Upload};
+use super::judges::deadline;
 use super::mirrors::{self, Mirrors};
 use super::modules::{ModuleShelf, WorkspaceModules};
 use crate::app::compute::compute;
@@ -247,13 +247,12 @@ impl Gatherer {
         let workspace = workspace.to_owned();
         let limits = self.limits;
         let done = compute(move || {
-            let start = Instant::now();
             let rehearsal = Rehearsal {
                 workspace: Some(&workspace),
                 variables: &variables,
                 fallbacks: &model::Variables::new(),
                 limits: &limits,
-                out_of_time: &|| start.elapsed().as_secs() >= limits.evaluation_seconds,
+                out_of_time: &deadline(&limits),
             };
             work(&rehearsal, &WorkspaceModules { shelf: &shelf, workspace: &workspace })
         });

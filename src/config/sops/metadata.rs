@@ -41,7 +41,7 @@ static INI_FIELD: LazyLock<Regex> =
 static INI_HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\[\s*sops"));
 
 pub fn with_age_only(text: &str, layout: Layout, limits: &Limits) -> Result<String> {
-    if text.len() > limits.evaluation_bytes / 32 {
+    if text.len() > limits.unstoppable_parse_bytes() {
         return Err("it is larger than a 32nd of KVPLAN_MAX_EVALUATION_BYTES");
     }
     match layout {

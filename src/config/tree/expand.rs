@@ -217,9 +217,9 @@ impl Language {
     }
 }
 
-/// But for JSON's, the parsers cannot be stopped midway, and may take this many times the text's size.
+/// But for JSON's, the parsers cannot be stopped midway.
 fn is_too_large(text: &str, limits: &Limits) -> bool {
-    text.len() > limits.evaluation_bytes / 32
+    text.len() > limits.unstoppable_parse_bytes()
 }
 
 /// For readers that let the last use of a name win.
