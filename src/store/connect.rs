@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgPoolOptions, PgSslMode};
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, Connection, SqlSafeStr};
 use tokio::sync::broadcast;
 
 use super::keyring::{Keyring, random};
 use super::recent_records::RecentRecords;
 use super::sql::Row;
+use super::sql::postgres::{Postgres, check_writable};
 use super::sql::sqlite::writing::Durability;
 use super::sql::sqlite::{Sqlite, off_thread};
 use super::{EncryptionKey, Error, Pools, Result, Shared, Store};
@@ -61,8 +62,6 @@ pub(super) const MIGRATIONS: &[(&str, &str, &str)] = &[
 /// So many of a server's connections may wait in Postgres. Any other transaction gives its own back, and tries again.
 const MOST_WAITING_FOR_LOCKS: usize = 4;
 const BLOB_CACHE_BYTES: usize = 40 << 20;
-/// A connection that never rests is checked only when it is replaced.
-const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub enum Location {
@@ -164,26 +163,7 @@ async fn open_postgres(options: &PgConnectOptions, lease: Duration) -> Result<Po
     first.close().await?;
 
     // A server that is paused in a transaction must lose its row locks before its lease runs out.
-    let patience = (lease * 2 / 3).as_millis() as i64;
-    let pool = PgPoolOptions::new()
-        .max_connections(16)
-        .acquire_timeout(Duration::from_secs(5))
-        .max_lifetime(CONNECTION_LIFETIME)
-        .test_before_acquire(false)
-        .after_connect(move |connection, _| {
-            Box::pin(async move {
-                check_writable(connection).await?;
-                let sql = "SELECT set_config('idle_in_transaction_session_timeout', $1::text, false)";
-                sqlx::query(sql).bind(patience).execute(connection).await.map(drop)
-            })
-        })
-        .before_acquire(|connection, seen| {
-            Box::pin(async move {
-                Ok(seen.idle_for < Duration::from_millis(250) || check_writable(connection).await.is_ok())
-            })
-        })
-        .connect_lazy_with(options);
-    Ok(Pools::Postgres(pool))
+    Ok(Pools::Postgres(Postgres::new(options, lease * 2 / 3)))
 }
 
 /// With `require` and an authority, libpq verifies the certificate's chain. sqlx would accept any certificate.
@@ -197,18 +177,6 @@ fn verifying_as_libpq(options: &PgConnectOptions) -> PgConnectOptions {
         }
         _ => options.clone(),
     }
-}
-
-/// After a failover the address can lead to a standby. sqlx ignores `target_session_attrs`, which would tell.
-async fn check_writable(connection: &mut PgConnection) -> sqlx::Result<()> {
-    let is_read_only = sqlx::query_scalar("SELECT current_setting('transaction_read_only')::boolean");
-    if is_read_only.fetch_one(connection).await? {
-        return Err(sqlx::Error::InvalidArgument(
-            "it is read-only, as a standby is; give KVPLAN_DATABASE_URL an address that leads to the primary"
-                .to_owned(),
-        ));
-    }
-    Ok(())
 }
 
 fn migrations(text: fn((&'static str, &'static str, &'static str)) -> &'static str) -> Vec<Migration> {
@@ -237,7 +205,10 @@ async fn hash_key(pools: &Pools, key: &EncryptionKey) -> Result<[u8; 32]> {
             tx.commit().await?;
             Row::Sqlite(row).get(0)?
         }
-        Pools::Postgres(pool) => sqlx::query_scalar::<_, Vec<u8>>(SQL).bind(fresh).fetch_all(pool).await?.concat(),
+        Pools::Postgres(pool) => {
+            let row = pool.lend().await?.fetch(sqlx::query(SQL).bind(fresh)).await?.pop();
+            Row::Postgres(row.ok_or(sqlx::Error::RowNotFound)?).get(0)?
+        }
     };
     key.open(&sealed)?.try_into().map_err(|_| Error::corrupt("the hash key has the wrong length"))
 }

@@ -31,7 +31,6 @@ pub use keyring::EncryptionKey;
 pub use maintenance::{backup, rotate_key};
 pub use signal::Signal;
 pub use sql::{Db, Tx};
-use sqlx::PgPool;
 pub use tables::{AppliedAt, AuditFilter, Lease, Moment, OpenPlan, PlanFilter, Registered, path_hash};
 use tokio::sync::broadcast;
 
@@ -61,5 +60,5 @@ struct Shared {
 
 enum Pools {
     Sqlite(Arc<sql::sqlite::Sqlite>),
-    Postgres(PgPool),
+    Postgres(sql::postgres::Postgres),
 }

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::json;
-use sqlx::PgPool;
 use sqlx::postgres::PgListener;
 use tokio::sync::broadcast;
 use tokio::time::{sleep, timeout};
@@ -13,6 +12,7 @@ use uuid::Uuid;
 
 use super::connect::MIGRATIONS;
 use super::sql::args;
+use super::sql::postgres::Postgres;
 use super::{Db, Error, Pools, Result, Signal, Store, Tx};
 
 const CHANNEL: &str = "kvplan";
@@ -113,7 +113,7 @@ impl Store {
     }
 
     /// Returns when the connection is lost.
-    async fn listen(&self, pool: &PgPool) -> Result<()> {
+    async fn listen(&self, pool: &Postgres) -> Result<()> {
         let silent = |_| sqlx::Error::Io(io::Error::new(io::ErrorKind::TimedOut, "the connection has gone silent"));
         let mut listener = timeout(LONGEST_SILENCE, self.open_listener(pool)).await.map_err(silent)??;
         self.publish(Signal::Missed);
@@ -128,10 +128,8 @@ impl Store {
         Ok(())
     }
 
-    async fn open_listener(&self, pool: &PgPool) -> Result<PgListener> {
-        let own_pool = pool.options().clone().max_connections(1).acquire_timeout(Duration::from_secs(2));
-        let own_pool = own_pool.connect_lazy_with((*pool.connect_options()).clone());
-        let mut listener = PgListener::connect_with(&own_pool).await?;
+    async fn open_listener(&self, pool: &Postgres) -> Result<PgListener> {
+        let mut listener = pool.listener().await?;
         listener.eager_reconnect(false);
         listener.listen(CHANNEL).await?;
         sqlx::query("SELECT pg_advisory_lock_shared($1)").bind(SERVERS_LOCK).execute(&mut listener).await?;

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use futures_util::future::join_all;
 use serde_json::json;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use crate::support::{
     APP, Consul, Link, PgBouncer, Port, Postgres, Process, Server, create_app, eventually, numbered, program,
@@ -41,6 +43,45 @@ async fn a_read_only_database_is_let_go_until_it_takes_writes_again() {
     assert!(configure(&url).refusal().await.contains("read-only, as a standby is"));
     let two_hosts = url.replace('@', &format!("@{},", nobody.address()));
     assert!(configure(&two_hosts).refusal().await.contains("a list of hosts"));
+}
+
+#[tokio::test]
+async fn a_transaction_that_is_given_up_midway_is_rolled_back_and_its_connection_is_kept() {
+    let (nobody, postgres) = (Port::claim(), Postgres::start().await);
+    let url = postgres.create_database().await;
+    let server = Server::configure(&nobody.address()).on_postgres(&url).run().await;
+    create_app(&server).await;
+    let mut holder = PgConnection::connect(&url).await.unwrap();
+    let mut observer = PgConnection::connect(&url).await.unwrap();
+    let mut sessions = async |condition: &str| {
+        let sql = format!("SELECT pid FROM pg_stat_activity WHERE application_name = 'kvplan' AND {condition}");
+        sqlx::query_scalar::<_, i32>(AssertSqlSafe(sql)).fetch_all(&mut observer).await.unwrap()
+    };
+
+    sqlx::raw_sql("BEGIN; SELECT 1 FROM workspaces FOR UPDATE").execute(&mut holder).await.unwrap();
+    let path = format!("{APP}/lock");
+    let waiting = tokio::select! {
+        _ = join_all((0..3).map(|_| server.put(&path, json!({"reason": "Never"})))) => panic!("the row is locked"),
+        waiting = eventually("the requests to wait", async || {
+            Some(sessions("wait_event_type = 'Lock'").await).filter(|waiting| waiting.len() >= 3)
+        }) => waiting,
+    };
+    // The clients have hung up. This one fails in the middle of its transaction.
+    let refusal = "ALTER TABLE audit ADD CONSTRAINT sick CHECK (workspace <> 'sick') NOT VALID";
+    sqlx::raw_sql(AssertSqlSafe(format!("{refusal}; COMMIT"))).execute(&mut holder).await.unwrap();
+    assert_eq!(server.post("/v1/workspaces", json!({"name": "sick"})).await.status, 500);
+
+    eventually("their connections to be free", async || {
+        let idle = sessions("state = 'idle'").await;
+        waiting.iter().all(|session| idle.contains(session)).then_some(())
+    })
+    .await;
+    let names = Vec::from_iter((0..20).map(|number| json!({"name": format!("well{number}")})));
+    for reply in join_all(names.into_iter().map(|name| server.post("/v1/workspaces", name))).await {
+        reply.ok();
+    }
+    let stored: i64 = sqlx::query_scalar("SELECT COUNT(*) FROM workspaces").fetch_one(&mut holder).await.unwrap();
+    assert_eq!(stored, 21);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Runs one SQL text on either database.
 
 mod locks;
+pub(super) mod postgres;
 pub(super) mod sqlite;
 mod value;
 mod waiting_rows;
@@ -16,8 +17,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, Postgres, Transaction};
+use sqlx::{AssertSqlSafe, Postgres};
 
+use self::postgres::Loan;
 use self::sqlite::writing::{Durability, Writing};
 pub(super) use self::value::{Arg, Row};
 pub(super) use self::waiting_rows::RowWrite;
@@ -56,7 +58,7 @@ pub struct Tx {
 enum Link {
     Pool,
     Sqlite(Writing),
-    Postgres(Transaction<'static, Postgres>, Box<WaitingRows>),
+    Postgres(Loan, Box<WaitingRows>),
 }
 
 macro_rules! args {
@@ -90,10 +92,7 @@ impl Store {
     async fn begin_with(&self, durability: Durability) -> Result<Tx> {
         let link = match &self.0.pools {
             Pools::Sqlite(database) => Link::Sqlite(database.clone().begin(durability).boxed().await?),
-            Pools::Postgres(pool) => {
-                let pool = pool.clone();
-                Link::Postgres(uninterrupted(Box::pin(async move { Ok(pool.begin().await?) })).await?, Box::default())
-            }
+            Pools::Postgres(pool) => Link::Postgres(pool.begin().boxed().await?, Box::default()),
         };
         Ok(Tx { db: Db { store: self.clone(), link }, signals: LinkedHashSet::new(), job_changes: Default::default() })
     }
@@ -174,8 +173,10 @@ impl Db {
         let rows = match (&mut self.link, &self.store.0.pools) {
             (Link::Sqlite(tx), _) => tx.run(&sql, args).await.map(of_sqlite),
             (Link::Pool, Pools::Sqlite(database)) => database.clone().read(sql, args).await.map(of_sqlite),
-            (Link::Postgres(tx, _), _) => of_postgres(bound(sql, args, arrays).fetch_all(&mut **tx).await),
-            (Link::Pool, Pools::Postgres(pool)) => of_postgres(bound(sql, args, arrays).fetch_all(pool).await),
+            (Link::Postgres(tx, _), _) => of_postgres(tx.fetch(bound(sql, args, arrays)).await),
+            (Link::Pool, Pools::Postgres(pool)) => {
+                of_postgres(pool.lend().await?.fetch(bound(sql, args, arrays)).await)
+            }
         };
         rows.map_err(|error| self.store.noting(error))
     }
@@ -343,7 +344,7 @@ fn bound(sql: String, args: &[Arg<'_>], arrays: Vec<Values>) -> Query<'static, P
     })
 }
 
-/// A client that hangs up drops its request's future, which must not leave a transaction half begun or unannounced.
-async fn uninterrupted<T: Send + 'static>(step: BoxFuture<'static, Result<T>>) -> Result<T> {
+/// A client that hangs up drops its request's future, which must not leave a commit unannounced.
+async fn uninterrupted(step: BoxFuture<'static, Result<()>>) -> Result<()> {
     tokio::spawn(step).await.unwrap_or_else(|error| Err(Error::Outage(error.to_string())))
 }
