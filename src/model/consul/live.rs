@@ -1,14 +1,14 @@
 //! What Consul held when it was read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::cursor::Cursor;
 use crate::model::{Content, Diagnostic, Globs, Key, Prefix, PrefixSet, Scope, Target};
 
 /// The parts of Consul that have been read so far. A key in those parts that has no entry is absent.
 #[derive(Clone, Debug, Default)]
 pub struct Live {
-    entries: BTreeMap<Key, Entry>,
+    /// In key order, which is how Consul lists them. Building a map of them would take a twentieth of a large plan.
+    entries: Vec<(Key, Entry)>,
     read_prefixes: PrefixSet,
     read_keys: BTreeSet<Key>,
 }
@@ -21,6 +21,12 @@ pub struct Entry {
     pub locked: bool,
     /// This Consul lists the key, but refuses to write or delete a key of its name.
     pub name_is_refused: bool,
+}
+
+/// Many lookups, for the price of a walk when they come in order.
+pub struct LiveCursor<'a> {
+    live: &'a Live,
+    next: usize,
 }
 
 /// How the pure modules see Consul. The service implements it, and blocks while it reads.
@@ -56,11 +62,11 @@ impl Entry {
 
 impl Live {
     pub fn get(&self, key: &Key) -> Option<&Entry> {
-        self.entries.get(key)
+        self.position(key).ok().map(|position| &self.entries[position].1)
     }
 
-    pub fn cursor(&self) -> Cursor<'_, Entry> {
-        Cursor::new(&self.entries)
+    pub fn cursor(&self) -> LiveCursor<'_> {
+        LiveCursor { live: self, next: 0 }
     }
 
     pub fn content(&self, key: &Key) -> Option<&Content> {
@@ -68,33 +74,29 @@ impl Live {
     }
 
     pub fn under(&self, prefix: &Prefix) -> impl Iterator<Item = (&Key, &Entry)> + use<'_> {
-        prefix.select(&self.entries)
+        let Prefix { scope, path } = prefix.clone();
+        let first = self.entries.partition_point(|(key, _)| key.path < path);
+        let from_first = self.entries[first..].iter().map(|(key, entry)| (key, entry));
+        from_first.take_while(move |(key, _)| key.path.starts_with(&*path)).filter(move |(key, _)| key.scope == scope)
     }
 
     /// The keys that exist at a target.
     pub fn keys_at<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Key> {
         let (named, prefix) = match target {
-            Target::Key(key) => (self.entries.contains_key(key).then_some(key), None),
+            Target::Key(key) => (self.get(key).map(|_| key), None),
             Target::Prefix(prefix) => (None, Some(prefix)),
         };
         named.into_iter().chain(prefix.into_iter().flat_map(|prefix| self.under(prefix)).map(|(key, _)| key))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Key, &Entry)> {
-        self.entries.iter()
+        self.entries.iter().map(|(key, entry)| (key, entry))
     }
 
-    /// Those of `keys`, which are in order and each there once, that have no entry.
+    /// Those of `keys` that have no entry.
     pub fn lacking<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> Vec<Key> {
-        let mut present = self.entries.keys().peekable();
-        let is_lacking = |key: &&Key| {
-            if present.next_if_eq(key).is_some() {
-                return false;
-            }
-            while present.next_if(|earlier| earlier < key).is_some() {}
-            present.next_if_eq(key).is_none()
-        };
-        keys.filter(is_lacking).cloned().collect()
+        let mut cursor = self.cursor();
+        keys.filter(|key| cursor.get(key).is_none()).cloned().collect()
     }
 
     pub fn has_read(&self, target: &Target) -> bool {
@@ -122,10 +124,9 @@ impl Live {
     /// Records the result of reading `targets`. A key keeps its first reading, so one plan sees one value for it.
     pub fn record(&mut self, targets: &[Target], found: Vec<(Key, Entry)>) {
         if self.read_keys.is_empty() && self.read_prefixes.is_empty() {
-            self.entries = found.into_iter().collect();
+            self.add(found);
         } else {
-            let fresh: Vec<_> = found.into_iter().filter(|(key, _)| !self.has_read_key(key)).collect();
-            self.entries.extend(fresh);
+            self.add(found.into_iter().filter(|(key, _)| !self.has_read_key(key)).collect());
         }
         let mut prefixes = Vec::new();
         for target in targets {
@@ -147,14 +148,84 @@ impl Live {
 
     /// Puts other entries in place of what was read. Swapping what it returns undoes that.
     pub fn swap(&mut self, entries: Vec<(Key, Option<Entry>)>) -> Vec<(Key, Option<Entry>)> {
-        let swap = |(key, entry): (Key, Option<Entry>)| match entry {
-            Some(entry) => (key.clone(), self.entries.insert(key, entry)),
-            None => (key.clone(), self.entries.remove(&key)),
-        };
-        entries.into_iter().map(swap).collect()
+        let before = Vec::from_iter(entries.iter().map(|(key, _)| (key.clone(), self.get(key).cloned())));
+        let swapped = BTreeSet::from_iter(before.iter().map(|(key, _)| key));
+        self.entries.retain(|(key, _)| !swapped.contains(key));
+        self.add(entries.into_iter().filter_map(|(key, entry)| Some((key, entry?))).collect());
+        before
+    }
+
+    fn add(&mut self, mut added: Vec<(Key, Entry)>) {
+        if added.is_empty() {
+            return;
+        }
+        added.append(&mut self.entries);
+        if !added.is_sorted_by(|a, b| a.0 < b.0) {
+            added.sort_by(|a, b| a.0.cmp(&b.0));
+            added.dedup_by(|later, kept| later.0 == kept.0);
+        }
+        self.entries = added;
+    }
+
+    /// Where the key's entry is, or would be.
+    fn position(&self, key: &Key) -> Result<usize, usize> {
+        self.entries.binary_search_by(|(other, _)| other.cmp(key))
     }
 
     fn has_read_key(&self, key: &Key) -> bool {
         self.read_prefixes.holds(key) || self.read_keys.contains(key)
+    }
+}
+
+impl<'a> LiveCursor<'a> {
+    /// As [`Live::get`]. It searches only if `key` is not the one after the last that was found.
+    pub fn get(&mut self, key: &Key) -> Option<&'a Entry> {
+        let is_next = self.live.entries.get(self.next).is_some_and(|(next, _)| next == key);
+        let position = if is_next { self.next } else { self.live.position(key).ok()? };
+        self.next = position + 1;
+        Some(&self.live.entries[position].1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn keys() -> impl Strategy<Value = Vec<Key>> {
+        let key = ("[xy]", "[ab/]{0,3}").prop_map(|(name, path)| Scope::of_datacenter(&name).key(path));
+        prop::collection::vec(key, 0..20)
+    }
+
+    proptest! {
+        #[test]
+        fn it_answers_as_a_map_of_the_first_readings_would(readings in [keys(), keys(), keys()], asked in keys()) {
+            let mut live = Live::default();
+            let mut map = BTreeMap::new();
+            for (index, keys) in (0..).zip(readings) {
+                let entry = Entry::new(Content::new(&b"v"[..], 0), index);
+                let targets = Vec::from_iter(keys.iter().cloned().map(Target::Key));
+                live.record(&targets, keys.iter().map(|key| (key.clone(), entry.clone())).collect());
+                keys.into_iter().for_each(|key| _ = map.entry(key).or_insert(entry.clone()));
+            }
+            let others = BTreeSet::from_iter(&asked).into_iter().zip(0..).map(|(key, index)| {
+                (key.clone(), (index % 2 == 0).then(|| Entry::new(Content::new(&b"other"[..], 0), index)))
+            });
+            let others = Vec::from_iter(others);
+            let real = live.swap(others.clone());
+            prop_assert!(others.iter().all(|(key, entry)| live.get(key) == entry.as_ref()));
+            live.swap(real);
+
+            prop_assert!(live.iter().eq(&map));
+            let mut cursor = live.cursor();
+            for key in asked.iter().chain(map.keys()) {
+                prop_assert_eq!(cursor.get(key), map.get(key));
+                let prefix = key.scope.prefix(key.path.clone());
+                prop_assert!(live.under(&prefix).eq(prefix.select(&map)));
+            }
+        }
     }
 }
