@@ -9,7 +9,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use fastcdc::v2020::FastCDC;
 use futures_util::FutureExt;
@@ -30,6 +30,8 @@ const FINER: usize = 32;
 const MOST_BYTES_TO_CUT_AGAIN: usize = 256 << 10;
 /// A value of this size would make only a few small chunks.
 const MOST_BYTES_UNASKED: usize = 2 << 10;
+/// Cutting takes as long as hashing, so for a larger value the two run side by side.
+const MOST_BYTES_FOR_ONE_THREAD: usize = 4 << 20;
 /// No list of small chunks is stored in more.
 const LARGEST_SMALL_LIST: usize = 2 * LARGEST_CHUNK / (SMALLEST_CHUNK / FINER) * size_of::<Digest>();
 
@@ -74,10 +76,17 @@ impl Store {
     }
 
     fn cut(&self, bytes: &[u8], finer: usize) -> Vec<Piece> {
-        FastCDC::new(bytes, SMALLEST_CHUNK / finer, USUAL_CHUNK / finer, LARGEST_CHUNK / finer)
-            .map(|chunk| chunk.offset..chunk.offset + chunk.length)
-            .map(|range| (self.digest(DATA, &bytes[range.clone()]), range))
-            .collect()
+        let chunks = FastCDC::new(bytes, SMALLEST_CHUNK / finer, USUAL_CHUNK / finer, LARGEST_CHUNK / finer);
+        let mut ranges = chunks.map(|chunk| chunk.offset..chunk.offset + chunk.length);
+        let named = |range: Range<usize>| (self.digest(DATA, &bytes[range.clone()]), range);
+        if bytes.len() <= MOST_BYTES_FOR_ONE_THREAD {
+            return ranges.map(named).collect();
+        }
+        let (cutter, to_name) = mpsc::channel();
+        std::thread::scope(|scope| {
+            scope.spawn(move || ranges.try_for_each(|range| cutter.send(range)));
+            to_name.into_iter().map(named).collect()
+        })
     }
 
     fn digest(&self, kind: u8, bytes: &[u8]) -> Digest {
