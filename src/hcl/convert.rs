@@ -72,16 +72,16 @@ fn collection(context: &Context<'_>, value: &Value, to: &Type) -> Result<Value> 
         return Ok(value.clone());
     }
     context.charge_elements(value.count())?;
+    // A short way for `subkeys`, which can have very many entries.
+    if matches!(to, Type::Map(element) if **element == Type::String)
+        && let Some(map) = value.as_map_of_strings()
+    {
+        return Ok(map);
+    }
     match (value.items(), value.entries(), to) {
         (Some(_), _, Type::List(element)) => elements(context, value, element).map(|(ty, all)| Value::list(ty, all)),
         (Some(_), _, Type::Set(element)) => {
             elements(context, value, element).and_then(|(ty, all)| context.set(ty, all))
-        }
-        // A short way for `subkeys`, which can have very many entries.
-        (_, Some(entries), Type::Map(element))
-            if **element == Type::String && entries.iter().all(|(_, item)| matches!(item.data, Data::String(_))) =>
-        {
-            Ok(Value::map(Type::String, entries.to_vec()))
         }
         (_, Some(entries), Type::Map(element)) => {
             let (ty, values) = elements(context, value, element)?;

@@ -51,7 +51,8 @@ pub enum Mark {
 }
 
 pub struct Collection<T> {
-    items: Vec<T>,
+    /// An object shares them with the map that it is converted to.
+    items: Arc<Vec<T>>,
     /// Given for a list, a set and a map. Worked out on first use for the others.
     ty: OnceLock<Type>,
     summary: Summary,
@@ -107,6 +108,14 @@ impl Value {
 
     pub fn map(element: Type, entries: Vec<(Name, Value)>) -> Self {
         Data::Map(mapping(entries, Some(Type::map(element)))).into()
+    }
+
+    /// A map with the entries of this object, if it has any and all are strings. They are not copied.
+    pub fn as_map_of_strings(&self) -> Option<Self> {
+        let Data::Object(object) = &self.data else { return None };
+        let is_fit = !object.items.is_empty() && object.items.iter().all(|(_, item)| item.as_string().is_some());
+        let map = || Collection { items: object.items.clone(), ty: Type::map(Type::String).into(), ..**object };
+        is_fit.then(|| Data::Map(Arc::new(map())).into())
     }
 
     /// A tuple, list or set like this one, with other items.
@@ -375,7 +384,7 @@ fn starting_summary(ty: Option<&Type>, is_empty: bool) -> Summary {
 fn sequence(items: Vec<Value>, ty: Option<Type>) -> Arc<Collection<Value>> {
     let empty = starting_summary(ty.as_ref(), items.is_empty());
     let summary = items.iter().fold(empty, |summary, item| summary.holding(item, ""));
-    Arc::new(Collection { items, ty: ty.map(OnceLock::from).unwrap_or_default(), summary })
+    Arc::new(Collection { items: items.into(), ty: ty.map(OnceLock::from).unwrap_or_default(), summary })
 }
 
 fn mapping(mut items: Vec<(Name, Value)>, ty: Option<Type>) -> Arc<Collection<(Name, Value)>> {
@@ -391,7 +400,7 @@ fn mapping(mut items: Vec<(Name, Value)>, ty: Option<Type>) -> Arc<Collection<(N
     }
     let empty = starting_summary(ty.as_ref(), items.is_empty());
     let summary = items.iter().fold(empty, |summary, (name, item)| summary.holding(item, name));
-    Arc::new(Collection { items, ty: ty.map(OnceLock::from).unwrap_or_default(), summary })
+    Arc::new(Collection { items: items.into(), ty: ty.map(OnceLock::from).unwrap_or_default(), summary })
 }
 
 /// The language's `==`: kinds and element types must agree, any null equals any other, and marks do not count.

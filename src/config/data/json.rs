@@ -104,3 +104,28 @@ impl<'a> Builder<'a> for Nodes<'a> {
         Node { at: range.start, value: object(members, &mut self.repeated) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+
+        #[test]
+        fn a_long_string_reads_whole_and_its_bad_escape_is_found(
+            line in r#"(a|é|\\n|\\"|\\\\|n|\\u00e9|\\ud83d\\ude00){20,40}"#,
+        ) {
+            let lines = line.repeat(8000);
+            let text = format!("\"{lines}\"");
+            let parsed = parse(&text, &Limits::DEFAULT).ok().unwrap();
+            prop_assert!(parsed.root.as_str() == Some(&serde_json::from_str::<String>(&text).unwrap()));
+
+            let spoiled = format!("\"{lines}\\x{lines}\"");
+            let Err(Broken::Syntax { at, .. }) = parse(&spoiled, &Limits::DEFAULT) else { panic!("it was read") };
+            prop_assert_eq!(Some(at), spoiled.find('x'));
+        }
+    }
+}

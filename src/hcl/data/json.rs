@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use super::Broken;
 
+/// `serde_json` holds a string three times over while it decodes it, so a whole file in one goes in pieces of this size.
+const PIECE_BYTES: usize = 64 << 10;
+
 /// Makes the caller's own kind of tree, from the leaves up. Each range is of bytes in the text.
 pub trait Builder<'a> {
     type Node;
@@ -113,6 +116,8 @@ impl<'a, B: Builder<'a>> Parser<'a, '_, B> {
         let start = self.at;
         let mut end = start + 1;
         let mut has_escapes = false;
+        let mut pieces = Vec::new();
+        let mut piece_start = end;
         loop {
             let skipped = bytes.get(end..).and_then(|rest| rest.iter().position(|byte| needs_escape(*byte)));
             end += skipped.ok_or_else(|| Broken::syntax(start, "this string is never closed"))?;
@@ -121,14 +126,24 @@ impl<'a, B: Builder<'a>> Parser<'a, '_, B> {
                 b'\\' => (end, has_escapes) = (end + 2, true),
                 _ => return Err(Broken::syntax(end, "a line break or tab in a string must be written \\n or \\t")),
             }
+            // A piece never ends within a `\u` escape, or between the two that make one character.
+            if end - piece_start >= PIECE_BYTES && matches!(bytes.get(end - 1), Some(b'n' | b'"')) {
+                pieces.push(std::mem::replace(&mut piece_start, end)..end);
+            }
         }
         self.at = end + 1;
         if !has_escapes {
             return Ok(Cow::Borrowed(&self.text[start + 1..end]));
         }
-        serde_json::from_str(&self.text[start..=end]).map(Cow::Owned).map_err(|error| {
-            Broken::syntax(start + error.column().saturating_sub(1), "invalid escape; a backslash is written \\\\")
-        })
+        let mut decoded = String::with_capacity(end - start);
+        for piece in pieces.into_iter().chain(std::iter::once(piece_start..end)) {
+            let quoted = ["\"", &self.text[piece.clone()], "\""].concat();
+            decoded += &serde_json::from_str::<String>(&quoted).map_err(|error| {
+                let at = piece.start - 1 + error.column().saturating_sub(1);
+                Broken::syntax(at, "invalid escape; a backslash is written \\\\")
+            })?;
+        }
+        Ok(Cow::Owned(decoded))
     }
 
     fn word(&mut self) -> Result<Scalar<'a>, Broken> {

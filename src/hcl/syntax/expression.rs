@@ -19,6 +19,9 @@ pub fn parse_expression(input: Input<'_>, limits: &Limits) -> Result<Expr> {
 impl Lexer<'_> {
     pub(super) fn expression(&mut self) -> Result<Expr> {
         self.nested(|lexer| {
+            if let Some(string) = lexer.lone_string()? {
+                return Ok(string);
+            }
             let condition = lexer.operation(0)?;
             if !lexer.take_if(Token::Symbol(b'?'))? {
                 return Ok(condition);
@@ -43,6 +46,20 @@ impl Lexer<'_> {
             return Err(self.unexpected("\"in\""));
         }
         Ok(Loop { key_name, value_name: value_name.into(), collection: self.expression()? })
+    }
+
+    /// Takes a plain string that is a whole expression. A large map is mostly those, and the descent to each takes long.
+    fn lone_string(&mut self) -> Result<Option<Expr>> {
+        if self.peek()? != Token::Quote {
+            return Ok(None);
+        }
+        let before = self.position;
+        let string = self.plain_string()?;
+        if matches!(self.peek()?, Token::Newline | Token::Symbol(b'=' | b',')) {
+            return Ok(string);
+        }
+        self.seek(before);
+        Ok(None)
     }
 
     fn operation(&mut self, least_precedence: u8) -> Result<Expr> {

@@ -32,7 +32,9 @@ enum Piece<'a> {
 }
 
 impl<'a> Lexer<'a> {
-    pub(super) fn quoted(&mut self) -> Result<Expr> {
+    /// Takes the next token's string, if it has no escape and no interpolation.
+    pub(super) fn plain_string(&mut self) -> Result<Option<Expr>> {
+        let before = self.position;
         let (_, start) = self.take()?;
         let rest = self.rest();
         if let Some(length) = memchr::memchr3(b'"', b'\\', b'{', rest.as_bytes())
@@ -40,8 +42,17 @@ impl<'a> Lexer<'a> {
             && memchr::memchr2(b'\n', b'\r', &rest.as_bytes()[..length]).is_none()
         {
             self.seek(self.position + length + 1);
-            return Ok(Expr::string(&rest[..length], self.since(start)));
+            return Ok(Some(Expr::string(&rest[..length], self.since(start))));
         }
+        self.seek(before);
+        Ok(None)
+    }
+
+    pub(super) fn quoted(&mut self) -> Result<Expr> {
+        if let Some(plain) = self.plain_string()? {
+            return Ok(plain);
+        }
+        let (_, start) = self.take()?;
         let pieces = self.pieces(Ending::Quote, start)?;
         self.assemble(pieces, self.since(start))
     }
