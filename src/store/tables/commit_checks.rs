@@ -97,49 +97,61 @@ mod tests {
     use super::*;
     use crate::domain::commit_checks::CheckState;
     use crate::store::{EncryptionKey, Location, Store};
+    use crate::test_servers::Postgres;
 
-    async fn open(folder: &tempfile::TempDir) -> Store {
-        let location = Location::Sqlite(folder.path().join("kvplan.db"));
-        Store::open(&location, EncryptionKey::generate(), Duration::from_secs(60)).await.unwrap()
+    /// A transaction on each kind of database, and what must outlive them.
+    async fn transactions() -> ([Tx; 2], impl Sized) {
+        let (folder, postgres) = (tempfile::tempdir().unwrap(), Postgres::start().await);
+        let begin = async |location: Location| {
+            let store = Store::open(&location, EncryptionKey::generate(), Duration::from_secs(600)).await.unwrap();
+            store.begin().await.unwrap()
+        };
+        let on_sqlite = begin(Location::Sqlite(folder.path().join("kvplan.db"))).await;
+        let on_postgres = begin(postgres.create_database().await.parse().unwrap()).await;
+        ([on_sqlite, on_postgres], (folder, postgres))
     }
 
     #[tokio::test]
     async fn the_checks_of_format_2_keep_their_findings_and_their_order() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut tx = open(&folder).await.begin().await.unwrap();
-        let failed = json!({"web": {"verdict": "failure", "url": "https://kvplan.example/plans/1"}});
-        let old = tx.seal(&json!({"repository": "infra", "commits": [
-            {"commit": "a", "branch": "main", "pull_request": null, "workspaces": {}},
-            {"commit": "c", "branch": "main", "pull_request": 7, "workspaces": failed},
-            {"commit": "b", "branch": "main", "pull_request": 7, "workspaces": null},
-        ]}));
-        tx.run("INSERT INTO checks (name, record) VALUES ('infra', $1)", args![old]).await.unwrap();
-        assert!(tx.checks_need_upgrade().await.unwrap());
+        let (transactions, _databases) = transactions().await;
+        for mut tx in transactions {
+            let failed = json!({"web": {"verdict": "failure", "url": "https://kvplan.example/plans/1"}});
+            let old = tx.seal(&json!({"repository": "infra", "commits": [
+                {"commit": "a", "branch": "main", "pull_request": null, "workspaces": {}},
+                {"commit": "c", "branch": "main", "pull_request": 7, "workspaces": failed},
+                {"commit": "b", "branch": "main", "pull_request": 7, "workspaces": null},
+            ]}));
+            tx.run("INSERT INTO checks (name, record) VALUES ('infra', $1)", args![old]).await.unwrap();
+            assert!(tx.checks_need_upgrade().await.unwrap());
 
-        tx.checks_upgrade().await.unwrap();
+            tx.checks_upgrade().await.unwrap();
 
-        assert!(!tx.checks_need_upgrade().await.unwrap());
-        assert!(tx.check("infra", "a", None).await.unwrap().unwrap().is_complete());
-        let overall = tx.check("infra", "c", Some(7)).await.unwrap().unwrap().overall().unwrap();
-        assert_eq!(overall.verdict, CheckState::Failure);
-        assert!(tx.check_is_under_way("infra", 7).await.unwrap() && !tx.check_is_under_way("infra", 8).await.unwrap());
+            assert!(!tx.checks_need_upgrade().await.unwrap());
+            assert!(tx.check("infra", "a", None).await.unwrap().unwrap().is_complete());
+            let overall = tx.check("infra", "c", Some(7)).await.unwrap().unwrap().overall().unwrap();
+            assert_eq!(overall.verdict, CheckState::Failure);
+            assert!(
+                tx.check_is_under_way("infra", 7).await.unwrap() && !tx.check_is_under_way("infra", 8).await.unwrap()
+            );
+        }
     }
 
     #[tokio::test]
     async fn each_repository_forgets_only_its_own_oldest_commits() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut tx = open(&folder).await.begin().await.unwrap();
         let check = |number: usize| {
             let workspaces = Some(Default::default());
             Check { commit: number.to_string(), branch: "main".into(), pull_request: None, workspaces }
         };
-        tx.check_insert("other", &check(0)).await.unwrap();
-        for number in [0, 1, 0].into_iter().chain(2..=MOST_COMMITS) {
-            tx.check_insert("infra", &check(number)).await.unwrap();
+        let (transactions, _databases) = transactions().await;
+        for mut tx in transactions {
+            tx.check_insert("other", &check(0)).await.unwrap();
+            for number in [0, 1, 0].into_iter().chain(2..=MOST_COMMITS) {
+                tx.check_insert("infra", &check(number)).await.unwrap();
+            }
+            assert_eq!(tx.checks_complete("infra").await.unwrap().len(), MOST_COMMITS);
+            assert!(tx.check("infra", "1", None).await.unwrap().is_none());
+            assert!(tx.check("infra", "0", None).await.unwrap().is_some());
+            assert!(tx.check("other", "0", None).await.unwrap().is_some());
         }
-        assert_eq!(tx.checks_complete("infra").await.unwrap().len(), MOST_COMMITS);
-        assert!(tx.check("infra", "1", None).await.unwrap().is_none());
-        assert!(tx.check("infra", "0", None).await.unwrap().is_some());
-        assert!(tx.check("other", "0", None).await.unwrap().is_some());
     }
 }
