@@ -5,8 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use super::judges::deadline;
-use crate::app::compute::compute;
+use crate::app::compute::{compute, deadline};
 use crate::app::error::{Error, Result};
 use crate::config::terraform::FetchedModule;
 use crate::config::{self, Compiled, Foreseen, Rehearsal};

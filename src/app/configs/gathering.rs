@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::compiler::{self, Compiler, PreparedConfig, Upload};
-use super::judges::deadline;
 use super::mirrors::{self, Mirrors};
 use super::modules::{ModuleShelf, WorkspaceModules};
-use crate::app::compute::compute;
+use crate::app::compute::{compute, deadline};
 use crate::app::consul::withheld::OwnSecrets;
 use crate::app::error::{Error, Result};
 use crate::clients::git::{Footprint, Revision, Snapshot};

@@ -1,11 +1,10 @@
 //! Compiled policies, and their judgment of a plan.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::app::compute::compute;
+use crate::app::compute::{compute, deadline};
 use crate::app::consul::secrecy::Secrecy;
 use crate::app::error::{Error, Result};
 use crate::domain::policy::SavedPolicy;
@@ -83,10 +82,4 @@ impl Judge {
         let policies = self.policies.iter().map(|(revision, compiled)| (*revision, &**compiled));
         policy::judge(policies, &case, Bounds { limits: &self.limits, out_of_time: &deadline(&self.limits) })
     }
-}
-
-/// Tells when a check has had as long as an evaluation may take.
-pub fn deadline(limits: &Limits) -> impl Fn() -> bool + use<> {
-    let end = std::time::Instant::now() + Duration::from_secs(limits.evaluation_seconds);
-    move || std::time::Instant::now() > end
 }

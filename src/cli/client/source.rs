@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -15,6 +14,7 @@ use super::arguments::assignment;
 use super::failure::Mistakes;
 use super::folder::{Folder, unreadable};
 use super::terminal;
+use crate::app::compute::deadline;
 use crate::config::{self, Compiled, Margin, Rehearsal, Rejection, Selection, is_terraform_file};
 use crate::http;
 use crate::model::{Diagnostic, Document, FileSource, Format, Limits, Variables, has_errors};
@@ -86,7 +86,7 @@ impl Validate {
                 variables: &variables,
                 fallbacks: &from_environment(),
                 limits: &Limits::DEFAULT,
-                out_of_time: &deadline(),
+                out_of_time: &deadline(&Limits::DEFAULT),
             };
             let document = reading.read(&path, &rehearsal)?;
             let compiled = config::compile(&document, &Limits::DEFAULT).map_err(Mistakes)?;
@@ -128,7 +128,7 @@ impl ReadOptions {
         tokio::task::spawn_blocking(move || {
             let fallbacks = &from_environment();
             let limits = &UPLOAD_LIMITS;
-            let out_of_time = &deadline();
+            let out_of_time = &deadline(&Limits::DEFAULT);
             let rehearsal =
                 Rehearsal { workspace: Some(&workspace), variables: &variables, fallbacks, limits, out_of_time };
             let document = reading.read(&path, &rehearsal)?;
@@ -228,12 +228,6 @@ impl ReadOptions {
         }
         Ok(fields.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
-}
-
-/// Tells when an evaluation has had as long as a server would give it.
-fn deadline() -> impl Fn() -> bool {
-    let start = Instant::now();
-    move || start.elapsed().as_secs() >= Limits::DEFAULT.evaluation_seconds
 }
 
 fn rejected(rejection: Rejection) -> anyhow::Error {

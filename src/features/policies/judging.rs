@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::app::App;
-use crate::app::compute::compute;
-use crate::app::configs::judges::{Judge, deadline};
+use crate::app::compute::{compute, deadline};
+use crate::app::configs::judges::Judge;
 use crate::app::error::Result;
 use crate::config::Rehearsal;
 use crate::domain::jobs::follow_ups::JudgePlan;

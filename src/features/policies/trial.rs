@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use crate::app::App;
 use crate::app::access::Caller;
-use crate::app::compute::compute;
-use crate::app::configs::judges::deadline;
+use crate::app::compute::{compute, deadline};
 use crate::app::consul::secrecy::Secrecy;
 use crate::app::error::Result;
 use crate::domain::policy::{Policy, SavedPolicy};

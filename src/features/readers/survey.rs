@@ -8,8 +8,7 @@ use tokio::runtime::Handle;
 
 use super::fetching::{KeyFetcher, home_of};
 use crate::app::App;
-use crate::app::compute::compute;
-use crate::app::configs::judges::deadline;
+use crate::app::compute::{compute, deadline};
 use crate::app::consul::connection::Connection;
 use crate::app::consul::secrecy::Secrecy;
 use crate::app::consul::withheld::SecretKeys;

@@ -3,7 +3,6 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -11,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::instructions;
 use super::reader::BlockingReader;
 use crate::app::App;
-use crate::app::compute::compute;
+use crate::app::compute::{compute, deadline};
 use crate::app::configs::compiler::Compiler;
 use crate::app::configs::judges::Judge;
 use crate::app::consul::connection::Connection;
@@ -495,7 +494,7 @@ impl Evaluation {
         compiled: &Compiled,
         reader: &mut BlockingReader<'_>,
     ) -> std::result::Result<Declaration, Vec<Diagnostic>> {
-        let deadline = Instant::now() + Duration::from_secs(self.limits.evaluation_seconds);
+        let out_of_time = deadline(&self.limits);
         // Nothing that the configuration derives may depend on an override, so it is shown none.
         let as_declared = (!self.state.overrides.is_empty()).then(|| self.state.as_declared());
         let real = as_declared.is_some().then(|| reader.live.swap(self.state.declared_entries()));
@@ -509,7 +508,7 @@ impl Evaluation {
             adopt: self.plan.adopt,
             now: self.plan.created_at,
             seed: self.plan.id.0.as_u64_pair().1,
-            out_of_time: &|| self.unwanted.is_cancelled() || Instant::now() > deadline,
+            out_of_time: &|| self.unwanted.is_cancelled() || out_of_time(),
             consul: reader,
         });
         if let Some(real) = real {
