@@ -28,6 +28,7 @@ const ROOM_PAUSES: ExponentialBuilder = doubling(Duration::from_secs(1), Duratio
 const MOST_TRIES_FOR_ROOM: u32 = 3;
 /// How long a plan or an apply may go on once the server is asked to stop.
 const GRACE: Duration = Duration::from_secs(5);
+const LAST_CLAIM: Duration = Duration::from_secs(2);
 
 /// Runs jobs until the server is stopping, then gives back those that are not done.
 pub async fn work(app: &App, kinds: JobKinds) -> Result<()> {
@@ -49,6 +50,8 @@ pub async fn work(app: &App, kinds: JobKinds) -> Result<()> {
     let stopped = tokio::select! {
         _ = futures_util::future::join_all(queues) => Ok(()),
         error = app.store.follow_peers() => Err(error.into()),
+        // A claim that is under way may end, but a silent database must not hold up the stop.
+        () = app.stopping.cancelled().then(|()| tokio::time::sleep(LAST_CLAIM)) => Ok(()),
     };
     app.stopping.cancel();
     running.close();

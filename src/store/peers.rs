@@ -1,6 +1,5 @@
 //! Sends signals to whoever waits for a change, on this server and, through Postgres, on its peers.
 
-use std::io;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use uuid::Uuid;
 
 use super::connect::MIGRATIONS;
 use super::sql::args;
-use super::sql::postgres::Postgres;
+use super::sql::postgres::{Postgres, gone_silent};
 use super::{Db, Error, Pools, Result, Signal, Store, Tx};
 
 const CHANNEL: &str = "kvplan";
@@ -114,7 +113,7 @@ impl Store {
 
     /// Returns when the connection is lost.
     async fn listen(&self, pool: &Postgres) -> Result<()> {
-        let silent = |_| sqlx::Error::Io(io::Error::new(io::ErrorKind::TimedOut, "the connection has gone silent"));
+        let silent = |_| gone_silent();
         let mut listener = timeout(LONGEST_SILENCE, self.open_listener(pool)).await.map_err(silent)??;
         self.publish(Signal::Missed);
         self.0.has_listened.store(true, Ordering::SeqCst);

@@ -103,6 +103,20 @@ async fn the_certificate_is_verified_whenever_libpq_would() {
 }
 
 #[tokio::test]
+async fn a_server_stops_while_its_statements_get_no_answer() {
+    let (nobody, postgres) = (Port::claim(), Postgres::start().await);
+    let url = postgres.create_database().await;
+    let mut server = Server::configure(&nobody.address()).on_postgres(&url).run().await;
+    let mut holder = PgConnection::connect(&url).await.unwrap();
+    sqlx::raw_sql("BEGIN; LOCK TABLE jobs").execute(&mut holder).await.unwrap();
+    let sql = "SELECT COUNT(*) >= 4 FROM pg_locks WHERE NOT granted";
+    let mut are_stuck = async || sqlx::query_scalar::<_, bool>(sql).fetch_one(&mut holder).await.unwrap();
+    eventually("the queues to wait", async || are_stuck().await.then_some(())).await;
+    assert!(server.terminate().await.success());
+    assert!(!server.process.log().contains("gone silent"), "it stopped only after a time-out");
+}
+
+#[tokio::test]
 async fn a_server_whose_listener_goes_silent_connects_again_and_misses_no_apply() {
     let (consul, postgres) = tokio::join!(Consul::start(), Postgres::start());
     let url = postgres.create_database().await;

@@ -3,11 +3,12 @@
 //! The one that came back last is lent first, since it has prepared the statements that come next. sqlx's own pool takes
 //! its connections in turn, and pings each that comes back. That makes two to four trips of every query.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, QueueMode, RecycleResult};
+use futures_util::future::BoxFuture;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgConnection, PgListener, PgPoolOptions, PgRow};
 use sqlx::query::Query;
 use sqlx::{ConnectOptions, Connection, Executor};
@@ -18,7 +19,10 @@ use crate::model::retry::doubling;
 const MOST_CONNECTIONS: usize = 16;
 /// How long a caller waits for a connection, whether all are in use or Postgres is away.
 const PATIENCE: Duration = Duration::from_secs(5);
-const PAUSES: ExponentialBuilder = doubling(Duration::from_millis(10), Duration::from_secs(1));
+/// Between tries to connect. They end within `PATIENCE`, so that the caller is told the cause.
+const PAUSES: ExponentialBuilder = doubling(Duration::from_millis(10), Duration::from_secs(1)).with_max_times(10);
+/// A NAT or a failover can lose a connection without telling either end. No statement or wait for a lock takes this long.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// A connection that has rested for longer is checked before it is lent.
 const LONGEST_UNCHECKED_REST: Duration = Duration::from_millis(250);
 /// After a failover the old primary may still answer, and only a new connection finds the new one.
@@ -33,7 +37,7 @@ struct Connector {
 
 /// A connection on loan. Dropping it rolls back its transaction, if it has one.
 pub(in crate::store) struct Loan {
-    /// `None` only while it is being dropped.
+    /// `None` once it has gone silent.
     connection: Option<Object<Connector>>,
     is_in_transaction: bool,
     /// Its last statement has failed, or the caller has stopped waiting for the answer.
@@ -51,7 +55,10 @@ impl Postgres {
         for old in self.0.retain(|_, seen| seen.age() < LIFETIME).removed {
             tokio::spawn(timeout(PATIENCE, old.close()));
         }
-        match timeout(PATIENCE, self.0.get()).await.map_err(|_| sqlx::Error::PoolTimedOut)? {
+        // A task of its own goes on connecting when a client hangs up, or each that does would start a login.
+        let pool = self.0.clone();
+        let lending = tokio::spawn(async move { timeout(PATIENCE, pool.get()).await });
+        match lending.await.map_err(io::Error::from)?.map_err(|_| sqlx::Error::PoolTimedOut)? {
             Ok(connection) => Ok(Loan { connection: Some(connection), is_in_transaction: false, is_in_doubt: false }),
             Err(PoolError::Backend(error)) => Err(error),
             Err(_) => Err(sqlx::Error::PoolClosed),
@@ -85,10 +92,8 @@ impl Postgres {
 }
 
 impl Loan {
-    pub async fn fetch(&mut self, query: Query<'_, sqlx::Postgres, PgArguments>) -> sqlx::Result<Vec<PgRow>> {
-        let rows = self.in_doubt().fetch_all(query).await;
-        self.is_in_doubt = rows.is_err();
-        rows
+    pub async fn fetch(&mut self, query: Query<'static, sqlx::Postgres, PgArguments>) -> sqlx::Result<Vec<PgRow>> {
+        self.ask(|connection| connection.fetch_all(query)).await
     }
 
     pub async fn commit(mut self) -> sqlx::Result<()> {
@@ -98,14 +103,21 @@ impl Loan {
     }
 
     async fn execute(&mut self, command: &'static str) -> sqlx::Result<()> {
-        self.in_doubt().execute(command).await?;
-        self.is_in_doubt = false;
-        Ok(())
+        self.ask(|connection| connection.execute(command)).await.map(drop)
     }
 
-    fn in_doubt(&mut self) -> &mut PgConnection {
+    async fn ask<T>(
+        &mut self,
+        statement: impl FnOnce(&mut PgConnection) -> BoxFuture<'_, sqlx::Result<T>>,
+    ) -> sqlx::Result<T> {
+        let connection = self.connection.as_mut().ok_or_else(gone_silent)?;
         self.is_in_doubt = true;
-        self.connection.as_mut().expect("the loan has not been dropped")
+        let Ok(answer) = timeout(LONGEST_SILENCE, statement(connection)).await else {
+            drop(self.connection.take().map(Object::take));
+            return Err(gone_silent());
+        };
+        self.is_in_doubt = answer.is_err();
+        answer
     }
 }
 
@@ -115,8 +127,11 @@ impl Drop for Loan {
         let Some(mut connection) = self.connection.take().filter(|_| is_in_transaction || is_in_doubt) else { return };
         // Until this task ends, nobody else is lent the connection.
         tokio::spawn(async move {
-            let is_rolled_back = !is_in_transaction || connection.execute("ROLLBACK").await.is_ok();
-            if !is_rolled_back || (is_in_doubt && check_writable(&mut connection).await.is_err()) {
+            let is_sound = async {
+                let is_rolled_back = !is_in_transaction || connection.execute("ROLLBACK").await.is_ok();
+                is_rolled_back && (!is_in_doubt || check_writable(&mut connection).await.is_ok())
+            };
+            if timeout(LONGEST_SILENCE, is_sound).await != Ok(true) {
                 drop(Object::take(connection));
             }
         });
@@ -149,6 +164,10 @@ impl Manager for Connector {
     }
 }
 
+pub(in crate::store) fn gone_silent() -> sqlx::Error {
+    io::Error::new(ErrorKind::TimedOut, "the connection has gone silent").into()
+}
+
 /// Whether Postgres is restarting, has no connection to spare, or is a standby that is about to be promoted.
 fn may_pass_soon(error: &sqlx::Error) -> bool {
     match error {
@@ -168,4 +187,38 @@ pub(in crate::store) async fn check_writable(connection: &mut PgConnection) -> s
         ));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::Row;
+
+    use super::*;
+    use crate::test_servers::{self, Link};
+
+    async fn session_of(loan: &mut Loan) -> sqlx::Result<i32> {
+        Ok(loan.fetch(sqlx::query("SELECT pg_backend_pid()")).await?[0].get(0))
+    }
+
+    #[tokio::test]
+    async fn the_last_connection_is_lent_again_until_it_goes_silent() {
+        let postgres = test_servers::Postgres::start().await;
+        let url = postgres.create_database().await;
+        let direct = url.split(['@', '/']).nth(3).unwrap();
+        let link = Link::start(direct).await;
+        let pool = Postgres::new(url.replace(direct, &link.address()).parse().unwrap(), LIFETIME);
+        let (mut first, mut second) = (pool.lend().await.unwrap(), pool.lend().await.unwrap());
+        let sessions = [session_of(&mut first).await.unwrap(), session_of(&mut second).await.unwrap()];
+        drop((first, second));
+        let mut loan = pool.begin().await.unwrap();
+        assert_eq!(session_of(&mut loan).await.unwrap(), sessions[1]);
+
+        link.silence("BEGIN");
+        // A paused clock jumps to the next time-out.
+        tokio::time::pause();
+        assert!(session_of(&mut loan).await.unwrap_err().to_string().contains("gone silent"));
+        tokio::time::resume();
+        assert!(loan.commit().await.is_err());
+        assert_ne!(session_of(&mut pool.lend().await.unwrap()).await.unwrap(), sessions[1]);
+    }
 }
