@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::model::{Content, Diagnostic, Globs, Key, Prefix, PrefixSet, Scope, Target};
 
+/// So many are inserted one by one in less time than it takes to sort all.
+const FEW_ENTRIES: usize = 16;
+
 /// The parts of Consul that have been read so far. A key in those parts that has no entry is absent.
 #[derive(Clone, Debug, Default)]
 pub struct Live {
@@ -156,7 +159,12 @@ impl Live {
     }
 
     fn add(&mut self, mut added: Vec<(Key, Entry)>) {
-        if added.is_empty() {
+        if added.len() <= FEW_ENTRIES {
+            for (key, entry) in added {
+                if let Err(position) = self.position(&key) {
+                    self.entries.insert(position, (key, entry));
+                }
+            }
             return;
         }
         added.append(&mut self.entries);
@@ -197,7 +205,7 @@ mod tests {
 
     fn keys() -> impl Strategy<Value = Vec<Key>> {
         let key = ("[xy]", "[ab/]{0,3}").prop_map(|(name, path)| Scope::of_datacenter(&name).key(path));
-        prop::collection::vec(key, 0..20)
+        prop::collection::vec(key, 0..2 * FEW_ENTRIES)
     }
 
     proptest! {
