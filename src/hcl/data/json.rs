@@ -123,6 +123,7 @@ impl<'a, B: Builder<'a>> Parser<'a, '_, B> {
             end += skipped.ok_or_else(|| Broken::syntax(start, "this string is never closed"))?;
             match bytes[end] {
                 b'"' => break,
+                b'\\' if bytes.get(end + 1) == Some(&b'\n') => end += 1,
                 b'\\' => (end, has_escapes) = (end + 2, true),
                 _ => return Err(Broken::syntax(end, "a line break or tab in a string must be written \\n or \\t")),
             }
