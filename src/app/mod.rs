@@ -18,7 +18,7 @@ pub mod readers;
 pub mod waiting;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
@@ -79,8 +79,6 @@ pub struct Handles {
     pub health_readings: Keyed<blake3::Hash, SharedReading<Health, String>>,
     /// By a digest of all that the configuration was evaluated with.
     pub declared_claims: Cache<Digest, DeclaredClaims>,
-    /// When the recorded place of the default cluster's markers was last seen to be this server's.
-    pub marker_place_agreed: std::sync::Mutex<Option<Instant>>,
     /// By repository. However the reports are grouped, its forge gets no more of them at once than it has workers.
     pub forge_calls: Shares<String>,
     /// The destinations that the last scrape of the metrics saw waiting jobs for.
@@ -121,7 +119,6 @@ impl App {
             drift_readings: Default::default(),
             health_readings: Default::default(),
             declared_claims: Cache::new(DECLARED_CLAIMS_BYTES),
-            marker_place_agreed: Default::default(),
             forge_calls: Shares::new(Queue::Deliver.share()),
             destinations: Default::default(),
             store,

@@ -1,18 +1,11 @@
 //! Keeps the default cluster's markers in one place. A server that looked elsewhere would fence no other server's apply,
 //! and notice no restored database. A named cluster's place is in its record, and `clusters` guards that.
 
-use std::sync::PoisonError;
-use std::time::{Duration, Instant};
-
-use crate::app::App;
 use crate::app::consul::connection::Connection;
 use crate::app::error::{Error, Result};
 use crate::domain::Settings;
 use crate::store::Store;
 use crate::store::records::MarkerPlace;
-
-/// The recorded place changes only when a server starts while no workspace has a marker, and each apply leaves one.
-const BELIEVED_FOR: Duration = Duration::from_secs(1);
 
 /// Refuses a server whose settings name another place than the recorded one, while any workspace has a marker there.
 pub async fn check_at_start(store: &Store, default: &Connection) -> Result<()> {
@@ -32,13 +25,8 @@ pub async fn check_at_start(store: &Store, default: &Connection) -> Result<()> {
 }
 
 /// Records the place at the first apply. Returns why this server may not apply, if another has recorded a different one.
-pub(super) async fn claim(app: &App, default: &Connection) -> Result<Option<String>> {
-    let store = &app.store;
-    let last_agreed = || app.marker_place_agreed.lock().unwrap_or_else(PoisonError::into_inner);
-    let now = Instant::now();
-    if last_agreed().is_some_and(|then| now < then + BELIEVED_FOR) {
-        return Ok(None);
-    }
+/// Each apply asks anew, since another server can start and move the place whenever no workspace has a marker.
+pub(super) async fn claim(store: &Store, default: &Connection) -> Result<Option<String>> {
     let own = place_of(default);
     let mut recorded = store.read().marker_place().await?;
     if recorded.is_none() {
@@ -49,11 +37,7 @@ pub(super) async fn claim(app: &App, default: &Connection) -> Result<Option<Stri
         }
         tx.commit().await?;
     }
-    if let Some(other) = recorded.filter(|recorded| *recorded != own) {
-        return Ok(Some(mismatch(&other, &own)));
-    }
-    *last_agreed() = Some(now);
-    Ok(None)
+    Ok(recorded.filter(|recorded| *recorded != own).map(|other| mismatch(&other, &own)))
 }
 
 fn place_of(connection: &Connection) -> MarkerPlace {

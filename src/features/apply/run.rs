@@ -121,7 +121,7 @@ async fn run_apply(app: &App, lease: &Lease, id: PlanId) -> Result<Next> {
     }
     let connection = app.connections.for_plan(&workspace, &plan).await?;
     if workspace.settings.cluster == Settings::DEFAULT_CLUSTER
-        && let Some(mismatch) = marker_place::claim(app, &connection).await?
+        && let Some(mismatch) = marker_place::claim(&app.store, &connection).await?
     {
         tracing::error!("this server cannot apply: {mismatch}");
         // An apply that has begun is left to a server that can find its marker.
