@@ -1,7 +1,6 @@
 //! What the file functions can ask about files.
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use regex::Regex;
 
 use super::{Error, Result};
@@ -13,7 +12,7 @@ pub trait FileSystem {
     fn kind(&self, path: &str) -> Result<Option<FileKind>>;
 
     /// `None` if no file is there.
-    fn read(&self, path: &str) -> Result<Option<Arc<[u8]>>>;
+    fn read(&self, path: &str) -> Result<Option<Bytes>>;
 
     /// The paths of the files that match.
     fn find(&self, pattern: &Pattern) -> Result<Vec<String>>;
@@ -53,7 +52,7 @@ impl FileSystem for NoFiles {
         Ok(None)
     }
 
-    fn read(&self, _: &str) -> Result<Option<Arc<[u8]>>> {
+    fn read(&self, _: &str) -> Result<Option<Bytes>> {
         Ok(None)
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
+
 use crate::model::{Place, decode_text};
 
 /// A range of bytes. All files of a configuration share one space of offsets, so a span need not name its file.
@@ -15,7 +17,7 @@ pub struct Source {
     pub name: Arc<str>,
     /// The offset of its first byte.
     pub base: u32,
-    bytes: Arc<[u8]>,
+    bytes: Bytes,
     index: OnceLock<Index>,
 }
 
@@ -36,8 +38,8 @@ impl Span {
 
 impl Source {
     /// Offsets count in the decoded text. Bytes that are no text are kept, so that the error can say where.
-    pub fn new(name: &str, bytes: Arc<[u8]>, base: u32) -> Self {
-        let decoded = decode_text(&bytes).filter(|text| text.as_bytes() != &*bytes).map(|text| text.as_bytes().into());
+    pub fn new(name: &str, bytes: Bytes, base: u32) -> Self {
+        let decoded = decode_text(&bytes).filter(|text| text.as_bytes() != bytes).map(|text| text.into_owned().into());
         let bytes = decoded.unwrap_or(bytes);
         Self { name: name.into(), base, bytes, index: OnceLock::new() }
     }

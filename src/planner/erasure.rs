@@ -186,7 +186,7 @@ mod tests {
     fn a_value_goes_in_each_spelling_and_a_short_one_only_where_it_stands_alone() {
         let erasure = Erasure::new("db/password", [b"pa\"ss-1\n"[..].into(), b"true"[..].into()].into()).unwrap();
         let text = format!("a: pa\"ss-1\nb: \"pa\\\"ss-1\"\nc: {}\nd: true", BASE64_STANDARD.encode("pa\"ss-1\n"));
-        let files = [("f".to_owned(), text.as_bytes().into())].into();
+        let files = [("f".to_owned(), text.into())].into();
         let erased = erasure
             .document(&Document { format: Format::Tree, fields: "{}".to_owned(), files, key_lines: Default::default() })
             .unwrap();

@@ -184,7 +184,7 @@ fn truth(context: &Context<'_>, value: Value, condition: &Expr) -> Result<bool> 
 }
 
 fn described(condition: &str, error: Error) -> String {
-    let place = Source::new("", condition.as_bytes().into(), 0).place(error.span().unwrap_or_default());
+    let place = Source::new("", condition.to_owned().into(), 0).place(error.span().unwrap_or_default());
     format!("at line {}, column {}: {}", place.line, place.column, brief(error.into_diagnostic()))
 }
 

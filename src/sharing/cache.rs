@@ -35,13 +35,23 @@ impl<K: Clone + Eq + Hash, T: ?Sized + Send + Sync + 'static> Cache<K, T> {
     pub fn insert(&self, name: K, value: Arc<T>, weight: usize) {
         let weight = weight.max(LEAST_WEIGHT);
         let mut entries = self.lock();
-        let mut evicted: Vec<_> = entries.by_name.insert(name.clone(), (value, weight)).into_iter().collect();
-        entries.weight = entries.weight + weight - evicted.first().map_or(0, |(_, weight)| *weight);
-        while entries.weight > self.budget {
-            let is_idle =
-                |(other, (value, _)): &(&K, &(Arc<T>, usize))| **other != name && Arc::strong_count(value) == 1;
-            let idle = entries.by_name.iter().find(is_idle).map(|(other, _)| other.clone());
-            let Some(oldest) = idle.and_then(|other| entries.by_name.remove(&other)) else { break };
+        // While `value` is held here, it counts as in use.
+        let replaced = entries.by_name.insert(name, (value.clone(), weight));
+        entries.weight = entries.weight + weight - replaced.as_ref().map_or(0, |(_, weight)| *weight);
+        Self::shrink(entries, self.budget, Vec::from_iter(replaced));
+    }
+
+    /// Drops now what inserting so much would drop, so that the new value can be built in the memory of the old.
+    pub fn make_room(&self, weight: usize) {
+        Self::shrink(self.lock(), self.budget.saturating_sub(weight), Vec::new());
+    }
+
+    fn shrink(mut entries: MutexGuard<'_, Entries<K, T>>, most_weight: usize, mut evicted: Vec<(Arc<T>, usize)>) {
+        while entries.weight > most_weight {
+            let idle = entries.by_name.iter().find(|(_, (value, _))| Arc::strong_count(value) == 1);
+            let Some(oldest) = idle.map(|(name, _)| name.clone()).and_then(|name| entries.by_name.remove(&name)) else {
+                break;
+            };
             entries.weight -= oldest.1;
             evicted.push(oldest);
         }
@@ -58,5 +68,26 @@ impl<K: Clone + Eq + Hash, T: ?Sized + Send + Sync + 'static> Cache<K, T> {
 
     fn lock(&self) -> MutexGuard<'_, Entries<K, T>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_idle_entries_go_to_make_room() {
+        let cache = Cache::new(3 * LEAST_WEIGHT);
+        let names = || Vec::from_iter(cache.lock().by_name.iter().map(|(name, _)| *name));
+        let in_use = Arc::new(());
+        cache.insert("in use", in_use.clone(), 0);
+        for name in ["oldest", "older", "newest"] {
+            cache.insert(name, Arc::new(()), 0);
+        }
+        assert_eq!(names(), ["in use", "older", "newest"]);
+        cache.make_room(1);
+        assert_eq!(names(), ["in use", "newest"]);
+        cache.insert("too large", Arc::new(()), 4 * LEAST_WEIGHT);
+        assert_eq!(names(), ["in use", "too large"]);
     }
 }

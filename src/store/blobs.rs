@@ -1,59 +1,46 @@
 //! Large immutable values, stored so that versions share what they have in common.
 //!
-//! A value's bytes are cut where their content says, so changing one key changes one chunk. Each chunk is a row named
-//! by its hash, and a blob is the hash of the list of its chunks. A plan can thus hold its whole resulting state for
-//! the price of what it changes, and an apply installs that state by writing one hash.
+//! A value is cut into chunks. Each chunk is a row named by its hash, and a blob is the hash of the list of its chunks.
+//! A plan can thus hold its whole resulting state for the price of what it changes, and an apply installs that state by
+//! writing one hash.
 //!
 //! Where a version adds little, its new chunks are cut again, and each is stored as a list of small ones. A chunk keeps
 //! its name either way, so equal values have equal blobs however they came to be stored.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
-use fastcdc::v2020::FastCDC;
 use futures_util::FutureExt;
 
 use super::chunks::{CHUNKS_PER_QUERY, DATA, LIST, listed_in, missing_chunk};
+use super::cutting::{MOST_SMALL_CHUNKS_IN_ONE, Piece, USUAL_CHUNK, excerpts, pieces, small_chunks};
 use super::formats::Stored;
 use super::reading::BlobReader;
 use super::sql::args;
 use super::{Db, Error, Result, Store, Tx};
 use crate::domain::{Blob, Digest, WorkspaceId};
 
-const SMALLEST_CHUNK: usize = 8 << 10;
-const USUAL_CHUNK: usize = 32 << 10;
-const LARGEST_CHUNK: usize = 128 << 10;
-/// The small chunks are so many times smaller.
-const FINER: usize = 32;
 /// A version that adds more than this is not cut again, since each row takes time.
 const MOST_BYTES_TO_CUT_AGAIN: usize = 256 << 10;
 /// A value of this size would make only a few small chunks.
 const MOST_BYTES_UNASKED: usize = 2 << 10;
-/// Cutting takes as long as hashing, so for a larger value the two run side by side.
-const MOST_BYTES_FOR_ONE_THREAD: usize = 4 << 20;
 /// No list of small chunks is stored in more.
-const LARGEST_SMALL_LIST: usize = 2 * LARGEST_CHUNK / (SMALLEST_CHUNK / FINER) * size_of::<Digest>();
+const LARGEST_SMALL_LIST: usize = 2 * MOST_SMALL_CHUNKS_IN_ONE * size_of::<Digest>();
 
-/// A value that is ready to be inserted.
+/// A value that is ready to be inserted. It holds no bytes, since most of a large value's chunks are stored already.
 pub struct Packed<T> {
     pub blob: Blob<T>,
     pub value: Arc<T>,
-    cut: Cut,
-}
-
-/// A value's bytes, and where its chunks lie.
-struct Cut {
-    digest: Digest,
-    bytes: Vec<u8>,
     pieces: Vec<Piece>,
 }
 
-type Piece = (Digest, Range<usize>);
+/// Gives a value's bytes in each of some ranges.
+type Excerpts = dyn FnOnce(&[Range<usize>]) -> Vec<Vec<u8>> + Send;
 
 impl<T> Packed<T> {
     pub fn size(&self) -> usize {
-        self.cut.bytes.len()
+        end_of(&self.pieces)
     }
 }
 
@@ -61,32 +48,17 @@ impl Store {
     /// This takes a while for a large value, so call it off the async threads, and before beginning a transaction.
     pub fn pack<T: Stored>(&self, value: impl Into<Arc<T>>) -> Packed<T> {
         let value = value.into();
-        let bytes = value.encode();
-        let pieces = self.cut(&bytes, 1);
+        let pieces = pieces(&*value, &|chunk| self.digest(DATA, chunk));
         let digest = match pieces.as_slice() {
             [(only, _)] => *only,
             _ => self.digest(LIST, &list_of(&pieces)),
         };
-        Packed { blob: Blob::named(digest), value, cut: Cut { digest, bytes, pieces } }
+        Packed { blob: Blob::named(digest), value, pieces }
     }
 
     /// Keeps a value in memory that is likely to be read soon.
     pub fn keep_warm<T: Stored>(&self, packed: &Packed<T>) {
         self.0.blobs.insert(packed.blob.digest, packed.value.clone(), packed.size());
-    }
-
-    fn cut(&self, bytes: &[u8], finer: usize) -> Vec<Piece> {
-        let chunks = FastCDC::new(bytes, SMALLEST_CHUNK / finer, USUAL_CHUNK / finer, LARGEST_CHUNK / finer);
-        let mut ranges = chunks.map(|chunk| chunk.offset..chunk.offset + chunk.length);
-        let named = |range: Range<usize>| (self.digest(DATA, &bytes[range.clone()]), range);
-        if bytes.len() <= MOST_BYTES_FOR_ONE_THREAD {
-            return ranges.map(named).collect();
-        }
-        let (cutter, to_name) = mpsc::channel();
-        std::thread::scope(|scope| {
-            scope.spawn(move || ranges.try_for_each(|range| cutter.send(range)));
-            to_name.into_iter().map(named).collect()
-        })
     }
 
     fn digest(&self, kind: u8, bytes: &[u8]) -> Digest {
@@ -169,41 +141,51 @@ impl Db {
 impl Tx {
     /// Writes the chunks that the workspace does not have yet. The workspace must be locked.
     pub async fn blob_insert<T: Stored>(&mut self, workspace: WorkspaceId, packed: &Packed<T>) -> Result<Blob<T>> {
-        self.cut_insert(workspace, &packed.cut, T::HAS_VERSIONS).boxed().await?;
+        let value = packed.value.clone();
+        let bytes_in = Box::new(move |ranges: &[Range<usize>]| excerpts(&*value, ranges));
+        self.pieces_insert(workspace, packed.blob.digest, &packed.pieces, bytes_in, T::HAS_VERSIONS).boxed().await?;
         Ok(packed.blob)
     }
 
-    async fn cut_insert(&mut self, workspace: WorkspaceId, cut: &Cut, has_versions: bool) -> Result<()> {
-        let Cut { digest: whole, bytes, pieces } = cut;
+    async fn pieces_insert(
+        &mut self,
+        workspace: WorkspaceId,
+        whole: Digest,
+        pieces: &[Piece],
+        bytes_in: Box<Excerpts>,
+        has_versions: bool,
+    ) -> Result<()> {
         // Writing a tiny value again costs less than asking whether it is there.
-        let is_tiny = bytes.len() <= MOST_BYTES_UNASKED;
-        if !is_tiny && self.chunks_exist(&[(workspace, *whole)]).await? == [true] {
+        let is_tiny = end_of(pieces) <= MOST_BYTES_UNASKED;
+        if !is_tiny && self.chunks_exist(&[(workspace, whole)]).await? == [true] {
             return Ok(());
         }
-        let new = match pieces.as_slice() {
+        let new = match pieces {
             [only] => vec![only.clone()],
             pieces => self.missing(workspace, pieces).await?,
         };
-        let added: usize = new.iter().map(|(_, range)| range.len()).sum();
+        let ranges = Vec::from_iter(new.iter().map(|(_, range)| range.clone()));
+        let new_bytes = off_thread_if_large(end_of(&new), move || bytes_in(&ranges)).await?;
+        let added: usize = new_bytes.iter().map(Vec::len).sum();
         let is_cut_again = has_versions && !is_tiny && added <= MOST_BYTES_TO_CUT_AGAIN;
         let mut lists = Vec::new();
         let mut data = Vec::new();
-        for (digest, range) in new {
-            let cut = || self.store.cut(&bytes[range.clone()], FINER);
+        for ((digest, _), bytes) in new.into_iter().zip(&new_bytes) {
+            debug_assert_eq!(digest, self.store.digest(DATA, bytes), "a value gives the same bytes each time");
+            let cut = || Vec::from_iter(small_chunks(bytes).map(|small| (self.store.digest(DATA, small), small)));
             match is_cut_again.then(cut).filter(|small| small.len() > 1) {
                 Some(small) => {
                     lists.push((digest, list_of(&small)));
-                    let in_whole = |within: Range<usize>| range.start + within.start..range.start + within.end;
-                    data.extend(small.into_iter().map(|(digest, within)| (digest, in_whole(within))));
+                    data.extend(small);
                 }
-                None => data.push((digest, range)),
+                None => data.push((digest, &bytes[..])),
             }
         }
         if !lists.is_empty() {
             data = self.missing(workspace, &data).await?;
         }
-        lists.extend((pieces.len() > 1).then(|| (*whole, list_of(pieces))));
-        let data = data.into_iter().map(|(digest, range)| (digest, DATA, &bytes[range]));
+        lists.extend((pieces.len() > 1).then(|| (whole, list_of(pieces))));
+        let data = data.into_iter().map(|(digest, bytes)| (digest, DATA, bytes));
         let rows = Vec::from_iter(data.chain(lists.iter().map(|(digest, list)| (*digest, LIST, &list[..]))));
         self.chunks_insert(workspace, &rows).await
     }
@@ -235,8 +217,8 @@ impl Tx {
         Ok(unneeded.len())
     }
 
-    /// Those of `pieces` that the workspace does not have.
-    async fn missing(&mut self, workspace: WorkspaceId, pieces: &[Piece]) -> Result<Vec<Piece>> {
+    /// Those of the named `pieces` that the workspace does not have.
+    async fn missing<T: Clone>(&mut self, workspace: WorkspaceId, pieces: &[(Digest, T)]) -> Result<Vec<(Digest, T)>> {
         let mut missing = Vec::new();
         for pieces in pieces.chunks(CHUNKS_PER_QUERY) {
             let exist =
@@ -249,13 +231,17 @@ impl Tx {
 
 /// The value and its stored size.
 async fn decode<T: Stored>(bytes: Vec<u8>) -> Result<(T, usize)> {
-    if bytes.len() <= USUAL_CHUNK {
-        return Ok((T::decode(&bytes)?, bytes.len()));
-    }
-    let decoded = crate::sharing::blocking(move || Ok((T::decode(&bytes)?, bytes.len())));
-    decoded.await.map_err(Error::corrupt)?
+    off_thread_if_large(bytes.len(), move || Ok((T::decode(&bytes)?, bytes.len()))).await?
 }
 
-fn list_of(pieces: &[Piece]) -> Vec<u8> {
+async fn off_thread_if_large<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    if bytes <= USUAL_CHUNK { Ok(work()) } else { crate::sharing::blocking(work).await.map_err(Error::corrupt) }
+}
+
+fn end_of(pieces: &[Piece]) -> usize {
+    pieces.last().map_or(0, |(_, range)| range.end)
+}
+
+fn list_of<T>(pieces: &[(Digest, T)]) -> Vec<u8> {
     pieces.iter().flat_map(|(digest, _)| digest.0).collect()
 }

@@ -4,6 +4,7 @@
 //! version, and the old ones stay for reading.
 
 use std::collections::HashMap;
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -31,8 +32,15 @@ pub trait Stored: Sized + Send + Sync + 'static {
     /// Whether the next value of its kind is likely to be mostly the same.
     const HAS_VERSIONS: bool = false;
 
-    fn encode(&self) -> Vec<u8>;
+    /// It writes the same bytes each time.
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()>;
     fn decode(bytes: &[u8]) -> Result<Self>;
+
+    fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes).expect("a Vec takes every byte");
+        bytes
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,7 +147,7 @@ type OutputChangeV1<'a> = (&'a str, Option<&'a str>, Option<&'a str>, bool);
 impl Stored for State {
     const HAS_VERSIONS: bool = true;
 
-    fn encode(&self) -> Vec<u8> {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut writer = Writer::default();
         let resources = self.resources.iter().map(|(address, resource)| ResourceV1 {
             address: address.as_str(),
@@ -155,13 +163,13 @@ impl Stored for State {
         let outputs = self.outputs.iter().map(|(name, output)| (&**name, &*output.json, output.sensitive));
         let stored = StateV1 { ignore: patterns(&self.ignore), outputs: outputs.collect(), resources, keys };
         if self.overrides.is_empty() {
-            return write(&stored);
+            return write(&stored, out);
         }
         writer.last_scope = self.keys.keys().next_back().map(|key| &key.scope).or(writer.last_scope);
         let overrides = self.overrides.iter().map(|(key, Override { declared, plan })| {
             (writer.key(key), declared.as_ref().map(|declared| writer.held(key, declared)), plan.as_u128())
         });
-        write_as(STATE_WITH_OVERRIDES, &(stored, overrides.collect::<Vec<OverrideV2<'_>>>()))
+        write_as(STATE_WITH_OVERRIDES, &(stored, overrides.collect::<Vec<OverrideV2<'_>>>()), out)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
@@ -194,7 +202,7 @@ impl Stored for State {
 }
 
 impl Stored for Script {
-    fn encode(&self) -> Vec<u8> {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut writer = Writer::default();
         let changes = self.changes.iter().map(|change| ChangeV1 {
             key: writer.key(&change.key),
@@ -221,9 +229,9 @@ impl Stored for Script {
         let layers =
             if has_layers { self.changes.iter().map(|change| change.layer.as_deref()).collect() } else { Vec::new() };
         match (has_layers, self.stages.as_slice()) {
-            (false, []) => write(&stored),
-            (true, []) => write_as(SCRIPT_WITH_LAYERS, &(stored, layers)),
-            (_, stages) => write_as(SCRIPT_WITH_STAGES, &(stored, layers, stages)),
+            (false, []) => write(&stored, out),
+            (true, []) => write_as(SCRIPT_WITH_LAYERS, &(stored, layers), out),
+            (_, stages) => write_as(SCRIPT_WITH_STAGES, &(stored, layers, stages), out),
         }
     }
 
@@ -264,14 +272,17 @@ impl Stored for Script {
 impl Stored for Claims {
     const HAS_VERSIONS: bool = true;
 
-    fn encode(&self) -> Vec<u8> {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut writer = Writer::default();
-        write(&ClaimsV1 {
-            ignore: patterns(&self.ignore),
-            prefixes: self.prefixes.iter().map(|prefix| writer.prefix(prefix)).collect(),
-            keys: self.keys.iter().map(|key| writer.key(key)).collect(),
-            sensitive: self.sensitive.iter().map(|key| writer.key(key)).collect(),
-        })
+        write(
+            &ClaimsV1 {
+                ignore: patterns(&self.ignore),
+                prefixes: self.prefixes.iter().map(|prefix| writer.prefix(prefix)).collect(),
+                keys: self.keys.iter().map(|key| writer.key(key)).collect(),
+                sensitive: self.sensitive.iter().map(|key| writer.key(key)).collect(),
+            },
+            out,
+        )
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
@@ -289,14 +300,14 @@ impl Stored for Claims {
 impl Stored for Document {
     const HAS_VERSIONS: bool = true;
 
-    fn encode(&self) -> Vec<u8> {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let files = self.files.iter().map(|(path, bytes)| (&**path, ContentV1(bytes, 0))).collect();
-        write(&DocumentV1 { format: self.format.into(), fields: &self.fields, files })
+        write(&DocumentV1 { format: self.format.into(), fields: &self.fields, files }, out)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
         let DocumentV1 { format, fields, files } = read(bytes)?;
-        let files = files.into_iter().map(|(path, content)| (path.into(), content.0.into())).collect();
+        let files = files.into_iter().map(|(path, content)| (path.into(), content.0.to_vec().into())).collect();
         Ok(Self { format: format.parse().map_err(Error::corrupt)?, fields: fields.into(), files, key_lines: None })
     }
 }
@@ -307,13 +318,13 @@ type KeyLinesV1<'a> = (&'a str, Vec<(&'a str, i32)>);
 impl Stored for KeyLines {
     const HAS_VERSIONS: bool = true;
 
-    fn encode(&self) -> Vec<u8> {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut last = 0;
         let step = |line: u32| line.wrapping_sub(std::mem::replace(&mut last, line)).cast_signed();
         let paths = self.lines().iter().map(|(path, _)| &**path);
         let steps = self.lines().iter().map(|(_, line)| *line).map(step);
         let stored: KeyLinesV1<'_> = (&self.file, paths.zip(steps).collect());
-        write(&stored)
+        write(&stored, out)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
@@ -328,11 +339,11 @@ impl Stored for KeyLines {
 }
 
 impl Stored for Vec<OutputChange> {
-    fn encode(&self) -> Vec<u8> {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let stored = self
             .iter()
             .map(|output| (&*output.name, output.before.as_deref(), output.after.as_deref(), output.sensitive));
-        write(&stored.collect::<Vec<OutputChangeV1<'_>>>())
+        write(&stored.collect::<Vec<OutputChangeV1<'_>>>(), out)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
@@ -351,8 +362,8 @@ impl Stored for Vec<OutputChange> {
 macro_rules! stored_as_json {
     ($($record:ty),+) => {$(
         impl Stored for $record {
-            fn encode(&self) -> Vec<u8> {
-                serde_json::to_vec(self).expect("records have only string keys")
+            fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+                buffered(out, |out| Ok(serde_json::to_writer(out, self)?))
             }
 
             fn decode(bytes: &[u8]) -> Result<Self> {
@@ -453,17 +464,22 @@ fn patterns(globs: &Globs) -> Vec<&str> {
     globs.patterns().iter().map(String::as_str).collect()
 }
 
-fn write(stored: &impl Serialize) -> Vec<u8> {
-    write_as(VERSION, stored)
+fn write(stored: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    write_as(VERSION, stored, out)
 }
 
-fn write_as(layout: u8, stored: &impl Serialize) -> Vec<u8> {
-    // Sized first, since a growing buffer would hold a large state twice over.
-    let size = postcard::serialize_with_flavor(stored, postcard::ser_flavors::Size::default()).unwrap_or(0);
-    let mut bytes = vec![0; size + 1];
-    bytes[0] = layout;
-    postcard::to_slice(stored, &mut bytes[1..]).expect("the buffer has the value's size");
-    bytes
+fn write_as(layout: u8, stored: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    buffered(out, |out| postcard::to_io(&(layout, stored), out).map(drop).map_err(io::Error::other))
+}
+
+/// serde writes a few bytes at a time.
+fn buffered(
+    out: &mut dyn Write,
+    write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    write(&mut out)?;
+    out.flush()
 }
 
 fn read<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {

@@ -6,6 +6,7 @@
 mod blobs;
 mod chunks;
 mod connect;
+mod cutting;
 mod error;
 mod formats;
 mod job_changes;

@@ -35,6 +35,8 @@ async fn a_read_only_database_is_let_go_until_it_takes_writes_again() {
     // Connections stay open through this, as they do when an address is moved to another server.
     postgres.set("default_transaction_read_only", "on").await;
     eventually("it to be unready", async || (server.get("/readyz").await.status == 503).then_some(())).await;
+    let is_explained = async || server.process.log().contains("read-only, as a standby is").then_some(());
+    eventually("the log to name the cause", is_explained).await;
     postgres.set("default_transaction_read_only", "off").await;
     let change = async || server.patch(&format!("{APP}/settings"), json!({"required_approvals": 2})).await.status;
     eventually("a write", async || (change().await == 200).then_some(())).await;

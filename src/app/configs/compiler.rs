@@ -36,7 +36,7 @@ pub enum Upload {
         fields: Vec<(String, String)>,
     },
     Files {
-        files: Vec<(String, Arc<[u8]>)>,
+        files: Vec<(String, Bytes)>,
         fields: Vec<(String, String)>,
     },
 }
@@ -94,6 +94,9 @@ impl Compiler {
     }
 
     pub async fn prepare_upload(&self, upload: Upload) -> Result<PreparedConfig> {
+        if let Upload::Body { body, .. } = &upload {
+            self.cache.make_room(body.len());
+        }
         self.prepare(move |limits| upload.into_document(limits)).await
     }
 

@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::connection::globs;
 use super::secrecy::ClusterSecrecy;
 use crate::app::configs::compiler::Compiler;
@@ -15,7 +17,7 @@ use crate::store::Store;
 #[derive(Default)]
 pub struct OwnSecrets {
     pub variables: BTreeSet<String>,
-    pub var_files: Vec<Arc<[u8]>>,
+    pub var_files: Vec<Bytes>,
     /// The paths that may be sensitive once the saved configuration is applied. Consul may hold their values already.
     unapplied_paths: HashSet<Arc<str>>,
 }

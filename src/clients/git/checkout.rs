@@ -3,8 +3,8 @@
 //! `git` does the converting. It has no filter configured, so it runs no program that a repository names.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+use bytes::Bytes;
 use tempfile::TempDir;
 
 use super::command::Git;
@@ -47,7 +47,7 @@ impl Attributes {
     }
 
     /// The contents of `entries`, in their order.
-    pub async fn check_out(&self, mirror: &Mirror, entries: &[Entry<'_>]) -> Result<Vec<Arc<[u8]>>, Error> {
+    pub async fn check_out(&self, mirror: &Mirror, entries: &[Entry<'_>]) -> Result<Vec<Bytes>, Error> {
         if entries.is_empty() {
             return Ok(Vec::new());
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::Bytes;
 use tokio::runtime::Handle;
 
 use super::checkout::{Attributes, Entry};
@@ -45,7 +46,7 @@ struct Blob {
 
 #[derive(Default)]
 struct Cache {
-    contents: HashMap<Arc<str>, Arc<[u8]>>,
+    contents: HashMap<Arc<str>, Bytes>,
     bytes: usize,
     /// How many files the next run of `git` reads beyond those asked for. It grows, so there are few runs.
     read_ahead: usize,
@@ -234,7 +235,7 @@ async fn mark_converted(mirror: &Mirror, files: &mut BTreeMap<String, Listed>) -
     Ok(attributes)
 }
 
-async fn contents(mirror: &Mirror, blobs: &[&Blob]) -> Result<Vec<Arc<[u8]>>, Error> {
+async fn contents(mirror: &Mirror, blobs: &[&Blob]) -> Result<Vec<Bytes>, Error> {
     if blobs.is_empty() {
         return Ok(Vec::new());
     }
@@ -246,7 +247,7 @@ async fn contents(mirror: &Mirror, blobs: &[&Blob]) -> Result<Vec<Arc<[u8]>>, Er
     let mut next = |blob: &Blob| {
         let body = rest.strip_prefix(format!("{} blob {}\n", blob.id, blob.size).as_bytes())?;
         rest = body.get(blob.size + 1..)?;
-        Some(Arc::from(&body[..blob.size]))
+        Some(Bytes::copy_from_slice(&body[..blob.size]))
     };
     blobs
         .iter()

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{Broken, Member, Node, Parsed, Value, object, yaml};
-use crate::hcl::data::json::{self, Builder, Scalar, is_number, needs_escape};
+use crate::hcl::data::json::{self, Builder, Scalar, is_number};
 use crate::model::Limits;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub fn to_string(value: &Value<'_>, order: Order) -> String {
 }
 
 fn write_string(text: &str, out: &mut String) {
-    if text.bytes().fold(false, |found, byte| found | needs_escape(byte)) {
+    if text.bytes().fold(false, |found, byte| found | matches!(byte, ..b' ' | b'"' | b'\\')) {
         out.push_str(&serde_json::Value::from(text).to_string());
     } else {
         out.extend(["\"", text, "\""]);
@@ -110,6 +110,18 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_raw_line_break_or_tab_in_a_string_is_found_whatever_follows() {
+        let long = r"a\n".repeat(50_000);
+        for before in ["a", r"a\n", r"a\", &long] {
+            for rest in ["\t\"", "\n\"", "\r\n\\n\"", "\nand no quote"] {
+                let text = format!("\"{before}{rest}");
+                let Err(Broken::Syntax { at, problem }) = parse(&text, &Limits::DEFAULT) else { panic!("it was read") };
+                assert!(at == 1 + before.len() && problem.starts_with("a line break or tab"), "{rest:?}: {problem}");
+            }
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig::with_cases(32))]

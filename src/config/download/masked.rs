@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use regex::Captures;
 use serde_json::value::RawValue;
 
@@ -71,7 +72,7 @@ impl Original {
     }
 
     /// The bytes of a file that was edited to `typed`, or of one that was not shown and is left alone.
-    pub fn file(&self, path: &str, typed: Option<&str>) -> Option<Arc<[u8]>> {
+    pub fn file(&self, path: &str, typed: Option<&str>) -> Option<Bytes> {
         let bytes = self.document.files.get(path)?;
         let (shown, taken) = self.mask(path);
         let Some(typed) = typed.filter(|typed| shown != MaskedFile::Text((*typed).to_owned())) else {
@@ -80,7 +81,7 @@ impl Original {
         let has_crlf = matches!(shown, MaskedFile::Text(_)) && memchr::memmem::find(bytes, b"\r\n").is_some();
         let typed = if has_crlf { typed.replace('\n', "\r\n") } else { typed.to_owned() };
         let secret = |mark: &Captures<'_>| taken.get(&mark[0]).copied().unwrap_or(&mark[0]).to_owned();
-        Some(MARK.replace_all(&typed, secret).as_bytes().into())
+        Some(MARK.replace_all(&typed, secret).into_owned().into())
     }
 
     /// Gives each sensitive key of a `kv` or `consul_export` text that has no value the one that it had. The lines stay.

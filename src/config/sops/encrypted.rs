@@ -1,8 +1,9 @@
 //! Recognises an encrypted file, and has it decrypted and parsed.
 
 use std::borrow::Cow;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
+use bytes::Bytes;
 use regex::Regex;
 
 use super::{Layout, Secrets, flat_files, metadata, pattern};
@@ -53,7 +54,7 @@ impl<'a> Encrypted<'a> {
     }
 
     /// What `decrypt` gives, or for a preview the same names with the values still encrypted.
-    pub fn open(&self, secrets: Secrets<'_>, limits: &Limits) -> Result<Arc<[u8]>, Diagnostic> {
+    pub fn open(&self, secrets: Secrets<'_>, limits: &Limits) -> Result<Bytes, Diagnostic> {
         if !secrets.are_withheld {
             return self.decrypt(secrets, limits);
         }
@@ -63,7 +64,7 @@ impl<'a> Encrypted<'a> {
     }
 
     /// The file in its own format.
-    pub fn decrypt(&self, secrets: Secrets<'_>, limits: &Limits) -> Result<Arc<[u8]>, Diagnostic> {
+    pub fn decrypt(&self, secrets: Secrets<'_>, limits: &Limits) -> Result<Bytes, Diagnostic> {
         let sops = secrets.sops.ok_or_else(|| no_key(self.path))?;
         let text = metadata::with_age_only(&self.text, self.layout, limits).map_err(|why| self.failure(why))?;
         sops.decrypt(&text, self.layout.into()).map_err(|why| self.failure(&why))

@@ -4,8 +4,7 @@ mod encrypted;
 mod flat_files;
 mod metadata;
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use regex::Regex;
 
 pub use encrypted::{Encrypted, no_key, start_of};
@@ -21,13 +20,13 @@ pub struct Secrets<'a> {
     /// The plan is a preview, and is given no secret.
     pub are_withheld: bool,
     /// The encrypted variable files of the workspace's own configuration. A preview may learn which variables they set.
-    pub own_var_files: &'a [Arc<[u8]>],
+    pub own_var_files: &'a [Bytes],
 }
 
 /// The `sops` program, with the workspace's keys.
 pub trait Sops {
     /// The format is named as `sops` names it. The error is a clause that holds no secret.
-    fn decrypt(&self, text: &str, format: &'static str) -> Result<Arc<[u8]>, String>;
+    fn decrypt(&self, text: &str, format: &'static str) -> Result<Bytes, String>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]

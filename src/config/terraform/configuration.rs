@@ -1,7 +1,8 @@
 //! A configuration once it is loaded, and what can be told of it without an evaluation.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::files::git_modules::FetchedModule;
 use super::files::sent::Sent;
@@ -94,7 +95,7 @@ impl Configuration {
         &self.warnings
     }
 
-    pub fn encrypted_var_files(&self) -> impl Iterator<Item = Arc<[u8]>> {
+    pub fn encrypted_var_files(&self) -> impl Iterator<Item = Bytes> {
         self.encrypted_var_files.iter().filter_map(|(path, _)| self.sent.files.get(path)).cloned()
     }
 

@@ -38,11 +38,7 @@ pub fn export(prefix: &Prefix, keys: &[Exported]) -> Result<Files, Vec<Diagnosti
     }
     let main = format!("resource \"consul_key_prefix\" \"this\" {{\n{}{}{blocks}}}\n", header(prefix), map(&subkeys));
     let files = [("main.tf", main), ("variables.tf", variables.trim_start().to_owned())];
-    Ok(files
-        .into_iter()
-        .filter(|(_, text)| !text.is_empty())
-        .map(|(name, text)| (name.into(), text.as_bytes().into()))
-        .collect())
+    Ok(files.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name.into(), text.into())).collect())
 }
 
 /// Terraform's strings are UTF-8 in normal form C, so other bytes would come back changed.

@@ -1,7 +1,8 @@
 //! Collects errors and warnings, and gives them places that show no secret.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+
+use bytes::Bytes;
 
 use crate::hcl::{Error, Source, Span};
 use crate::model::{Code, Diagnostic, Place};
@@ -91,7 +92,7 @@ impl Report {
 
 impl Sources {
     /// `None` if the offsets could run out. Decoding may make a file longer.
-    pub fn add(&mut self, name: &str, bytes: &Arc<[u8]>) -> Option<&Source> {
+    pub fn add(&mut self, name: &str, bytes: &Bytes) -> Option<&Source> {
         let base = self.files.last().map_or(0, |last| last.span().end) + 2;
         u32::try_from(base as usize + 2 * bytes.len() + 4).ok()?;
         self.files.push(Source::new(name, bytes.clone(), base));

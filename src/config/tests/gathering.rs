@@ -12,7 +12,7 @@ pub fn gathered(
     given: Value,
     margin: Margin,
 ) -> Result<Document, Vec<Diagnostic>> {
-    let files: Files = files.iter().map(|(path, text)| ((*path).to_owned(), text.as_bytes().into())).collect();
+    let files: Files = files.iter().map(|(path, text)| ((*path).to_owned(), text.to_string().into())).collect();
     let rehearsal = Rehearsal {
         workspace: Some("test"),
         variables: &variables(given),

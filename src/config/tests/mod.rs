@@ -6,7 +6,6 @@ mod modules;
 mod spring;
 
 use std::io::Write;
-use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tar::EntryType;
@@ -81,7 +80,7 @@ fn document(body: impl ToString) -> Result<Document, Rejection> {
 
 fn uploaded(query: &str, files: &[(&str, &[u8])]) -> Result<Document, Rejection> {
     let fields: Vec<(String, String)> = serde_urlencoded::from_str(query).unwrap();
-    from_files(&fields, files.iter().map(|(path, bytes)| ((*path).to_owned(), Arc::from(*bytes))).collect(), LIMITS)
+    from_files(&fields, files.iter().map(|(path, bytes)| ((*path).to_owned(), bytes.to_vec().into())).collect(), LIMITS)
 }
 
 fn expanded(name: &str, content: impl AsRef<[u8]>) -> Result<Value, String> {

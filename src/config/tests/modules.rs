@@ -18,7 +18,7 @@ impl ModuleFetcher for Repositories {
         let name = format!("{}@{}", revision.url, revision.reference.as_deref().unwrap_or_default());
         let files = self.0[&name].as_object().ok_or_else(|| Diagnostic::error(Code::SourceFailed, "no such ref"))?;
         let files: Files =
-            files.iter().map(|(path, text)| (path.clone(), text.as_str().unwrap().as_bytes().into())).collect();
+            files.iter().map(|(path, text)| (path.clone(), text.as_str().unwrap().to_owned().into())).collect();
         Ok((self.1.to_owned(), Arc::new(files)))
     }
 }

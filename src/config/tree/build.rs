@@ -61,7 +61,7 @@ impl Tree {
                 let bytes = &files[path];
                 collector.start_file(path);
                 match &options.mapping {
-                    Mapping::Exact => collector.add_whole(name, bytes.clone()),
+                    Mapping::Exact => collector.add_whole(name, bytes),
                     Mapping::Expand(_) => {
                         let file = expand::File { name, bytes, is_layer: layer.is_file };
                         expand::add_file(&file, spring.as_mut(), options.expands_arrays, &mut collector);

@@ -134,8 +134,8 @@ impl<'a> Collector<'a> {
         }
     }
 
-    pub fn add_whole(&mut self, name: &str, bytes: Arc<[u8]>) {
-        if let Some(error) = self.try_add(name, bytes, 1) {
+    pub fn add_whole(&mut self, name: &str, bytes: &[u8]) {
+        if let Some(error) = self.try_add(name, bytes.into(), 1) {
             self.remark(error);
         }
     }

@@ -1,7 +1,6 @@
 //! `expand`: a JSON, YAML, TOML or properties file becomes a folder, with a key for each leaf as it is spelled.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use super::collector::{Collector, Leaf, dropped, given_again};
 use super::spring::{Activation, Overlay, may_choose_profiles};
@@ -23,7 +22,7 @@ pub enum Language {
 pub struct File<'a> {
     /// From its layer.
     pub name: &'a str,
-    pub bytes: &'a Arc<[u8]>,
+    pub bytes: &'a [u8],
     /// It is a layer by itself, so its keys go directly under the prefix.
     pub is_layer: bool,
 }
@@ -71,7 +70,7 @@ pub fn add_file(
     collector: &mut Collector<'_>,
 ) {
     let Some(language) = file.language() else {
-        return collector.add_whole(file.name, file.bytes.clone());
+        return collector.add_whole(file.name, file.bytes);
     };
     let Some(text) = language.decode(file.bytes) else {
         return collector.refuse_encoding(file.bytes);

@@ -111,7 +111,7 @@ impl Git2consul {
             collector.absorb(report);
         }
         if !is_expanded {
-            collector.add_whole(name, whole.trim_matches(is_space).as_bytes().into());
+            collector.add_whole(name, whole.trim_matches(is_space).as_bytes());
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The preset that gives the keys and values that gonsul writes.
 
-use std::sync::Arc;
-
 use super::collector::{Collector, dropped, given_again};
 use super::expand::Language;
 use super::go_value::{GoKind, GoValue, Repeats};
@@ -45,7 +43,7 @@ impl Gonsul {
         !extension.is_empty() && self.input_ext.iter().any(|taken| taken == extension)
     }
 
-    pub fn add_file(&self, name: &str, bytes: &Arc<[u8]>, collector: &mut Collector<'_>) {
+    pub fn add_file(&self, name: &str, bytes: &[u8], collector: &mut Collector<'_>) {
         let (stem, extension) = paths::split_extension(name);
         let name = if self.keep_ext { name } else { stem };
         let document = match extension {
@@ -79,7 +77,7 @@ impl Gonsul {
         if bytes.is_empty() {
             collector.remark(dropped(name, "gonsul drops an empty file"));
         } else {
-            collector.add_whole(name, bytes.clone());
+            collector.add_whole(name, bytes);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::sync::Arc;
 
+use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
@@ -18,8 +18,8 @@ const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 /// Room for one file's header, long name and padding, which do not count as content.
 const OVERHEAD_PER_FILE: u64 = 2048;
 
-type NamedFile = (String, Arc<[u8]>);
-type Tree = LinkedTree<Arc<[u8]>>;
+type NamedFile = (String, Bytes);
+type Tree = LinkedTree<Bytes>;
 
 /// A zip file counts, so that [`unpack`] can say what to send instead.
 pub fn is_archive(body: &[u8]) -> bool {
@@ -85,7 +85,7 @@ fn read_tree(source: &mut impl Read, limits: &Limits) -> Result<Tree, Rejection>
                 if entry.read_to_end(&mut bytes).map_err(damaged)? as u64 != entry.size() {
                     return Err(cut_short());
                 }
-                tree.files.insert(path, bytes.into());
+                tree.files.insert(path, bytes.into_boxed_slice().into());
             }
             EntryType::Link => {
                 let original = tree.files.get(&clean(&target)?).cloned();

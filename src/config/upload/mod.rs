@@ -6,11 +6,12 @@ pub mod selection;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use strum::VariantNames;
 
 use super::data::json::{self, Order};
 use super::data::{Broken, Member, Node, Value};
-use super::fields::{self, Fields};
+use super::fields::Fields;
 use super::flat::{consul_export, kv, lines};
 use super::report::{Report, quoted};
 use super::terraform::is_terraform_file;
@@ -66,7 +67,7 @@ pub fn from_json(body: &[u8], limits: &Limits) -> Result<Document, Rejection> {
 /// Reads uploaded files, with the other fields as a query string has them. Without `format`, the files tell it.
 pub fn from_files(
     fields: &[(String, String)],
-    files: Vec<(String, Arc<[u8]>)>,
+    files: Vec<(String, Bytes)>,
     limits: &Limits,
 ) -> Result<Document, Rejection> {
     let mut report = Report::default();
@@ -169,7 +170,7 @@ fn from_node(
             report.invalid(0, "the files are given apart from the fields, so there is no field \"files\"");
             Files::new()
         }
-        (_, None) => read_files(take(members, "files").as_ref(), &mut report),
+        (_, None) => read_files(take(members, "files"), &mut report),
     };
     limits.check_files(&files).map_err(Rejection::TooLarge)?;
 
@@ -288,15 +289,20 @@ fn take<'a>(members: &mut Vec<Member<'a>>, name: &str) -> Option<Node<'a>> {
     members.iter().position(|member| member.name == name).map(|position| members.remove(position).node)
 }
 
-fn read_files(node: Option<&Node<'_>>, report: &mut Report<'_>) -> Files {
+fn read_files(node: Option<Node<'_>>, report: &mut Report<'_>) -> Files {
     let mut files = Files::new();
-    for member in node.map_or(&[][..], |node| fields::members_of(node, &|| "files".to_owned(), report)) {
+    let Some(node) = node else { return files };
+    let Value::Object(members) = node.value else {
+        report.invalid(node.at, format!("files must be an object, and is {}", node.kind()));
+        return files;
+    };
+    for mut member in members {
         let owner = || format!("the file {}", quoted(&member.name));
-        let bytes = match &member.node.value {
-            Value::String(text) => Some(text.as_bytes().into()),
-            Value::Object(_) => {
-                Fields::of(&member.node, &owner, &["value", "base64", "sensitive"], report).bytes(&owner, report)
-            }
+        let bytes = match &mut member.node.value {
+            Value::String(text) => Some(std::mem::take(text).into_owned().into()),
+            Value::Object(_) => Fields::of(&member.node, &owner, &["value", "base64", "sensitive"], report)
+                .bytes(&owner, report)
+                .map(Bytes::from_owner),
             _ => {
                 report.invalid(member.node.at, format!("{} must be a string, or {{\"base64\": …}}", owner()));
                 None
@@ -310,7 +316,7 @@ fn read_files(node: Option<&Node<'_>>, report: &mut Report<'_>) -> Files {
     files
 }
 
-fn add_file(files: &mut Files, path: &str, bytes: Arc<[u8]>, at: usize, report: &mut Report<'_>) {
+fn add_file(files: &mut Files, path: &str, bytes: Bytes, at: usize, report: &mut Report<'_>) {
     let problem = match paths::clean(path) {
         Ok(clean) if clean.is_empty() => "has no name",
         Ok(clean) if paths::is_clutter(&clean) => return,

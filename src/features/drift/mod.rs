@@ -6,6 +6,7 @@ pub mod outline;
 pub mod pace;
 pub mod page;
 pub mod queries;
+mod reading;
 pub mod routes;
 pub mod watcher;
 

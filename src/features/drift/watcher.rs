@@ -1,7 +1,6 @@
 //! Compares workspaces with Consul: when a blocking query wakes, and every so often unasked.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -12,6 +11,7 @@ use super::cover::cover;
 use super::outline::Outline;
 use super::pace::Pace;
 use super::queries::{Queries, REST};
+use super::reading::Reading;
 use crate::app::App;
 use crate::app::compute::compute;
 use crate::app::consul::connection::Connection;
@@ -22,15 +22,13 @@ use crate::domain::{Destination, Drift, Workspace, WorkspaceId};
 use crate::edit;
 use crate::features::apply::fence::read_markers;
 use crate::jobs::next::Next;
-use crate::model::{Action, Change, Code, Entry, Globs, Key, Live, Prefix, PrefixSet, Script, Target};
+use crate::model::{Action, Change, Code, Live, Prefix, PrefixSet, Rules, Script, Target};
 use crate::planner::{self, Situation};
 use crate::store::Lease;
 
 const ROOTS_PER_WORKSPACE: usize = 4;
 /// Workspaces are read together, up to this many keys.
 const KEYS_PER_READ: usize = 5000;
-/// A smaller workspace is cheaper to read with others than to outline alone.
-const LEAST_BYTES_TO_OUTLINE: usize = 16 << 10;
 const OUTLINES_AT_ONCE: usize = 4;
 /// Every so many sweeps, a workspace is read whatever its outline says. A rebuilt Consul could repeat an index.
 const SWEEPS_PER_READ: u32 = 20;
@@ -54,7 +52,7 @@ pub struct Watcher {
 
 struct Watched {
     workspace: Workspace,
-    targets: Vec<Target>,
+    targets: Arc<[Target]>,
     roots: PrefixSet,
     /// A hash of the paths and indexes last compared. If they are the same again, so is the result.
     seen: Option<u64>,
@@ -100,13 +98,14 @@ impl Watcher {
                 woken = wakes.recv() => self.wake(woken.ok()),
                 () = sleep_until(next_look.map_or(next_sweep, |next_look| next_look.min(next_sweep))) => {}
             }
-            // Lets a burst of writes end, so that it is one drift and not several.
+            self.digest(waiting).await?;
+            // Lets a burst of writes end, so that it is one drift and not several. A new query's first answer comes
+            // meanwhile too, and so causes no second look.
             sleep(REST / 2).await;
             while !wakes.is_empty() {
                 self.wake(wakes.try_recv().ok());
             }
-            waiting.extend(std::iter::from_fn(|| messages.try_recv().ok()));
-            self.digest(waiting).await?;
+            self.digest(Vec::from_iter(std::iter::from_fn(|| messages.try_recv().ok()))).await?;
             let start = Instant::now();
             if start >= next_sweep {
                 self.sweep(start).await;
@@ -209,7 +208,7 @@ impl Watcher {
                 cover(targets.iter().map(|target| target.scope().prefix(target.path().clone())), ROOTS_PER_WORKSPACE);
             Watched {
                 workspace,
-                targets,
+                targets: targets.into(),
                 roots,
                 seen: None,
                 has_drifted: false,
@@ -292,7 +291,7 @@ impl Watcher {
 
     async fn read(&self, connection: &Connection, ids: &[WorkspaceId]) -> Result<Arc<Live>> {
         let mut live = Live::default();
-        let targets = live.unread(ids.iter().flat_map(|id| &self.watched[id].targets).collect::<Vec<_>>());
+        let targets = live.unread(ids.iter().flat_map(|id| &*self.watched[id].targets).collect::<Vec<_>>());
         if !targets.is_empty() {
             let read = async { Ok(connection.client.read(&targets).await?) };
             live.record(&targets, connection.unless_hung(&self.datacenters, read).await?);
@@ -300,20 +299,41 @@ impl Watcher {
         Ok(Arc::new(live))
     }
 
+    async fn sum_up(
+        &self,
+        connection: &Connection,
+        ids: &[WorkspaceId],
+        live: Arc<Live>,
+    ) -> Result<Vec<(WorkspaceId, Rules, Reading)>> {
+        let mut asked = Vec::new();
+        for Watched { workspace, targets, roots, .. } in ids.iter().filter_map(|id| self.watched.get(id)) {
+            asked.push((
+                workspace.id,
+                connection.rules(&workspace.settings_in_force())?,
+                targets.clone(),
+                roots.clone(),
+            ));
+        }
+        compute(move || {
+            Vec::from_iter(asked.into_iter().map(|(id, rules, targets, roots)| {
+                let reading = Reading::of(&live, &targets, &roots, &rules.ignore);
+                (id, rules, reading)
+            }))
+        })
+        .await
+    }
+
     async fn compare(&mut self, connection: &Connection, ids: &[WorkspaceId], live: Arc<Live>) -> Result<()> {
         let mut changed = HashMap::new();
-        for id in ids {
-            let Some(watched) = self.watched.get_mut(id) else { continue };
-            let rules = connection.rules(&watched.workspace.settings_in_force())?;
-            let ((hash, bytes), now) = (survey(&watched.targets, &live, &rules.ignore), Instant::now());
+        for (id, rules, Reading { hash, bytes, outline }) in self.sum_up(connection, ids, live.clone()).await? {
+            let (Some(watched), now) = (self.watched.get_mut(&id), Instant::now()) else { continue };
             let is_fruitless = watched.seen == Some(hash);
             watched.pace = if is_fruitless { watched.pace.slowed(now, bytes) } else { Pace::eager(now) };
             watched.last_look = now;
             watched.bytes = bytes;
-            let outline = || watched.next_outline.take().unwrap_or_else(|| Outline::expected(&live, &watched.roots));
-            watched.outline = (bytes >= LEAST_BYTES_TO_OUTLINE).then(outline);
+            watched.outline = outline.map(|expected| watched.next_outline.take().unwrap_or(expected));
             if !is_fruitless {
-                changed.insert(*id, (hash, rules));
+                changed.insert(id, (hash, rules));
             }
         }
         for stored in self.app.store.read().workspaces_among(&Vec::from_iter(changed.keys().copied())).await? {
@@ -399,25 +419,4 @@ async fn record(
     }
     drift::record(&mut locked.edit, sighting);
     locked.commit().await.map(|_| true)
-}
-
-/// A hash of the paths and indexes that bear on drift, and roughly how many bytes were read for `targets`.
-fn survey(targets: &[Target], live: &Live, ignore: &Globs) -> (u64, usize) {
-    /// The JSON around each key.
-    const FRAME_BYTES: usize = 100;
-    let mut hasher = DefaultHasher::new();
-    let mut bytes = 0;
-    let mut count = |key: &Key, entry: &Entry| {
-        bytes += FRAME_BYTES + key.path.len() + entry.content.bytes.len() * 4 / 3;
-        if !ignore.matches(&key.path) {
-            (key, entry.modify_index, entry.locked).hash(&mut hasher);
-        }
-    };
-    for target in targets {
-        match target {
-            Target::Key(key) => live.get(key).into_iter().for_each(|entry| count(key, entry)),
-            Target::Prefix(prefix) => live.under(prefix).for_each(|(key, entry)| count(key, entry)),
-        }
-    }
-    (hasher.finish(), bytes)
 }

@@ -1,8 +1,9 @@
 //! What a plan gets from its workspace's sets. Vault is read here, and what it gives is stored only in the plan's writes.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
+use bytes::Bytes;
 use tokio::runtime::Handle;
 
 use crate::app::App;
@@ -36,7 +37,7 @@ struct Decrypter {
     keys: Secret,
     runtime: Handle,
     /// Each instance of a module may name the same file.
-    known: Mutex<HashMap<blake3::Hash, Arc<[u8]>>>,
+    known: Mutex<HashMap<blake3::Hash, Bytes>>,
 }
 
 pub async fn for_plan(app: &App, workspace: &Workspace, plan: &Plan) -> Result<Supplied> {
@@ -129,7 +130,7 @@ impl Supplied {
 }
 
 impl config::Sops for Decrypter {
-    fn decrypt(&self, text: &str, format: &'static str) -> std::result::Result<Arc<[u8]>, String> {
+    fn decrypt(&self, text: &str, format: &'static str) -> std::result::Result<Bytes, String> {
         let name = blake3::hash([format, text].join(" ").as_bytes());
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(plain) = known.get(&name) {

@@ -38,10 +38,6 @@ pub fn parse<'a, B: Builder<'a>>(
     if parser.peek().is_some() { Err(parser.expected("the end of the text")) } else { Ok(root) }
 }
 
-pub fn needs_escape(byte: u8) -> bool {
-    byte < b' ' || byte == b'"' || byte == b'\\'
-}
-
 pub fn is_number(text: &str) -> bool {
     let are_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let unsigned = text.strip_prefix('-').unwrap_or(text);
@@ -119,14 +115,15 @@ impl<'a, B: Builder<'a>> Parser<'a, '_, B> {
         let mut pieces = Vec::new();
         let mut piece_start = end;
         loop {
-            let skipped = bytes.get(end..).and_then(|rest| rest.iter().position(|byte| needs_escape(*byte)));
-            end += skipped.ok_or_else(|| Broken::syntax(start, "this string is never closed"))?;
-            match bytes[end] {
-                b'"' => break,
-                b'\\' if bytes.get(end + 1) == Some(&b'\n') => end += 1,
-                b'\\' => (end, has_escapes) = (end + 2, true),
-                _ => return Err(Broken::syntax(end, "a line break or tab in a string must be written \\n or \\t")),
+            let Some(skipped) = bytes.get(end..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) else {
+                self.refuse_controls(start..bytes.len())?;
+                return Err(Broken::syntax(start, "this string is never closed"));
+            };
+            end += skipped;
+            if bytes[end] == b'"' {
+                break;
             }
+            (end, has_escapes) = (end + 2, true);
             // A piece never ends within a `\u` escape, or between the two that make one character.
             if end - piece_start >= PIECE_BYTES && matches!(bytes.get(end - 1), Some(b'n' | b'"')) {
                 pieces.push(std::mem::replace(&mut piece_start, end)..end);
@@ -134,17 +131,34 @@ impl<'a, B: Builder<'a>> Parser<'a, '_, B> {
         }
         self.at = end + 1;
         if !has_escapes {
+            self.refuse_controls(start..end)?;
             return Ok(Cow::Borrowed(&self.text[start + 1..end]));
+        } else if pieces.is_empty() {
+            return self.unescaped(&self.text[start..=end], start + 1..end).map(Cow::Owned);
         }
         let mut decoded = String::with_capacity(end - start);
         for piece in pieces.into_iter().chain(std::iter::once(piece_start..end)) {
-            let quoted = ["\"", &self.text[piece.clone()], "\""].concat();
-            decoded += &serde_json::from_str::<String>(&quoted).map_err(|error| {
-                let at = piece.start - 1 + error.column().saturating_sub(1);
-                Broken::syntax(at, "invalid escape; a backslash is written \\\\")
-            })?;
+            decoded += &self.unescaped(&["\"", &self.text[piece.clone()], "\""].concat(), piece)?;
         }
         Ok(Cow::Owned(decoded))
+    }
+
+    /// `quoted` is the text of `piece`, between quotes.
+    fn unescaped(&self, quoted: &str, piece: Range<usize>) -> Result<String, Broken> {
+        serde_json::from_str(quoted).or_else(|error| {
+            self.refuse_controls(piece.clone())?;
+            let at = piece.start - 1 + error.column().saturating_sub(1);
+            Err(Broken::syntax(at, "invalid escape; a backslash is written \\\\"))
+        })
+    }
+
+    fn refuse_controls(&self, range: Range<usize>) -> Result<(), Broken> {
+        match self.text.as_bytes()[range.clone()].iter().position(|byte| *byte < b' ') {
+            Some(at) => {
+                Err(Broken::syntax(range.start + at, "a line break or tab in a string must be written \\n or \\t"))
+            }
+            None => Ok(()),
+        }
     }
 
     fn word(&mut self) -> Result<Scalar<'a>, Broken> {

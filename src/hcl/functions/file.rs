@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::definition::{Arguments, Function, function};
 use super::encoding::to_base64;
 use crate::hcl::syntax::{Expr, Input, Node, Step, parse_template, walk};
@@ -30,7 +32,7 @@ const MOUNT: &str = "/configuration";
 const PATTERN_WORK: usize = 1 << 16;
 
 /// The name and the content of the file that the first argument names.
-pub fn read(a: &Arguments<'_>) -> Result<(String, Arc<[u8]>)> {
+pub fn read(a: &Arguments<'_>) -> Result<(String, Bytes)> {
     let name = resolve(a, &a.text(0)?)?;
     let files = a.context.surroundings.files;
     let Some(bytes) = files.read(&name)? else {
@@ -126,7 +128,7 @@ fn templatefile(a: &Arguments<'_>) -> Result<Value> {
 }
 
 fn templatestring(a: &Arguments<'_>) -> Result<Value> {
-    let source = Source::new("the template", a.text(0)?.into(), 0);
+    let source = Source::new("the template", Bytes::from_owner(Arc::<[u8]>::from(a.text(0)?)), 0);
     render(a, &parse(a, &source)?, &source)
 }
 

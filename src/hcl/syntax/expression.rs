@@ -55,7 +55,7 @@ impl Lexer<'_> {
         }
         let before = self.position;
         let string = self.plain_string()?;
-        if matches!(self.peek()?, Token::Newline | Token::Symbol(b'=' | b',')) {
+        if matches!(self.peek()?, Token::Newline | Token::Symbol(b'=' | b',' | b':' | b')' | b']' | b'}')) {
             return Ok(string);
         }
         self.seek(before);

@@ -133,11 +133,18 @@ impl<'a> Lexer<'a> {
         result
     }
 
+    /// The parser looks at each token several times.
+    #[inline]
     fn look(&mut self) -> Result<(Token, usize, usize)> {
-        let mut found = match self.ahead {
-            Some(found) => found,
-            None => self.scan(self.position)?,
-        };
+        match self.ahead {
+            Some((Token::Newline, _, end)) if self.skip_newlines => self.look_from(end),
+            Some(found) => Ok(found),
+            None => self.look_from(self.position),
+        }
+    }
+
+    fn look_from(&mut self, position: usize) -> Result<(Token, usize, usize)> {
+        let mut found = self.scan(position)?;
         while self.skip_newlines && found.0 == Token::Newline {
             found = self.scan(found.2)?;
         }

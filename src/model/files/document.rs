@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::key_lines::KeyLines;
 
-/// File contents by clean relative path, with `/` between the segments.
-pub type Files = BTreeMap<String, Arc<[u8]>>;
+/// File contents by clean relative path, with `/` between the segments. `Bytes` takes over a decoded text without a copy.
+pub type Files = BTreeMap<String, Bytes>;
 
 #[derive(Clone)]
 pub struct Document {

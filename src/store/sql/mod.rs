@@ -264,7 +264,8 @@ impl Db {
 
 impl Tx {
     pub async fn commit(mut self) -> Result<()> {
-        uninterrupted(Box::pin(async move {
+        // A client that hangs up drops its request's future, which must not leave a commit unannounced.
+        let committing = tokio::spawn(async move {
             self.jobs_write_changes().await?;
             // Last, so that any record of a newer format which the transaction has read makes it fail.
             self.notify_peers().await?;
@@ -276,8 +277,8 @@ impl Tx {
             committed.map_err(|error| self.db.store.noting(error))?;
             self.signals.into_iter().for_each(|signal| self.db.store.publish(signal));
             Ok(())
-        }))
-        .await
+        });
+        committing.await.unwrap_or_else(|error| Err(Error::Outage(error.to_string())))
     }
 
     /// The transaction's later queries see the row. An error may show only at one of those, or at the commit.
@@ -342,9 +343,4 @@ fn bound(sql: String, args: &[Arg<'_>], arrays: Vec<Values>) -> Query<'static, P
         Values::Text(values) => query.bind(values),
         Values::Bytes(values) => query.bind(values),
     })
-}
-
-/// A client that hangs up drops its request's future, which must not leave a commit unannounced.
-async fn uninterrupted(step: BoxFuture<'static, Result<()>>) -> Result<()> {
-    tokio::spawn(step).await.unwrap_or_else(|error| Err(Error::Outage(error.to_string())))
 }

@@ -191,22 +191,39 @@ pub(in crate::store) async fn check_writable(connection: &mut PgConnection) -> s
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use sqlx::Row;
 
     use super::*;
-    use crate::test_servers::{self, Link};
+    use crate::test_servers::{self, Link, eventually};
 
     async fn session_of(loan: &mut Loan) -> sqlx::Result<i32> {
         Ok(loan.fetch(sqlx::query("SELECT pg_backend_pid()")).await?[0].get(0))
     }
 
-    #[tokio::test]
-    async fn the_last_connection_is_lent_again_until_it_goes_silent() {
-        let postgres = test_servers::Postgres::start().await;
+    async fn pool_through_a_link(postgres: &test_servers::Postgres) -> (Postgres, Link) {
         let url = postgres.create_database().await;
         let direct = url.split(['@', '/']).nth(3).unwrap();
         let link = Link::start(direct).await;
-        let pool = Postgres::new(url.replace(direct, &link.address()).parse().unwrap(), LIFETIME);
+        (Postgres::new(url.replace(direct, &link.address()).parse().unwrap(), LIFETIME), link)
+    }
+
+    #[tokio::test]
+    async fn a_login_goes_on_when_its_caller_hangs_up_and_serves_the_next() {
+        let postgres = test_servers::Postgres::start().await;
+        let (pool, link) = pool_through_a_link(&postgres).await;
+        for _ in 0..5 {
+            assert!(pool.lend().now_or_never().is_none());
+            tokio::task::yield_now().await;
+            eventually("a free connection", async || (pool.0.status().available == 1).then_some(())).await;
+        }
+        assert_eq!(link.silence(""), 1);
+    }
+
+    #[tokio::test]
+    async fn the_last_connection_is_lent_again_until_it_goes_silent() {
+        let postgres = test_servers::Postgres::start().await;
+        let (pool, link) = pool_through_a_link(&postgres).await;
         let (mut first, mut second) = (pool.lend().await.unwrap(), pool.lend().await.unwrap());
         let sessions = [session_of(&mut first).await.unwrap(), session_of(&mut second).await.unwrap()];
         drop((first, second));

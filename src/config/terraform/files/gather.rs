@@ -2,7 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::git_modules::{FetchedModule, ModuleFetcher, Mounts, encloses, is_withheld};
 use super::sent::{Partial, Sent, lacking};
@@ -163,7 +164,7 @@ impl FileSystem for Recorder<'_> {
         Ok(kind)
     }
 
-    fn read(&self, path: &str) -> Result<Option<Arc<[u8]>>> {
+    fn read(&self, path: &str) -> Result<Option<Bytes>> {
         match FileSystem::kind(self, path)? {
             Some(FileKind::File) => Ok(self.noting(FileSource::read(self, &[path]))?.remove(path)),
             _ => Ok(None),

@@ -1,8 +1,8 @@
 //! The files of a stored configuration, and what it knows of those that it lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::git_modules::{encloses, is_mounted, is_withheld};
@@ -84,7 +84,7 @@ impl FileSystem for Sent {
         }
     }
 
-    fn read(&self, path: &str) -> Result<Option<Arc<[u8]>>> {
+    fn read(&self, path: &str) -> Result<Option<Bytes>> {
         match self.files.get(path) {
             Some(bytes) => Ok(Some(bytes.clone())),
             None if self.kind(path)? == Some(FileKind::File) => Err(lacking(path)),

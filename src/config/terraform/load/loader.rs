@@ -1,7 +1,8 @@
 //! Reads and parses the files of one folder, and the tfvars files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::file_names::{is_shadowed, is_source_file, module_file, variable_file_rank, without_ending};
 use super::{decode, overrides};
@@ -103,7 +104,7 @@ impl<'a> Loader<'a> {
     }
 
     /// What could be parsed, and whether that is all.
-    fn parse(&mut self, name: &str, bytes: &Arc<[u8]>, schema: json::Schema) -> (Body, bool) {
+    fn parse(&mut self, name: &str, bytes: &Bytes, schema: json::Schema) -> (Body, bool) {
         let limits = self.constants.limits();
         let Some(source) = self.sources.add(name, bytes) else {
             self.report.add(Error::new(Code::LimitExceeded, "The source files exceed 4 GiB"));
@@ -175,7 +176,7 @@ impl<'a> Loader<'a> {
         Ok(values)
     }
 
-    pub(super) fn variable_file(&mut self, name: &str, bytes: &Arc<[u8]>) -> Vec<(Name, (Value, Span))> {
+    pub(super) fn variable_file(&mut self, name: &str, bytes: &Bytes) -> Vec<(Name, (Value, Span))> {
         let (body, _) = self.parse(name, bytes, |_, _| Role::Constant);
         self.hidden.extend(self.sources.last_span());
         for block in &body.blocks {

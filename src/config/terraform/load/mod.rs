@@ -88,7 +88,7 @@ pub fn read_variable_file(
     let none = Sent::default();
     let mut loader = Loader::new(Supply { files: &none.files, system: &none, mount: &|_| Ok(false) }, limits);
     let mut texts = BTreeMap::new();
-    for (name, (value, _)) in loader.variable_file(name, &bytes.into()) {
+    for (name, (value, _)) in loader.variable_file(name, &bytes.to_vec().into()) {
         texts.extend(loader.report.ok(to_json(&loader.constants, &value)).map(|json| (name.to_string(), json)));
     }
     loader.sources.hide(loader.hidden);

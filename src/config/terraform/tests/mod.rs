@@ -43,7 +43,7 @@ impl World {
     }
 
     fn file(mut self, name: &str, content: impl AsRef<[u8]>) -> Self {
-        self.files.insert(name.to_owned(), content.as_ref().into());
+        self.files.insert(name.to_owned(), content.as_ref().to_vec().into());
         self
     }
 

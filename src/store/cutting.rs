@@ -1,0 +1,184 @@
+//! Cuts a value's bytes into chunks where their content says, so that changing one key changes one chunk.
+//!
+//! The bytes pass through a small window. A buffer for all of a large value takes longer to get from the system than to fill.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::thread::{self, ScopedJoinHandle};
+
+use fastcdc::v2020::FastCDC;
+
+use super::formats::Stored;
+use crate::domain::Digest;
+
+const SMALLEST_CHUNK: usize = 8 << 10;
+pub(super) const USUAL_CHUNK: usize = 32 << 10;
+const LARGEST_CHUNK: usize = 128 << 10;
+/// The small chunks are so many times smaller.
+const FINER: usize = 32;
+pub(super) const MOST_SMALL_CHUNKS_IN_ONE: usize = LARGEST_CHUNK / (SMALLEST_CHUNK / FINER);
+const WINDOW_BYTES: usize = 8 * LARGEST_CHUNK;
+
+/// A chunk's name, and where it lies in the value's bytes.
+pub(super) type Piece = (Digest, Range<usize>);
+
+type Namer<'a> = &'a (dyn Fn(&[u8]) -> Digest + Sync);
+
+/// Naming takes as long as cutting, so each full window is named on a second thread while the next is cut.
+pub(super) fn pieces(value: &impl Stored, name: Namer<'_>) -> Vec<Piece> {
+    let mut pieces = Vec::new();
+    let last = thread::scope(|scope| {
+        let mut naming: Option<ScopedJoinHandle<'_, Vec<Piece>>> = None;
+        let mut take_over = |window: Option<Window>| {
+            pieces.extend(naming.take().into_iter().flat_map(|named| named.join().expect("hashing cannot fail")));
+            naming = window.map(|window| scope.spawn(move || window.pieces(name)));
+        };
+        let mut cutter = Cutter { uncut: Vec::new(), offset: 0, take_full: &mut |window| take_over(Some(window)) };
+        value.write_to(&mut cutter).expect("the cutter takes every byte");
+        let last = cutter.cut_down_to(0).pieces(name);
+        take_over(None);
+        last
+    });
+    pieces.extend(last);
+    pieces
+}
+
+pub(super) fn small_chunks(chunk: &[u8]) -> impl Iterator<Item = &[u8]> {
+    chunks(chunk, FINER)
+}
+
+/// The value's bytes in each of `ranges`, which are in order and do not overlap.
+pub(super) fn excerpts(value: &impl Stored, ranges: &[Range<usize>]) -> Vec<Vec<u8>> {
+    let found = Vec::from_iter(ranges.iter().map(|range| Vec::with_capacity(range.len())));
+    let mut excerpter = Excerpter { ranges, found, current: 0, position: 0 };
+    // The only error is the excerpter's own, which ends the writing after the last range.
+    let _ = value.write_to(&mut excerpter);
+    excerpter.found
+}
+
+fn chunks(bytes: &[u8], finer: usize) -> impl Iterator<Item = &[u8]> {
+    let chunks = FastCDC::new(bytes, SMALLEST_CHUNK / finer, USUAL_CHUNK / finer, LARGEST_CHUNK / finer);
+    chunks.map(|chunk| &bytes[chunk.offset..][..chunk.length])
+}
+
+/// Some whole chunks, which start at `offset` in the value.
+struct Window {
+    offset: usize,
+    bytes: Vec<u8>,
+    chunks: Vec<Range<usize>>,
+}
+
+impl Window {
+    fn pieces(self, name: Namer<'_>) -> Vec<Piece> {
+        let Self { offset, bytes, chunks } = self;
+        Vec::from_iter(chunks.into_iter().map(|at| (name(&bytes[at.clone()]), offset + at.start..offset + at.end)))
+    }
+}
+
+struct Cutter<'a> {
+    uncut: Vec<u8>,
+    /// Of `uncut` in the value.
+    offset: usize,
+    take_full: &'a mut dyn FnMut(Window),
+}
+
+impl Cutter<'_> {
+    fn cut_down_to(&mut self, most_left: usize) -> Window {
+        let mut found = Vec::new();
+        let mut done = 0;
+        while self.uncut.len() - done > most_left
+            && let Some(chunk) = chunks(&self.uncut[done..], 1).next()
+        {
+            found.push(done..done + chunk.len());
+            done += chunk.len();
+        }
+        let rest = self.uncut.split_off(done);
+        let window = Window { offset: self.offset, bytes: std::mem::replace(&mut self.uncut, rest), chunks: found };
+        self.offset += done;
+        window
+    }
+}
+
+impl Write for Cutter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.uncut.len() == WINDOW_BYTES {
+            // Where a chunk ends is certain only with the largest one's length in sight.
+            let window = self.cut_down_to(LARGEST_CHUNK);
+            (self.take_full)(window);
+            self.uncut.reserve_exact(WINDOW_BYTES - self.uncut.len());
+        }
+        self.uncut.write(&bytes[..bytes.len().min(WINDOW_BYTES - self.uncut.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Excerpter<'a> {
+    ranges: &'a [Range<usize>],
+    found: Vec<Vec<u8>>,
+    /// The first range that has not ended at `position`.
+    current: usize,
+    position: usize,
+}
+
+impl Write for Excerpter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let range = self.ranges.get(self.current).ok_or(io::ErrorKind::StorageFull)?;
+        let taken = match range.contains(&self.position) {
+            true => self.found[self.current].write(&bytes[..bytes.len().min(range.end - self.position)])?,
+            false => bytes.len().min(range.start - self.position),
+        };
+        self.position += taken;
+        self.current += usize::from(self.position == range.end);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::{Document, Format};
+
+    /// A file is random, or all zeros, which only the largest size cuts.
+    fn document(files: &[(usize, Option<u64>)]) -> Document {
+        let file = |(number, (length, seed)): (usize, &(usize, Option<u64>))| {
+            let mut bytes = vec![0; *length];
+            seed.iter().for_each(|seed| fastrand::Rng::with_seed(*seed).fill(&mut bytes));
+            (number.to_string(), bytes.into())
+        };
+        let files = files.iter().enumerate().map(file).collect();
+        Document { format: Format::Tree, fields: "{}".to_owned(), files, key_lines: None }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+
+        /// A blob's name rests on its cuts, so they must stay those of the released formats.
+        #[test]
+        fn a_value_is_cut_as_if_it_were_held_whole_and_any_of_its_chunks_can_be_had_again(
+            files in prop::collection::vec((prop_oneof![0..100usize, 0..2 * WINDOW_BYTES], any::<Option<u64>>()), 0..5),
+            is_wanted: [bool; 7],
+        ) {
+            let document = document(&files);
+            let whole = document.encode();
+            let cuts = FastCDC::new(&whole, 8192, 32_768, 131_072).map(|cut| cut.offset..cut.offset + cut.length);
+            let ranges = Vec::from_iter(cuts);
+
+            let name = |chunk: &[u8]| Digest(*blake3::hash(chunk).as_bytes().first_chunk().unwrap());
+            let expected = ranges.iter().map(|range| (name(&whole[range.clone()]), range.clone()));
+            prop_assert!(pieces(&document, &name) == Vec::from_iter(expected));
+
+            let wanted = ranges.into_iter().zip(is_wanted.into_iter().cycle()).filter(|(_, is_wanted)| *is_wanted);
+            let wanted = Vec::from_iter(wanted.map(|(range, _)| range));
+            prop_assert!(excerpts(&document, &wanted) == Vec::from_iter(wanted.iter().map(|range| &whole[range.clone()])));
+        }
+    }
+}
