@@ -41,7 +41,7 @@ impl<K: Clone + Eq + Hash, T: ?Sized + Send + Sync + 'static> Cache<K, T> {
         Self::shrink(entries, self.budget, Vec::from_iter(replaced));
     }
 
-    /// Drops now what inserting so much would drop, so that the new value can be built in the memory of the old.
+    /// Lets go now of what inserting so much would drop, so that its memory is freed while the new value is being built.
     pub fn make_room(&self, weight: usize) {
         Self::shrink(self.lock(), self.budget.saturating_sub(weight), Vec::new());
     }

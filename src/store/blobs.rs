@@ -165,13 +165,16 @@ impl Tx {
             pieces => self.missing(workspace, pieces).await?,
         };
         let ranges = Vec::from_iter(new.iter().map(|(_, range)| range.clone()));
-        let new_bytes = off_thread_if_large(end_of(&new), move || bytes_in(&ranges)).await?;
+        let bytes_to_encode = end_of(&new);
+        let new_bytes = off_thread_if_large(bytes_to_encode, move || bytes_in(&ranges)).await?;
         let added: usize = new_bytes.iter().map(Vec::len).sum();
         let is_cut_again = has_versions && !is_tiny && added <= MOST_BYTES_TO_CUT_AGAIN;
         let mut lists = Vec::new();
         let mut data = Vec::new();
         for ((digest, _), bytes) in new.into_iter().zip(&new_bytes) {
-            debug_assert_eq!(digest, self.store.digest(DATA, bytes), "a value gives the same bytes each time");
+            if self.store.digest(DATA, bytes) != digest {
+                return Err(Error::Database("a value's second encoding differs from its first".to_owned()));
+            }
             let cut = || Vec::from_iter(small_chunks(bytes).map(|small| (self.store.digest(DATA, small), small)));
             match is_cut_again.then(cut).filter(|small| small.len() > 1) {
                 Some(small) => {

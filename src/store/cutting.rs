@@ -1,10 +1,11 @@
 //! Cuts a value's bytes into chunks where their content says, so that changing one key changes one chunk.
 //!
-//! The bytes pass through a small window. A buffer for all of a large value takes longer to get from the system than to fill.
+//! A value is never held whole, since the system takes longer to provide so much memory than the cutting takes. It is
+//! encoded once to name its chunks, and again for the bytes of those that are new.
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::thread::{self, ScopedJoinHandle};
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use fastcdc::v2020::FastCDC;
 
@@ -24,23 +25,14 @@ pub(super) type Piece = (Digest, Range<usize>);
 
 type Namer<'a> = &'a (dyn Fn(&[u8]) -> Digest + Sync);
 
-/// Naming takes as long as cutting, so each full window is named on a second thread while the next is cut.
 pub(super) fn pieces(value: &impl Stored, name: Namer<'_>) -> Vec<Piece> {
-    let mut pieces = Vec::new();
-    let last = thread::scope(|scope| {
-        let mut naming: Option<ScopedJoinHandle<'_, Vec<Piece>>> = None;
-        let mut take_over = |window: Option<Window>| {
-            pieces.extend(naming.take().into_iter().flat_map(|named| named.join().expect("hashing cannot fail")));
-            naming = window.map(|window| scope.spawn(move || window.pieces(name)));
-        };
-        let mut cutter = Cutter { uncut: Vec::new(), offset: 0, take_full: &mut |window| take_over(Some(window)) };
+    thread::scope(|scope| {
+        let mut cutter = Cutter { scope, name, uncut: Vec::new(), offset: 0, naming: None, named: Vec::new() };
         value.write_to(&mut cutter).expect("the cutter takes every byte");
         let last = cutter.cut_down_to(0).pieces(name);
-        take_over(None);
-        last
-    });
-    pieces.extend(last);
-    pieces
+        cutter.finish_naming();
+        [cutter.named, last].concat()
+    })
 }
 
 pub(super) fn small_chunks(chunk: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -75,14 +67,23 @@ impl Window {
     }
 }
 
-struct Cutter<'a> {
+/// Naming takes as long as cutting, so each full window is named on a second thread while the next is cut.
+struct Cutter<'scope, 'env> {
+    scope: &'scope Scope<'scope, 'env>,
+    name: Namer<'env>,
     uncut: Vec<u8>,
-    /// Of `uncut` in the value.
+    /// Where `uncut` starts in the value.
     offset: usize,
-    take_full: &'a mut dyn FnMut(Window),
+    naming: Option<ScopedJoinHandle<'scope, Vec<Piece>>>,
+    named: Vec<Piece>,
 }
 
-impl Cutter<'_> {
+impl Cutter<'_, '_> {
+    fn finish_naming(&mut self) {
+        self.named
+            .extend(self.naming.take().into_iter().flat_map(|thread| thread.join().expect("hashing cannot fail")));
+    }
+
     fn cut_down_to(&mut self, most_left: usize) -> Window {
         let mut found = Vec::new();
         let mut done = 0;
@@ -99,12 +100,13 @@ impl Cutter<'_> {
     }
 }
 
-impl Write for Cutter<'_> {
+impl Write for Cutter<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.uncut.len() == WINDOW_BYTES {
-            // Where a chunk ends is certain only with the largest one's length in sight.
-            let window = self.cut_down_to(LARGEST_CHUNK);
-            (self.take_full)(window);
+            // A cut is final only if `LARGEST_CHUNK` bytes follow the chunk's start.
+            let (window, name) = (self.cut_down_to(LARGEST_CHUNK), self.name);
+            self.finish_naming();
+            self.naming = Some(self.scope.spawn(move || window.pieces(name)));
             self.uncut.reserve_exact(WINDOW_BYTES - self.uncut.len());
         }
         self.uncut.write(&bytes[..bytes.len().min(WINDOW_BYTES - self.uncut.len())])

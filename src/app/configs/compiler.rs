@@ -94,9 +94,6 @@ impl Compiler {
     }
 
     pub async fn prepare_upload(&self, upload: Upload) -> Result<PreparedConfig> {
-        if let Upload::Body { body, .. } = &upload {
-            self.cache.make_room(body.len());
-        }
         self.prepare(move |limits| upload.into_document(limits)).await
     }
 
@@ -162,6 +159,7 @@ impl Compiler {
         if let Some(compiled) = self.cache.get(blob.digest) {
             return Ok(compiled);
         }
+        self.cache.make_room(size);
         let compiled = config::compile_in_time(document, &self.limits, &deadline(&self.limits));
         let compiled = Arc::new(compiled.map_err(Error::InvalidConfig)?);
         self.cache.insert(blob.digest, compiled.clone(), size);

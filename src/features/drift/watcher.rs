@@ -98,9 +98,9 @@ impl Watcher {
                 woken = wakes.recv() => self.wake(woken.ok()),
                 () = sleep_until(next_look.map_or(next_sweep, |next_look| next_look.min(next_sweep))) => {}
             }
+            // This may start queries. Their first answers then come during the pause, and cause no second look.
             self.digest(waiting).await?;
-            // Lets a burst of writes end, so that it is one drift and not several. A new query's first answer comes
-            // meanwhile too, and so causes no second look.
+            // Lets a burst of writes end, so that it is one drift and not several.
             sleep(REST / 2).await;
             while !wakes.is_empty() {
                 self.wake(wakes.try_recv().ok());
@@ -299,6 +299,7 @@ impl Watcher {
         Ok(Arc::new(live))
     }
 
+    /// Off the async threads, since hashing 100,000 keys would hold up requests.
     async fn sum_up(
         &self,
         connection: &Connection,
