@@ -1,6 +1,7 @@
 //! A Nomad agent that is server and client, and asks nothing beyond loopback.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -214,6 +215,20 @@ impl Nomad {
     pub async fn stop(&self, job: &str) {
         self.call(Method::DELETE, &format!("/v1/job/{job}"), Value::Null).await;
         self.until_running(job, 0).await;
+    }
+}
+
+/// Run as root, Nomad mounts each task's secrets. That would keep the agent's folder, and with it the tasks.
+impl Drop for Nomad {
+    fn drop(&mut self) {
+        self.process.kill();
+        let mounts = std::fs::read_to_string("/proc/mounts").unwrap_or_default();
+        let places = mounts.lines().filter_map(|line| line.split(' ').nth(1));
+        let own = Vec::from_iter(places.filter(|place| Path::new(place).starts_with(self.process.folder())));
+        if !own.is_empty() {
+            // A failure leaves only litter, and a panic here would hide the test's own.
+            let _ = self.process.command("umount").args(["--lazy", "--no-canonicalize"]).args(own).output();
+        }
     }
 }
 

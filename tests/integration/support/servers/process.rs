@@ -31,7 +31,7 @@ struct Running {
 
 /// A loopback port that is this test's until dropped, so a server can also restart on it.
 ///
-/// It lies below the range that the kernel hands to connections, and a file lock keeps other tests off it.
+/// It lies below the ranges that Nomad hands to tasks and the kernel to connections. A file lock keeps other tests off it.
 pub struct Port {
     pub number: u16,
     _claim: File,
@@ -147,7 +147,7 @@ impl Port {
         let claims = std::env::temp_dir().join(format!("kvplan-test-ports-{}", geteuid().as_raw()));
         fs::create_dir_all(&claims).unwrap();
         loop {
-            let number = fastrand::u16(24_000..32_000);
+            let number = fastrand::u16(12_000..20_000);
             let claim = File::create(claims.join(number.to_string())).unwrap();
             // A test listener could linger in a child that another thread is just starting, so connect instead.
             if claim.try_lock().is_ok() && TcpStream::connect(("127.0.0.1", number)).is_err() {
