@@ -28,6 +28,7 @@ use support::{Consul, Postgres};
 use workload::Job;
 
 const KEYS: usize = 10_000;
+const BARE_CALLS: &str = "Bare calls";
 
 /// Seconds.
 type Times = BTreeMap<Job, f64>;
@@ -44,7 +45,7 @@ async fn main() {
         let (mut runs, mut peak) = (BTreeMap::<_, Vec<Times>>::new(), 0);
         // In turns, so that a slow minute of the machine's is slow for all.
         for _ in 0..turns {
-            runs.entry("Bare calls").or_default().push(floor::bare_calls(&consul, &consul.address(), keys).await);
+            runs.entry(BARE_CALLS).or_default().push(floor::bare_calls(&consul, &consul.address(), keys).await);
             for (column, database) in [("kvplan, SQLite", None), ("kvplan, Postgres", Some(&postgres))] {
                 let (times, megabytes) = jobs::run(&consul, database, keys, part == "jobs").await;
                 runs.entry(column).or_default().push(times);
@@ -103,13 +104,16 @@ async fn main() {
     }
 }
 
+/// Each time with its multiple of the bare calls': of their writes for a first apply, and else of their read.
 fn print_table(runs: &BTreeMap<&str, Vec<Times>>) {
+    let median = |runs: &[Times], job: Job| percentile(runs.iter().map(|times| times[&job]).collect(), 50);
     println!("| Job |{}", runs.keys().map(|name| format!(" {name} |")).collect::<String>());
     println!("|---|{}", "---|".repeat(runs.len()));
     for job in Job::ALL.into_iter().filter(|job| runs.values().any(|runs| runs[0].contains_key(job))) {
-        let cell = |runs: &Vec<Times>| match runs[0].contains_key(&job) {
-            true => format!(" {:.3} s |", percentile(runs.iter().map(|times| times[&job]).collect(), 50)),
-            false => " |".to_owned(),
+        let bare = median(&runs[BARE_CALLS], if job == Job::FirstApply { job } else { Job::Replan });
+        let cell = |runs: &Vec<Times>| match runs[0].contains_key(&job).then(|| median(runs, job)) {
+            Some(seconds) => format!(" {seconds:.4} s, {:.2}x |", seconds / bare),
+            None => " |".to_owned(),
         };
         println!("| {} |{}", job.name(), runs.values().map(cell).collect::<String>());
     }

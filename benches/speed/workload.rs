@@ -27,10 +27,10 @@ impl Job {
     }
 }
 
-/// Paths below the prefix, with values of 100 bytes. Only the first value differs between revisions.
+/// Paths below the prefix, with values of 100 bytes. Only the middle one differs between revisions.
 pub fn keys(count: usize, revision: usize) -> impl Iterator<Item = (String, String)> {
-    (0..count)
-        .map(move |n| (format!("service-{}/key-{n}", n / 100), format!("{:0100}", if n == 0 { revision } else { n })))
+    let value = move |n: usize| if n == count / 2 { n + revision } else { n };
+    (0..count).map(move |n| (format!("service-{}/key-{n}", n / 100), format!("{:0100}", value(n))))
 }
 
 /// One resource that owns `flat/`.

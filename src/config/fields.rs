@@ -130,9 +130,13 @@ impl<'n> Fields<'n> {
 
 pub fn members_of<'n>(node: &'n Node<'n>, owner: &dyn Fn() -> String, report: &mut Report<'_>) -> &'n [Member<'n>] {
     node.members().unwrap_or_else(|| {
-        report.invalid(node.at, format!("{} must be an object, and is {}", owner(), node.kind()));
+        refuse_as_object(node, &owner(), report);
         &[]
     })
+}
+
+pub fn refuse_as_object(node: &Node<'_>, owner: &str, report: &mut Report<'_>) {
+    report.invalid(node.at, format!("{owner} must be an object, and is {}", node.kind()));
 }
 
 /// The bytes of a string, a number as typed, or a boolean.

@@ -146,6 +146,7 @@ impl Body {
         while let Some(part) = form.next_field().await.map_err(broken)? {
             let name = part.name().unwrap_or_default().to_owned();
             match path_of_part(&name, part.file_name()) {
+                // A copy, or a file that is kept would hold on to the whole body.
                 Some(path) => files.push((path, Bytes::copy_from_slice(&part.bytes().await.map_err(broken)?))),
                 None => fields.push((name, part.text().await.map_err(broken)?)),
             }

@@ -21,6 +21,7 @@ pub use baseline::Baseline;
 pub use change::{Change, OutputChange, Read, Script, Written};
 pub use claims::Claims;
 pub use consul::content::Content;
+pub use consul::cursor::Cursor;
 pub use consul::key::{Key, Prefix, PrefixSet, Scope, Target, common_start};
 pub use consul::live::{Entry, Live, Reader};
 pub use consul::transaction::{Operation, TransactionLimits};

@@ -1,5 +1,6 @@
 //! The diff: for each key that is declared, in the state or under an owned prefix, what to do about it.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashSet};
 
 use super::blueprint::Draft;
@@ -16,7 +17,7 @@ use crate::model::{
 pub struct Prepared<'a> {
     declaration: &'a Declaration,
     wanted: Vec<Wanted<'a>>,
-    /// The next state's keys, if each is recorded just as it is declared.
+    /// A copy of the state's keys, to become the next state's. What stays the same is shared between the two.
     keys: BTreeMap<Key, StateKey>,
     /// The keys on which the declaration and the state disagree.
     pub(super) unsettled: Vec<Key>,
@@ -29,10 +30,9 @@ pub struct Prepared<'a> {
 pub fn prepare<'a>(declaration: &'a Declaration, at: Situation<'_>) -> Prepared<'a> {
     let mut findings = Findings::default();
     let wanted = wanted_keys(declaration, at, &mut findings);
-    let keys = BTreeMap::from_iter(wanted.iter().map(|wanted| (wanted.key(), wanted.record())));
-    let unsettled = disagreements(at.state, keys.iter(), StateKey::eq);
+    let unsettled = disagreements(at.state, wanted.iter().map(|wanted| (wanted.key(), wanted.record())), StateKey::eq);
     let fingerprints = declaration.resources.iter().map(Resource::fingerprint).collect();
-    Prepared { declaration, wanted, keys, unsettled, fingerprints, findings }
+    Prepared { declaration, wanted, keys: at.state.keys.clone(), unsettled, fingerprints, findings }
 }
 
 /// `at.live` must have read the targets of the state and of every resource, and the declaration's reads.
@@ -54,53 +54,59 @@ pub fn plan(prepared: Prepared<'_>, at: Situation<'_>) -> Result<Blueprint, Vec<
     let mut in_state = at.state.cursor();
     let mut in_consul = at.live.cursor();
     let mut wanted = wanted.as_slice();
+    let mut added = Vec::new();
     for key in unsettled {
         let held = in_state.get(&key);
         let live = in_consul.get(&key);
-        match (standing.get(&key), Wanted::seek(&mut wanted, &key)) {
+        let next = match (standing.get(&key), Wanted::seek(&mut wanted, &key)) {
             (Some(standing), wanted) => {
                 let (next, change) = overrides::held_under(standing, key.clone(), held, live, at.rules);
                 let stage = wanted.map_or(0, |wanted| wanted.stage);
                 change.into_iter().for_each(|change| diff.draft.push(change, stage));
-                match next {
-                    Some(next) => keys.insert(key, next),
-                    None => keys.remove(&key),
-                };
+                next
             }
-            (None, Some(wanted)) => {
-                let next = diff.declared(wanted, held, live);
-                // A key that is new to the state is recorded as it is declared.
-                if held.is_some() {
-                    keys.insert(key, next);
-                }
+            (None, Some(wanted)) => Some(diff.declared(wanted, held, live)),
+            (None, None) => {
+                diff.undeclared(key.clone(), held, live);
+                None
             }
-            (None, None) => diff.undeclared(key, held, live),
+        };
+        match next {
+            Some(next) if held.is_none() => added.push((key, next)),
+            Some(next) => drop(keys.insert(key, next)),
+            None => drop(keys.remove(&key)),
         }
+    }
+    // Building a map anew is several times quicker for each key than inserting it.
+    if added.len() > keys.len() {
+        keys.append(&mut BTreeMap::from_iter(added));
+    } else {
+        keys.extend(added);
     }
     diff.finish(keys, standing, fingerprints, is_all_settled)
 }
 
 /// The keys that only one side has, and those on which the two do not `agree`. `others` are in key order.
-fn disagreements<'a, T: 'a>(
+fn disagreements<K: Borrow<Key>, T>(
     state: &State,
-    others: impl Iterator<Item = (&'a Key, &'a T)>,
+    others: impl Iterator<Item = (K, T)>,
     agree: impl Fn(&T, &StateKey) -> bool,
 ) -> Vec<Key> {
     let mut found = Vec::new();
     let mut others = others.peekable();
     for (key, held) in &state.keys {
-        let mut other = others.next_if(|(other, _)| *other == key);
+        let mut other = others.next_if(|(other, _)| other.borrow() == key);
         if other.is_none() {
-            while let Some((earlier, _)) = others.next_if(|(other, _)| *other < key) {
-                found.push(earlier.clone());
+            while let Some((earlier, _)) = others.next_if(|(other, _)| other.borrow() < key) {
+                found.push(earlier.borrow().clone());
             }
-            other = others.next_if(|(other, _)| *other == key);
+            other = others.next_if(|(other, _)| other.borrow() == key);
         }
-        if !other.is_some_and(|(_, other)| agree(other, held)) {
+        if !other.is_some_and(|(_, other)| agree(&other, held)) {
             found.push(key.clone());
         }
     }
-    found.extend(others.map(|(later, _)| later.clone()));
+    found.extend(others.map(|(later, _)| later.borrow().clone()));
     found
 }
 

@@ -9,9 +9,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::FutureExt;
+use hashlink::LruCache;
 
 use super::chunks::{CHUNKS_PER_QUERY, DATA, LIST, listed_in, missing_chunk};
 use super::cutting::{MOST_SMALL_CHUNKS_IN_ONE, Piece, USUAL_CHUNK, excerpts, pieces, small_chunks};
@@ -25,15 +26,25 @@ use crate::domain::{Blob, Digest, WorkspaceId};
 const MOST_BYTES_TO_CUT_AGAIN: usize = 256 << 10;
 /// A value of this size would make only a few small chunks.
 const MOST_BYTES_UNASKED: usize = 2 << 10;
+const MOST_CHUNKS_KEPT: usize = 8;
 /// No list of small chunks is stored in more.
 const LARGEST_SMALL_LIST: usize = 2 * MOST_SMALL_CHUNKS_IN_ONE * size_of::<Digest>();
+/// Of 2 GB of values, in 4 MB of memory.
+const MOST_RECENT_NAMES: usize = 1 << 16;
 
-/// A value that is ready to be inserted. It holds no bytes, since most of a large value's chunks are stored already.
+/// A value that is ready to be inserted. It holds few bytes, since most of a large value's chunks are stored already.
 pub struct Packed<T> {
     pub blob: Blob<T>,
     pub value: Arc<T>,
     pieces: Vec<Piece>,
+    /// A few chunks that are likely to be new. If no others are, the value need not be encoded again.
+    kept: Chunks,
 }
+
+type Chunks = HashMap<Digest, Vec<u8>>;
+
+/// The chunks that this server has packed lately. It is only a guess at which are stored.
+pub(super) struct RecentNames(Mutex<LruCache<Digest, ()>>);
 
 /// Gives a value's bytes in each of some ranges.
 type Excerpts = dyn FnOnce(&[Range<usize>]) -> Vec<Vec<u8>> + Send;
@@ -44,21 +55,56 @@ impl<T> Packed<T> {
     }
 }
 
+impl Default for RecentNames {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MOST_RECENT_NAMES)))
+    }
+}
+
+impl RecentNames {
+    /// Returns whether it was not among them.
+    fn insert(&self, name: Digest) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(name, ()).is_none()
+    }
+}
+
 impl Store {
     /// This takes a while for a large value, so call it off the async threads, and before beginning a transaction.
     pub fn pack<T: Stored>(&self, value: impl Into<Arc<T>>) -> Packed<T> {
         let value = value.into();
-        let pieces = pieces(&*value, &|chunk| self.digest(DATA, chunk));
+        let kept = Mutex::new(Chunks::new());
+        let pieces = pieces(&*value, &|chunk| {
+            let name = self.digest(DATA, chunk);
+            let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+            if self.0.recent_names.insert(name) && kept.len() < MOST_CHUNKS_KEPT {
+                kept.insert(name, chunk.to_vec());
+            }
+            name
+        });
         let digest = match pieces.as_slice() {
             [(only, _)] => *only,
             _ => self.digest(LIST, &list_of(&pieces)),
         };
-        Packed { blob: Blob::named(digest), value, pieces }
+        Packed {
+            blob: Blob::named(digest),
+            value,
+            pieces,
+            kept: kept.into_inner().unwrap_or_else(PoisonError::into_inner),
+        }
     }
 
     /// Keeps a value in memory that is likely to be read soon.
     pub fn keep_warm<T: Stored>(&self, packed: &Packed<T>) {
         self.0.blobs.insert(packed.blob.digest, packed.value.clone(), packed.size());
+    }
+
+    async fn encode_again(&self, pieces: &[Piece], bytes_in: Box<Excerpts>) -> Result<Vec<Vec<u8>>> {
+        let ranges = Vec::from_iter(pieces.iter().map(|(_, range)| range.clone()));
+        let chunks = off_thread_if_large(end_of(pieces), move || bytes_in(&ranges)).await?;
+        if pieces.iter().zip(&chunks).any(|((name, _), chunk)| self.digest(DATA, chunk) != *name) {
+            return Err(Error::Database("a value's second encoding differs from its first".to_owned()));
+        }
+        Ok(chunks)
     }
 
     fn digest(&self, kind: u8, bytes: &[u8]) -> Digest {
@@ -143,7 +189,9 @@ impl Tx {
     pub async fn blob_insert<T: Stored>(&mut self, workspace: WorkspaceId, packed: &Packed<T>) -> Result<Blob<T>> {
         let value = packed.value.clone();
         let bytes_in = Box::new(move |ranges: &[Range<usize>]| excerpts(&*value, ranges));
-        self.pieces_insert(workspace, packed.blob.digest, &packed.pieces, bytes_in, T::HAS_VERSIONS).boxed().await?;
+        self.pieces_insert(workspace, packed.blob.digest, &packed.pieces, &packed.kept, bytes_in, T::HAS_VERSIONS)
+            .boxed()
+            .await?;
         Ok(packed.blob)
     }
 
@@ -152,6 +200,7 @@ impl Tx {
         workspace: WorkspaceId,
         whole: Digest,
         pieces: &[Piece],
+        kept: &Chunks,
         bytes_in: Box<Excerpts>,
         has_versions: bool,
     ) -> Result<()> {
@@ -164,17 +213,15 @@ impl Tx {
             [only] => vec![only.clone()],
             pieces => self.missing(workspace, pieces).await?,
         };
-        let ranges = Vec::from_iter(new.iter().map(|(_, range)| range.clone()));
-        let bytes_to_encode = end_of(&new);
-        let new_bytes = off_thread_if_large(bytes_to_encode, move || bytes_in(&ranges)).await?;
+        let new_bytes = match new.iter().map(|(name, _)| kept.get(name).cloned()).collect() {
+            Some(all) => all,
+            None => self.store.encode_again(&new, bytes_in).await?,
+        };
         let added: usize = new_bytes.iter().map(Vec::len).sum();
         let is_cut_again = has_versions && !is_tiny && added <= MOST_BYTES_TO_CUT_AGAIN;
         let mut lists = Vec::new();
         let mut data = Vec::new();
         for ((digest, _), bytes) in new.into_iter().zip(&new_bytes) {
-            if self.store.digest(DATA, bytes) != digest {
-                return Err(Error::Database("a value's second encoding differs from its first".to_owned()));
-            }
             let cut = || Vec::from_iter(small_chunks(bytes).map(|small| (self.store.digest(DATA, small), small)));
             match is_cut_again.then(cut).filter(|small| small.len() > 1) {
                 Some(small) => {

@@ -102,6 +102,7 @@ impl Store {
             pools,
             keyring: Keyring { key, hash_key },
             blobs: Cache::new(BLOB_CACHE_BYTES),
+            recent_names: Default::default(),
             recent_records: RecentRecords::new(),
             signals: broadcast::Sender::new(4096),
             origin: uuid::Uuid::new_v4(),

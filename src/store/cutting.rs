@@ -1,7 +1,7 @@
 //! Cuts a value's bytes into chunks where their content says, so that changing one key changes one chunk.
 //!
 //! A value is never held whole, since the system takes longer to provide so much memory than the cutting takes. It is
-//! encoded once to name its chunks, and again for the bytes of those that are new.
+//! encoded once to name its chunks, and again if the bytes of new ones were not kept.
 
 use std::io::{self, Write};
 use std::ops::Range;

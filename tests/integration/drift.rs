@@ -198,6 +198,63 @@ async fn a_busy_prefix_is_read_at_leisure_and_an_outage_is_outlived() {
 }
 
 #[tokio::test]
+async fn a_plans_reading_stands_in_for_a_look_only_if_it_began_after_the_edit() {
+    let Watched { consul, proxy, server, receiver } = watched(json!({})).await;
+    let keys = (0..1000).map(|number| (format!("key{number}"), 1)).collect::<Value>();
+    server.put("/v1/workspaces/web/config", json!({"format": "kv", "prefixes": {"web/": keys}})).await.ok();
+    server.converge("web").await;
+    create(&server, "other", &receiver, json!({})).await;
+    let reads = |folder: &'static str| move |seen: &Seen| seen.target.contains(&format!("kv/{folder}/?recurse"));
+    let has_drifted = async |path: &str| {
+        let names_it = |event: &Value| event["paths"].as_array().unwrap().contains(&json!(path));
+        eventually(path, async || receiver.events(DETECTED).into_iter().find(names_it)).await;
+    };
+    let let_the_watcher_go_round = async |paths: [&str; 2]| {
+        for path in paths {
+            consul.put(path, "by hand").await;
+            has_drifted(path).await;
+        }
+    };
+    let hold_the_watcher = async |path: &str| {
+        let gate = Gate::default();
+        proxy.nth(1, reads("other"), Fault::Before(Action::Hold(gate.clone())));
+        consul.put(path, "by hand").await;
+        gate.reached().await;
+        gate
+    };
+    let wake_it_with = async |value: &str| {
+        consul.put("web/key0", value).await;
+        let index = format!("&index={}&", consul.modify_index("web/key0").await);
+        proxy.request(|seen| seen.target.contains("kv/web/?") && seen.target.contains(&index)).await;
+    };
+    let plan_finds_nothing = async || assert_eq!(server.plan("web", json!({})).await["status"], "no_changes");
+    let_the_watcher_go_round(["other/1", "other/2"]).await;
+
+    let watcher = hold_the_watcher("other/3").await;
+    consul.put("web/key0", "for a moment").await;
+    wake_it_with("1").await;
+    plan_finds_nothing().await;
+    proxy.take_requests();
+    watcher.release().await;
+    let_the_watcher_go_round(["other/4", "other/5"]).await;
+    assert!(!proxy.requests().iter().any(reads("web")));
+
+    // After a new setting the plan is made in full, and so has a reading to give again.
+    server.patch("/v1/workspaces/web/settings", json!({"ignore": ["elsewhere"]})).await.ok();
+    server.converge("web").await;
+    let_the_watcher_go_round(["other/6", "other/7"]).await;
+    let (watcher, answer) = (hold_the_watcher("other/8").await, Gate::default());
+    proxy.nth(1, reads("web"), Fault::After(Action::Hold(answer.clone())));
+    tokio::join!(plan_finds_nothing(), async {
+        answer.reached().await;
+        wake_it_with("by hand").await;
+        answer.release().await;
+    });
+    watcher.release().await;
+    has_drifted("web/key0").await;
+}
+
+#[tokio::test]
 async fn workspaces_share_their_watches() {
     // A watch for each would take more connections than Consul allows.
     let consul = Consul::start_with(json!({"limits": {"http_max_conns_per_client": 50}})).await;

@@ -134,10 +134,10 @@ impl Connection {
         Ok(())
     }
 
-    /// Reads all that `state` holds or owns.
-    pub async fn read_state(&self, state: &State) -> Result<Live> {
+    /// Reads all that `state` holds or owns. `targets` are its own.
+    pub async fn read_state(&self, state: &Arc<State>, targets: &[Target]) -> Result<Live> {
         let mut live = Live::default();
-        self.fetch(&mut live, &state.targets()).await?;
+        Self { client: self.client.expecting(Arc::downgrade(state)), ..self.clone() }.fetch(&mut live, targets).await?;
         self.check_not_hidden(state, &live).await?;
         Ok(live)
     }

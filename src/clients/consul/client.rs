@@ -1,7 +1,7 @@
 //! Sends one request, and sorts its failure into an [`Error`].
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -17,7 +17,7 @@ use super::rows::KnownRows;
 use super::transcript::{Answer, Head, Question, Transcript};
 use super::{ClientSettings, Error};
 use crate::clients::outbound::root_cause;
-use crate::model::{PrefixSet, Scope};
+use crate::model::{PrefixSet, Scope, State};
 
 /// One cluster. Clones share what it has learnt.
 #[derive(Clone)]
@@ -27,6 +27,7 @@ pub struct Client(pub(super) Arc<Shared>, Manner);
 struct Manner {
     is_urgent: bool,
     transcript: Option<Arc<Transcript>>,
+    expected: Weak<State>,
 }
 
 pub(super) struct Shared {
@@ -90,6 +91,15 @@ impl Client {
     /// It notes its requests in the transcript, and takes the answers that are kept there. It must only read.
     pub fn with_transcript(&self, transcript: Arc<Transcript>) -> Self {
         Self(self.0.clone(), Manner { transcript: Some(transcript), ..self.1.clone() })
+    }
+
+    /// It reads the same, but into less memory where Consul holds what the state does.
+    pub fn expecting(&self, state: Weak<State>) -> Self {
+        Self(self.0.clone(), Manner { expected: state, ..self.1.clone() })
+    }
+
+    pub(super) fn expected(&self) -> Option<Arc<State>> {
+        self.1.expected.upgrade()
     }
 
     /// Whether both were made from one reading of a cluster's settings.

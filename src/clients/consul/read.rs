@@ -189,7 +189,8 @@ impl Client {
                 return self.index_in(&self.receive(answer, datacenter).await?, action).map(|_| Vec::new());
             }
             self.index_in(&head, action)?;
-            let mut rows = Rows::new(key, &self.0.known_rows);
+            let expected = self.expected();
+            let mut rows = Rows::new(key, &self.0.known_rows, expected.as_deref());
             let garbled = || self.unexpected(&head, "a list of keys");
             while let Some(chunk) = answer.chunk().await.map_err(|error| self.broken(&error))? {
                 rows.feed(&chunk).ok_or_else(garbled)?;

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::wire::{self, Row};
-use crate::model::{Entry, Key};
+use crate::model::{Cursor, Entry, Key, State, StateKey};
 use crate::sharing::Cache;
 
 /// One changed key has about this much text decoded again. A smaller answer is not remembered.
@@ -32,6 +32,8 @@ struct Block {
 pub(super) struct Rows<'a> {
     asked: &'a Key,
     known: &'a KnownRows,
+    /// A row that is as expected shares its path and its bytes with the state.
+    expected: Option<Cursor<'a, StateKey>>,
     earlier_blocks: Arc<Blocks>,
     blocks: Blocks,
     entries: Vec<(Key, Entry)>,
@@ -50,12 +52,13 @@ impl Default for KnownRows {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(asked: &'a Key, known: &'a KnownRows) -> Self {
+    pub fn new(asked: &'a Key, known: &'a KnownRows, expected: Option<&'a State>) -> Self {
         let earlier_blocks = known.0.get(asked.clone()).unwrap_or_default();
         let entries = Vec::with_capacity(earlier_blocks.values().map(|block| block.entries.len() + 1).sum());
         Self {
             asked,
             known,
+            expected: expected.map(State::cursor),
             earlier_blocks,
             blocks: Blocks::new(),
             entries,
@@ -103,7 +106,7 @@ impl<'a> Rows<'a> {
                 block_start = self.decoded;
                 continue;
             }
-            self.entries.push(wire::entry(row, &self.asked.scope, &mut buffer)?);
+            self.push(wire::entry(row, &self.asked.scope, &mut buffer)?);
             self.decoded += length;
             if self.decoded - block_start >= BLOCK_BYTES {
                 self.end_block(&text[block_start..self.decoded]);
@@ -114,6 +117,16 @@ impl<'a> Rows<'a> {
         self.decoded -= block_start;
         self.text = text;
         Some(())
+    }
+
+    fn push(&mut self, (mut key, mut entry): (Key, Entry)) {
+        if let Some((same_key, held)) = self.expected.as_mut().and_then(|expected| expected.get_key_value(&key)) {
+            key = same_key.clone();
+            if held.content == entry.content {
+                entry.content = held.content.clone();
+            }
+        }
+        self.entries.push((key, entry));
     }
 
     /// Makes a block of the entries that are in none, and whose text this is.
@@ -155,11 +168,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::Scope;
+    use crate::model::{Address, Scope};
 
     fn decode<'a>(known: &KnownRows, chunks: impl IntoIterator<Item = &'a [u8]>) -> Option<Vec<(Key, Entry)>> {
         let asked = Scope::of_datacenter("dc1").key("");
-        let mut rows = Rows::new(&asked, known);
+        let mut rows = Rows::new(&asked, known, None);
         chunks.into_iter().try_for_each(|chunk| rows.feed(chunk))?;
         rows.finish()
     }
@@ -201,6 +214,25 @@ mod tests {
         let is_new = |index: &usize| !Arc::ptr_eq(&first[*index].0.path, &second[*index].0.path);
         assert_eq!(Vec::from_iter((0..80).filter(is_new)), Vec::from_iter(40..48));
         assert_ne!(first[43], second[43]);
+    }
+
+    #[test]
+    fn a_state_lends_its_memory_and_never_its_values() {
+        let scope = Scope::of_datacenter("dc1");
+        let text = answer(&[(1, 'A'), (2, 'B'), (3, 'C')].into());
+        let read = decode_anew(&[&text]).unwrap();
+        let owner = Address::new("owner");
+        let held =
+            |content| StateKey { owner: owner.clone(), content, delete: true, sensitive: false, ignore_changes: false };
+        let keys = ["k000", "k001", "k003"].map(|path| (scope.key(path), held(read[0].1.content.clone())));
+        let state = State { keys: keys.into(), ..State::default() };
+
+        let (asked, known) = (scope.key(""), KnownRows::default());
+        let mut rows = Rows::new(&asked, &known, Some(&state));
+        rows.feed(&text).unwrap();
+        let shared = rows.finish().unwrap();
+        assert_eq!(shared, read);
+        assert!(Arc::ptr_eq(&shared[0].1.content.bytes, &read[0].1.content.bytes));
     }
 
     proptest! {

@@ -11,7 +11,7 @@ use strum::VariantNames;
 
 use super::data::json::{self, Order};
 use super::data::{Broken, Member, Node, Value};
-use super::fields::Fields;
+use super::fields::{self, Fields};
 use super::flat::{consul_export, kv, lines};
 use super::report::{Report, quoted};
 use super::terraform::is_terraform_file;
@@ -293,7 +293,7 @@ fn read_files(node: Option<Node<'_>>, report: &mut Report<'_>) -> Files {
     let mut files = Files::new();
     let Some(node) = node else { return files };
     let Value::Object(members) = node.value else {
-        report.invalid(node.at, format!("files must be an object, and is {}", node.kind()));
+        fields::refuse_as_object(&node, "files", report);
         return files;
     };
     for mut member in members {

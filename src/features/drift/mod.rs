@@ -84,7 +84,7 @@ pub async fn compare(app: &App, id: WorkspaceId) -> Result<Vec<Change>> {
     let connection = app.connections.get(&workspace.settings.cluster).await?;
     let rules = connection.rules(&workspace.settings_in_force())?;
     let state = db.state(&workspace).await?;
-    let live = connection.unless_hung(&workspace.marked, connection.read_state(&state)).await?;
+    let live = connection.unless_hung(&workspace.marked, connection.read_state(&state, &state.targets())).await?;
     // What a running apply writes is not drift.
     let running = match &workspace.apply {
         Some(apply) => db.plan(apply.plan).await?,

@@ -31,12 +31,19 @@ pub struct Queries {
     running: HashMap<Prefix, DropGuard>,
 }
 
+/// Something under the prefix may have changed before that time.
+#[derive(Clone)]
+pub struct Wake {
+    pub prefix: Prefix,
+    pub time: Instant,
+}
+
 /// What the queries share: the way to Consul, and the way back to the watchers.
 #[derive(Clone)]
 struct Line {
     clusters: Connections,
     cluster: String,
-    wakes: broadcast::Sender<Prefix>,
+    wakes: broadcast::Sender<Wake>,
 }
 
 impl Queries {
@@ -45,8 +52,7 @@ impl Queries {
         Self { line: Line { clusters, cluster, wakes }, roots: HashMap::new(), running: HashMap::new() }
     }
 
-    /// Each prefix under which something may have changed.
-    pub fn wakes(&self) -> broadcast::Receiver<Prefix> {
+    pub fn wakes(&self) -> broadcast::Receiver<Wake> {
         self.line.wakes.subscribe()
     }
 
@@ -83,7 +89,7 @@ impl Line {
             };
             let now = Instant::now();
             let moved_to = answer.as_ref().map(|woken| woken.index);
-            if moved_to != Some(index) && self.wakes.send(prefix.clone()).is_err() {
+            if moved_to != Some(index) && self.wakes.send(Wake { prefix: prefix.clone(), time: now }).is_err() {
                 return;
             }
             index = moved_to.unwrap_or(0);

@@ -15,12 +15,13 @@ pub struct Reading {
     pub hash: u64,
     /// Roughly how much was read.
     pub bytes: usize,
-    /// What [`Outline::expected`] gives, if the workspace is worth outlining.
+    /// `None` if the workspace is not worth outlining.
     pub outline: Option<Outline>,
 }
 
 impl Reading {
-    pub fn of(live: &Live, targets: &[Target], roots: &PrefixSet, ignore: &Globs) -> Self {
+    /// `outline` is one that was read before `live`.
+    pub fn of(live: &Live, targets: &[Target], roots: &PrefixSet, ignore: &Globs, outline: Option<Outline>) -> Self {
         let mut hasher = DefaultHasher::new();
         let mut bytes = 0;
         for (number, target) in targets.iter().enumerate() {
@@ -36,7 +37,8 @@ impl Reading {
                 Target::Prefix(prefix) => live.under(prefix).for_each(|(key, entry)| count(key, entry)),
             }
         }
-        let outline = (bytes >= LEAST_BYTES_TO_OUTLINE).then(|| Outline::expected(live, roots));
+        let outline =
+            (bytes >= LEAST_BYTES_TO_OUTLINE).then(|| outline.unwrap_or_else(|| Outline::expected(live, roots)));
         Self { hash: hasher.finish(), bytes, outline }
     }
 }

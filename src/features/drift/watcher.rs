@@ -1,7 +1,7 @@
 //! Compares workspaces with Consul: when a blocking query wakes, and every so often unasked.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::cover::cover;
 use super::outline::Outline;
 use super::pace::Pace;
-use super::queries::{Queries, REST};
+use super::queries::{Queries, REST, Wake};
 use super::reading::Reading;
 use crate::app::App;
 use crate::app::compute::compute;
@@ -22,7 +22,7 @@ use crate::domain::{Destination, Drift, Workspace, WorkspaceId};
 use crate::edit;
 use crate::features::apply::fence::read_markers;
 use crate::jobs::next::Next;
-use crate::model::{Action, Change, Code, Live, Prefix, PrefixSet, Rules, Script, Target};
+use crate::model::{Action, Change, Code, Live, PrefixSet, Rules, Script, State, Target};
 use crate::planner::{self, Situation};
 use crate::store::Lease;
 
@@ -46,12 +46,15 @@ pub struct Watcher {
     cluster: String,
     datacenters: BTreeSet<String>,
     watched: HashMap<WorkspaceId, Watched>,
-    due: HashSet<WorkspaceId>,
+    /// Each with the time of the latest reason to look at it.
+    due: HashMap<WorkspaceId, Instant>,
     queries: Arc<Mutex<Queries>>,
 }
 
 struct Watched {
     workspace: Workspace,
+    /// For as long as the store keeps it in memory.
+    state: Weak<State>,
     targets: Arc<[Target]>,
     roots: PrefixSet,
     /// A hash of the paths and indexes last compared. If they are the same again, so is the result.
@@ -80,7 +83,7 @@ impl Watcher {
             cluster: first.settings.cluster.clone(),
             datacenters: first.marked.clone(),
             watched: HashMap::new(),
-            due: HashSet::new(),
+            due: HashMap::new(),
             queries,
         }
     }
@@ -92,7 +95,7 @@ impl Watcher {
         let mut next_sweep = Instant::now() + interval;
         loop {
             let mut waiting = Vec::new();
-            let next_look = self.due.iter().filter_map(|id| self.watched.get(id)).map(|due| due.pace.next_look).min();
+            let next_look = self.due.keys().filter_map(|id| self.watched.get(id)).map(|due| due.pace.next_look).min();
             tokio::select! {
                 _ = messages.recv_many(&mut waiting, usize::MAX) => {}
                 woken = wakes.recv() => self.wake(woken.ok()),
@@ -129,7 +132,8 @@ impl Watcher {
             if !is_just_read && (outline.is_none() || outline != watched.outline) {
                 watched.next_outline = outline;
                 watched.pace.next_look = watched.pace.next_look.min(now);
-                self.due.insert(*id);
+                // Later than `now`, since the look must follow the outline.
+                self.due.insert(*id, Instant::now());
             }
         }
     }
@@ -138,7 +142,7 @@ impl Watcher {
         let is_worth_it = |(id, watched): &(&WorkspaceId, &Watched)| {
             let is_cheap = watched.outline.is_some_and(|outline| outline.bytes < watched.bytes / 2);
             let is_recent = now < watched.last_look + self.app.drift_interval * SWEEPS_PER_READ;
-            let is_at_rest = watched.seen.is_some() && watched.workspace.apply.is_none() && !self.due.contains(id);
+            let is_at_rest = watched.seen.is_some() && watched.workspace.apply.is_none() && !self.due.contains_key(id);
             is_cheap && is_recent && is_at_rest
         };
         let connection = self.app.connections.get(&self.cluster).await?;
@@ -154,11 +158,14 @@ impl Watcher {
         self.queries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Without a prefix, wakes were missed, and anything may have changed.
-    fn wake(&mut self, prefix: Option<Prefix>) {
-        let is_under = |root: &Prefix| prefix.as_ref().is_none_or(|prefix| prefix.encloses(root));
-        self.due
-            .extend(self.watched.iter().filter(|(_, watched)| watched.roots.iter().any(is_under)).map(|(id, _)| *id));
+    /// With `None`, wakes were missed, and anything may have changed.
+    fn wake(&mut self, wake: Option<Wake>) {
+        let time = wake.as_ref().map_or_else(Instant::now, |wake| wake.time);
+        for (id, watched) in &self.watched {
+            if watched.roots.iter().any(|root| wake.as_ref().is_none_or(|wake| wake.prefix.encloses(root))) {
+                self.due.entry(*id).and_modify(|latest| *latest = time.max(*latest)).or_insert(time);
+            }
+        }
     }
 
     async fn digest(&mut self, messages: Vec<Message>) -> Result<()> {
@@ -181,7 +188,7 @@ impl Watcher {
                     if was_blind || !is_comparable(&known.workspace, &now) {
                         known.seen = None;
                         known.pace = Pace::eager(Instant::now());
-                        self.due.insert(id);
+                        self.due.insert(id, Instant::now());
                     }
                     known.workspace = now;
                 }
@@ -208,6 +215,7 @@ impl Watcher {
                 cover(targets.iter().map(|target| target.scope().prefix(target.path().clone())), ROOTS_PER_WORKSPACE);
             Watched {
                 workspace,
+                state: Arc::downgrade(&state),
                 targets: targets.into(),
                 roots,
                 seen: None,
@@ -221,16 +229,16 @@ impl Watcher {
             }
         });
         let watched = watched.await?;
-        self.due.insert(watched.workspace.id);
+        self.due.insert(watched.workspace.id, Instant::now());
         self.watched.insert(watched.workspace.id, watched);
         Ok(())
     }
 
     async fn compare_due(&mut self) -> Result<()> {
         // One that is applying is looked at again when its apply ends.
-        self.due.retain(|id| self.watched.get(id).is_some_and(|watched| watched.workspace.apply.is_none()));
+        self.due.retain(|id, _| self.watched.get(id).is_some_and(|watched| watched.workspace.apply.is_none()));
         let now = Instant::now();
-        let mut due: Vec<WorkspaceId> = self.due.extract_if(|id| self.watched[id].pace.next_look <= now).collect();
+        let due = Vec::from_iter(self.due.extract_if(|id, _| self.watched[id].pace.next_look <= now));
         if due.is_empty() {
             return Ok(());
         }
@@ -243,6 +251,7 @@ impl Watcher {
                 return Ok(());
             }
         };
+        let mut due = self.compare_with_plans_readings(&connection, due).await?;
         let size = |watcher: &Self, id: &WorkspaceId| watcher.watched[id].workspace.key_count.max(1);
         due.sort_by_key(|id| std::cmp::Reverse((size(self, id), id.0)));
         while !due.is_empty() {
@@ -271,6 +280,23 @@ impl Watcher {
         Ok(())
     }
 
+    /// A plan that began after the reason to look has read what a look would. Returns the workspaces that have had none.
+    async fn compare_with_plans_readings(
+        &mut self,
+        connection: &Connection,
+        due: Vec<(WorkspaceId, Instant)>,
+    ) -> Result<Vec<WorkspaceId>> {
+        let mut unread = Vec::new();
+        for (id, since) in due {
+            let reading = self.app.quiet_plans.take_reading(id, &connection.client, since);
+            match reading.filter(|live| self.watched[&id].targets.iter().all(|target| live.has_read(target))) {
+                Some(live) => self.compare(connection, &[id], live).await?,
+                None => unread.push(id),
+            }
+        }
+        Ok(unread)
+    }
+
     /// One failure may be an election. The second in a row is recorded.
     async fn note_unreadable(&mut self, ids: &[WorkspaceId], error: &Error) -> Result<()> {
         tracing::warn!(destination = %self.destination, workspaces = ids.len(), %error, "cannot look for drift");
@@ -283,7 +309,7 @@ impl Watcher {
                 let sighting = Sighting::Unreadable(why.clone());
                 record(&self.app, &self.lease, &watched.workspace, &stored, sighting, &[]).await?;
             } else {
-                self.due.insert(*id);
+                self.due.insert(*id, Instant::now());
             }
         }
         Ok(())
@@ -293,7 +319,13 @@ impl Watcher {
         let mut live = Live::default();
         let targets = live.unread(ids.iter().flat_map(|id| &*self.watched[id].targets).collect::<Vec<_>>());
         if !targets.is_empty() {
-            let read = async { Ok(connection.client.read(&targets).await?) };
+            // Only a large workspace is read alone, and only its memory matters.
+            let client = connection.client.expecting(if let [only] = ids {
+                self.watched[only].state.clone()
+            } else {
+                Weak::new()
+            });
+            let read = async { Ok(client.read(&targets).await?) };
             live.record(&targets, connection.unless_hung(&self.datacenters, read).await?);
         }
         Ok(Arc::new(live))
@@ -307,17 +339,19 @@ impl Watcher {
         live: Arc<Live>,
     ) -> Result<Vec<(WorkspaceId, Rules, Reading)>> {
         let mut asked = Vec::new();
-        for Watched { workspace, targets, roots, .. } in ids.iter().filter_map(|id| self.watched.get(id)) {
+        for Watched { workspace, targets, roots, next_outline, .. } in ids.iter().filter_map(|id| self.watched.get(id))
+        {
             asked.push((
                 workspace.id,
                 connection.rules(&workspace.settings_in_force())?,
                 targets.clone(),
                 roots.clone(),
+                *next_outline,
             ));
         }
         compute(move || {
-            Vec::from_iter(asked.into_iter().map(|(id, rules, targets, roots)| {
-                let reading = Reading::of(&live, &targets, &roots, &rules.ignore);
+            Vec::from_iter(asked.into_iter().map(|(id, rules, targets, roots, outline)| {
+                let reading = Reading::of(&live, &targets, &roots, &rules.ignore, outline);
                 (id, rules, reading)
             }))
         })
@@ -332,7 +366,7 @@ impl Watcher {
             watched.pace = if is_fruitless { watched.pace.slowed(now, bytes) } else { Pace::eager(now) };
             watched.last_look = now;
             watched.bytes = bytes;
-            watched.outline = outline.map(|expected| watched.next_outline.take().unwrap_or(expected));
+            (watched.outline, watched.next_outline) = (outline, None);
             if !is_fruitless {
                 changed.insert(id, (hash, rules));
             }
@@ -365,7 +399,7 @@ impl Watcher {
             };
             match compared.await {
                 Ok(true) => watched.seen = Some(hash),
-                Ok(false) => drop(self.due.insert(*id)),
+                Ok(false) => drop(self.due.insert(*id, Instant::now())),
                 Err(error) if error.waits_for_database() => return Err(error),
                 Err(error) => self.note_unreadable(&[*id], &error).await?,
             }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 /// A value's bytes and flags. Clones share the bytes, and an `Arc<str>` converts without a copy.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct Content {
     pub bytes: Arc<[u8]>,
     pub flags: u64,
@@ -31,6 +31,13 @@ impl Content {
 
     pub fn is_trimmed(&self) -> bool {
         self.trimmed().len() == self.bytes.len()
+    }
+}
+
+/// Shared bytes are not read. `Arc` has that shortcut only for a type of a fixed size.
+impl PartialEq for Content {
+    fn eq(&self, other: &Self) -> bool {
+        self.flags == other.flags && (Arc::ptr_eq(&self.bytes, &other.bytes) || self.bytes == other.bytes)
     }
 }
 

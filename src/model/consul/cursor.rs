@@ -16,12 +16,15 @@ impl<'a, T> Cursor<'a, T> {
 
     /// As the map's own `get`. It searches only if `key` is not the one after the last that was asked for.
     pub fn get(&mut self, key: &Key) -> Option<&'a T> {
+        self.get_key_value(key).map(|(_, value)| value)
+    }
+
+    pub fn get_key_value(&mut self, key: &Key) -> Option<(&'a Key, &'a T)> {
         let is_wanted = |(found, _): &(&Key, &T)| *found == key;
-        let found = self.rest.next().filter(is_wanted).or_else(|| {
+        self.rest.next().filter(is_wanted).or_else(|| {
             self.rest = self.map.range(key..);
             self.rest.next().filter(is_wanted)
-        });
-        found.map(|(_, value)| value)
+        })
     }
 }
 

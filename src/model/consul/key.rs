@@ -10,7 +10,8 @@ use std::sync::Arc;
 pub struct Scope(Arc<ScopeNames>);
 
 /// Keys sort by path first, which is the order that people read a plan in.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "it gives the same answers as the derived one")]
 pub struct Key {
     pub path: Arc<str>,
     pub scope: Scope,
@@ -86,6 +87,13 @@ impl Key {
     /// The keys of `map` that have this path, in whatever scope.
     pub fn named<'a, T>(path: &str, map: &'a BTreeMap<Key, T>) -> impl Iterator<Item = &'a Key> {
         map.range(Scope::least().key(path)..).map(|(key, _)| key).take_while(move |key| *key.path == *path)
+    }
+}
+
+/// A shared path is not read, since fetching it from memory is most of what comparing many keys costs.
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        (Arc::ptr_eq(&self.path, &other.path) || self.path == other.path) && self.scope == other.scope
     }
 }
 

@@ -96,6 +96,11 @@ impl Live {
         self.entries.iter().map(|(key, entry)| (key, entry))
     }
 
+    /// About how much memory it would take if it shared none.
+    pub fn bytes(&self) -> usize {
+        self.iter().map(|(key, entry)| size_of::<(Key, Entry)>() + key.path.len() + entry.content.bytes.len()).sum()
+    }
+
     /// Those of `keys` that have no entry.
     pub fn lacking<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> Vec<Key> {
         let mut cursor = self.cursor();

@@ -68,7 +68,9 @@ impl Postgres {
     pub async fn begin(&self) -> sqlx::Result<Loan> {
         let mut loan = self.lend().await?;
         loan.is_in_transaction = true;
-        loan.execute("BEGIN").await?;
+        // Else Postgres plans each statement anew on its first five runs in a connection, which takes longer than running
+        // it. A transaction finds its rows by their keys, so no value of a parameter calls for another plan.
+        loan.execute("BEGIN; SET LOCAL plan_cache_mode = force_generic_plan").await?;
         Ok(loan)
     }
 

@@ -91,25 +91,21 @@ async fn an_old_index_with_a_new_value_is_noticed() {
     assert_eq!(metric(&server, SKIPPED).await, 1.0);
 
     // A Consul that starts from nothing counts anew. A write of its own can take the index, and then it starts again.
-    let on_record = index_of(&consul, "app/a").await;
+    let on_record = consul.modify_index("app/a").await;
     loop {
         consul.process.kill();
         consul.restart().await;
         let mut index = 0;
         while index < on_record - 1 {
             consul.put("padding", index.to_string()).await;
-            index = index_of(&consul, "padding").await;
+            index = consul.modify_index("padding").await;
         }
         consul.put("app/a", &new).await;
-        if index_of(&consul, "app/a").await == on_record {
+        if consul.modify_index("app/a").await == on_record {
             break;
         }
     }
     assert_eq!(shown(&server).await[1]["update"], 1);
-}
-
-async fn index_of(consul: &Consul, path: &str) -> u64 {
-    consul.call(reqwest::Method::GET, &format!("kv/{path}"), None).await[0]["ModifyIndex"].as_u64().unwrap()
 }
 
 #[tokio::test]

@@ -46,8 +46,8 @@ pub struct Evaluated {
     pub survey: Option<Survey>,
     /// Where the workspace has keys, before or after, and whether the plan writes there.
     pub datacenters: BTreeMap<String, bool>,
-    /// The same inputs and the same answers of Consul's would give it again.
-    pub is_repeatable: bool,
+    /// What it has read, if it changes nothing, and the same inputs and the same reading would give it again.
+    pub quiet_reading: Option<Live>,
 }
 
 /// A plan's goal, with all that is needed to reach it.
@@ -135,7 +135,7 @@ impl Evaluation {
         let mut aim = self.aim(compiler, workspace).await?;
         let confinement = self.confinement(compiler, workspace).await?;
         let mut secret_keys = self.secret_keys().await?;
-        let live = self.connection.read_state(&self.state).await?;
+        let live = self.connection.read_state(&self.state, &self.state.targets()).await?;
         let claims = compute(move || {
             if let Some(secret_keys) = &mut secret_keys {
                 self.blank_records(&mut aim, secret_keys);
@@ -156,10 +156,12 @@ impl Evaluation {
         let _stop_evaluation = self.unwanted.clone().drop_guard();
         let connection = self.connection.clone();
         let state = self.state.clone();
+        let held: Arc<[Target]> = state.targets().into();
         let (live, first_reading) = oneshot::channel();
         // A plan of a few keys reads only those.
-        let state = if self.plan.kind.goal().is_narrow() { Arc::default() } else { state };
-        let reading = async { connection.read_state(&state).await.map(|read| drop(live.send(read))) };
+        let (state, to_read) =
+            if self.plan.kind.goal().is_narrow() { Default::default() } else { (state, held.clone()) };
+        let reading = async { connection.read_state(&state, &to_read).await.map(|read| drop(live.send(read))) };
         let evaluating = async {
             let mut aim = self.aim(compiler, workspace).await?;
             let confinement = self.confinement(compiler, workspace).await?;
@@ -169,21 +171,24 @@ impl Evaluation {
                     self.blank_records(&mut aim, secret_keys);
                 }
                 let mut declared = Declaration::default();
-                let mut blueprint = self.run(&aim, first_reading, confinement, secret_keys.as_ref(), &mut declared)?;
+                let (mut blueprint, live) =
+                    self.run(&aim, first_reading, confinement, secret_keys.as_ref(), &mut declared)?;
                 for (Transfer { is_giving, other_name, .. }, parcel) in &self.parcels {
                     let show = if *is_giving { Parcel::show_leaving } else { Parcel::show_arriving };
                     show(parcel, &mut blueprint.script.changes, other_name);
                 }
                 let is_all_compared = blueprint.warnings.iter().all(|warning| warning.code != Code::NotCompared);
                 let changes_nothing = is_all_compared && blueprint.changes_nothing(&self.state);
-                let datacenters = datacenters(&blueprint, &self.state);
+                let datacenters = datacenters(&blueprint, &held);
                 let changes = &blueprint.script.changes;
                 let survey = self.surveyor.as_ref().map(|surveyor| surveyor.survey(changes, secret_keys.as_ref()));
                 let judged = self.judge(&mut blueprint, &declared.resources, survey.as_ref());
                 // Whether a key that it reads is sensitive depends on other workspaces.
                 let is_repeatable = declared.reads.is_empty() && !declared.depends_on_time_or_chance;
-                free_later(declared);
-                Ok(Evaluated { blueprint, changes_nothing, judged, survey, datacenters, is_repeatable })
+                let mut live = Some(live);
+                let quiet_reading = live.take_if(|_| changes_nothing && is_repeatable);
+                free_later((declared, live));
+                Ok(Evaluated { blueprint, changes_nothing, judged, survey, datacenters, quiet_reading })
             });
             evaluated.await?
         };
@@ -332,7 +337,7 @@ impl Evaluation {
         confinement: Option<Confinement>,
         secret_keys: Option<&SecretKeys>,
         declared: &mut Declaration,
-    ) -> Result<Blueprint> {
+    ) -> Result<(Blueprint, Live)> {
         // If the reading fails, `evaluate` has returned that failure, and what is made here goes unused.
         let live = Box::new(|| first_reading.blocking_recv().unwrap_or_default());
         let mut reader = self.reader(live, confinement, secret_keys);
@@ -341,11 +346,13 @@ impl Evaluation {
             _ => &[],
         };
         let blueprint = self.blueprint(aim, &mut reader, declared);
-        free_later(reader.live);
         // A database that is away is no fault of the plan's, which is made again.
         reader.failure.map_or(Ok(()), Err)?;
         match blueprint {
-            Ok(blueprint) => Ok(Blueprint { warnings: [warnings, &blueprint.warnings].concat(), ..blueprint }),
+            Ok(blueprint) => {
+                let warnings = [warnings, &blueprint.warnings].concat();
+                Ok((Blueprint { warnings, ..blueprint }, std::mem::take(&mut reader.live)))
+            }
             Err(errors) => Err(Error::Refused([&errors, warnings].concat())),
         }
     }
@@ -553,11 +560,10 @@ fn hide_declared_secrets(blueprint: &mut Blueprint, declared: Option<Declaration
     }
 }
 
-fn datacenters(blueprint: &Blueprint, old: &State) -> BTreeMap<String, bool> {
+fn datacenters(blueprint: &Blueprint, held_before: &[Target]) -> BTreeMap<String, bool> {
     let Claims { prefixes, keys, .. } = &blueprint.claims;
-    let targets = old.targets();
     let claimed = prefixes.iter().map(|prefix| &prefix.scope).chain(keys.iter().map(|key| &key.scope));
-    let held = claimed.chain(targets.iter().map(Target::scope)).map(|scope| (scope, false));
+    let held = claimed.chain(held_before.iter().map(Target::scope)).map(|scope| (scope, false));
     let written =
         blueprint.script.changes.iter().filter(|change| change.action.writes()).map(|change| (&change.key.scope, true));
     let mut found: BTreeMap<&str, bool> = BTreeMap::new();

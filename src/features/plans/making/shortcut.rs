@@ -1,8 +1,9 @@
 //! Skips the evaluation of a plan that would find, once more, that there is nothing to do.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::evaluation::{Evaluated, Evaluation};
 use crate::app::App;
@@ -18,16 +19,22 @@ pub(super) async fn evaluate(app: &App, workspace: &Workspace, mut evaluation: E
         return evaluation.evaluate(&app.compiler, workspace).await;
     };
     let client = evaluation.connection.client.clone();
+    let asked_at = Mutex::new(Instant::now());
     let transcript = match app.quiet_plans.recall(inputs, &client).await {
         Recalled::Unchanged(earlier) => return repeat(&earlier, evaluation).await,
         Recalled::ToBeMade(transcript) => transcript,
     };
     evaluation.connection.client = client.with_transcript(transcript.clone());
-    let evaluated = evaluation.evaluate(&app.compiler, workspace).await?;
-    if evaluated.changes_nothing && evaluated.is_repeatable {
+    let mut evaluated = evaluation.evaluate(&app.compiler, workspace).await?;
+    if let Some(live) = evaluated.quiet_reading.take() {
         let blueprint = Blueprint { state: Arc::default(), ..evaluated.blueprint.clone() };
         let datacenters = evaluated.datacenters.clone();
-        app.quiet_plans.remember(inputs, QuietPlan { client, transcript, blueprint, datacenters });
+        app.quiet_plans.remember(
+            workspace,
+            inputs,
+            QuietPlan { client, transcript, asked_at, blueprint, datacenters },
+            live,
+        );
     }
     Ok(evaluated)
 }
@@ -63,6 +70,6 @@ async fn repeat(earlier: &QuietPlan, evaluation: Evaluation) -> Result<Evaluated
         judged: Judged::default(),
         survey,
         datacenters: earlier.datacenters.clone(),
-        is_repeatable: true,
+        quiet_reading: None,
     })
 }

@@ -142,6 +142,10 @@ impl Consul {
         self.write([(path, None)]).await;
     }
 
+    pub async fn modify_index(&self, path: &str) -> u64 {
+        self.call(Method::GET, &format!("kv/{path}"), None).await[0]["ModifyIndex"].as_u64().unwrap()
+    }
+
     /// Sets keys to bytes and flags, or deletes them. A transaction carries any name, however odd.
     pub async fn write<'a>(&self, changes: impl IntoIterator<Item = (&'a str, Option<(&'a [u8], u64)>)>) {
         let operation = |(path, content)| match content {
