@@ -3,18 +3,25 @@
 //! `globset` is not used here because it gives `**` its meaning only as a whole segment, and `team-**` must cross `/`.
 
 use std::str::Chars;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use hashlink::LruCache;
 use regex::RegexSet;
 
 /// Of one list. The regex crate would refuse more too, but only after parsing all of it.
 const MOST_BYTES: usize = 512 << 10;
+const MOST_BYTES_TO_REMEMBER: usize = 1024;
+
+/// Compiling a list takes longer than most requests do, and each request brings the same few: its grants and its
+/// workspace's settings.
+static RECENT: LazyLock<Mutex<LruCache<Vec<String>, Arc<RegexSet>>>> = LazyLock::new(|| Mutex::new(LruCache::new(64)));
 
 /// A list of globs, each of which matches a whole path. `*` and `?` stop at `/`, and `**` does not.
 /// `[a-z]`, `{one,two}` and a `\` before a special character work as in a shell.
 #[derive(Clone, Debug, Default)]
 pub struct Globs {
     patterns: Vec<String>,
-    compiled: Option<RegexSet>,
+    compiled: Option<Arc<RegexSet>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +37,12 @@ impl Globs {
         if patterns.is_empty() {
             return Ok(Self::default());
         }
-        if patterns.iter().map(String::len).sum::<usize>() > MOST_BYTES {
+        let recent = || RECENT.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(compiled) = recent().get(&patterns).cloned() {
+            return Ok(Self { patterns, compiled: Some(compiled) });
+        }
+        let bytes: usize = patterns.iter().map(String::len).sum();
+        if bytes > MOST_BYTES {
             let start: String = patterns[0].chars().take(40).collect();
             return Err(GlobError { pattern: start + "…", problem: "starts a list that is longer than 512 KiB" });
         }
@@ -39,7 +51,11 @@ impl Globs {
             .map(|pattern| to_regex(pattern).map_err(|problem| GlobError { pattern: pattern.clone(), problem }))
             .collect::<Result<Vec<_>, _>>()?;
         let compiled = RegexSet::new(expressions)
+            .map(Arc::new)
             .map_err(|_| GlobError { pattern: patterns.join(", "), problem: "is too complex" })?;
+        if bytes <= MOST_BYTES_TO_REMEMBER {
+            recent().insert(patterns.clone(), compiled.clone());
+        }
         Ok(Self { patterns, compiled: Some(compiled) })
     }
 

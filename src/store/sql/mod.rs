@@ -218,13 +218,18 @@ impl Db {
         self.look_up(sql, args).await?.map(|row| self.open(&row, 0)).transpose()
     }
 
-    /// For a query that finds one row by an index. On SQLite that takes less than handing it to another thread.
+    /// For a query that finds one row by an index.
     pub(super) async fn look_up(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<Row>> {
+        Ok(self.run_short(sql, args).await?.pop())
+    }
+
+    /// For a query that reads little. On SQLite that takes less than handing it to another thread.
+    pub(super) async fn run_short(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
         if let (Link::Pool, Pools::Sqlite(database)) = (&self.link, &self.store.0.pools) {
             let rows = database.read_in_place(&self.in_dialect(sql), args).boxed().await;
-            return Ok(rows.map_err(|error| self.store.noting(error))?.pop().map(Row::Sqlite));
+            return Ok(rows.map_err(|error| self.store.noting(error))?.into_iter().map(Row::Sqlite).collect());
         }
-        Ok(self.run(sql, args).await?.pop())
+        self.run(sql, args).await
     }
 
     /// The records in the second column, each with the number in the first.

@@ -180,13 +180,13 @@ impl Db {
             let due_in = Duration::from_millis(row.get::<i64>(1)?.max(0) as u64);
             Ok(NextJob { destination: read_destination(row.get(0)?).unwrap_or_default(), due_in })
         };
-        self.run(&sql, args![<&str>::from(queue), &bracketed(busy)]).await?.iter().map(next).collect()
+        self.run_short(&sql, args![<&str>::from(queue), &bracketed(busy)]).await?.iter().map(next).collect()
     }
 
     /// How many jobs of the queue are due and not yet claimed, by destination.
     pub async fn jobs_waiting(&mut self, queue: Queue) -> Result<HashMap<Destination, usize>> {
         let sql = "SELECT destination, COUNT(*) FROM jobs WHERE lane = $1 AND due_at <= {now} GROUP BY destination";
-        let rows = self.run(sql, args![<&str>::from(queue)]).await?;
+        let rows = self.run_short(sql, args![<&str>::from(queue)]).await?;
         rows.iter().map(|row| Ok((read_destination(row.get(0)?)?, row.get::<i64>(1)? as usize))).collect()
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Handing a statement to another thread costs several times what running it does. So a write transaction runs its
 //! statements in place, which holds up at most one of the runtime's threads. Its commit waits for the disk, and a
-//! read can be long, so those go to a blocking thread. A read of one row does not.
+//! read can be long, so those go to a blocking thread. A read that is known to be short does not.
 
 pub(in crate::store) mod writing;
 
@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::{ToSqlOutput, Value, ValueRef};
 use rusqlite::{Connection, OpenFlags};
 use sqlx::migrate::{MigrateError, Migration};
@@ -102,6 +103,8 @@ pub(in crate::store) fn connect(path: &Path) -> Result<Connection> {
     let connection =
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.set_prepared_statement_cache_capacity(PREPARED_STATEMENTS);
+    // Else SQLite compiles a statement again whenever a parameter changes. So a partial index needs literals in the query.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     Ok(connection)
 }
 
