@@ -288,8 +288,10 @@ impl Watcher {
     ) -> Result<Vec<WorkspaceId>> {
         let mut unread = Vec::new();
         for (id, since) in due {
-            let reading = self.app.quiet_plans.take_reading(id, &connection.client, since);
-            match reading.filter(|live| self.watched[&id].targets.iter().all(|target| live.has_read(target))) {
+            let Watched { targets, last_look, .. } = &self.watched[&id];
+            // A wake can be older than the last look, and a reading from between the two would undo what that look found.
+            let reading = self.app.quiet_plans.take_reading(id, &connection.client, since.max(*last_look));
+            match reading.filter(|live| targets.iter().all(|target| live.has_read(target))) {
                 Some(live) => self.compare(connection, &[id], live).await?,
                 None => unread.push(id),
             }
@@ -319,12 +321,9 @@ impl Watcher {
         let mut live = Live::default();
         let targets = live.unread(ids.iter().flat_map(|id| &*self.watched[id].targets).collect::<Vec<_>>());
         if !targets.is_empty() {
-            // Only a large workspace is read alone, and only its memory matters.
-            let client = connection.client.expecting(if let [only] = ids {
-                self.watched[only].state.clone()
-            } else {
-                Weak::new()
-            });
+            // Workspaces that are read together are too small for their memory to matter.
+            let state = if let [only] = ids { self.watched[only].state.clone() } else { Weak::new() };
+            let client = connection.client.expecting(state);
             let read = async { Ok(client.read(&targets).await?) };
             live.record(&targets, connection.unless_hung(&self.datacenters, read).await?);
         }

@@ -68,9 +68,7 @@ impl Postgres {
     pub async fn begin(&self) -> sqlx::Result<Loan> {
         let mut loan = self.lend().await?;
         loan.is_in_transaction = true;
-        // Else Postgres plans each statement anew on its first five runs in a connection, which takes longer than running
-        // it. A transaction finds its rows by their keys, so no value of a parameter calls for another plan.
-        loan.execute("BEGIN; SET LOCAL plan_cache_mode = force_generic_plan").await?;
+        loan.execute("BEGIN").await?;
         Ok(loan)
     }
 
@@ -144,7 +142,10 @@ impl Connector {
     async fn connect(&self) -> sqlx::Result<PgConnection> {
         let mut connection = self.options.connect().await?;
         check_writable(&mut connection).await?;
-        let sql = "SELECT set_config('idle_in_transaction_session_timeout', $1::text, false)";
+        // Planning a statement anew for its parameters takes longer than running it. No query needs that, since each must
+        // also suit SQLite, which plans without them.
+        let sql = "SELECT set_config('plan_cache_mode', 'force_generic_plan', false),
+                          set_config('idle_in_transaction_session_timeout', $1::text, false)";
         connection.execute(sqlx::query(sql).bind(self.longest_pause_in_transaction.as_millis() as i64)).await?;
         Ok(connection)
     }
