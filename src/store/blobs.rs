@@ -12,7 +12,6 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::FutureExt;
-use hashlink::LruCache;
 
 use super::chunks::{CHUNKS_PER_QUERY, DATA, LIST, listed_in, missing_chunk};
 use super::cutting::{MOST_SMALL_CHUNKS_IN_ONE, Piece, USUAL_CHUNK, excerpts, pieces, small_chunks};
@@ -29,8 +28,6 @@ const MOST_BYTES_UNASKED: usize = 2 << 10;
 const MOST_CHUNKS_KEPT: usize = 8;
 /// No list of small chunks is stored in more.
 const LARGEST_SMALL_LIST: usize = 2 * MOST_SMALL_CHUNKS_IN_ONE * size_of::<Digest>();
-/// Of 2 GB of values, in 4 MB of memory.
-const MOST_RECENT_NAMES: usize = 1 << 16;
 
 /// A value that is ready to be inserted. It holds few bytes, since most of a large value's chunks are stored already.
 pub struct Packed<T> {
@@ -43,28 +40,12 @@ pub struct Packed<T> {
 
 type Chunks = HashMap<Digest, Vec<u8>>;
 
-/// The chunks that this server has packed lately. It is only a guess at which are stored.
-pub(super) struct RecentNames(Mutex<LruCache<Digest, ()>>);
-
 /// Gives a value's bytes in each of some ranges.
 type Excerpts = dyn FnOnce(&[Range<usize>]) -> Vec<Vec<u8>> + Send;
 
 impl<T> Packed<T> {
     pub fn size(&self) -> usize {
         end_of(&self.pieces)
-    }
-}
-
-impl Default for RecentNames {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::new(MOST_RECENT_NAMES)))
-    }
-}
-
-impl RecentNames {
-    /// Returns whether it was not among them.
-    fn insert(&self, name: Digest) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(name, ()).is_none()
     }
 }
 

@@ -14,6 +14,7 @@ use sqlx::{ConnectOptions, Connection, SqlSafeStr};
 use tokio::sync::broadcast;
 
 use super::keyring::{Keyring, random};
+use super::recent_names::RecentNames;
 use super::recent_records::RecentRecords;
 use super::sql::Row;
 use super::sql::postgres::{Postgres, check_writable};
@@ -102,7 +103,7 @@ impl Store {
             pools,
             keyring: Keyring { key, hash_key },
             blobs: Cache::new(BLOB_CACHE_BYTES),
-            recent_names: Default::default(),
+            recent_names: RecentNames::new(),
             recent_records: RecentRecords::new(),
             signals: broadcast::Sender::new(4096),
             origin: uuid::Uuid::new_v4(),

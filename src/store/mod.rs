@@ -14,6 +14,7 @@ mod keyring;
 mod maintenance;
 mod peers;
 mod reading;
+mod recent_names;
 mod recent_records;
 pub mod records;
 mod signal;
@@ -45,7 +46,7 @@ struct Shared {
     pools: Pools,
     keyring: keyring::Keyring,
     blobs: Cache<Digest, dyn std::any::Any + Send + Sync>,
-    recent_names: blobs::RecentNames,
+    recent_names: recent_names::RecentNames,
     recent_records: recent_records::RecentRecords,
     /// Whoever loads a blob holds its lock, and leaves the value there for those who wait.
     loads: Keyed<Digest, tokio::sync::Mutex<Option<Arc<dyn std::any::Any + Send + Sync>>>>,
