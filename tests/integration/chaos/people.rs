@@ -17,6 +17,8 @@ use crate::support::{Api, codes, eventually};
 const KEYS: usize = 24;
 /// How far ahead an apply is scheduled.
 const DELAY: Duration = Duration::from_millis(300);
+/// A rollout that takes longer is printed, since the servers' logs do not say what it waits for.
+const SLOW: Duration = Duration::from_secs(30);
 
 /// Both servers, as a load balancer offers them.
 #[derive(Clone, Copy)]
@@ -253,8 +255,12 @@ impl Client<'_> {
 
     pub async fn rollout_at_rest(&self, path: &str) -> Option<Value> {
         let is_running = |rollout: &Value| rollout["status"] == "planning" || rollout["status"] == "running";
+        let start = Instant::now();
         eventually("a rollout to rest", async || {
             let rollout = self.ask(Method::GET, &format!("{path}?wait=5"), Value::Null).await;
+            if let Some(slow) = rollout.as_ref().filter(|rollout| is_running(rollout) && start.elapsed() > SLOW) {
+                println!("after {:.0?}, a rollout is still {slow}", start.elapsed());
+            }
             (!rollout.as_ref().is_some_and(is_running)).then_some(rollout)
         })
         .await
