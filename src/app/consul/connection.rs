@@ -176,7 +176,8 @@ impl Connection {
         }
     }
 
-    async fn patiently<T, F>(&self, call: impl Fn() -> F) -> std::result::Result<T, consul::Error>
+    /// Asks again for a few seconds while Consul is unavailable.
+    pub async fn patiently<T, F>(&self, call: impl Fn() -> F) -> std::result::Result<T, consul::Error>
     where
         F: Future<Output = std::result::Result<T, consul::Error>>,
     {

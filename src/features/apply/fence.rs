@@ -228,6 +228,20 @@ pub async fn read_markers(
         .collect())
 }
 
+/// For a plan or the drift watch. A marker that the token may not read is left out, since that is the apply's trouble.
+/// An outage is an error, because it must not pass for a marker that is gone.
+pub async fn look_for_markers(
+    connection: &Connection,
+    workspace: WorkspaceId,
+    datacenters: impl Iterator<Item = &String>,
+) -> Result<BTreeMap<String, Fence>, consul::Error> {
+    let datacenters = Vec::from_iter(datacenters);
+    match connection.patiently(|| read_markers(connection, workspace, datacenters.iter().copied())).await {
+        Err(consul::Error::Denied { .. }) => Ok(BTreeMap::new()),
+        found => found,
+    }
+}
+
 pub fn state_behind(in_consul: u64, in_database: u64) -> Diagnostic {
     Diagnostic::error(Code::StateBehind, "Consul has seen an apply that the database does not know").detail(format!(
         "The workspace's marker is at serial {in_consul} and its state at {in_database}, as happens when the database is \

@@ -20,7 +20,7 @@ use crate::app::events::first_paths;
 use crate::domain::workspace::drift::{self, Sighting, is_comparable};
 use crate::domain::{Destination, Drift, Workspace, WorkspaceId};
 use crate::edit;
-use crate::features::apply::fence::read_markers;
+use crate::features::apply::fence::look_for_markers;
 use crate::jobs::next::Next;
 use crate::model::{Action, Change, Code, Live, PrefixSet, Rules, Script, State, Target};
 use crate::planner::{self, Situation};
@@ -409,8 +409,8 @@ impl Watcher {
 
 async fn is_marker_missing(app: &App, workspace: &Workspace) -> Result<bool> {
     let connection = app.connections.get(&workspace.settings.cluster).await?;
-    let markers = read_markers(&connection, workspace.id, workspace.written_to.iter()).await;
-    Ok(markers.unwrap_or_default().values().any(|found| found.marker.plan.is_none()))
+    let markers = look_for_markers(&connection, workspace.id, workspace.written_to.iter()).await?;
+    Ok(markers.values().any(|found| found.marker.plan.is_none()))
 }
 
 fn sighting_of(app: &App, changes: Vec<Change>) -> (Sighting, Arc<Script>) {

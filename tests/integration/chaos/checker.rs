@@ -166,6 +166,9 @@ impl History {
             if !is_erased && status != "failed" && written.len() != if status == "applied" { planned } else { 0 } {
                 wrongs.push(format!("is {status} after {} of {planned} writes", written.len()));
             }
+            if codes(&account.plan).contains(&"marker_missing") {
+                wrongs.push("warns that its marker is gone, and nobody has deleted one".to_owned());
+            }
         }
         wrongs
     }

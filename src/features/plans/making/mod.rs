@@ -34,7 +34,7 @@ use crate::domain::{Goal, Inputs, Job as _, Outcome, Plan, PlanId, Summary, Work
 use crate::edit;
 use crate::edit::claims::check_unclaimed;
 use crate::edit::surroundings::{self, FailuresBefore};
-use crate::features::apply::fence::{marker_missing, read_markers, state_behind};
+use crate::features::apply::fence::{look_for_markers, marker_missing, state_behind};
 use crate::features::configs;
 use crate::features::readers::survey::{self, Surveyor};
 use crate::features::variable_sets::supply::Supplied;
@@ -287,17 +287,17 @@ async fn evaluate_and_check(
     let (unowned, writable, markers) = tokio::join!(
         check_unclaimed(&mut db, workspace, &blueprint.claims, &givers),
         connection.check_writable(&writes),
-        read_markers(connection, workspace.id, datacenters.keys()),
+        look_for_markers(connection, workspace.id, datacenters.keys()),
     );
     blueprint.warnings.extend(unowned?.into_iter().chain(supplied.warnings.clone()));
     writable?;
     connection.check_sizes(&blueprint.script.changes).await?;
-    // A marker that cannot be read is the apply's trouble. One that is ahead may be that of a running apply.
-    let markers = markers.unwrap_or_default();
+    let markers = markers?;
     let marker_serial = markers.values().map(|found| found.serial()).max().unwrap_or(0);
     let is_gone = |name: &&String| markers.get(*name).is_none_or(|found| found.marker.plan.is_none());
     let gone = workspace.written_to.iter().filter(|name| datacenters.contains_key(*name)).find(is_gone);
     blueprint.warnings.extend(gone.map(|datacenter| marker_missing(datacenter)));
+    // A marker that is ahead may be that of a running apply.
     if marker_serial > workspace.serial
         && db.workspace(workspace.id).await?.is_some_and(|now| now.apply.is_none() && now.serial == workspace.serial)
     {
