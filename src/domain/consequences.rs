@@ -212,8 +212,11 @@ impl Consequences<'_> {
             Event::StateChanged(id) => self.state_changed(id)?,
             Event::PlanHeldBack(id) => {
                 let plan = self.edit.plan(id)?;
-                if matches!(plan.kind, Kind::Expiry(_)) && !plan.waits_its_turn {
-                    self.effects.push(Effect::Announce(Topic::NotReleased, Some(id)));
+                match plan.kind {
+                    _ if plan.waits_its_turn => {}
+                    Kind::Expiry(_) => self.effects.push(Effect::Announce(Topic::NotReleased, Some(id))),
+                    Kind::Recovery(_) => automatic_revert::leave_to_a_person(self.edit),
+                    _ => {}
                 }
                 self.effects.push(Effect::Announce(Topic::Progress, Some(id)));
                 self.enqueue(Conduct);

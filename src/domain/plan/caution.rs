@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::PlanId;
+use crate::domain::{Kind, PlanId};
 use crate::model::{Code, Diagnostic};
 
 /// What a plan was last found to have in common with the failures before it.
@@ -47,7 +47,7 @@ pub enum Trouble {
 }
 
 impl Caution {
-    pub(in crate::domain) fn among(warnings: &[Diagnostic]) -> BTreeSet<Self> {
+    pub(in crate::domain) fn among(warnings: &[Diagnostic], kind: Kind) -> BTreeSet<Self> {
         let caution = |warning: &Diagnostic| match warning.code {
             Code::RedoesRevertedChange => Some(Self::RedoesRevertedChange),
             Code::VariableNotRepeated => Some(Self::VariableNotRepeated),
@@ -59,7 +59,16 @@ impl Caution {
             Code::HandOverUnsure => Some(Self::HandOverUnsure),
             _ => None,
         };
-        warnings.iter().filter_map(caution).collect()
+        warnings
+            .iter()
+            .filter_map(caution)
+            .filter(|caution| !kind.is_recovery() || caution.doubts_the_owner())
+            .collect()
+    }
+
+    /// An automatic revert's values were approved with the plan that it undoes, so it heeds no other warning.
+    fn doubts_the_owner(self) -> bool {
+        matches!(self, Self::MarkerMissing | Self::OwnershipConflict)
     }
 }
 

@@ -259,7 +259,7 @@ pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> 
         edit.workspace.intended_takers.extend(takers);
     }
     let plan = edit.plan_mut(id)?;
-    plan.cautions = Caution::among(&warnings);
+    plan.cautions = Caution::among(&warnings, plan.kind);
     plan.trouble = Trouble::among(&warnings);
     plan.diagnostics = warnings;
     if !changes_nothing {

@@ -121,6 +121,11 @@ pub(in crate::domain) fn after_status_change(edit: &mut Edit, status: Status, tr
     }
 }
 
+/// For an automatic revert that will not apply itself. Nothing may go on waiting for it as if it would.
+pub(in crate::domain) fn leave_to_a_person(edit: &mut Edit) {
+    set_tries(edit, None);
+}
+
 fn reverts_itself(plan: &Plan) -> bool {
     plan.verify.as_ref().is_some_and(|verify| verify.on_failure == OnFailure::Revert)
 }

@@ -1,8 +1,17 @@
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{create, set_health, until_keys, upload, verdict};
-use crate::support::{ADMIN_TOKEN, APP, Api, Consul, Postgres, Receiver, Reply, Server, codes};
+use super::{create, roll_out, set_health, until_keys, upload, verdict};
+use crate::support::{ADMIN_TOKEN, APP, Action, Api, Consul, Fault, Postgres, Proxy, Receiver, Reply, Server, codes};
+
+/// Applies `app/a` as `value`. The plan is watched until the service `web` fails, and is then reverted.
+async fn apply_watched(server: &Server, consul: &Consul, value: &str) -> Value {
+    set_health(consul, "web", true).await;
+    let verify = json!({"services": ["web"], "seconds": 3600, "grace_seconds": 0, "on_failure": "revert"});
+    create(server, "app", json!({"verify": verify})).await;
+    upload(server, "app", value, "old").await;
+    server.converge("app").await
+}
 
 #[tokio::test]
 async fn a_harmful_apply_is_reverted_but_for_a_hotfix_once_the_lock_is_lifted() {
@@ -47,6 +56,50 @@ async fn a_harmful_apply_is_reverted_but_for_a_hotfix_once_the_lock_is_lifted() 
     assert_eq!(receiver.nth(1, "plan.verification_failed").await["plan"], plan["id"]);
     let again = server.act(&server.plan("app", json!({})).await, "approve").await.ok();
     assert_eq!((&again["status"], codes(&again)[0]), (&json!("approved"), "redoes_reverted_change"));
+}
+
+#[tokio::test]
+async fn a_marker_that_cannot_be_read_for_a_while_does_not_stop_the_revert() {
+    let consul = Consul::start().await;
+    let proxy = Proxy::start(&consul.address()).await;
+    let server = Server::start(&proxy.address()).await;
+    apply_watched(&server, &consul, "bad").await;
+    // More than one plan tries.
+    let mut failures = 0..7;
+    proxy.rule(move |seen| {
+        let reads_marker = seen.method == Method::GET && seen.target.starts_with("/v1/kv/_kvplan/");
+        (reads_marker && failures.next().is_some()).then(|| Fault::Before(Action::Answer(500, "rpc error".to_owned())))
+    });
+    set_health(&consul, "web", false).await;
+
+    until_keys(&consul, json!({"app/a": "old", "app/b": "old"})).await;
+    let plans = server.items(&format!("{APP}/plans")).await;
+    assert_eq!((codes(&plans[0]), codes(&plans[1])), (vec![], vec!["consul_unavailable"]));
+}
+
+#[tokio::test]
+async fn a_revert_from_json_back_to_plain_text_applies_itself() {
+    let consul = Consul::start().await;
+    let server = Server::start(&consul.address()).await;
+    apply_watched(&server, &consul, r#"{"is": "bad"}"#).await;
+    set_health(&consul, "web", false).await;
+    until_keys(&consul, json!({"app/a": "old", "app/b": "old"})).await;
+}
+
+#[tokio::test]
+async fn no_rollout_waits_for_a_revert_that_is_left_to_a_person() {
+    let consul = Consul::start().await;
+    let server = Server::start(&consul.address()).await;
+    let plan = apply_watched(&server, &consul, "bad").await;
+    consul.call(Method::DELETE, "kv/_kvplan/?recurse", None).await;
+    server.patch(&format!("{APP}/settings"), json!({"verify": null})).await.ok();
+    upload(&server, "app", "mended", "old").await;
+    set_health(&consul, "web", false).await;
+    let revert = server.settled(&json!({"id": verdict(&server, &plan).await["revert"]})).await;
+    assert_eq!((&revert["status"], codes(&revert)[0]), (&json!("approved"), "marker_missing"));
+
+    assert_eq!(roll_out(&server, json!({"workspaces": ["app"]})).await["status"], "done");
+    assert_eq!(consul.keys().await, json!({"app/a": "mended", "app/b": "old"}));
 }
 
 #[tokio::test]

@@ -35,6 +35,7 @@ impl Fleet {
         let stages = std::array::from_fn(|number| Stage {
             records: Records::new(NAMES[number], Settings { source: from_git().source, ..settings(number) }),
             consul: BTreeMap::new(),
+            revert_warning: None,
             now: Timestamp::UNIX_EPOCH,
             job: settings(number).verify.and_then(|verify| verify.canary).map(|_| Job::new(4)),
             unsent: Vec::new(),

@@ -22,7 +22,7 @@ use crate::domain::verification::verify::Verify;
 use crate::domain::workspace::{drift, lock};
 use crate::domain::*;
 use crate::model::VerificationStatus::{Passed, Running};
-use crate::model::{AutoApply, OnDrift, OnFailure, Status, SyncStatus};
+use crate::model::{AutoApply, Code, OnDrift, OnFailure, Status, SyncStatus};
 
 /// A key's name below its stage's folder, and its value.
 type Setting = (String, u32);
@@ -44,6 +44,8 @@ struct Witness {
     has_lost_its_baseline: [bool; 3],
     seen_starting: BTreeSet<PlanId>,
     seen_passing: BTreeSet<PlanId>,
+    /// Automatic reverts.
+    left_to_a_person: BTreeSet<PlanId>,
     promotions: usize,
     steps: [StepsWitness; 3],
 }
@@ -52,13 +54,16 @@ struct Witness {
 fn no_stage_is_given_what_has_not_passed_before_it() {
     let mut promotions = 0;
     let mut reverts = 0;
+    let mut reverts_left_to_a_person = 0;
     for seed in 0..60 {
         let story = Story::play(seed, Twist::None);
         promotions += story.witness.promotions;
         let plans = story.fleet.stages.iter().flat_map(|stage| &stage.records.plans);
         reverts += plans.filter(|plan| plan.kind.is_recovery() && plan.status == Status::Applied).count();
+        reverts_left_to_a_person += story.witness.left_to_a_person.len();
     }
     assert!(promotions > 300 && reverts > 10, "only {promotions} values were promoted, and {reverts} reverts made");
+    assert!(reverts_left_to_a_person > 0);
 }
 
 #[test]
@@ -159,7 +164,7 @@ impl Story {
         let any = good + u32::from(self.rng.u8(..3) == 0);
         let key = KEYS[self.rng.usize(..3)];
         let stage = &mut self.fleet.stages[number];
-        match self.rng.u8(..24) {
+        match self.rng.u8(..25) {
             0..6 => self.fleet.head[self.rng.usize(..2)] = any,
             6 => self.fleet.set_variable(any),
             7 | 8 => _ = stage.request_override(key, Some(good))?,
@@ -196,6 +201,7 @@ impl Story {
             21 if stage.records.workspace.lock.is_some() => self.unlock(),
             21 => self.fleet.delete(number)?,
             22 => self.unlock(),
+            23 => stage.revert_warning = Some([Code::MarkerMissing, Code::ValueNoLongerParses][self.rng.usize(..2)]),
             _ => self.back_up_or_restore(),
         }
         Ok(())
@@ -347,6 +353,16 @@ impl Witness {
         let needs_a_reason =
             matches!(standing.status, SyncStatus::Failing | SyncStatus::OutOfSync | SyncStatus::WaitingForApproval);
         assert!(!needs_a_reason || standing.reason.is_some(), "{at}");
+        let is_left_to_a_person = |plan: &&Plan| plan.waiting_for.is_some() && !plan.waits_its_turn;
+        for revert in
+            plans.iter().filter(|plan| plan.kind.is_recovery() && plan.status.is_open()).filter(is_left_to_a_person)
+        {
+            let has_reason = revert.diagnostics.iter().any(|warning| warning.code == Code::MarkerMissing);
+            let is_awaited = workspace.unverified.as_ref().is_some_and(|it| it.revert_tries.is_some());
+            assert!(has_reason, "{at}: an automatic revert waits for a person with no reason");
+            assert!(!is_awaited, "{at}: other plans wait for a revert that will not apply itself");
+            self.left_to_a_person.insert(revert.id);
+        }
         let awaits_verdict = |plan: &&Plan| plan.verification_status() == Some(Running);
         let mut judged = workspace.unverified.as_ref().map(|unverified| unverified.judged()).unwrap_or_default();
         judged.extend(workspace.delivery.as_ref().map(|delivery| delivery.plan));

@@ -23,8 +23,8 @@ use crate::domain::verification::watch::{Readings, Watch};
 use crate::domain::verification::{automatic_revert, delivery, promise, verdict};
 use crate::domain::*;
 use crate::model::{
-    Address, Content, Declaration, DeclaredKey, Diagnostic, Entry, Globs, Key, Limits, Live, Resource, Rules, Scope,
-    Script, State, Status, Target, VerificationStatus, Written,
+    Address, Code, Content, Declaration, DeclaredKey, Diagnostic, Entry, Globs, Key, Limits, Live, Resource, Rules,
+    Scope, Script, State, Status, Target, VerificationStatus, Written,
 };
 use crate::planner::overrides::{self, Instruction, Order};
 use crate::planner::{self, Blueprint, Combined, Repairing, Situation, Undone};
@@ -61,6 +61,8 @@ pub struct Stage {
     pub job: Option<Job>,
     /// What Nomad has yet to be asked. A crash loses it.
     pub unsent: Vec<orders::Order>,
+    /// A warning that the next automatic revert meets.
+    pub revert_warning: Option<Code>,
 }
 
 /// A document and a variable are named by the values that they give.
@@ -169,6 +171,8 @@ impl Stage {
         if matches!(plan.kind.goal(), Goal::Configuration | Goal::State) {
             warnings.extend(reverted.warnings(&script.changes));
         }
+        let met = self.revert_warning.take_if(|_| plan.kind.is_recovery());
+        warnings.extend(met.map(|code| Diagnostic::warning(code, "something is odd")));
         let summary = Summary::of(&script.changes);
         let outcome = Outcome {
             folder: String::new(),
