@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Kind, PlanId};
+use crate::domain::PlanId;
 use crate::model::{Code, Diagnostic};
 
 /// What a plan was last found to have in common with the failures before it.
@@ -47,7 +47,7 @@ pub enum Trouble {
 }
 
 impl Caution {
-    pub(in crate::domain) fn among(warnings: &[Diagnostic], kind: Kind) -> BTreeSet<Self> {
+    pub(in crate::domain) fn among(warnings: &[Diagnostic]) -> BTreeSet<Self> {
         let caution = |warning: &Diagnostic| match warning.code {
             Code::RedoesRevertedChange => Some(Self::RedoesRevertedChange),
             Code::VariableNotRepeated => Some(Self::VariableNotRepeated),
@@ -59,15 +59,11 @@ impl Caution {
             Code::HandOverUnsure => Some(Self::HandOverUnsure),
             _ => None,
         };
-        warnings
-            .iter()
-            .filter_map(caution)
-            .filter(|caution| !kind.is_recovery() || caution.doubts_the_owner())
-            .collect()
+        warnings.iter().filter_map(caution).collect()
     }
 
-    /// An automatic revert's values were approved with the plan that it undoes, so it heeds no other warning.
-    fn doubts_the_owner(self) -> bool {
+    /// Whether the plan's keys may be another workspace's.
+    pub(super) fn doubts_the_owner(&self) -> bool {
         matches!(self, Self::MarkerMissing | Self::OwnershipConflict)
     }
 }

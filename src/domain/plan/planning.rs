@@ -259,7 +259,11 @@ pub fn finish(edit: &mut Edit, id: PlanId, found: Found) -> Result<(), Refusal> 
         edit.workspace.intended_takers.extend(takers);
     }
     let plan = edit.plan_mut(id)?;
-    plan.cautions = Caution::among(&warnings, plan.kind);
+    plan.cautions = Caution::among(&warnings);
+    // An automatic revert's values were approved with the plan that it undoes.
+    if plan.kind.is_recovery() {
+        plan.cautions.retain(Caution::doubts_the_owner);
+    }
     plan.trouble = Trouble::among(&warnings);
     plan.diagnostics = warnings;
     if !changes_nothing {
